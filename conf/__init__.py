@@ -1,0 +1,1 @@
+"""The configs that ship with Runner: pairings, tasks, presets and experiments."""

@@ -1,0 +1,1 @@
+"""Agents: from observations to actions."""

@@ -1,0 +1,1 @@
+"""Callbacks: they hear events and keep their own output."""

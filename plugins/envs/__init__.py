@@ -1,0 +1,1 @@
+"""Envs: adapters for families of tasks."""

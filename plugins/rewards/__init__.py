@@ -1,0 +1,1 @@
+"""Reward signals: what an updater learns from."""

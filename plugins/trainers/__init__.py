@@ -1,0 +1,1 @@
+"""Trainers: when and where steps are collected."""

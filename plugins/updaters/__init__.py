@@ -1,0 +1,1 @@
+"""Updaters: from steps to new weights."""

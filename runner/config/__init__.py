@@ -1,0 +1,1 @@
+"""From a command line to a typed, checked config. The only layer that sees Hydra."""

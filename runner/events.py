@@ -1,0 +1,125 @@
+"""The hooks: one that registers parts, and the events that callbacks hear."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import pluggy
+
+from runner.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from runner.registry import Registry
+    from runner.training.view import RunView
+
+hookimpl = pluggy.HookimplMarker("runner")
+hookspec = pluggy.HookspecMarker("runner")
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One player's finished episode. `total_reward` is the env's own; `step` is the run's count when it ended."""
+
+    behaviour: str
+    total_reward: float
+    length: int
+    terminated: bool
+    step: int
+    copy: int = 0
+    player: str = ""
+
+
+@dataclass(frozen=True)
+class Update:
+    """One call of an updater's `update`. `metrics` is empty before it."""
+
+    behaviour: str
+    number: int
+    metrics: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """An evaluator's verdict. `returns` has one entry for each episode, of which `capped` were cut short."""
+
+    returns: tuple[float, ...] = ()
+    lengths: tuple[int, ...] = ()
+    capped: int = 0
+    metrics: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def mean(self) -> float | None:
+        return sum(self.returns) / len(self.returns) if self.returns else None
+
+    def plain(self) -> dict[str, Any]:
+        episodes = {"returns": list(self.returns), "lengths": list(self.lengths), "capped": self.capped}
+        return {"mean": self.mean, **episodes, **self.metrics}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a launch ended."""
+
+    status: Literal["finished", "stopped", "failed"]
+    error: str | None = None
+
+
+class Registration:
+    @hookspec
+    def runner_register(self, registry: Registry) -> None:
+        """Add parts to the registry, and do nothing else. Called once for each plugin."""
+
+
+class Events:
+    """A callback implements any of these, and takes only the arguments that it wants. All arrive on one thread."""
+
+    @hookspec
+    def on_train_begin(self, run: RunView) -> None:
+        """Once a launch, after any checkpoint is loaded and before the first step."""
+
+    @hookspec
+    def on_episode_end(self, run: RunView, episode: Episode) -> None:
+        """For each training episode, when the steps that ended it are handed over."""
+
+    @hookspec
+    def before_update(self, run: RunView, update: Update) -> None:
+        """Before each update."""
+
+    @hookspec
+    def after_update(self, run: RunView, update: Update) -> None:
+        """After each update, with its metrics."""
+
+    @hookspec
+    def on_boundary(self, run: RunView, evaluation: Evaluation | None) -> None:
+        """Between advances, with nothing in flight. `evaluation` is set if one was made at this boundary."""
+
+    @hookspec
+    def on_train_end(self, run: RunView, outcome: Outcome) -> None:
+        """Once a launch, however it ends, after the run folder is written."""
+
+
+def plug_in(manager: pluggy.PluginManager, plugin: object, name: str, owner: str) -> None:
+    """Register `plugin`, refusing hooks that would never be called: misspelt, unmarked or with unknown arguments."""
+    known = [hook for hook, caller in vars(manager.hook).items() if caller.has_spec()]
+    for attribute in dir(plugin):
+        marked = manager.parse_hookimpl_opts(plugin, attribute) is not None
+        if marked and attribute not in known:
+            hint = suggest(attribute, known) or f" The hooks are {', '.join(known)}."
+            raise InputError(f"{owner} has a hook {attribute}, which does not exist.{hint}")
+        if attribute in known and not marked:
+            raise InputError(f"{attribute} in {owner} would never be called. Put @runner.hookimpl above it.")
+    try:
+        manager.register(plugin, name)
+    except pluggy.PluginValidationError as error:
+        raise InputError(f"{owner} has a hook with an argument that it is never given.\n{error}") from None
+
+
+def event_bus(callbacks: Mapping[str, object]) -> Any:
+    """A bus for one run. Callbacks hear each event in the order given."""
+    manager = pluggy.PluginManager("runner")
+    manager.add_hookspecs(Events)
+    for name, callback in reversed(list(callbacks.items())):
+        plug_in(manager, callback, name, f"the callback {name}")
+    return manager.hook

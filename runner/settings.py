@@ -1,0 +1,166 @@
+"""Settings are dataclasses. Each field states its default, meaning and range once; values are checked against it."""
+
+import copy
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from runner.errors import InputError, suggest
+from runner.intervals import Interval
+from runner.schedules import Schedule
+
+T = TypeVar("T")
+
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_WANTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+class UnknownSettingError(InputError):
+    """A key that the settings class does not have."""
+
+
+def setting(
+    default: Any, meaning: str, *, low: float | None = None, high: float | None = None, identity: bool = True
+) -> Any:
+    """Declare a field of a settings dataclass.
+
+    `default` is written as a user would write it. `low` and `high` are inclusive, and apply to each item of a list
+    and to both ends of a schedule. `identity=False` says that the value cannot change the trained weights.
+    """
+    metadata = {"meaning": meaning, "low": low, "high": high, "identity": identity}
+    return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
+
+
+def defaults(cls: type) -> dict[str, Any]:
+    """The default of each field that has one, as written."""
+    found = {}
+    for field in dataclasses.fields(cls):
+        if field.default_factory is not dataclasses.MISSING:
+            found[field.name] = to_plain(field.default_factory())
+        elif field.default is not dataclasses.MISSING:
+            found[field.name] = to_plain(field.default)
+    return found
+
+
+@functools.cache
+def field_types(cls: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: str = "", owner: str = "") -> T:
+    """Make `cls` from plain values over its defaults. `key` and `owner` say where they stand, for errors."""
+    prefix = f"{key}." if key else ""
+    hints = field_types(cls)
+    given = defaults(cls) | dict(values or {})
+    for name in given:
+        if name not in hints:
+            hint = suggest(str(name), hints, prefix)
+            raise UnknownSettingError(f"{prefix}{name} is not a setting of {owner or key}.{hint}")
+    checked = {}
+    for field in dataclasses.fields(typing.cast(Any, cls)):
+        where = prefix + field.name
+        if field.name not in given:
+            raise InputError(f"{where} has no default. Give it with {where}=VALUE")
+        try:
+            checked[field.name] = _convert(hints[field.name], given[field.name], where)
+            _check_range(checked[field.name], field.metadata.get("low"), field.metadata.get("high"))
+        except ValueError as wanted:
+            shown = given[field.name]
+            sweep = " To try several values, add -m." if isinstance(shown, str) and "," in shown else ""
+            raise InputError(f"{where} must be {wanted}, not {shown!r}.{sweep}") from None
+    return cls(**checked)
+
+
+def to_plain(value: Any) -> Any:
+    """The inverse of `build_settings`: values as YAML and JSON hold them."""
+    if isinstance(value, Schedule | Interval):
+        return value.plain()
+    if dataclasses.is_dataclass(value):
+        return {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {name: to_plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    return value
+
+
+def _convert(hint: Any, value: Any, key: str) -> Any:
+    """Return `value` as a `hint`, or raise a ValueError that describes what is wanted."""
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if hint is Any:
+        return value
+    if origin in (typing.Union, types.UnionType):
+        return _convert_union(arguments, value, key)
+    if origin is Literal:
+        for option in arguments:
+            if str(option).lower() == str(value).lower():
+                return option
+        raise ValueError("one of " + ", ".join(map(str, arguments)))
+    if origin in (list, tuple):
+        if not isinstance(value, list | tuple):
+            raise ValueError("a list, such as [a,b]")
+        item_hint = arguments[0] if arguments else Any
+        try:
+            return origin(_convert(item_hint, item, f"{key}.{index}") for index, item in enumerate(value))
+        except ValueError as wanted:
+            raise ValueError(f"a list in which each item is {wanted}") from None
+    if hint in (Schedule, Interval):
+        return hint.parse(value)
+    if origin is dict or dataclasses.is_dataclass(hint):
+        if not isinstance(value, Mapping):
+            raise ValueError("a mapping, such as {name: value}")
+        if origin is not dict:
+            return build_settings(hint, value, key)
+        item_hint = arguments[1] if arguments else Any
+        return {str(name): _convert(item_hint, item, f"{key}.{name}") for name, item in value.items()}
+    if hint not in _WANTED:
+        raise InputError(f"{key} is declared as {hint}, which a config cannot hold. Declare it as text or a number.")
+    return _convert_scalar(hint, value)
+
+
+def _convert_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
+    if type(None) in options and (value is None or str(value).lower() in ("none", "null")):
+        return None
+    if type(value) in options and not isinstance(value, float):
+        return value
+    wanted = []
+    for option in options:
+        if option is not type(None):
+            try:
+                return _convert(option, value, key)
+            except ValueError as error:
+                wanted.append(str(error))
+    raise ValueError(" or ".join(wanted))
+
+
+def _convert_scalar(hint: type, value: Any) -> Any:
+    if value is None or isinstance(value, Mapping | list):
+        raise ValueError(_WANTED[hint])
+    try:
+        if hint is str:
+            return str(value)
+        if hint is bool:
+            return _TRUTH[str(value).lower()]
+        number = float(value)
+        if isinstance(value, bool) or not math.isfinite(number) or (hint is int and not number.is_integer()):
+            raise ValueError
+        return value if type(value) is hint else hint(number)
+    except (KeyError, ValueError, OverflowError):
+        raise ValueError(_WANTED[hint]) from None
+
+
+def _check_range(value: Any, low: float | None, high: float | None) -> None:
+    if isinstance(value, Schedule):
+        value = [value.start, value.end]
+    for number in value if isinstance(value, list | tuple) else [value]:
+        if not isinstance(number, int | float):
+            continue
+        if (low is not None and number < low) or (high is not None and number > high):
+            if low is not None and high is not None:
+                raise ValueError(f"from {low} to {high}")
+            raise ValueError(f"at least {low}" if high is None else f"at most {high}")

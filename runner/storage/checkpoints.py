@@ -1,0 +1,49 @@
+"""Whole-state checkpoints. The two newest are kept, so that a damaged one costs little."""
+
+from pathlib import Path
+from typing import Any
+
+from runner.errors import RunError, tell
+from runner.storage.archive import DamagedFileError, read_archive, write_archive
+
+_KEPT = 2
+
+
+def list_checkpoints(folder: Path) -> list[Path]:
+    """The whole-state checkpoints in `folder`, oldest first."""
+    found = [path for path in folder.glob("state-*.safetensors") if path.stem.removeprefix("state-").isdigit()]
+    return sorted(found, key=_number)
+
+
+def write_checkpoint(folder: Path, tree: dict[str, Any]) -> None:
+    folder.mkdir(exist_ok=True)
+    older = list_checkpoints(folder)
+    number = _number(older[-1]) + 1 if older else 1
+    write_archive(folder / f"state-{number:06d}.safetensors", "checkpoint", tree)
+    for path in older[: 1 - _KEPT]:
+        path.unlink()
+
+
+def read_checkpoint(folder: Path, set_aside: bool = False) -> dict[str, Any] | None:
+    """The newest checkpoint that is whole, or None if there never was one.
+
+    With `set_aside`, damaged ones are renamed once a whole one is found, so that they do not count among the kept.
+    """
+    damaged: list[Path] = []
+    for path in reversed(list_checkpoints(folder)):
+        try:
+            tree = read_archive(path, "checkpoint")
+        except DamagedFileError as error:
+            tell(f"{error}\nTrying the checkpoint before it.", "warning")
+            damaged.append(path)
+            continue
+        for other in damaged if set_aside else ():
+            other.rename(other.with_suffix(".damaged"))
+        return tree
+    if damaged:
+        raise RunError(f"Every checkpoint in {folder} is damaged. To start again and keep this folder, add fresh=true")
+    return None
+
+
+def _number(path: Path) -> int:
+    return int(path.stem.removeprefix("state-"))

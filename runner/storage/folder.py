@@ -1,0 +1,116 @@
+"""The run folder, which is the truth about a run. Reading one loads neither torch nor MLflow."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+import yaml
+
+from runner.errors import InputError, suggest
+from runner.storage.metrics import read_metrics
+
+FORMAT = 1
+
+
+class RunFolder:
+    """A run on disk. `runner.train` returns one."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.dir = Path(path).expanduser().absolute()
+
+    def __repr__(self) -> str:
+        return f"RunFolder({str(self.dir)!r})"
+
+    @classmethod
+    def under(cls, root: str | os.PathLike[str]) -> list[Self]:
+        """Every run at or below `root`, except those that `fresh=true` moved aside."""
+        found = []
+        for folder, children, files in os.walk(Path(root).expanduser()):
+            if "run.json" in files:
+                found.append(cls(folder))
+                children.clear()
+            children[:] = sorted(child for child in children if not child.startswith("."))
+        return found
+
+    @classmethod
+    def find(cls, name: str, root: str = "runs") -> Self:
+        """The run at this path, or the only one under `root` whose path contains `name`."""
+        path = Path(name).expanduser()
+        everything = cls.under(path if path.is_dir() else root)
+        shown = {os.path.relpath(run.dir): run for run in everything}
+        matches = list(shown) if path.is_dir() else [text for text in shown if name in text]
+        matches = [text for text in matches if text.endswith(name)] or matches
+        if len(matches) == 1:
+            return shown[matches[0]]
+        if matches:
+            raise InputError("\n".join([f"{name} matches {len(matches)} runs. Name one of them:", *matches[:20]]))
+        raise InputError(f"There is no run at {name}, and none under {root} has that in its name.{suggest(name, shown)}")
+
+    @property
+    def exists(self) -> bool:
+        return (self.dir / "run.json").is_file()
+
+    @property
+    def policy_file(self) -> Path:
+        return self.dir / "policy.safetensors"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.dir / "metrics.jsonl"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.dir / "checkpoints"
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """`run.json`, as it is now."""
+        record = self._read("run.json", json.loads)
+        if not isinstance(record.get("format"), int) or "status" not in record:
+            raise InputError(f"{self.dir / 'run.json'} is damaged: it has no format or no status.")
+        if record["format"] > FORMAT:
+            raise InputError(f"{self.dir} has format {record['format']}, from a newer Runner. Upgrade to open it.")
+        return record
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """`config.yaml`, the resolved config."""
+        return self._read("config.yaml", lambda text: yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+
+    def metrics(self, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
+        """Each row of `metrics.jsonl` from byte `offset` on, with the offset after it."""
+        return read_metrics(self.metrics_file, offset)
+
+    def curve(self, key: str = "episode/return") -> list[tuple[int, float]]:
+        """The steps and values of one metric."""
+        return [(row["step"], row[key]) for row, _ in self.metrics() if key in row]
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for one launch. The lock dies with the process."""
+        try:
+            self.dir.mkdir(parents=True, exist_ok=True)
+            # The short wait lets another process finish looking at whether the lock is held.
+            lock = filelock.FileLock(self.dir / ".lock", timeout=0.5)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"{self.dir} is being trained by another process. Wait for it, or stop it.") from None
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise InputError(f"{self.dir} cannot be written: {error.strerror}. Choose another with root=DIR") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _read(self, name: str, parse: Any) -> dict[str, Any]:
+        try:
+            value = parse((self.dir / name).read_bytes())
+        except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
+            raise InputError(f"{self.dir / name} cannot be read: {error}") from None
+        if not isinstance(value, dict):
+            raise InputError(f"{self.dir / name} is damaged: it holds no mapping.")
+        return value

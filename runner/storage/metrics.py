@@ -1,0 +1,67 @@
+"""`metrics.jsonl`: one object a line, appended as the run goes and cut back to its checkpoint on resume."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+#: The keys of a row that say where it stands. Every other key is a metric.
+ROW_KEYS = ("step", "stage", "seconds", "timestamp")
+
+
+class MetricsWriter:
+    """Appends rows, each with a timestamp in milliseconds that is distinct among the rows of its step."""
+
+    def __init__(self, path: Path, keep_bytes: int = 0) -> None:
+        self._file = path.open("ab+")
+        size = self._file.seek(0, os.SEEK_END)
+        #: False if the file had lost rows that the checkpoint counts on.
+        self.whole = size >= keep_bytes
+        self._file.truncate(keep_bytes if self.whole else _end_of_last_line(path))
+        self._file.seek(0, os.SEEK_END)
+        self._last = (-1, 0)
+
+    def write(self, step: int, stage: str, seconds: float, values: Mapping[str, float]) -> None:
+        timestamp = time.time_ns() // 1_000_000
+        if self._last[0] == step:
+            timestamp = max(timestamp, self._last[1] + 1)
+        self._last = (step, timestamp)
+        finite = {key: value for key, value in values.items() if math.isfinite(value)}
+        row = {"step": step, **finite, "stage": stage, "seconds": round(seconds, 3), "timestamp": timestamp}
+        self._file.write(json.dumps(row).encode() + b"\n")
+
+    def flush(self, durable: bool = False) -> int:
+        """Make the rows visible to readers, and return the file's size."""
+        self._file.flush()
+        if durable:
+            os.fsync(self._file.fileno())
+        return self._file.tell()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
+    """Yield each whole row from byte `offset` on, with the offset after it. Torn lines are passed over."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        file.seek(offset)
+        for line in file:
+            if not line.endswith(b"\n"):
+                return
+            offset += len(line)
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(row, dict) and isinstance(row.get("step"), int):
+                yield row, offset
+
+
+def _end_of_last_line(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(len(line) for line in file if line.endswith(b"\n"))

@@ -1,0 +1,58 @@
+"""Where a run came from: the command, the versions, the commit and the machine."""
+
+import os
+import platform
+import shlex
+import socket
+import subprocess
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from runner.errors import redact
+
+_PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
+
+
+def provenance(arguments: Sequence[str], device: str, packages: Sequence[str] = ()) -> dict[str, Any]:
+    return {
+        "command": redact(shlex.join(["runner", *arguments])),
+        "working_dir": os.getcwd(),
+        "versions": {"python": platform.python_version(), **_versions([*_PACKAGES, *packages])},
+        "git": _git(),
+        "hardware": {
+            "host": socket.gethostname(),
+            "system": platform.platform(),
+            "cpu": _cpu(),
+            "cores": os.cpu_count(),
+            "device": device,
+        },
+    }
+
+
+def _versions(packages: Sequence[str]) -> dict[str, str]:
+    found = {}
+    for package in packages:
+        try:
+            found[package] = metadata.version(package)
+        except (metadata.PackageNotFoundError, ValueError):
+            continue
+    return found
+
+
+def _git() -> dict[str, Any] | None:
+    """The commit of the working folder, if it is a repository."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=5, check=True, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    lines = done.stdout.decode(errors="replace").splitlines()
+    return {"commit": lines[0].split()[-1], "dirty": any(not line.startswith("#") for line in lines)}
+
+
+def _cpu() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())

@@ -1,0 +1,210 @@
+"""From live objects to a tree of arrays and JSON values, and back.
+
+Objects and parameters are restored in place. Only containers, arrays, dataclasses and named tuples are made anew,
+so loading a tree runs no code that the tree chose.
+"""
+
+import dataclasses
+import enum
+import functools
+import random
+import sys
+import types
+from collections import deque
+from pathlib import PurePath
+from typing import Any, ClassVar
+
+import numpy as np
+
+from runner.errors import RunError
+
+TAG = "$"
+_SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
+_NOT_STATE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType, np.ufunc)
+_ALSO_NOT_STATE = (functools.partial, PurePath, range, slice, np.dtype)
+_KEEP = {TAG: "keep"}
+
+
+class Stateful:
+    """Saves and restores every attribute: modules, optimisers, arrays, generators, numbers and containers of them.
+
+    List in `transient` the attributes that are not state, such as open files or objects that another part owns.
+    """
+
+    transient: ClassVar[tuple[str, ...]] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _transient(type(self))}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+
+@functools.cache
+def _transient(cls: type) -> frozenset[str]:
+    return frozenset(name for base in cls.__mro__ for name in vars(base).get("transient", ()))
+
+
+def capture(value: Any, path: str = "state", seen: set[int] | None = None) -> Any:
+    """The state of `value` as a tree. Arrays are shared with it, not copied: write the tree before going on."""
+    seen = set() if seen is None else seen
+    torch = sys.modules.get("torch")
+    if isinstance(value, np.generic):
+        return {TAG: "scalar", "value": np.asarray(value)}
+    if isinstance(value, enum.Enum):
+        return {TAG: "enum", "class": _class_name(value), "name": value.name}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value
+    if isinstance(value, bytes):
+        return {TAG: "bytes", "value": np.frombuffer(value, np.uint8)}
+    if torch and isinstance(value, torch.Tensor):
+        return {TAG: "tensor", "value": value.detach().cpu().numpy(), "device": value.device.type}
+    if isinstance(value, _NOT_STATE + _ALSO_NOT_STATE) or (torch and isinstance(value, torch.device | torch.dtype)):
+        return _KEEP
+
+    def children(items: Any) -> dict[str, Any]:
+        return {name: capture(item, f"{path}.{name}", seen) for name, item in items}
+
+    if isinstance(value, dict):
+        if all(isinstance(name, str) and name != TAG for name in value):
+            return children(value.items())
+        return {TAG: "dict", "items": [capture([name, item], f"{path}.{name}", seen) for name, item in value.items()]}
+    if _is_record(type(value)):
+        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+        return {TAG: "record", "class": _class_name(value), "fields": children((n, getattr(value, n)) for n in names)}
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        items = [capture(item, f"{path}.{index}", seen) for index, item in enumerate(value)]
+        kind = next((name for name, cls in _SEQUENCES.items() if isinstance(value, cls)), None)
+        return {TAG: kind, "items": items, "maxlen": getattr(value, "maxlen", None)} if kind else items
+    if id(value) in seen:
+        return _KEEP
+    seen.add(id(value))
+    return {TAG: "object", "state": capture(_accessors(value, path)[0](), path, seen)}
+
+
+def restore(live: Any, tree: Any, path: str = "state") -> Any:
+    """Put the state in `tree` back. Returns the restored value, which is `live` itself wherever that can be."""
+    if isinstance(tree, list):
+        return _refill(live, _restore_items(live, tree, path))
+    if not isinstance(tree, dict):
+        return tree
+    kind = tree.get(TAG)
+    if kind is None or kind == "dict":
+        pairs = tree.items() if kind is None else [(restore(None, name), item) for name, item in tree["items"]]
+        old = live if isinstance(live, dict) else {}
+        return _refill(live, {name: restore(old.get(name), item, f"{path}.{name}") for name, item in pairs})
+    if kind in _SEQUENCES:
+        items = _restore_items(live, tree["items"], path)
+        return deque(items, tree["maxlen"]) if kind == "deque" else _SEQUENCES[kind](items)
+    if kind == "keep":
+        return live
+    if kind == "scalar":
+        return tree["value"][()]
+    if kind == "bytes":
+        return tree["value"].tobytes()
+    if kind == "enum":
+        return _find_class(tree["class"], None, path)[tree["name"]]
+    if kind == "tensor":
+        return _restore_tensor(live, tree)
+    if kind == "record":
+        return _restore_record(live, tree, path)
+    if live is None:
+        raise RunError(f"{path} cannot be restored, because it does not exist yet. Create it in __init__.")
+    read, write = _accessors(live, path)
+    write(restore(_template(read), tree["state"], path))
+    return live
+
+
+def _template(read: Any) -> Any:
+    """The live state to restore into. A fresh object may be unable to report one, and then needs none."""
+    try:
+        return read()
+    except (AttributeError, TypeError):
+        return None
+
+
+def _accessors(value: Any, path: str) -> tuple[Any, Any]:
+    """How to read and to write the state of an object that is restored in place."""
+    torch = sys.modules.get("torch")
+    if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        return value.state_dict, value.load_state_dict
+    if isinstance(value, np.random.Generator):
+        return lambda: value.bit_generator.state, lambda state: setattr(value.bit_generator, "state", state)
+    if isinstance(value, np.random.RandomState):
+        return lambda: value.get_state(legacy=False), value.set_state
+    if isinstance(value, random.Random):
+        return value.getstate, value.setstate
+    if torch and isinstance(value, torch.Generator):
+        return value.get_state, value.set_state
+    if hasattr(value, "__dict__") and type(value).__module__.partition(".")[0] not in sys.stdlib_module_names:
+        return lambda: Stateful.state_dict(value), lambda state: Stateful.load_state_dict(value, state)
+    raise RunError(
+        f"{path} is a {type(value).__name__}, which a checkpoint cannot hold.\n"
+        f"If it is not state, name it in its owner's class: transient = ({path.rpartition('.')[2]!r},)"
+    )
+
+
+def _refill(live: Any, restored: Any) -> Any:
+    """Keep the live container, and so its class and whoever else holds it."""
+    if isinstance(live, list) and isinstance(restored, list):
+        live[:] = restored
+    elif isinstance(live, dict) and isinstance(restored, dict):
+        live.clear()
+        live.update(restored)
+    else:
+        return restored
+    return live
+
+
+def _restore_items(live: Any, items: list[Any], path: str) -> list[Any]:
+    old = list(live) if isinstance(live, list | tuple | deque) else []
+    return [restore(old[i] if i < len(old) else None, item, f"{path}.{i}") for i, item in enumerate(items)]
+
+
+def _restore_tensor(live: Any, tree: dict[str, Any]) -> Any:
+    import torch
+
+    saved = torch.tensor(tree["value"])
+    if not isinstance(live, torch.Tensor):
+        return saved.cuda() if tree["device"] == "cuda" and torch.cuda.is_initialized() else saved
+    if live.requires_grad and live.is_leaf and live.shape == saved.shape:
+        live.data.copy_(saved)
+        return live
+    return saved.to(live.device)
+
+
+def _restore_record(live: Any, tree: dict[str, Any], path: str) -> Any:
+    cls = _find_class(tree["class"], type(live), path)
+    fields = {name: restore(getattr(live, name, None), item, f"{path}.{name}") for name, item in tree["fields"].items()}
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, fields.values())
+    record = live if type(live) is cls and not cls.__dataclass_params__.frozen else object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
+    return record
+
+
+def _is_record(cls: Any) -> bool:
+    if not isinstance(cls, type) or hasattr(cls, "state_dict"):
+        return False
+    return dataclasses.is_dataclass(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+
+
+def _class_name(value: Any) -> str:
+    return f"{type(value).__module__}:{type(value).__qualname__}"
+
+
+def _find_class(name: str, live: Any, path: str) -> Any:
+    """Look among the modules that are already loaded. Nothing is imported on a file's say-so."""
+    module, _, qualified = name.partition(":")
+    found: Any = live if getattr(live, "__qualname__", None) == qualified else None
+    if found is None:
+        found = sys.modules.get(module)
+        for attribute in qualified.split("."):
+            found = getattr(found, "__dict__", {}).get(attribute)
+    if not (_is_record(found) or isinstance(found, enum.EnumType)):
+        raise RunError(f"{path} was a {name}, which is not defined. Define that class at the top level of its module.")
+    return found
