@@ -90,3 +90,9 @@ class Cadence:
             return 0
         before, self.last = self.last, self.interval.read(counters)
         return max(0, int(self.last // self.interval.amount - before // self.interval.amount))
+
+    def state_dict(self) -> dict[str, float]:
+        return {self.interval.unit: self.last} if self.interval else {}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self.last = state.get(self.interval.unit, self.last) if self.interval else 0

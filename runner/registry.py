@@ -22,11 +22,12 @@ SINGLE = {
     "env": "env",
     "encoder": "encoder",
     "evaluator": "evaluator",
-    "launcher": "launcher",
 }
 #: Config keys that select a list of parts.
 SEVERAL = {"reward": "reward", "aux": "aux", "callbacks": "callback"}
 KINDS = SINGLE | SEVERAL
+#: Keys whose parts cannot change the weights.
+OBSERVERS = ("evaluator", "callbacks")
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 

@@ -46,7 +46,7 @@ class OwnGlobals:
     """One env copy's own state of the global generators, in force inside a `with` block."""
 
     def __init__(self, seed: int, with_torch: bool) -> None:
-        self._torch = sys.modules["torch"] if with_torch else None
+        self._torch = sys.modules.get("torch") if with_torch else None
         self._own = (
             np.random.PCG64(seed),
             random.Random(seed).getstate(),

@@ -54,7 +54,7 @@ def write_archive(path: Path, kind: str, tree: Any) -> None:
         partial.chmod(path.parent.stat().st_mode & 0o666)
 
 
-def read_archive(path: Path, kind: str) -> Any:
+def read_archive(path: Path, kind: str, *other_kinds: str) -> Any:
     try:
         with safetensors.safe_open(path, "np") as file:
             header = file.metadata() or {}
@@ -63,7 +63,7 @@ def read_archive(path: Path, kind: str) -> Any:
             raise InputError(f"{path} has format {header['format']}, from a newer Runner. Upgrade to open it.")
         if header["sha256"] != _checksum(header["tree"], arrays):
             raise DamagedFileError(f"{path} is damaged: its checksum does not match its contents.")
-        if header["runner"] != kind:
+        if header["runner"] not in (kind, *other_kinds):
             raise DamagedFileError(f"{path} holds a {header['runner']}, not a {kind}.")
         return json.loads(header["tree"], object_hook=lambda node: _array(node, arrays) if _ARRAY in node else node)
     except FileNotFoundError:

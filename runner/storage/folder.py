@@ -48,7 +48,9 @@ class RunFolder:
             return shown[matches[0]]
         if matches:
             raise InputError("\n".join([f"{name} matches {len(matches)} runs. Name one of them:", *matches[:20]]))
-        raise InputError(f"There is no run at {name}, and none under {root} has that in its name.{suggest(name, shown)}")
+        raise InputError(
+            f"There is no run at {name}, and none under {root} has that in its name.{suggest(name, shown)}"
+        )
 
     @property
     def exists(self) -> bool:

@@ -4,6 +4,7 @@ Objects and parameters are restored in place. Only containers, arrays, dataclass
 so loading a tree runs no code that the tree chose.
 """
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -69,7 +70,7 @@ def capture(value: Any, path: str = "state", seen: set[int] | None = None) -> An
         return {name: capture(item, f"{path}.{name}", seen) for name, item in items}
 
     if isinstance(value, dict):
-        if all(isinstance(name, str) and name != TAG for name in value):
+        if all(isinstance(name, str) and not name.startswith(TAG) for name in value):
             return children(value.items())
         return {TAG: "dict", "items": [capture([name, item], f"{path}.{name}", seen) for name, item in value.items()]}
     if _is_record(type(value)):
@@ -88,14 +89,14 @@ def capture(value: Any, path: str = "state", seen: set[int] | None = None) -> An
 def restore(live: Any, tree: Any, path: str = "state") -> Any:
     """Put the state in `tree` back. Returns the restored value, which is `live` itself wherever that can be."""
     if isinstance(tree, list):
-        return _refill(live, _restore_items(live, tree, path))
+        return _restore_items(live, tree, path)
     if not isinstance(tree, dict):
         return tree
     kind = tree.get(TAG)
     if kind is None or kind == "dict":
         pairs = tree.items() if kind is None else [(restore(None, name), item) for name, item in tree["items"]]
         old = live if isinstance(live, dict) else {}
-        return _refill(live, {name: restore(old.get(name), item, f"{path}.{name}") for name, item in pairs})
+        return _like(live, {name: restore(old.get(name), item, f"{path}.{name}") for name, item in pairs})
     if kind in _SEQUENCES:
         items = _restore_items(live, tree["items"], path)
         return deque(items, tree["maxlen"]) if kind == "deque" else _SEQUENCES[kind](items)
@@ -147,16 +148,14 @@ def _accessors(value: Any, path: str) -> tuple[Any, Any]:
     )
 
 
-def _refill(live: Any, restored: Any) -> Any:
-    """Keep the live container, and so its class and whoever else holds it."""
-    if isinstance(live, list) and isinstance(restored, list):
-        live[:] = restored
-    elif isinstance(live, dict) and isinstance(restored, dict):
-        live.clear()
-        live.update(restored)
-    else:
+def _like(live: Any, restored: dict[Any, Any]) -> dict[Any, Any]:
+    """Keep the class of a live mapping, such as a defaultdict."""
+    if not isinstance(live, dict):
         return restored
-    return live
+    mapping = copy.copy(live)
+    mapping.clear()
+    mapping.update(restored)
+    return mapping
 
 
 def _restore_items(live: Any, items: list[Any], path: str) -> list[Any]:

@@ -1,0 +1,4 @@
+# @package _global_
+# Proximal policy optimisation.
+agent: stochastic
+updater: ppo

@@ -1,0 +1,17 @@
+# What is selected unless something later says otherwise. A group can select only those above it.
+# The default of each setting lives in its dataclass.
+defaults:
+  - _self_
+  - callbacks: [checkpoint, progress]
+  - reward: [env]
+  - aux: []
+  - evaluator: episodes
+  - encoder: auto
+  - trainer: steps
+  - updater: ppo
+  - env: cartpole
+  - agent: ppo
+  - preset: auto
+  - experiment: null
+  - experiment_file
+  - command_line

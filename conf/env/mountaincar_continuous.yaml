@@ -1,0 +1,2 @@
+name: gym
+id: MountainCarContinuous-v0

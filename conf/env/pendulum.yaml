@@ -1,0 +1,2 @@
+name: gym
+id: Pendulum-v1

@@ -1,0 +1,122 @@
+"""Progress on standard error: a live bar in a terminal, plain lines elsewhere, and a closing summary."""
+
+import contextlib
+import datetime
+import math
+import os
+import statistics
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn
+from rich.progress import Progress as Bar
+
+import runner
+from runner import setting
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 40
+
+
+class Progress:
+    """Shows the return, the steps a second and the time left, and sums the run up when it ends."""
+
+    @dataclass
+    class Settings:
+        seconds: float = setting(10, "Seconds between lines when standard error is no terminal.", low=0)
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.bar: Bar | None = None
+
+    @runner.hookimpl
+    def on_train_begin(self, run: runner.RunView) -> None:
+        config = run.config
+        preset = "" if config.preset == "none" else f", with the tuned preset {config.preset}"
+        verb = f"Resuming at step {run.step:,}:" if run.step else "Training"
+        env = config.part("env")
+        task = getattr(env.settings, "id", env.name) if env.name == env.part else env.name
+        runner.tell(f"{verb} {config.part('agent').name} on {task}, seed {config.seed}{preset}")
+        self._start_stage(run)
+        if sys.stderr is not None and sys.stderr.isatty():
+            columns = (
+                TextColumn("{task.description}"),
+                BarColumn(20),
+                TaskProgressColumn(),
+                TextColumn("{task.fields[facts]}"),
+            )
+            self.bar = Bar(
+                *columns,
+                console=Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
+            )
+            self.task = self.bar.add_task(run.stage, total=1, completed=run.progress, facts="")
+            self.bar.start()
+
+    @runner.hookimpl
+    def on_boundary(self, run: runner.RunView, evaluation: runner.Evaluation | None) -> None:
+        if run.stage != self.stage:
+            self._start_stage(run)
+        if evaluation is not None and evaluation.mean is not None:
+            self.evaluated = f"  eval {evaluation.mean:.4g}"
+        now = time.monotonic()
+        if now - self.shown < (0.2 if self.bar else self.settings.seconds):
+            return
+        self.shown = now
+        started, step, progress = self.start
+        rate = (run.step - step) / max(now - started, 1e-9)
+        left = (1 - run.progress) * (now - started) / max(run.progress - progress, 1e-9)
+        score = "" if run.recent_return is None else f"  return {run.recent_return:.4g}"
+        facts = f"step {run.step:,}{score}{self.evaluated}  {rate:,.0f} steps/s  {_clock(left)} left"
+        if self.bar is None:
+            runner.tell(f"{run.stage} {run.progress:4.0%}  {facts}")
+            return
+        with contextlib.suppress(OSError):
+            self.bar.update(self.task, description=run.stage, completed=run.progress, facts=facts, refresh=True)
+
+    @runner.hookimpl
+    def on_train_end(self, run: runner.RunView, outcome: runner.Outcome) -> None:
+        if self.bar is not None:
+            with contextlib.suppress(OSError):
+                self.bar.stop()
+        record = run.folder.record
+        seconds = record["seconds"]["train"]
+        speed = f" in {_clock(seconds)}, {record['steps'] / seconds:,.0f} a second" if seconds else ""
+        cause = f" by {record.get('stopped_by') or 'a signal'}" if outcome.status == "stopped" else ""
+        lines = [f"{outcome.status.capitalize()}{cause}: {record['steps']:,} steps{speed}"]
+        if outcome.status == "finished" and run.evaluation is not None and (returns := run.evaluation.returns):
+            score = f"{run.evaluation.mean:.4g} ± {statistics.pstdev(returns):.3g}"
+            lines.append(f"  return  {score} over {len(returns)} evaluation episodes")
+        if curve := sparkline((row for row, _ in run.folder.metrics()), record["steps"]):
+            lines.append(f"  curve   {curve}")
+        lines.append(f"  folder  {os.path.relpath(run.dir)}")
+        if outcome.status != "finished":
+            lines.append(f"  resume  run the same command{' without fresh=true' if run.config.fresh else ''}")
+        runner.tell("\n".join(lines))
+
+    def _start_stage(self, run: runner.RunView) -> None:
+        self.stage, self.evaluated, self.shown = run.stage, "", time.monotonic()
+        self.start = (self.shown, run.step, run.progress)
+
+
+def sparkline(rows: Iterable[dict[str, float]], steps: int) -> str:
+    """The mean training return in each slice of the run, with the first and the last as numbers."""
+    slices: dict[int, list[float]] = {}
+    for row in rows:
+        for value in (value for key, value in row.items() if key.endswith("episode/return")):
+            total = slices.setdefault(math.ceil(_CURVE_WIDTH * row["step"] / max(steps, 1)), [0.0, 0])
+            total[:] = total[0] + value, total[1] + 1
+    means = [total / count for _, (total, count) in sorted(slices.items())]
+    if not means:
+        return ""
+    low, span = min(means), max(means) - min(means) or 1
+    return f"{means[0]:.4g} {''.join(_BLOCKS[round(7 * (mean - low) / span)] for mean in means)} {means[-1]:.4g}"
+
+
+def _clock(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(datetime.timedelta(seconds=round(min(seconds, 1e9))))

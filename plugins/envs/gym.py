@@ -1,0 +1,99 @@
+"""Gymnasium envs: a registered id, or a class or function in the user's own file."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+import runner
+from runner import InputError, setting
+
+from .gym_game import LIBRARIES, GymGame, layers
+
+
+class GymEnv(runner.Env):
+    """Any Gymnasium env."""
+
+    @dataclass
+    class Settings(runner.Env.Settings):
+        id: str = setting("", "A Gymnasium id, module:Id, or path/to/file.py:ClassOrFunction.")
+        kwargs: dict[str, Any] = setting({}, "Arguments for the env.")
+        max_episode_steps: int | None = setting(None, "A time limit, in place of the env's own.", low=1)
+        wrappers: list[Any] = setting([], "Wrappers, innermost first: a name, or {name: ..., ARGUMENT: ...}.")
+
+    @classmethod
+    def check(cls, settings: Settings, config: runner.Config) -> None:
+        if not settings.id:
+            raise InputError(
+                f"env={config.part('env').name} needs env.id, such as env.id=CartPole-v1 or env.id=my_env.py:MyEnv"
+            )
+
+    @classmethod
+    def user_code(cls, settings: Settings) -> Sequence[str]:
+        spec = gym.registry.get(settings.id)
+        point = spec.entry_point if spec else settings.id
+        names = [
+            point if isinstance(point, str) else f"{point.__module__}:",
+            *(_wrapper(it)[0] for it in settings.wrappers),
+        ]
+        return [name for name in names if ":" in name and name.partition(":")[0].partition(".")[0] not in LIBRARIES]
+
+    @classmethod
+    def make_game(cls, settings: Settings, render_mode: str | None = None) -> runner.Game:
+        env = cls.make_env(settings, settings.kwargs | ({"render_mode": render_mode} if render_mode else {}))
+        for name, arguments in map(_wrapper, settings.wrappers):
+            known = gym.wrappers.__all__
+            if ":" not in name and name not in known:
+                hint = runner.suggest(name, known) or " Name your own as file.py:Class."
+                raise InputError(f"env.wrappers: Gymnasium has no {name}.{hint}")
+            env = call(
+                runner.import_object(name) if ":" in name else getattr(gym.wrappers, name),
+                "env.wrappers",
+                env,
+                **arguments,
+            )
+        return GymGame(env)
+
+    @classmethod
+    def make_env(cls, settings: Settings, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+        where, _, name = settings.id.rpartition(":")
+        if where and "-v" not in name:
+            env = call(runner.import_object(settings.id), "env.kwargs", **kwargs)
+            if not isinstance(env, gym.Env):
+                raise InputError(f"{settings.id} gives a {type(env).__name__}. It must give a gymnasium.Env.")
+            return with_time_limit(env, settings.max_episode_steps)
+        if where:
+            runner.import_object(f"{where}:__name__")
+        try:
+            return gym.make(name, max_episode_steps=settings.max_episode_steps, disable_env_checker=True, **kwargs)
+        except gym.error.Error as error:
+            raise InputError(f"env.id={settings.id}: {error}") from None
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+            raise InputError(f"env.kwargs does not fit {settings.id}: {error}") from None
+
+
+def call(function: Any, key: str, *arguments: Any, **keywords: Any) -> Any:
+    """Call the user's function. Arguments that do not fit are a mistake in `key`; a crash inside it is their own."""
+    try:
+        inspect.signature(function).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise InputError(f"{key} does not fit {getattr(function, '__name__', function)}: {error}.") from None
+    return function(*arguments, **keywords)
+
+
+def with_time_limit(env: gym.Env[Any, Any], steps: int | None) -> gym.Env[Any, Any]:
+    limits = [layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
+    for limit in limits if steps else ():
+        limit._max_episode_steps = steps  # type: ignore[assignment]
+    return gym.wrappers.TimeLimit(env, steps) if steps and not limits else env
+
+
+def _wrapper(entry: Any) -> tuple[str, dict[str, Any]]:
+    arguments = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
+    if not isinstance(arguments.get("name"), str):
+        raise InputError(f"env.wrappers: {entry} has no name. Write {{name: TimeLimit, max_episode_steps: 100}}")
+    return arguments.pop("name"), arguments

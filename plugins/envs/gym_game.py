@@ -1,0 +1,105 @@
+"""One Gymnasium env as a game with one player."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+
+import runner
+from runner import InputError
+
+PLAYER = "default"
+#: Libraries that are not the user's code, and draw only from the env's own generator.
+LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner_plugins", "builtins", "typing", "abc")
+_STATELESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+
+
+def layers(env: Any) -> list[Any]:
+    """The wrappers, outermost first, and then the env itself."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+class GymGame(runner.Game):
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        self.env = env
+        self.layers = layers(env)
+        modules = {base.__module__ for layer in self.layers for base in type(layer).__mro__}
+        foreign = [sys.modules[name] for name in modules if name.partition(".")[0] not in LIBRARIES]
+        self.uses_globals = bool(foreign)
+        self.uses_torch = any(_is_torch(value) for module in foreign for value in vars(module).values())
+        # sb3-contrib's convention for masks.
+        self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
+        for space in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, space, None), gym.Space):
+                raise InputError(f"{type(env.unwrapped).__name__} must set self.{space} to a Gymnasium space.")
+        try:
+            inspect.signature(env.unwrapped.reset).bind(
+                seed=0, **({"options": None} if env is not env.unwrapped else {})
+            )
+        except TypeError:
+            raise InputError(
+                "The env's reset must be declared as: def reset(self, *, seed=None, options=None)"
+            ) from None
+
+    def reset(self, seed: int) -> list[runner.Sighting]:
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise InputError("The env's reset must return (observation, info), as Gymnasium's do.")
+        self.over = False
+        return [(PLAYER, result[0], 0.0, False, False, self._with_mask(result[1]))]
+
+    def step(self, actions: Mapping[str, Any]) -> list[runner.Sighting]:
+        result = self.env.step(actions[PLAYER])
+        if not isinstance(result, tuple) or len(result) != 5:
+            raise InputError("The env's step must return (observation, reward, terminated, truncated, info).")
+        observation, reward, terminated, truncated, info = result
+        self.over = terminated or truncated
+        info = info if self._masks is None else self._with_mask(info)
+        return [(PLAYER, observation, reward, terminated, truncated, info)]  # type: ignore[list-item]
+
+    def spaces(self, player: str) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        return self.env.observation_space, self.env.action_space
+
+    def snapshot(self) -> Any:
+        return {
+            "own": [layer.state_dict() if _saves(layer) else None for layer in self.layers],
+            "elapsed": [getattr(layer, "_elapsed_steps", None) for layer in self.layers],
+            "generator": self.env.unwrapped.np_random.bit_generator.state,
+        }
+
+    def restore(self, snapshot: Any) -> None:
+        for layer, own, elapsed in zip(self.layers, snapshot["own"], snapshot["elapsed"], strict=True):
+            if _saves(layer):
+                layer.load_state_dict(own)
+            if isinstance(layer, gym.wrappers.TimeLimit):
+                layer._elapsed_steps = elapsed
+        if self.holds_own_state():
+            self.env.unwrapped.np_random.bit_generator.state = snapshot["generator"]
+            self.over = False
+
+    def needs_replay(self) -> bool:
+        return not all(_saves(layer) or isinstance(layer, _STATELESS) for layer in self.layers)
+
+    def holds_own_state(self) -> bool:
+        return _saves(self.layers[-1])
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _with_mask(self, info: Any) -> Any:
+        return info if self._masks is None else {**info, "action_mask": self._masks()}
+
+
+def _saves(layer: Any) -> bool:
+    return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
+
+
+def _is_torch(value: Any) -> bool:
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    return isinstance(name, str) and name.partition(".")[0] == "torch"

@@ -1,1 +1,0 @@
-"""Launchers: where the jobs of a sweep run."""

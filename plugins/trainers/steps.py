@@ -1,0 +1,30 @@
+"""Fixed-length rollouts."""
+
+from typing import Any
+
+import runner
+
+
+class StepsTrainer(runner.Trainer):
+    """Steps all copies until an updater has as many steps as it wants, then updates it."""
+
+    def __init__(self, settings: Any, stage: runner.Stage, context: runner.Context) -> None:
+        super().__init__(settings, stage, context)
+        self.collector = stage.collector(stage.open_env())
+
+    def advance(self) -> None:
+        for name, steps in self.collect().items():
+            self.stage.learn(name, steps)
+
+    def collect(self) -> dict[str, runner.Steps]:
+        """The next rollout of each behaviour that has one complete."""
+        collector, stage = self.collector, self.stage
+        with stage.timers["train/collect"]:
+            due: list[str] = []
+            while not due:
+                collector.tick()
+                tables = collector.tables.items()
+                due = [name for name, it in tables if it.count >= stage.behaviour(name).steps_wanted(len(it.rows))]
+            rollouts = {name: collector.take(name) for name in due}
+        stage.count(collector.drain())
+        return rollouts

@@ -1,0 +1,68 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import runner
+from runner import Schedule, setting
+from runner.toolkit import Adam, Rollout, ValueCritic, clipped_surrogate, mean_entropy, squared_error, standardise
+
+
+class PPO(runner.Updater):
+    """Several epochs of clipped policy-gradient steps on each rollout."""
+
+    @dataclass
+    class Settings(runner.Updater.Settings):
+        horizon: int = setting(256, "Steps from each copy in a rollout.", low=1)
+        batch_size: int = setting(64, "Rows in a gradient step.", low=1)
+        epochs: int = setting(10, "Passes over each rollout.", low=1)
+        gae_lambda: float = setting(0.95, "λ of the advantage estimate.", low=0, high=1)
+        clip: Schedule = setting(0.2, "How far an action's probability ratio may move from 1.", low=0)
+        entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
+        value_weight: float = setting(0.5, "The weight of the critic's loss.", low=0)
+        max_grad_norm: float | None = setting(0.5, "The gradient's norm is cut to this.", low=0)
+        standardise: bool = setting(True, "Standardise advantages in each batch.")
+        critic_hidden: list[int] | None = setting(None, "The critic's hidden layers; the agent's if null.", low=1)
+        sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1)
+
+    needs = "distributions"
+    max_lag = 1
+    recurrent = True
+    settings: Settings
+    agent: Any
+
+    def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
+        super().__init__(settings, agent, context)
+        self.critic = ValueCritic(agent, settings.critic_hidden)
+        self.optimiser = Adam(agent, self.critic, self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
+
+    def update(self) -> dict[str, Any]:
+        settings, agent = self.settings, self.agent
+        lr, clip, entropy = (rate(self.progress) for rate in (settings.lr, settings.clip, settings.entropy))
+        rollout = Rollout(self.steps)
+        rollout.add_advantages(self.reward(rollout), self.critic.of, settings.gamma, settings.gae_lambda)
+        sequence = settings.sequence if agent.memory_size else 1
+
+        for _ in range(settings.epochs):
+            for batch in rollout.minibatches(settings.batch_size, self.rng, sequence):
+                features = agent.features(batch)
+                policy = agent.distribution(features, batch.mask)
+                advantage = standardise(batch.advantage) if settings.standardise else batch.advantage
+                policy_loss = clipped_surrogate(policy, batch.action, batch.log_prob, advantage, clip)
+                value_loss = squared_error(self.critic(features), batch.target)
+                loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
+                self.optimiser.minimise(loss - entropy * mean_entropy(policy) if entropy else loss, lr)
+
+        log_ratio = policy.log_prob(batch.action).numpy(force=True) - batch.log_prob
+        return {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": mean_entropy(policy),
+            "kl": np.mean(np.expm1(log_ratio) - log_ratio),
+            "clipped": np.mean(np.abs(np.expm1(log_ratio)) > clip),
+            "explained_variance": 1 - rollout.advantage.var() / (rollout.target.var() + 1e-8),
+            "value": rollout.value.mean(),
+            "lr": lr,
+        }

@@ -1,0 +1,65 @@
+"""The `runner` command: finds the subcommand, and turns how it ended into an exit status."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.metadata import EntryPoint, entry_points
+from types import FrameType
+
+from runner.errors import InputError, RunError, suggest, tell
+from runner.training.control import Interrupted
+
+
+def commands() -> dict[str, EntryPoint]:
+    """Subcommands, from the entry-point group `runner.commands`. Each takes its arguments and may return a status."""
+    return {point.name: point for point in entry_points(group="runner.commands")}
+
+
+def run_command(words: Sequence[str]) -> int:
+    try:
+        return _dispatch(list(words)) or 0
+    except InputError as error:
+        tell(str(error), "error")
+        return 2
+    except RunError as error:
+        tell(str(error), "error")
+        return 1
+    except KeyboardInterrupt as interrupt:
+        return 128 + getattr(interrupt, "number", signal.SIGINT)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except Exception:
+        tell(traceback.format_exc().rstrip())
+        return 1
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _interrupt)
+    status = run_command(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except AttributeError:
+            continue
+        except OSError:
+            # Python flushes again as it exits, and would change the status if the reader has gone.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
+
+
+def _dispatch(words: list[str]) -> int | None:
+    if words and words[0].replace("-", "").isalpha() and not words[0].startswith("-"):
+        known = commands()
+        if words[0] not in known:
+            hint = suggest(words[0], known, "runner ") or f" The commands are {', '.join(sorted(known))}."
+            raise InputError(f"There is no command {words[0]}.{hint}")
+        return known[words[0]].load()(words[1:])
+    from runner.commands.train import main as train
+
+    return train(words)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise Interrupted(number)

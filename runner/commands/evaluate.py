@@ -1,0 +1,33 @@
+"""Score a run, a checkpoint or a policy file. Nothing is learned, and nothing is written."""
+
+import json
+import statistics
+from collections.abc import Sequence
+
+from runner.commands.parsing import Parser
+from runner.saved import open_saved
+from runner.training.launch import limited_threads
+
+
+def main(words: Sequence[str]) -> None:
+    parser = Parser("eval", __doc__)
+    parser.add_argument("run", metavar="RUN", help="a path, or a unique part of a run's name")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as evaluator.episodes=100 or seed=7")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.read(words)
+    saved = open_saved(options.run, options.overrides)
+    with limited_threads(saved.context.config.threads):
+        evaluator = saved.context.build(saved.context.config.part("evaluator"))
+        try:
+            evaluation = evaluator.evaluate(saved.behaviours)
+        finally:
+            evaluator.close()
+    if options.json:
+        print(json.dumps({"policy": str(saved.file), "steps": saved.steps, **evaluation.plain()}))
+        return
+    print(f"{saved.file}, at step {saved.steps:,}")
+    if returns := evaluation.returns:
+        spread = f"{statistics.pstdev(returns):.3g}, from {min(returns):.4g} to {max(returns):.4g}"
+        print(f"return {evaluation.mean:.4g} ± {spread}, over {len(returns)} episodes")
+    for key, value in evaluation.metrics.items():
+        print(f"{key} {value:.4g}")

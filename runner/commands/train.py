@@ -1,0 +1,44 @@
+"""`runner [FILE.yaml] KEY=VALUE...`: train, or show the config, with Hydra's flags."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from runner.commands.parsing import Parser
+from runner.errors import InputError
+
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+
+
+def main(words: Sequence[str]) -> int | None:
+    parser = Parser("", None, add_help=False)
+    parser.add_argument("arguments", nargs="*")
+    parser.add_argument("--help", "-h", "--hydra-help", action="store_true")
+    parser.add_argument("--version", action="store_true")
+    parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=_INFO)
+    parser.add_argument("--config-dir", "-cd", action="append", default=[], type=Path)
+    options = parser.read(words)
+    for folder in options.config_dir:
+        if not folder.is_dir():
+            raise InputError(f"--config-dir {folder} is not a folder.")
+    if options.version:
+        print(f"runner {version('rl-runner')}")
+    elif options.help or not words:
+        from runner.commands.help import print_help
+
+        print_help()
+    elif options.cfg or options.info:
+        from runner.config.showing import show
+
+        show(options.arguments, options.config_dir, options.cfg, options.package, options.info)
+    else:
+        from runner.config.compose import compose
+
+        config = compose(options.arguments, options.config_dir)
+        from runner.training.launch import launch
+
+        launch(config)
+    return None

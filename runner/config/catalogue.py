@@ -1,0 +1,161 @@
+"""Every config that can be selected, served to Hydra: YAML files, registered parts, and the user's own input.
+
+Runner's files may select a part by its bare name. Here that becomes the `defaults` list that Hydra expects.
+"""
+
+import copy
+import functools
+import importlib.resources
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from runner.config.arguments import set_dotted
+from runner.config.documents import Document, read_document
+from runner.errors import InputError, suggest
+from runner.registry import KINDS, SEVERAL, Registry
+
+#: Groups whose files read like experiment files.
+BUNDLES = ("preset", "experiment")
+PRIMARY = "config"
+
+_ENV_ID = re.compile(r".*(-v[0-9]+|\.py:\w+)")
+
+
+def built_in_folder() -> Path:
+    return Path(str(importlib.resources.files("runner_conf").joinpath("config.yaml"))).parent
+
+
+class Catalogue:
+    def __init__(self, folders: Sequence[Path], registry: Registry) -> None:
+        self.folders = [*folders, built_in_folder()]
+        self.registry = registry
+        #: Documents that stand in no folder: the experiment file and the command line.
+        self.given: dict[str, Document] = {"preset/none": Document({}), "preset/auto": Document({})}
+        #: What each key selects in the end, once that is known.
+        self.choices: dict[str, list[str]] | None = None
+        self._read = functools.cache(read_document)
+
+    def file(self, path: str) -> Path | None:
+        folders = self.folders[-1:] if path == PRIMARY else self.folders
+        candidates = (folder / f"{path}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
+        return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+    def groups(self) -> list[str]:
+        found = {child.name for folder in self.folders for child in folder.glob("*/") if any(child.glob("*.y*ml"))}
+        return sorted(found | {*KINDS, *BUNDLES})
+
+    def options(self, group: str) -> list[str]:
+        names = {file.stem for folder in self.folders for file in (folder / group).glob("*.y*ml")}
+        names |= {name for kind, name in self.registry.packages if kind == KINDS.get(group)}
+        return sorted(names | {path.partition("/")[2] for path in self.given if path.startswith(f"{group}/")})
+
+    def has(self, path: str) -> bool:
+        group, _, name = path.rpartition("/")
+        return path in self.given or (KINDS.get(group), name) in self.registry.packages or bool(self.file(path))
+
+    def document(self, path: str) -> Document:
+        """A config as it is written, with dotted keys nested and a group's file moved under its key."""
+        group, _, name = path.rpartition("/")
+        file = self.file(path)
+        if path in self.given or file:
+            found = self.given.get(path) or self._read(file)
+        else:
+            found = Document(self.registry.pairings.get(name, {}) if group == "agent" else {}, package="_global_")
+        values: dict[str, Any] = {}
+        for key, value in copy.deepcopy(found.values).items():
+            set_dotted(values, key, value)
+        package = found.package or ("_global_" if group in ("", *BUNDLES) else group.replace("/", "."))
+        if package == "_global_":
+            return Document(values, found.places)
+        prefix = f"{group}.{name}" if group in SEVERAL else package
+        nested = {"defaults": values.pop("defaults")} if "defaults" in values else {}
+        set_dotted(nested, prefix, values)
+        return Document(nested, {f"{prefix}.{key}": place for key, place in found.places.items()})
+
+    def for_hydra(self, path: str) -> dict[str, Any]:
+        """The config with its selections moved into a `defaults` list."""
+        document = self.document(path)
+        values, (group, _, name) = document.values, path.rpartition("/")
+        listed = values.pop("defaults", None) or []
+        if not isinstance(listed, list):
+            raise InputError(f"{document.places.get('defaults', path)}: defaults must be a list.")
+        includes = self._base(group, name, values) if group in KINDS else []
+        overrides = [entry for entry in listed if isinstance(entry, dict) and str(*entry).startswith("override ")]
+        includes += [entry for entry in listed if entry not in overrides]
+        for key in (*KINDS, *BUNDLES):
+            if key in values and key != group:
+                try:
+                    overrides += self._take_selection(key, values)
+                except InputError as error:
+                    raise placed(error, document.places, f"{key}.name") from None
+        return {"defaults": [*includes, *([] if "_self_" in includes else ["_self_"]), *overrides], **values}
+
+    def option(self, key: str, name: Any) -> str:
+        """The option that a user means by `name`, in whatever letter case."""
+        options = self.options(key)
+        found = str(name) if str(name) in options else {it.lower(): it for it in options}.get(str(name).lower())
+        if found is None and key in BUNDLES:
+            raise InputError(
+                f"There is no {key} named {name}.{suggest(str(name), options)}\nChoose from: {', '.join(options)}"
+            )
+        if found is None:
+            raise self.registry.unknown(KINDS[key], str(name), options, f"{key}=")
+        return found
+
+    def _base(self, group: str, name: str, values: dict[str, Any]) -> list[Any]:
+        """Note which part an option is built on, or return the other option that it extends."""
+        holder, key = (values.setdefault(group, {}), name) if group in SEVERAL else (values, group)
+        node = holder[key] = _as_mapping(holder.get(key, {}))
+        base = node.pop("name", name)
+        if (KINDS[group], base) in self.registry.entries and (base == name or not self.file(f"{group}/{base}")):
+            node["part"] = base
+            return []
+        return [] if base == name else [self.option(group, base)]
+
+    def _take_selection(self, key: str, values: dict[str, Any]) -> list[dict[str, Any]]:
+        node = values[key] = _as_mapping(values[key])
+        if key in BUNDLES:
+            name = values.pop(key).get("name")
+            return [{f"override /{key}": self.option(key, name or "none") if name or key == "preset" else None}]
+        if "name" not in node:
+            return []
+        wanted = node.pop("name")
+        if key == "env" and _ENV_ID.fullmatch(str(wanted)):
+            wanted = self._task_with_id(str(wanted), node)
+        if key in SEVERAL:
+            names = [
+                self.option(key, it) for it in (wanted if isinstance(wanted, list) else [wanted] if wanted else [])
+            ]
+            for name in names:
+                if self.choices is not None and name not in self.choices[key]:
+                    node.pop(name, None)
+            return [{f"override /{key}": list(dict.fromkeys(names))}]
+        name = self.option(key, wanted)
+        # Settings that are given with a name belong to that part, and go when something later selects another.
+        if self.choices is not None and self.choices[key] != [name]:
+            node.clear()
+        return [{f"override /{key}": name}]
+
+    def _task_with_id(self, env_id: str, node: dict[str, Any]) -> str:
+        """`env=CartPole-v1` means the plainest task with that id, or else `env=gym env.id=CartPole-v1`."""
+        for name in sorted(self.options("env"), key=len):
+            if _as_mapping(self.document(f"env/{name}").values.get("env", {})).get("id") == env_id:
+                return name
+        node.setdefault("id", env_id)
+        return "gym"
+
+
+def _as_mapping(node: Any) -> dict[str, Any]:
+    return node if isinstance(node, dict) else {"name": node}
+
+
+def placed(error: InputError, places: Mapping[str, str], key: str | None = None) -> InputError:
+    """The error, led by the file and line of the key that it is about, which by default is its first word."""
+    key = key or str(error).split(" ", 1)[0]
+    under = [known for known in places if known.startswith(f"{key}.")]
+    while key and key not in places:
+        key = under.pop() if under else key.rpartition(".")[0]
+    place = places.get(key, "")
+    return type(error)(f"{place}: {error}") if re.search(r":[0-9]+$", place) else error

@@ -1,0 +1,78 @@
+"""Refusing, before anything is made, a config that cannot work. All of it follows from what the parts declare."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any
+
+from runner.config.identity import deciding_parts
+from runner.config.schema import Config
+from runner.errors import InputError
+from runner.intervals import Interval
+
+
+def check_config(config: Config) -> None:
+    if config.init_from and config.continue_from:
+        raise InputError("init_from and continue_from are both given. A run starts from one of them.")
+    if config.study.startswith(".") or not re.fullmatch(r"[^/\\\x00-\x1f]{1,200}", config.study):
+        raise InputError(f"study must be a folder's name, without a slash or a leading dot, not {config.study!r}.")
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")
+    every_settings = [(selection, selection.settings) for selection in config.selections()]
+    for selection in deciding_parts(config):
+        for field in dataclasses.fields(selection.settings):
+            value = getattr(selection.settings, field.name)
+            if isinstance(value, Interval) and value.unit == "seconds" and field.metadata.get("identity", True):
+                raise InputError(
+                    f"{selection.where}.{field.name} decides the weights here, so it cannot be clock time. "
+                    "Give it in steps, episodes or updates."
+                )
+    _check_pairing(config)
+    for selection, settings in every_settings:
+        if hasattr(selection.cls, "check"):
+            selection.cls.check(settings, config)
+
+
+def _check_pairing(config: Config) -> None:
+    agent, updater, trainer, env = (config.part(key) for key in ("agent", "updater", "trainer", "env"))
+    if updater.cls.needs not in ("", agent.cls.offers):
+        raise InputError(
+            f"updater={updater.name} needs an agent that offers {updater.cls.needs}, "
+            f"and agent={agent.name} offers {agent.cls.offers or 'none'}."
+            + alternatives(config, "updater", lambda cls: cls.needs in ("", agent.cls.offers))
+            + alternatives(config, "agent", lambda cls: cls.offers == updater.cls.needs)
+        )
+    if reason := _mismatch(updater.cls, trainer.cls):
+        raise InputError(
+            f"updater={updater.name} {reason[0]}, and trainer={trainer.name} {reason[1]}."
+            + alternatives(config, "trainer", lambda cls: not _mismatch(updater.cls, cls))
+        )
+    if trainer.cls.whole_episodes and not env.cls.steps_subsets:
+        raise InputError(
+            f"trainer={trainer.name} lets copies wait for each other, and env={env.name} steps all of them at once."
+            + alternatives(config, "trainer", lambda cls: not cls.whole_episodes)
+        )
+
+
+def _mismatch(updater: Any, trainer: Any) -> tuple[str, str] | None:
+    if updater.max_lag is not None and trainer.lag > updater.max_lag:
+        return f"takes steps at most {updater.max_lag} updates old", f"hands over steps {trainer.lag} update old"
+    if updater.whole_episodes and not trainer.whole_episodes:
+        return "learns only from whole episodes", "cuts episodes at the end of each rollout"
+    return None
+
+
+def alternatives(config: Config, kind: str, works: Callable[[Any], bool], shown_as: str = "") -> str:
+    """A line that lists the registered parts which would work."""
+    names = [f"{shown_as or kind}={name}" for name, cls in loadable(config, kind).items() if works(cls)]
+    return f"\nThese would work: {', '.join(names)}" if names else ""
+
+
+def loadable(config: Config, kind: str) -> dict[str, Any]:
+    """The classes of one kind, by name. Someone else's broken plugin is no concern of this run."""
+    classes = {}
+    for name in config.registry.names(kind):
+        with contextlib.suppress(Exception):
+            classes[name] = config.registry.get(kind, name).cls
+    return classes

@@ -1,0 +1,165 @@
+"""Composition. Later beats earlier: dataclass defaults, task, pairing, preset, experiment, file, command line."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config.arguments import COMMAND_LINE, parse_arguments, set_dotted
+from runner.config.catalogue import BUNDLES, PRIMARY, Catalogue, placed
+from runner.config.checks import check_config
+from runner.config.documents import Document, read_document
+from runner.config.schema import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
+from runner.config.source import config_loader
+from runner.errors import InputError, suggest
+from runner.registry import KINDS, SEVERAL, SINGLE, Registry, load_registry
+from runner.settings import defaults
+
+_EVALUATE_EVERY = 10_000
+
+
+def compose(words: Sequence[str], folders: Sequence[Path] = ()) -> Config:
+    """The checked config for a command line. `folders` are searched before `./conf` and Runner's own."""
+    return Composition(words, folders).config()
+
+
+class Composition:
+    """Hydra first says what is selected, which tells which preset applies, and then composes with it."""
+
+    def __init__(self, words: Sequence[str], folders: Sequence[Path] = (), base: Document | None = None) -> None:
+        """`base` stands in for the experiment file."""
+        self.words = tuple(words)
+        self.catalogue = catalogue = Catalogue([*folders, Path("conf")], Registry())
+        self.arguments = parse_arguments(words, [it for it in catalogue.groups() if it not in (*KINDS, *BUNDLES)])
+        file = self.arguments.file
+        catalogue.given["experiment_file"] = read_document(file) if file else base or Document({})
+        catalogue.given["command_line"] = self.arguments.document
+        catalogue.folders[-1:-1] = [file.parent] if file else []
+        catalogue.registry = load_registry(self._plugin_files())
+        self.loader = config_loader(catalogue)
+        self.overrides = list(self.arguments.for_hydra)
+        self.places: dict[str, str] = {}
+        with _as_input_errors():
+            choices = self._choose()
+            if choices["preset"] == ["auto"]:
+                choices = self._choose(preset=self._preset_for(choices))
+            changed = {key: self._changed_list(key, choices[key]) for key in SEVERAL}
+            self.choices = catalogue.choices = choices | changed
+            self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
+
+    def config(self) -> Config:
+        with _as_input_errors():
+            composed = self.loader.load_configuration(PRIMARY, self.overrides, RunMode.RUN)
+            given: Any = OmegaConf.to_container(composed)
+            del given["hydra"]
+            try:
+                tree = OmegaConf.create(self._over_defaults(given))
+                plain: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+                config = Config.from_plain(plain, self.catalogue.registry)
+                check_config(config)
+            except InputError as error:
+                raise placed(error, self.places) from None
+        return dataclasses.replace(config, arguments=self.words)
+
+    def _plugin_files(self) -> list[str]:
+        """Plugins decide which names exist, so they are looked up before Hydra is asked."""
+        layers = [self.catalogue.document(name).values for name in ("command_line", "experiment_file")]
+        experiment = next((layer["experiment"] for layer in layers if layer.get("experiment")), None)
+        if self.catalogue.has(f"experiment/{experiment}"):
+            layers.append(self.catalogue.document(f"experiment/{experiment}").values)
+        files = next((layer["plugins"] for layer in layers if "plugins" in layer), [])
+        if not isinstance(files, list):
+            raise InputError(f"plugins must be a list: plugins=[{files}]")
+        return [str(file) for file in files]
+
+    def _choose(self, preset: str | None = None) -> dict[str, list[str]]:
+        self.overrides += [f"preset={preset}"] if preset else []
+        choices: dict[str, list[str]] = {key: [] for key in (*KINDS, *BUNDLES)}
+        self.places = {}
+        for entry in self.loader.compute_defaults_list(PRIMARY, self.overrides, RunMode.RUN).defaults:
+            path = entry.config_path or ""
+            group, _, name = path.partition("/")
+            if entry.parent == PRIMARY and group in choices:
+                choices[group].append(name)
+            if self.catalogue.has(path):
+                self.places |= self.catalogue.document(path).places
+        return choices
+
+    def _preset_for(self, choices: dict[str, list[str]]) -> str:
+        """A preset is named for an agent and an env, and holds only for the updater that it was tuned with."""
+        name = f"{choices['agent'][0]}_{choices['env'][0]}"
+        if not self.catalogue.has(f"preset/{name}"):
+            return "none"
+        updater = self.catalogue.document(f"preset/{name}").values.get("updater")
+        tuned_for = updater.get("name") if isinstance(updater, dict) else updater
+        return name if tuned_for in (None, *choices["updater"]) else "none"
+
+    def _changed_list(self, key: str, names: list[str]) -> list[str]:
+        added, removed = (
+            [self.catalogue.option(key, name) for name in changes.get(key, [])]
+            for changes in (self.arguments.added, self.arguments.removed)
+        )
+        names = [name for name in dict.fromkeys(names + added) if name not in removed]
+        return ["checkpoint", *names] if key == "callbacks" and "checkpoint" not in names else names
+
+    def _over_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Put the dataclasses' defaults under what the files gave, so that interpolations can refer to them."""
+        for key in given:
+            if key not in KINDS and key not in defaults(RunSettings):
+                hint = suggest(key, [*KINDS, *BUNDLES, *defaults(RunSettings)]) or self._owner_of(key, given)
+                raise InputError(f"{key} is not a setting of a run.{hint}\nSee them all with: runner --help")
+        tree = defaults(RunSettings) | given | self._budget(given) | {"preset": self.choices["preset"][0]}
+        for key in SINGLE:
+            tree[key] = {"name": self.choices[key][0], **self._part(key, self.choices[key][0], given.get(key))}
+        for key in SEVERAL:
+            nodes = given.get(key) or {}
+            self._refuse_unselected(key, nodes)
+            tree[key] = {name: self._part(key, name, nodes.get(name)) for name in self.choices[key]}
+            tree[key]["name"] = self.choices[key]
+        if tree["stop_at_return"] is not None and tree["evaluator"].get("every") is None:
+            set_dotted(tree, "evaluator.every", _EVALUATE_EVERY)
+        return tree
+
+    def _part(self, key: str, name: str, node: Any) -> dict[str, Any]:
+        if not isinstance(node, dict) or "part" not in node:
+            parts = ", ".join(self.catalogue.registry.names(KINDS[key]))
+            raise InputError(f"The config of the {KINDS[key]} {name} must be a mapping whose `name` is one of: {parts}")
+        return defaults(self.catalogue.registry.get(KINDS[key], node["part"]).settings_class) | node
+
+    def _owner_of(self, key: str, given: dict[str, Any]) -> str:
+        """A hint for `lr=...` where `updater.lr=...` is meant."""
+        owners = [it for it in SINGLE if key in self._part(it, self.choices[it][0], given.get(it))]
+        return f" Did you mean {owners[0]}.{key}?" if owners else ""
+
+    def _budget(self, given: dict[str, Any]) -> dict[str, Any]:
+        """A budget of the user's replaces a shipped one, even in another unit."""
+        budget = {key: given[key] for key in BUDGET_KEYS if given.get(key) is not None}
+        own = {key: value for key, value in budget.items() if self._is_users(key)}
+        return dict.fromkeys(BUDGET_KEYS) | (own or budget or {"steps": DEFAULT_STEPS})
+
+    def _is_users(self, key: str) -> bool:
+        places = [place for known, place in self.places.items() if f"{known}.".startswith(f"{key}.")]
+        return any(not place.startswith(str(self.catalogue.folders[-1])) for place in places)
+
+    def _refuse_unselected(self, key: str, nodes: dict[str, Any]) -> None:
+        reselected = self.places.get(key) == COMMAND_LINE or key in self.arguments.removed
+        for name in nodes.keys() - set(self.choices[key]):
+            typed = any(f"{known}.".startswith(f"{key}.{name}.") for known in self.arguments.document.places)
+            if typed or (self._is_users(f"{key}.{name}") and not reselected):
+                self.catalogue.option(key, name)
+                raise InputError(f"{key}.{name} has settings, but is not selected. Add +{key}={name}")
+
+
+@contextlib.contextmanager
+def _as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        text = (str(error) or str(error.__cause__)).split("Config search path:")[0].split("    object_type=")[0]
+        raise InputError(text.strip()) from None

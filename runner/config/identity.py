@@ -1,0 +1,101 @@
+"""A run's identity is what decides its weights: the config, the seed, the user's own code and its input files."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.config.schema import Config, RunSettings, Selection, flatten
+from runner.errors import InputError
+from runner.registry import OBSERVERS
+from runner.settings import build_settings, defaults, field_types, to_plain
+from runner.storage.policies import read_policy
+from runner.user_code import meaning_hash, source_file, with_local_imports
+
+
+@dataclass(frozen=True)
+class Identity:
+    """`settings` holds, by dotted key, only what differs from its default, so that new keys orphan no stored run."""
+
+    settings: dict[str, Any]
+    code: dict[str, str]
+
+    @property
+    def hash(self) -> str:
+        """The same for every seed."""
+        settings = {key: value for key, value in self.settings.items() if key != "seed"}
+        return hashlib.sha256(json.dumps([settings, self.code], sort_keys=True).encode()).hexdigest()[:8]
+
+    def changed_settings(self, earlier: "Identity") -> list[str]:
+        keys = sorted(self.settings.keys() | earlier.settings.keys())
+        return [key for key in keys if self.settings.get(key, ...) != earlier.settings.get(key, ...)]
+
+    def changed_code(self, earlier: "Identity") -> list[str]:
+        return [name for name in sorted(self.code | earlier.code) if self.code.get(name) != earlier.code.get(name)]
+
+
+def deciding_parts(config: Config) -> Iterator[Selection]:
+    for selection in config.selections():
+        if selection.key not in OBSERVERS or (selection.key == "evaluator" and config.stop_at_return is not None):
+            yield selection
+
+
+def code_files(config: Config) -> dict[str, Path]:
+    """The user's files behind the parts that decide the weights, by the name under which the run copies them."""
+    targets = []
+    for selection in deciding_parts(config):
+        targets += [selection.cls.__module__, *selection.declared("user_code")]
+    return with_local_imports(file for target in targets if (file := source_file(target)))
+
+
+def identify(config: Config) -> Identity:
+    settings = _non_default(config, RunSettings, "")
+    for key in ("init_from", "continue_from"):
+        if key in settings:
+            parent = read_policy(settings[key], config.root)
+            settings[key] = f"{parent['weights_sha256']} at step {parent['steps']}"
+    for selection in deciding_parts(config):
+        settings[f"{selection.where}.part"] = selection.part
+        settings |= _non_default(selection.settings, type(selection.settings), f"{selection.where}.")
+        if files := selection.declared("input_files"):
+            settings[f"{selection.where}.files"] = [_file_hash(file) for file in files]
+    code = {name: meaning_hash(file) for name, file in code_files(config).items()}
+    return Identity(json.loads(json.dumps(settings)), code)
+
+
+def folder_for(config: Config, identity: Identity) -> Path:
+    if config.run_dir:
+        return Path(config.run_dir)
+    env = config.part("env")
+    label = str(env.values.get("id")).rpartition(":")[2] if env.name == env.part and "id" in env.values else env.name
+    name = re.sub(r"[^\w-]+", "_", f"{config.part('agent').name}-{label}")[:80]
+    return Path(config.root, config.study, f"{name}-{identity.hash}", f"seed-{config.seed}")
+
+
+def describe_change(key: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    """One line for a key that differs between two plain configs."""
+    old, new = flatten(before), flatten(after)
+    shown = key.removesuffix(".part") + ".name" if key.endswith(".part") else key
+    if old.get(shown) == new.get(shown):
+        return f"  {key}: the contents differ"
+    return f"  {shown.removesuffix('.name')}: {old.get(shown)} there, {new.get(shown)} here"
+
+
+def _non_default(settings: Any, cls: type, prefix: str) -> dict[str, Any]:
+    given = {name: to_plain(getattr(settings, name)) for name in field_types(cls)}
+    standard = to_plain(build_settings(cls, given | defaults(cls)))
+    counted = [field.name for field in dataclasses.fields(cls) if field.metadata.get("identity", True)]
+    changed = {name: given[name] for name in counted if name not in defaults(cls) or given[name] != standard[name]}
+    return flatten(changed, prefix)
+
+
+def _file_hash(file: Path) -> str:
+    try:
+        with Path(file).open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None

@@ -1,0 +1,148 @@
+"""The typed config: the run's own settings, and the parts that it selects."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runner.intervals import Budget, Interval
+from runner.registry import KINDS, SEVERAL, SINGLE, Entry, Registry, load_registry
+from runner.settings import UnknownSettingError, build_settings, setting, to_plain
+
+BUDGET_KEYS = ("steps", "episodes", "updates")
+DEFAULT_STEPS = 100_000
+
+
+@dataclass
+class RunSettings:
+    seed: int = setting(0, "Every random stream is derived from it.", low=0)
+    steps: int | None = setting(
+        None, f"Budget in env steps, summed over copies. {DEFAULT_STEPS:,} if no budget is set.", low=1
+    )
+    episodes: int | None = setting(None, "Budget in episodes.", low=1)
+    updates: int | None = setting(None, "Budget in updates.", low=1)
+    stop_at_return: float | None = setting(None, "Finish when an evaluation's mean return reaches this.")
+    stop_after: Interval | None = setting(None, "Save and stop this launch after so long.", identity=False)
+    init_from: str | None = setting(None, "A run or policy file whose matching weights the agent starts from.")
+    continue_from: str | None = setting(None, "A run whose whole state this one goes on from.")
+    root: str = setting("runs", "Runs go to ROOT/STUDY/AGENT-ENV-HASH/seed-N.", identity=False)
+    study: str = setting("default", "A folder under the root, and an experiment in MLflow.", identity=False)
+    run_dir: str | None = setting(None, "Names the run's folder outright.", identity=False)
+    fresh: bool = setting(False, "Start again. The old run is moved aside, never deleted.", identity=False)
+    preset: str = setting("auto", "The tuned settings to start from, or none.", identity=False)
+    plugins: list[str] = setting([], "Plugin files to load.", identity=False)
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", identity=False)
+    threads: int = setting(1, "Threads for torch and BLAS.", low=1, high=1024, identity=False)
+    log_every: Interval = setting(1000, "How often the mean of the updates' metrics is written.", identity=False)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One selected part. `name` is what the user chose, such as `cartpole`; `part` is what that is built on, `gym`."""
+
+    key: str
+    name: str
+    part: str
+    values: Mapping[str, Any]
+    registry: Registry = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.key]
+
+    @property
+    def where(self) -> str:
+        """The prefix of its settings, such as `updater` or `callbacks.mlflow`."""
+        return f"{self.key}.{self.name}" if self.key in SEVERAL else self.key
+
+    @property
+    def entry(self) -> Entry:
+        return self.registry.get(self.kind, self.part)
+
+    @property
+    def cls(self) -> Any:
+        return self.entry.cls
+
+    @functools.cached_property
+    def settings(self) -> Any:
+        try:
+            return build_settings(self.entry.settings_class, self.values, self.where, self.name)
+        except UnknownSettingError as error:
+            raise UnknownSettingError(f"{error}\nSee them all with: runner list {self.kind} {self.name}") from None
+
+    def declared(self, what: str) -> Sequence[Any]:
+        """The answer of one of the optional class methods of `Declared`."""
+        return getattr(self.cls, what)(self.settings) if hasattr(self.cls, what) else ()
+
+    def plain(self) -> dict[str, Any]:
+        settings = to_plain(self.settings) if "settings" in vars(self) else self.values
+        return ({} if self.part == self.name else {"part": self.part}) | dict(settings)
+
+
+@dataclass
+class Config(RunSettings):
+    """A run's config. A part's class is imported, and its settings are checked, when they are first used."""
+
+    selected: dict[str, list[Selection]] = dataclasses.field(default_factory=dict)
+    #: The command line that it was composed from.
+    arguments: tuple[str, ...] = ()
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any], registry: Registry | None = None) -> "Config":
+        """Read the form that `plain` gives and `config.yaml` holds. Without a registry, its plugin files are loaded."""
+        try:
+            own = build_settings(RunSettings, {key: it for key, it in plain.items() if key not in KINDS}, owner="a run")
+        except UnknownSettingError as error:
+            raise UnknownSettingError(f"{error}\nSee them all with: runner --help") from None
+        registry = registry or load_registry(own.plugins)
+
+        def select(key: str, name: str, node: Mapping[str, Any]) -> Selection:
+            values = {field: value for field, value in node.items() if field not in ("name", "part")}
+            return Selection(key, name, node.get("part", name), values, registry)
+
+        selected = {key: [select(key, plain[key]["name"], plain[key])] for key in SINGLE if key in plain}
+        for key in SEVERAL:
+            node = plain.get(key, {"name": []})
+            selected[key] = [select(key, name, node.get(name, {})) for name in node["name"]]
+        return cls(**vars(own), selected=selected)
+
+    def plain(self) -> dict[str, Any]:
+        plain = {field.name: to_plain(getattr(self, field.name)) for field in dataclasses.fields(RunSettings)}
+        for key, selections in self.selected.items():
+            if key in SINGLE:
+                plain[key] = {"name": selections[0].name, **selections[0].plain()}
+            else:
+                plain[key] = {"name": [it.name for it in selections], **{it.name: it.plain() for it in selections}}
+        return plain
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Registries do not reach other processes: each loads its own.
+        return Config.from_plain, (self.plain(),), {"arguments": self.arguments}
+
+    def part(self, key: str) -> Selection:
+        return self.selected[key][0]
+
+    def parts(self, key: str) -> list[Selection]:
+        return self.selected[key]
+
+    def selections(self) -> Iterator[Selection]:
+        for selections in self.selected.values():
+            yield from selections
+
+    @property
+    def registry(self) -> Registry:
+        return self.part("agent").registry
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.steps, self.episodes, self.updates)
+
+
+def flatten(plain: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested config by dotted key."""
+    flat = {}
+    for key, value in plain.items():
+        is_branch = isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,28 @@
+"""Hydra's `--cfg` and `--info`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.hydra import Hydra
+
+from runner.config.catalogue import PRIMARY
+from runner.config.compose import Composition
+from runner.errors import InputError, redact, suggest
+
+
+def show(words: Sequence[str], folders: Sequence[Path], cfg: str | None, package: str | None, info: str | None) -> None:
+    composition = Composition(words, folders)
+    hydra = Hydra("runner", composition.loader)
+    if info:
+        hydra.show_info(info, PRIMARY, composition.overrides)
+    if cfg in ("hydra", "all"):
+        hydra.show_cfg(PRIMARY, composition.overrides, "hydra", None)
+    if cfg in ("job", "all"):
+        node: Any = composition.config().plain()
+        for key in package.split(".") if package else ():
+            if not isinstance(node, dict) or key not in node:
+                raise InputError(f"The config has no {package}.{suggest(key, node if isinstance(node, dict) else ())}")
+            node = node[key]
+        print(redact(yaml.safe_dump(node, sort_keys=False, allow_unicode=True)).removesuffix("...\n"), end="")

@@ -1,0 +1,161 @@
+"""Copies of a game in one process: their episode seeds, their own global generators, and their way back from a save."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from runner.envs.game import Game, Sighting, Turn
+from runner.envs.spaces import Spaces
+from runner.errors import InputError, RunError
+from runner.storage.state import capture, restore
+from runner.streams import OwnGlobals, Streams
+
+#: An episode longer than this is not replayed on resume.
+MOST_REPLAYED = 100_000
+
+#: Encoded actions as plain numbers and lists, by player.
+Move = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CopyPlan:
+    """What every copy is made from. It is sent to workers."""
+
+    streams: Streams
+    frames: int = 1
+    masks: bool = True
+    extras: tuple[str, ...] = ()
+
+
+class Copy:
+    """One game, which begins its next episode as soon as one is over."""
+
+    def __init__(self, make_game: Callable[[], Game], index: int, plan: CopyPlan) -> None:
+        self.index = index
+        self.plan = plan
+        with OwnGlobals(plan.streams.seed(index, "make"), with_torch=True):
+            self.game = make_game()
+        self.episode = -1
+        self.spaces: dict[str, Spaces] = {}
+        self._players: dict[str, tuple[str, Spaces]] = {}
+        self._latest: dict[str, np.ndarray] = {}
+        self._moves: list[Move] | None = []
+        self._globals: OwnGlobals | None = None
+
+    def start(self, episode: int) -> list[Turn]:
+        """Begin the episode with this number. Its seed depends on nothing else."""
+        self.episode, self._latest, self._moves = episode, {}, []
+        seed = self.plan.streams.seed(self.index, episode)
+        self._globals = OwnGlobals(seed + 1, self.game.uses_torch) if self.game.uses_globals else None
+        with self._globals or contextlib.nullcontext():
+            # Many envs hand their seed on to a library that takes 32 bits.
+            return [self._turn(sighting) for sighting in self.game.reset(seed >> 31)]
+
+    def step(self, move: Move) -> list[Turn]:
+        turns = self._play(move)
+        return turns + self.start(self.episode + 1) if self.game.over else turns
+
+    def save(self) -> dict[str, Any]:
+        own = {"game": self.game.snapshot(), "globals": self._globals, "latest": self._latest}
+        moves = self._moves if self.game.needs_replay() else []
+        return {"episode": self.episode, "moves": moves, "own": capture(own, "env")}
+
+    def load(self, saved: Mapping[str, Any]) -> list[Turn] | None:
+        """Go back to a saved moment. If that fails, begin a new episode and return its turns."""
+        self.start(saved["episode"])
+        for move in saved["moves"] or []:
+            if not self.game.over and move.keys() <= self._latest.keys():
+                self._play(move)
+        own = restore({"game": self.game.snapshot(), "globals": self._globals}, saved["own"], "env")
+        arrived = not self.game.over and _contents(self._latest) == _contents(own["latest"])
+        self.game.restore(own["game"])
+        if saved["moves"] is None or not (arrived or self.game.holds_own_state()):
+            return self.start(saved["episode"] + 1)
+        self._latest, self._moves = own["latest"], list(saved["moves"])
+        for player in self._latest:
+            self._meet(player)
+        return None
+
+    def _play(self, move: Move) -> list[Turn]:
+        if self._moves is not None:
+            self._moves.append(move)
+            if len(self._moves) > MOST_REPLAYED:
+                self._moves = None
+        actions = {player: self._players[player][1].action.decode(action) for player, action in move.items()}
+        if self._globals is None:
+            return [self._turn(sighting) for sighting in self.game.step(actions)]
+        with self._globals:
+            return [self._turn(sighting) for sighting in self.game.step(actions)]
+
+    def _meet(self, player: str) -> tuple[str, Spaces]:
+        behaviour = self.game.behaviour(player)
+        spaces = Spaces(*self.game.spaces(player), self.plan.frames)
+        if self.spaces.setdefault(behaviour, spaces) != spaces:
+            raise InputError(
+                f"{player} has {spaces}, but others of the behaviour {behaviour} have {self.spaces[behaviour]}.\n"
+                "Players that share a policy need the same spaces. Give it a behaviour of its own."
+            )
+        self._players[player] = (behaviour, self.spaces[behaviour])
+        return self._players[player]
+
+    def _turn(self, sighting: Sighting) -> Turn:
+        player, raw, reward, terminated, truncated, info = sighting
+        behaviour, spaces = self._players.get(player) or self._meet(player)
+        previous = self._latest.pop(player, None)
+        try:
+            observation = spaces.observation.encode(raw, previous)
+            mask = spaces.mask(raw, info) if self.plan.masks else None
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise self._fault(f"an observation or action mask that does not fit its {spaces} ({error})") from None
+        reward = reward if type(reward) is float else float(np.asarray(reward).item())
+        if not math.isfinite(reward):
+            raise self._fault(f"the reward {reward}")
+        if not (terminated or truncated):
+            self._latest[player] = observation
+        extras = {key: np.array(info[key], np.float32) for key in self.plan.extras if key in info} or None
+        ends = (bool(terminated), bool(truncated))
+        return Turn(
+            self.index, self.episode, player, behaviour, observation, mask, reward, *ends, previous is None, extras
+        )
+
+    def _fault(self, what: str) -> RunError:
+        step = len(self._moves) if self._moves is not None else f"over {MOST_REPLAYED}"
+        return RunError(f"The env gave {what}, in copy {self.index} at step {step} of its episode {self.episode}.")
+
+
+def _contents(observations: Mapping[str, np.ndarray]) -> dict[str, bytes]:
+    return {player: observation.tobytes() for player, observation in observations.items()}
+
+
+class Copies:
+    """Some of an env's copies. The same class serves this process and each worker."""
+
+    def __init__(self, make_game: Callable[[], Game], indices: Iterable[int], plan: CopyPlan) -> None:
+        self.copies = {index: Copy(make_game, index, plan) for index in indices}
+
+    def start(self, episodes: Mapping[int, int]) -> list[Turn]:
+        return [turn for index, episode in episodes.items() for turn in self.copies[index].start(episode)]
+
+    def step(self, moves: Mapping[int, Move]) -> list[Turn]:
+        turns = []
+        for index, move in moves.items():
+            turns += self.copies[index].step(move)
+        return turns
+
+    def spaces(self) -> dict[str, Spaces]:
+        return {name: spaces for copy in self.copies.values() for name, spaces in copy.spaces.items()}
+
+    def save(self) -> list[dict[str, Any]]:
+        return [copy.save() for copy in self.copies.values()]
+
+    def load(self, saved: Sequence[Mapping[str, Any]]) -> list[Turn]:
+        """Returns the first turns of the copies that had to begin new episodes."""
+        return [turn for index, copy in self.copies.items() for turn in copy.load(saved[index]) or []]
+
+    def close(self) -> None:
+        for copy in self.copies.values():
+            copy.game.close()

@@ -1,0 +1,75 @@
+"""One copy of a task, as an env plugin presents it, and the turns that come out of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+#: The behaviour, and the player, of a task that has only one.
+DEFAULT = "default"
+
+#: What a game tells one player: (player, observation, reward since it last acted, terminated, truncated, info).
+Sighting = tuple[str, Any, float, bool, bool, Mapping[str, Any]]
+
+
+@dataclass(slots=True)
+class Turn:
+    """A player's move to make, or its last word. Either completes the row that its previous move opened."""
+
+    copy: int
+    episode: int
+    player: str
+    behaviour: str
+    observation: np.ndarray
+    mask: np.ndarray | None
+    reward: float
+    terminated: bool
+    truncated: bool
+    first: bool
+    extras: dict[str, np.ndarray] | None = None
+
+
+class Game:
+    """An adapter for one library's envs. Each sighting that ends no episode asks its player for an action."""
+
+    #: False if the game is known never to draw from `np.random`, `random` or torch, which saves swapping them.
+    uses_globals = True
+    uses_torch = False
+    #: Set by `step` when no player is left.
+    over = False
+
+    def reset(self, seed: int) -> list[Sighting]:
+        raise NotImplementedError
+
+    def step(self, actions: Mapping[str, Any]) -> list[Sighting]:
+        raise NotImplementedError
+
+    def spaces(self, player: str) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        """The player's observation space and action space."""
+        raise NotImplementedError
+
+    def behaviour(self, player: str) -> str:
+        return DEFAULT
+
+    def snapshot(self) -> Any:
+        """Whatever state the game can report itself, or None. The rest is recovered by replaying its actions."""
+        return None
+
+    def restore(self, snapshot: Any) -> None:
+        """Load a snapshot, after `reset` and any replay."""
+
+    def needs_replay(self) -> bool:
+        """Whether there is state that a snapshot does not hold."""
+        return True
+
+    def holds_own_state(self) -> bool:
+        """Whether a snapshot holds the task itself, so that a replay which strays does no harm."""
+        return False
+
+    def render(self) -> Any:
+        return None
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,75 @@
+"""What one behaviour sees and does, and how that is stored in a policy file."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+
+from runner.envs.actions import ActionCodec
+from runner.envs.observations import ObservationCodec
+
+MASK = "action_mask"
+
+
+class Spaces:
+    def __init__(self, observation: gym.Space[Any], action: gym.Space[Any], frames: int = 1) -> None:
+        self.observation = ObservationCodec(observation, frames)
+        self.action = ActionCodec(action)
+        self.mask_in_observation = isinstance(observation, gym.spaces.Dict) and MASK in observation.spaces
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Spaces)
+            and self.observation.frames == other.observation.frames
+            and self.observation.space == other.observation.space
+            and self.action.space == other.action.space
+        )
+
+    def __repr__(self) -> str:
+        return f"observations {self.observation.space} and actions {self.action.space}"
+
+    def mask(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray | None:
+        """Which options are allowed, choice after choice, if the observation or `info` has an `action_mask`."""
+        mask = observation[MASK] if self.mask_in_observation else info.get(MASK)
+        if mask is None or not self.action.choices:
+            return None
+        mask = np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple | list) else mask
+        return np.array(mask, bool).reshape(sum(self.action.choices))
+
+    def plain(self) -> dict[str, Any]:
+        observation, action = _describe(self.observation.space), _describe(self.action.space)
+        return {"observation": observation, "action": action, "frames": self.observation.frames}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        return cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"])
+
+
+def _describe(space: Any) -> dict[str, Any]:
+    if isinstance(space, gym.spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, _describe(inner)] for key, inner in space.spaces.items()]}
+    if isinstance(space, gym.spaces.Tuple):
+        return {"type": "Tuple", "spaces": [_describe(inner) for inner in space.spaces]}
+    if isinstance(space, gym.spaces.Box):
+        return {"type": "Box", "low": space.low, "high": space.high}
+    if isinstance(space, gym.spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+    return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+
+
+def _rebuild(plain: Mapping[str, Any]) -> gym.Space[Any]:
+    match plain["type"]:
+        case "Dict":
+            return gym.spaces.Dict([(key, _rebuild(inner)) for key, inner in plain["spaces"]])
+        case "Tuple":
+            return gym.spaces.Tuple([_rebuild(inner) for inner in plain["spaces"]])
+        case "Box":
+            return gym.spaces.Box(plain["low"], plain["high"], dtype=plain["low"].dtype)
+        case "Discrete":
+            return gym.spaces.Discrete(plain["n"], start=plain["start"], dtype=np.dtype(plain["dtype"]).type)
+        case "MultiDiscrete":
+            return gym.spaces.MultiDiscrete(plain["nvec"], dtype=plain["nvec"].dtype, start=plain["start"])
+    return gym.spaces.MultiBinary(plain["n"])

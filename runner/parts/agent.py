@@ -1,0 +1,127 @@
+"""An agent turns observations into actions. It holds all that deployment needs, and never learns."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from runner.parts.base import Context, Declared
+from runner.settings import setting
+from runner.toolkit import Batch, Normaliser, array, tensor
+
+#: Observations as a network takes them: a float tensor, or one for each field of a structured observation.
+Inputs = Any
+#: Actions for a batch, and anything else that the updater will want with them.
+Choice = tuple[np.ndarray, dict[str, np.ndarray]]
+
+
+class Encoder(Declared, nn.Module):
+    """From inputs to `size` features. One with `memory_size` above 0 is recurrent, and implements `unroll`."""
+
+    size: int
+    memory_size: int = 0
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        super().__init__()
+
+    def unroll(self, inputs: Inputs, memory: Tensor, restart: Tensor) -> tuple[Tensor, Tensor]:
+        """Run over sequences. Returns features `[time * sequence, size]` and the memory after the last step.
+
+        `inputs` are `[time * sequence, ...]`. Where `restart` `[time, sequence]` is true, as it is at time 0, the
+        memory is taken from `memory` `[time, sequence, memory_size]`.
+        """
+        raise NotImplementedError
+
+
+class Agent(Declared, nn.Module):
+    """A subclass implements `greedy` and `explore`.
+
+    It keeps no state of its own between calls: whoever plays holds the memory and the random stream. So evaluation
+    cannot disturb training, and a copy of its tensors is the whole agent.
+    """
+
+    @dataclass
+    class Settings:
+        normalise: bool = setting(False, "Standardise vector observations by their running mean and variance.")
+
+    #: What updaters find on it. An updater names this in `needs`.
+    offers: ClassVar[str] = ""
+    #: The kinds of action that it can take.
+    actions: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous", "mixed")
+    #: Numbers that exploration carries from step to step in each episode. They start at 0.
+    noise_size: int = 0
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        super().__init__()
+        self.settings = settings
+        self.spaces = context.spaces
+        self.device = context.device
+        #: The share of the budget that is spent, for exploration schedules.
+        self.progress = 0.0
+        vector = self.spaces.observation.fields.get("vector")
+        self.normaliser = Normaliser(vector[0]) if vector and getattr(settings, "normalise", False) else None
+        self.encoder: Encoder = context.build(context.config.part("encoder"))
+        self.memory_size = self.encoder.memory_size
+
+    def greedy(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        """The best actions, in plain torch so that they can be exported."""
+        raise NotImplementedError
+
+    def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> Choice:
+        """Actions to learn from. `noise` `[batch, noise_size]` may be changed in place."""
+        raise NotImplementedError
+
+    def act(
+        self,
+        observation: np.ndarray,
+        memory: np.ndarray | None = None,
+        mask: np.ndarray | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> Choice:
+        """Act on a batch of encoded observations, greedily unless there is an `rng`.
+
+        `memory` `[batch, memory_size + noise_size]` is zero when an episode starts, and is advanced in place.
+        """
+        with torch.no_grad():
+            inputs, size, extras = self.prepare(observation), self.memory_size, {}
+            if size and memory is not None:
+                extras["memory"] = memory[:, :size].copy()
+                features, after = self.recall(inputs, tensor(extras["memory"], self.device))
+                memory[:, :size] = extras["next_memory"] = array(after)
+            else:
+                features = self.encoder(inputs)
+            if rng is None:
+                return array(self.greedy(features, None if mask is None else tensor(mask, self.device))), extras
+            action, more = self.explore(features, mask, None if memory is None else memory[:, size:], rng)
+            return action, more | extras
+
+    def prepare(self, observation: np.ndarray) -> Inputs:
+        """Encoded observations as inputs. Images stay uint8 until they are on the device."""
+        codec = self.spaces.observation
+        inputs = {
+            name: self.rescale(name, tensor(field, self.device)) for name, field in codec.split(observation).items()
+        }
+        return inputs if codec.structured else inputs.popitem()[1]
+
+    def rescale(self, field: str, values: Tensor) -> Tensor:
+        if field == "vector":
+            return values if self.normaliser is None else self.normaliser(values)
+        scale = self.spaces.observation.images[field].scale
+        return values.float() if scale == 1 else values.float().mul_(scale)
+
+    def recall(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of a recurrent encoder: the features, and the memory after it."""
+        return self.encoder.unroll(inputs, memory[None], memory.new_ones(1, len(memory), dtype=torch.bool))
+
+    def features(self, batch: Batch, following: bool = False) -> Tensor:
+        """The features of a batch's observations, or of those that follow them, with gradients."""
+        inputs = self.prepare(batch.next_observation if following else batch.observation)
+        if not self.memory_size:
+            return self.encoder(inputs)
+        memory = tensor(batch.next_memory if following else batch.memory, self.device)
+        if following or batch.restart is None:
+            return self.recall(inputs, memory)[0]
+        restart = tensor(batch.restart, self.device)
+        return self.encoder.unroll(inputs, memory.unflatten(0, restart.shape), restart)[0]

@@ -1,0 +1,109 @@
+"""What all parts share: how they are declared, and what they are given."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.storage.state import Stateful
+from runner.streams import Streams, seed_globals
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
+
+    from runner.config.schema import Config, Selection
+    from runner.envs.spaces import Spaces
+
+
+def _ignore(topic: str, **facts: Any) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Context:
+    """A part's view of its run. `streams` are its own; `spaces` and `behaviour` are those that it serves."""
+
+    config: Config
+    streams: Streams
+    device: str = "cpu"
+    behaviour: str = ""
+    spaces: Spaces = None  # type: ignore[assignment]
+    #: The run folder. It exists once training has begun.
+    folder: Path | None = None
+    #: `note(topic, **facts)` adds an entry to the list `topic` in `run.json`.
+    note: Callable[..., None] = _ignore
+
+    def child(self, *names: str, **changes: Any) -> Context:
+        return dataclasses.replace(self, streams=self.streams.child(*names), **changes)
+
+    def build(self, selection: Selection, *arguments: Any, **keywords: Any) -> Any:
+        """Make a part as `cls(settings, *arguments, context)`, with its own streams and its modules on the device."""
+        context = self.child(selection.kind, selection.part)
+        cls = selection.cls
+        seed_globals(context.streams.seed("build"))
+        with context._on_device():
+            part = cls(selection.settings, *arguments, context, **keywords)
+        # What the owner draws next, such as its own weights, must not depend on which parts it has built.
+        seed_globals(self.streams.seed("built"))
+        return part
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """`array` on the run's device. It may share the array's memory."""
+        from runner.toolkit import tensor
+
+        return tensor(array, self.device)
+
+    def _on_device(self) -> Any:
+        if self.device == "cpu":
+            return contextlib.nullcontext()
+        import torch
+
+        return torch.device(self.device)
+
+
+class Declared:
+    """What a part's class can say about itself before it is made. All of it is optional."""
+
+    @classmethod
+    def check(cls, settings: Any, config: Config) -> None:
+        """Raise an InputError if the part cannot work in this config."""
+
+    @classmethod
+    def env_extras(cls, settings: Any) -> Sequence[str]:
+        """Keys of the env's `info` that the part wants in its Steps."""
+        return ()
+
+    @classmethod
+    def user_code(cls, settings: Any) -> Sequence[str]:
+        """Code that its settings name, as `file.py:name` or `module:name`. It becomes part of the run's identity."""
+        return ()
+
+    @classmethod
+    def input_files(cls, settings: Any) -> Sequence[Path]:
+        """Files whose contents decide the weights. They become part of the run's identity."""
+        return ()
+
+
+class Part(Declared, Stateful):
+    """A part with state. Every attribute set on it is saved in checkpoints, and `rng` is its own random stream."""
+
+    transient: Any = ("settings", "context")
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        self.settings = settings
+        self.context = context
+        self.rng = context.streams.generator("rng")
+
+    def parameters(self) -> Iterator[Tensor]:
+        """The trainable parameters of the modules among its attributes."""
+        for value in Stateful.state_dict(self).values():
+            if hasattr(value, "parameters"):
+                yield from value.parameters()
+
+    def close(self) -> None:
+        """Release processes and files. Called once, however the run ends."""

@@ -1,0 +1,150 @@
+"""An updater turns steps into new weights. Reward signals and auxiliary losses plug into it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from runner.errors import RunError
+from runner.parts.agent import Agent
+from runner.parts.base import Context, Part
+from runner.schedules import Schedule
+from runner.settings import setting
+from runner.steps import Steps
+from runner.storage.state import Stateful
+from runner.toolkit import Batch, Loss
+
+if TYPE_CHECKING:
+    from runner.training.stage import StagePlan
+
+
+class Learner(Part):
+    """A part that serves one agent and sees its steps. `progress` is the share of the budget that is spent."""
+
+    transient = ("agent",)
+
+    def __init__(self, settings: Any, agent: Agent, context: Context) -> None:
+        super().__init__(settings, context)
+        self.agent = agent
+
+    @property
+    def progress(self) -> float:
+        return self.agent.progress
+
+    def observe(self, steps: Steps) -> None:
+        """Take in new steps."""
+
+
+class RewardSignal(Learner):
+    """A reward for each row of a batch. It is asked when the batch is drawn, so replayed rewards are never stale."""
+
+    @dataclass
+    class Settings:
+        weight: float = setting(1.0, "Its factor in the sum of the reward signals.")
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        raise NotImplementedError
+
+    def update(self) -> Mapping[str, float]:
+        """Learn, after each update of the agent. Returns metrics."""
+        return {}
+
+    def stages(self) -> Sequence[StagePlan]:
+        """Stages to run before training."""
+        return ()
+
+
+class AuxiliaryLoss(Learner):
+    """Owns its heads and adds a loss to the updater's own, before the one optimiser step."""
+
+    @dataclass
+    class Settings:
+        weight: float = setting(1.0, "Its factor in the updater's loss.", low=0)
+
+    def loss(self, batch: Batch, features: Tensor) -> Loss | Tensor:
+        """`features` are the agent's, for `batch`."""
+        raise NotImplementedError
+
+    def update(self) -> Mapping[str, float]:
+        """Called after each update of the agent. Returns metrics."""
+        return {}
+
+
+class Rewards(Stateful):
+    """The weighted sum of the selected reward signals."""
+
+    def __init__(self, parts: dict[str, RewardSignal]) -> None:
+        self.parts = parts
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        total: Any = None
+        for name, signal in self.parts.items():
+            reward = np.asarray(signal(batch), np.float32)
+            if not np.isfinite(reward).all():
+                raise RunError(f"The reward signal {name} gave NaN or infinity.")
+            weighted = reward if signal.settings.weight == 1 else reward * signal.settings.weight
+            total = weighted if total is None else total + weighted
+        return np.zeros(len(batch), np.float32) if total is None else total
+
+
+class AuxiliaryLosses(Stateful):
+    """The weighted sum of the selected auxiliary losses. Give it to the optimiser, which then trains their heads."""
+
+    def __init__(self, parts: dict[str, AuxiliaryLoss]) -> None:
+        self.parts = parts
+
+    def parameters(self) -> Iterator[Tensor]:
+        for part in self.parts.values():
+            yield from part.parameters()
+
+    def __call__(self, batch: Batch, features: Tensor) -> Loss:
+        total = Loss()
+        for part in self.parts.values():
+            total = total + part.loss(batch, features) * part.settings.weight
+        return total
+
+
+class Updater(Learner):
+    """A subclass implements `update`. By default it is called once for each Steps, which it finds in `self.steps`."""
+
+    @dataclass
+    class Settings:
+        gamma: float = setting(0.99, "The discount.", low=0, high=1)
+        lr: Schedule = setting(3e-4, "The learning rate.", low=0)
+
+    #: What it needs the agent to offer; empty if any agent will do.
+    needs: ClassVar[str] = ""
+    #: How many updates old the policy behind its steps may be; None for any age.
+    max_lag: ClassVar[int | None] = 0
+    #: Whether it can learn only from episodes that are complete.
+    whole_episodes: ClassVar[bool] = False
+    #: Whether it can train an encoder that has memory.
+    recurrent: ClassVar[bool] = False
+
+    def __init__(self, settings: Any, agent: Agent, context: Context) -> None:
+        super().__init__(settings, agent, context)
+        self.reward = Rewards({it.name: context.build(it, agent) for it in context.config.parts("reward")})
+        self.aux = AuxiliaryLosses({it.name: context.build(it, agent) for it in context.config.parts("aux")})
+        self.steps: Steps | None = None
+
+    def steps_wanted(self, slots: int) -> int:
+        """How many steps it wants between updates, when `slots` players supply them."""
+        return getattr(self.settings, "horizon", 128) * slots
+
+    def observe(self, steps: Steps) -> None:
+        self.steps = steps
+
+    def ready(self) -> bool:
+        """Whether an update is due. It is asked again after each one."""
+        return self.steps is not None
+
+    def update(self) -> Mapping[str, float]:
+        """Learn, and return metrics."""
+        raise NotImplementedError
+
+    def weights_replaced(self) -> None:
+        """Called when `init_from` has loaded the agent, so that any copy of it can follow."""

@@ -1,0 +1,59 @@
+"""A saved policy together with the env and the evaluator of its run, for the commands that play it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.config.compose import Composition
+from runner.config.documents import Document
+from runner.errors import InputError
+from runner.parts.base import Context
+from runner.policy import load_behaviour
+from runner.storage.policies import policy_file, read_policy
+from runner.streams import Streams
+from runner.training.behaviour import Behaviour
+from runner.training.launch import choose_device
+
+_FIXED = ("agent", "encoder", "updater", "trainer", "reward", "aux")
+
+
+@dataclass(frozen=True)
+class Saved:
+    file: Path
+    steps: int
+    context: Context
+    behaviours: dict[str, Behaviour]
+
+
+def open_saved(source: str, overrides: Sequence[str] = ()) -> Saved:
+    """This imports the env and plugin files that the run names: the user's own, or else the run's copies."""
+    for word in overrides:
+        if word.lstrip("+~").partition("=")[0].partition(".")[0] in _FIXED:
+            raise InputError(f"{word} cannot change a saved policy. Give settings of env or evaluator, or a seed.")
+    root = next((word.removeprefix("root=") for word in overrides if word.startswith("root=")), "runs")
+    file = policy_file(source, root)
+    policy = read_policy(file)
+    run_dir = file.parent.parent if file.parent.name == "checkpoints" else file.parent
+    launch_only = {"preset": "none", "device": "auto", "callbacks": [], "init_from": None, "continue_from": None}
+    stored = _with_copied_code(policy["config"], run_dir / "code") | launch_only
+    config = Composition(overrides, base=Document(stored)).config()
+    device = choose_device(config.device)
+    behaviours = {name: load_behaviour(name, it, config.registry, device) for name, it in policy["behaviours"].items()}
+    return Saved(
+        Path(os.path.relpath(file)), policy["steps"], Context(config, Streams(config.seed), device), behaviours
+    )
+
+
+def _with_copied_code(value: Any, code: Path) -> Any:
+    """Point each `file.py` and `file.py:name` that is not here at the run's copy of it."""
+    if isinstance(value, dict):
+        return {key: _with_copied_code(item, code) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_copied_code(item, code) for item in value]
+    if isinstance(value, str):
+        stem, suffix, name = value.rpartition(".py")
+        if suffix and name[:1] in ("", ":") and not Path(stem + suffix).exists():
+            return next((f"{copy}{name}" for copy in sorted(code.rglob("*.py")) if copy.stem == Path(stem).name), value)
+    return value

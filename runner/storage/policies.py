@@ -1,0 +1,70 @@
+"""The policy file: each behaviour's agent with its spaces and the config that builds it. One portable file."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from runner.errors import InputError, RunError, redact
+from runner.storage.archive import DamagedFileError, read_archive
+from runner.storage.folder import RunFolder
+
+if TYPE_CHECKING:
+    from runner.config.schema import Config
+    from runner.training.behaviour import Behaviour
+
+
+def stored_config(config: Config) -> dict[str, Any]:
+    """The config as files hold it: without credentials, or the keys that concern one launch only."""
+    return json.loads(json.dumps(_redacted(config.plain() | {"fresh": False, "stop_after": None})))
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) else value
+
+
+def policy_tree(config: Config, behaviours: Mapping[str, Behaviour], steps: int) -> dict[str, Any]:
+    digest, agents = hashlib.sha256(), {}
+    for name in sorted(behaviours):
+        behaviour = behaviours[name]
+        weights = {key: tensor.numpy(force=True) for key, tensor in behaviour.agent.state_dict().items()}
+        for key in sorted(weights):
+            if not np.isfinite(weights[key]).all():
+                raise RunError(f"The agent's {key} holds NaN or infinity. Lower updater.lr, or scale the rewards.")
+            digest.update(f"{name}/{key}".encode() + weights[key].tobytes())
+        agents[name] = {
+            "config": stored_config(behaviour.context.config),
+            "spaces": behaviour.agent.spaces.plain(),
+            "weights": weights,
+        }
+    return {"config": stored_config(config), "steps": steps, "weights_sha256": digest.hexdigest(), "behaviours": agents}
+
+
+def policy_file(source: str | os.PathLike[str], root: str = "runs") -> Path:
+    """The file meant by a policy file, a checkpoint, a run folder, or a unique part of a run's name."""
+    path = Path(source).expanduser()
+    if path.is_file() or path.suffix == ".safetensors":
+        return path
+    run = RunFolder.find(str(source), root)
+    if not run.policy_file.exists():
+        raise InputError(f"{run.dir} has saved no policy yet. Let it reach a checkpoint, or stop it.")
+    return run.policy_file
+
+
+def read_policy(source: str | os.PathLike[str], root: str = "runs") -> dict[str, Any]:
+    path = policy_file(source, root)
+    tree = read_archive(path, "policy", "checkpoint")
+    tree = tree.get("policy", tree) if isinstance(tree, dict) else None
+    if not isinstance(tree, dict) or not tree.keys() >= {"config", "steps", "weights_sha256", "behaviours"}:
+        raise DamagedFileError(f"{path} is damaged: it holds no policy.")
+    return tree

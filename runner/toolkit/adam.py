@@ -1,0 +1,118 @@
+"""Adam (Kingma and Ba 2015) over one flat buffer, so that a step costs the same few calls for any network."""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runner.errors import RunError
+from runner.toolkit.gradients import Loss
+
+_ALIGNMENT = 16
+_owned: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
+
+
+def parameters_of(*owners: Any) -> list[Tensor]:
+    """The trainable parameters of modules, parts and single tensors, each once."""
+    found = (it for owner in owners for it in ([owner] if isinstance(owner, Tensor) else owner.parameters()))
+    return list({id(parameter): parameter for parameter in found if parameter.requires_grad}.values())
+
+
+def flatten(parameters: list[Tensor]) -> Tensor:
+    """Move `parameters` into one buffer, of which each becomes a view."""
+    size = sum(_padded(parameter) for parameter in parameters)
+    flat = torch.zeros(size, device=parameters[0].device)
+    for parameter, view in zip(parameters, views(flat, parameters), strict=True):
+        parameter.data = view.copy_(parameter.data)
+    return flat
+
+
+def views(flat: Tensor, parameters: list[Tensor]) -> list[Tensor]:
+    """A view of `flat` shaped like each parameter."""
+    pieces = flat.split([_padded(parameter) for parameter in parameters])
+    return [piece.as_strided(it.shape, it.stride()) for piece, it in zip(pieces, parameters, strict=True)]
+
+
+def _padded(parameter: Tensor) -> int:
+    return -(-parameter.numel() // _ALIGNMENT) * _ALIGNMENT
+
+
+class Adam:
+    """Trains the parameters of `owners`: modules, parts or tensors. A parameter can belong to only one Adam."""
+
+    def __init__(
+        self,
+        *owners: Any,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        max_norm: float | None = None,
+    ) -> None:
+        self.parameters = parameters_of(*owners)
+        if any(id(parameter) in _owned for parameter in self.parameters):
+            raise ValueError("A parameter was given to two optimisers. Give a shared module to one of them only.")
+        _owned.update({id(parameter): parameter for parameter in self.parameters})
+        self.betas, self.eps, self.max_norm = betas, eps, max_norm
+        self.flat = flatten(self.parameters)
+        self.gradient, self.first, self.second = (torch.zeros_like(self.flat) for _ in range(3))
+        #: The number of steps taken.
+        self.steps = 0
+        self._count = self.flat.new_zeros(())
+        self._gradients = views(self.gradient, self.parameters)
+        self._array = self.gradient.numpy() if self.flat.is_cpu else None
+        pairs = zip(self.parameters, self._gradients, strict=True)
+        self._sums = {id(parameter): view.numpy() for parameter, view in pairs} if self.flat.is_cpu else None
+
+    def minimise(self, loss: Loss | Tensor, lr: float) -> None:
+        """Take one step down the gradient of `loss`, whose norm is first cut to `max_norm`."""
+        for parameter, view in zip(self.parameters, self._gradients, strict=True):
+            if parameter.grad is not view:
+                parameter.grad = view
+        self.gradient.zero_()
+        loss = Loss.of(loss)
+        loss.backward(self.parameters, self._sums)
+        self._clip(loss)
+        self.steps += 1
+        # The moments of a dead unit decay into denormal numbers, which some CPUs handle a hundred times slower.
+        torch.set_flush_denormal(True)
+        self.step(lr)
+        torch.set_flush_denormal(False)
+
+    def step(self, lr: float) -> None:
+        """Change `flat`, given `gradient`."""
+        # torch.optim.Adam ends in this kernel too, but first imports the compiler, which takes over a second.
+        torch._fused_adam_(
+            *([self.flat], [self.gradient], [self.first], [self.second], [], [self._count.fill_(self.steps)]),
+            lr=lr,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            weight_decay=0.0,
+            eps=self.eps,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def _clip(self, loss: Loss) -> None:
+        if self._array is None:
+            # Nothing is read back from a GPU. A NaN shows in the update's metrics, and in the weights.
+            if self.max_norm:
+                self.gradient.mul_((self.max_norm / (self.gradient.norm() + 1e-6)).clamp_(max=1))
+            return
+        norm = math.sqrt(np.dot(self._array, self._array))
+        if not math.isfinite(norm + loss.value):
+            raise RunError(
+                f"The loss ({float(loss):g}) or its gradient (norm {norm:g}) is not finite.\n"
+                "Lower updater.lr, or scale the env's rewards and observations."
+            )
+        if self.max_norm and norm > self.max_norm:
+            self._array *= self.max_norm / (norm + 1e-6)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"first": self.first, "second": self.second, "steps": self.steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.first.copy_(state["first"])
+        self.second.copy_(state["second"])
+        self.steps = state["steps"]

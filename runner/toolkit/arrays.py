@@ -1,0 +1,43 @@
+"""Between NumPy and torch, and the choice between a fast piece and its plain torch twin."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_plain = contextvars.ContextVar("plain_torch", default=False)
+
+
+@contextlib.contextmanager
+def plain_torch() -> Iterator[None]:
+    """Use only ordinary torch operations, as tracing and export need."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
+
+
+def is_fast(values: Tensor) -> bool:
+    """Whether work on `values` goes through NumPy, whose cost for each call is a fraction of torch's."""
+    return values.is_cpu and values.dtype is torch.float32 and not _plain.get()
+
+
+def tensor(values: Any, device: Any = "cpu") -> Tensor:
+    """An array as a tensor on `device`. It may share the array's memory."""
+    if isinstance(values, Tensor):
+        return values.to(device)
+    result = torch.from_numpy(values if values.flags.carray else np.array(values, order="C"))
+    if device != "cpu":
+        return result.to(device, non_blocking=True)
+    # MKL rounds differently at different alignments, and NumPy's vary from one launch to the next.
+    return result.clone() if result.data_ptr() & 63 else result
+
+
+def array(values: Any) -> np.ndarray:
+    """A tensor's values, without gradients. It may share the tensor's memory."""
+    return values.numpy(force=True) if isinstance(values, Tensor) else values

@@ -1,0 +1,112 @@
+"""Rows to learn from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runner.steps import Steps
+from runner.toolkit.arrays import array
+from runner.toolkit.returns import gae
+
+_OPTIONAL = ("mask", "next_mask")
+# Bounds the memory of a pass over a whole rollout of images.
+_BYTES_AT_ONCE = 1 << 23
+
+
+class Batch:
+    """Flat columns, read as attributes or by name: `batch.action`, `batch["info/lives"]`. Each is gathered on use.
+
+    `mask` and `next_mask` are None if the env has none. If the rows are sequences, they are ordered time first, and
+    `restart` `[time, sequence]` is true where a row does not continue the one before it.
+    """
+
+    def __init__(self, columns: Mapping[str, np.ndarray], rows: np.ndarray | None = None, restart: Any = None) -> None:
+        self.columns, self.rows, self.restart = columns, rows, restart
+
+    def __len__(self) -> int:
+        return len(self.columns["reward"] if self.rows is None else self.rows)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        column = self.columns[name]
+        return column if self.rows is None else column.take(self.rows, 0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dict__.get("columns", ()):
+            if name in _OPTIONAL:
+                return None
+            raise AttributeError(
+                f"The batch has no column {name}. It has: {', '.join(self.__dict__.get('columns', ()))}"
+            )
+        self.__dict__[name] = self[name]
+        return self.__dict__[name]
+
+    def discount(self, gamma: float) -> np.ndarray:
+        """γ for each row, and 0 where the episode terminated."""
+        return np.float32(gamma) * ~self.terminated
+
+
+class Rollout(Batch):
+    """All the valid rows of a Steps, one slot after another. `last` marks those that the next row does not continue."""
+
+    columns: dict[str, np.ndarray]
+
+    def __init__(self, steps: Steps | None) -> None:
+        if steps is None:
+            raise ValueError("There are no steps to learn from: update() was called before observe().")
+        super().__init__(steps.rows())
+        lengths = steps.lengths
+        last = self.terminated | self.truncated
+        last[lengths.cumsum()[lengths > 0] - 1] = True
+        self.add(last=last)
+
+    def add(self, **columns: np.ndarray) -> None:
+        """Add columns, which minibatches then have too."""
+        self.columns.update(columns)
+        self.__dict__.update(columns)
+
+    def predict(self, function: Callable[[Batch], Tensor], rows: np.ndarray | None = None) -> np.ndarray:
+        """`function` of all rows, or of these, without gradients and a bounded number at a time."""
+        size = max(1, _BYTES_AT_ONCE // self.observation[:1].nbytes)
+        with torch.no_grad():
+            if rows is None and len(self) <= size:
+                return array(function(self))
+            rows = np.arange(len(self)) if rows is None else rows
+            pieces = (Batch(self.columns, rows[start : start + size]) for start in range(0, len(rows), size))
+            return np.concatenate([array(function(piece)) for piece in pieces])
+
+    def values(self, critic: Callable[[Batch, bool], Tensor]) -> tuple[np.ndarray, np.ndarray]:
+        """`critic(batch, following)` for each row's observation and for the one that follows it."""
+        value = self.predict(lambda batch: critic(batch, False))
+        next_value, ends = np.empty_like(value), np.flatnonzero(self.last)
+        next_value[:-1] = value[1:]
+        next_value[ends] = self.predict(lambda batch: critic(batch, True), ends)
+        return value, next_value
+
+    def add_advantages(
+        self, reward: np.ndarray, critic: Callable[[Batch, bool], Tensor], gamma: float, lam: float
+    ) -> None:
+        """Add the columns `value`, `advantage` (by GAE) and `target`, their sum."""
+        value, next_value = (it.reshape(-1) for it in self.values(critic))
+        advantage = gae(reward, self.discount(gamma), value, next_value, self.last, lam)
+        self.add(value=value, advantage=advantage, target=value + advantage)
+
+    def minibatches(self, size: int, rng: np.random.Generator, sequence: int = 1) -> Iterator[Batch]:
+        """One shuffled pass. With `sequence` above 1, rows stay in runs of that length, for a recurrent encoder."""
+        count = len(self)
+        if sequence > 1:
+            # The last run wraps round to the first rows, so that none needs padding.
+            runs = (np.arange(min(sequence, count))[:, None] + np.arange(0, count, sequence)) % count
+            order, each = rng.permutation(runs.shape[1]), max(1, size // sequence)
+            for start in range(0, len(order), each):
+                rows = runs[:, order[start : start + each]]
+                restart = self.last[rows - 1]
+                restart[0] = True
+                yield Batch(self.columns, rows.reshape(-1), restart)
+        elif size >= count:
+            yield self
+        else:
+            order = rng.permutation(count)
+            yield from (Batch(self.columns, order[start : start + size]) for start in range(0, count, size))

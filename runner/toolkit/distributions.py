@@ -1,0 +1,184 @@
+"""Distributions over a batch of actions. They hold their tensors and nothing else, so making one is free.
+
+`log_prob`, `entropy`, `kl` and `mode` are plain torch. `sample` and the two closed forms work in NumPy.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runner.toolkit.arrays import array, is_fast, tensor
+from runner.toolkit.gradients import Seed
+
+#: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
+PullBack = Callable[[np.ndarray], list[Seed]]
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Finite, so that a forbidden option adds 0 to the entropy and not NaN.
+FORBIDDEN = -1e9
+
+
+class Distribution:
+    #: Whether the closed forms apply.
+    fast = False
+
+    def log_prob(self, action: Any) -> Tensor:
+        raise NotImplementedError
+
+    def entropy(self) -> Tensor:
+        raise NotImplementedError
+
+    def kl(self, other: Any) -> Tensor:
+        """KL(self ‖ other) for each row."""
+        raise NotImplementedError
+
+    def mode(self) -> Tensor:
+        raise NotImplementedError
+
+    def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Actions and their log-probabilities."""
+        raise NotImplementedError
+
+    def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
+        raise NotImplementedError
+
+    def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
+        raise NotImplementedError
+
+
+class Categorical(Distribution):
+    """One choice. `logits` and `mask` are `[batch, option]`."""
+
+    def __init__(self, logits: Tensor, mask: Any = None) -> None:
+        self.logits, self.mask, self.fast = logits, mask, is_fast(logits)
+        self._tables: tuple[np.ndarray, np.ndarray] | None = None
+
+    def masked_logits(self) -> Tensor:
+        if self.mask is None:
+            return self.logits
+        return torch.where(tensor(self.mask, self.logits.device), self.logits, FORBIDDEN)
+
+    def log_probs(self) -> Tensor:
+        return self.masked_logits().log_softmax(-1)
+
+    def log_prob(self, action: Any) -> Tensor:
+        return self.log_probs().gather(1, tensor(action, self.logits.device).long().reshape(-1, 1))[:, 0]
+
+    def entropy(self) -> Tensor:
+        log_probs = self.log_probs()
+        return -(log_probs.exp() * log_probs).sum(-1)
+
+    def kl(self, other: "Categorical") -> Tensor:
+        log_probs = self.log_probs()
+        return (log_probs.exp() * (log_probs - other.log_probs())).sum(-1)
+
+    def mode(self) -> Tensor:
+        return self.masked_logits().argmax(-1)
+
+    def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        log_probs, _ = self._by_option()
+        action = (log_probs + rng.gumbel(size=log_probs.shape)).argmax(0)
+        return action, log_probs[action, np.arange(len(action))]
+
+    def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
+        log_probs, probs = self._by_option()
+        taken = action * len(action) + np.arange(len(action))
+
+        def pull_back(weight: np.ndarray) -> list[Seed]:
+            gradient = probs * -weight
+            gradient.reshape(-1)[taken] += weight
+            return [(self.logits, gradient.T)]
+
+        return log_probs.take(taken), pull_back
+
+    def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
+        log_probs, probs = self._by_option()
+        entropy = -np.add.reduce(probs * log_probs)
+        return entropy, lambda weight: [(self.logits, (probs * (log_probs + entropy) * -weight).T)]
+
+    def _by_option(self) -> tuple[np.ndarray, np.ndarray]:
+        """Log-probabilities and probabilities as `[option, batch]`: NumPy reduces long rows far faster than short."""
+        if self._tables is None:
+            logits = array(self.logits)
+            logits = (logits if self.mask is None else np.where(array(self.mask), logits, FORBIDDEN)).T.copy()
+            logits -= np.maximum.reduce(logits)
+            probs = np.exp(logits)
+            total = np.add.reduce(probs)
+            probs /= total
+            logits -= np.log(total)
+            self._tables = (logits, probs)
+        return self._tables
+
+
+class Gaussian(Distribution):
+    """Independent normal values. `mean` is `[batch, size]`; `log_std` is `[size]`, the same for every row."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std, self.fast = mean, log_std, is_fast(mean)
+
+    def log_prob(self, action: Any) -> Tensor:
+        score = (tensor(action, self.mean.device) - self.mean) * (-self.log_std).exp()
+        return (-0.5 * score.square() - self.log_std - HALF_LOG_TWO_PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum().expand(len(self.mean))
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        spread = (2 * self.log_std).exp() + (self.mean - other.mean).square()
+        return (other.log_std - self.log_std + 0.5 * spread * (-2 * other.log_std).exp() - 0.5).sum(-1)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        mean, log_std = array(self.mean), array(self.log_std)
+        score = rng.standard_normal(mean.shape, np.float32)
+        return mean + score * np.exp(log_std), _normal_log_prob(score, log_std)
+
+    def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
+        log_std = array(self.log_std)
+        precision = np.exp(-log_std)
+        score = (action - array(self.mean)) * precision
+
+        def pull_back(weight: np.ndarray) -> list[Seed]:
+            return [(self.mean, score * precision * weight[:, None]), (self.log_std, weight @ (score * score - 1))]
+
+        return _normal_log_prob(score, log_std), pull_back
+
+    def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
+        log_std = array(self.log_std)
+        entropy = np.full(len(self.mean), (log_std + 0.5 + HALF_LOG_TWO_PI).sum(), np.float32)
+        return entropy, lambda weight: [(self.log_std, np.full_like(log_std, weight.sum()))]
+
+
+def _normal_log_prob(score: np.ndarray, log_std: np.ndarray) -> np.ndarray:
+    return -0.5 * np.vecdot(score, score) - (sum(log_std.tolist()) + len(log_std) * HALF_LOG_TWO_PI)
+
+
+class Joint(Distribution):
+    """Independent choices, then at most one Gaussian. An action has a column for each choice, then the rest."""
+
+    def __init__(self, parts: Sequence[Distribution]) -> None:
+        self.parts = parts
+
+    def log_prob(self, action: Any) -> Tensor:
+        columns = [action[:, i:] if isinstance(it, Gaussian) else action[:, i] for i, it in enumerate(self.parts)]
+        return torch.stack([part.log_prob(column) for part, column in zip(self.parts, columns, strict=True)]).sum(0)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([part.entropy() for part in self.parts]).sum(0)
+
+    def kl(self, other: "Joint") -> Tensor:
+        return torch.stack([mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True)]).sum(0)
+
+    def mode(self) -> Tensor:
+        modes = [part.mode() for part in self.parts]
+        return torch.cat([(mode if mode.ndim == 2 else mode[:, None]).to(modes[-1].dtype) for mode in modes], 1)
+
+    def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        actions, log_probs = zip(*(part.sample(rng) for part in self.parts), strict=True)
+        return np.column_stack(actions).astype(actions[-1].dtype), np.sum(log_probs, 0)

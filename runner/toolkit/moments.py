@@ -1,0 +1,100 @@
+"""Running means and variances."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from runner.steps import Steps
+from runner.toolkit.arrays import array
+
+_EPSILON = 1e-8
+_LIMIT = 10.0
+
+
+def standardise(values: np.ndarray) -> np.ndarray:
+    """Shift and scale `[batch]` to mean 0 and standard deviation 1. A single value is left as it is."""
+    if len(values) < 2:
+        return values
+    centred = values - float(np.add.reduce(values)) / len(values)
+    centred *= 1 / (math.sqrt(float(centred @ centred) / (len(values) - 1)) + _EPSILON)
+    return centred
+
+
+@dataclass
+class Moments:
+    """The mean and variance of all that was added, merged as in Chan et al. 1979. Before any, they are 0 and 1."""
+
+    count: float = 0
+    mean: Any = 0.0
+    variance: Any = 1.0
+
+    def add(self, values: np.ndarray) -> None:
+        """Take in `[batch, ...]`."""
+        if len(values):
+            self.merge(Moments(len(values), values.mean(0, np.float64), values.var(0, np.float64)))
+
+    def merge(self, other: "Moments") -> None:
+        if other.count:
+            self.count += other.count
+            share, gap = other.count / self.count, other.mean - self.mean
+            self.mean = self.mean + share * gap
+            self.variance = (1 - share) * (self.variance + share * gap * gap) + share * other.variance
+
+    @property
+    def std(self) -> Any:
+        return np.sqrt(self.variance + _EPSILON)
+
+
+class Normaliser(nn.Module):
+    """Standardises vectors and cuts them to ±10. It changes only when `refresh` is called."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.shift).mul_(self.scale).clamp_(-_LIMIT, _LIMIT)
+
+    def refresh(self, news: Moments) -> None:
+        total = Moments(float(self.count), array(self.mean), array(self.variance))
+        total.merge(news)
+        self.count.fill_(total.count)
+        self.shift.copy_(self.mean.copy_(torch.from_numpy(total.mean)))
+        self.variance.copy_(torch.from_numpy(total.variance))
+        self.scale.copy_(torch.from_numpy(1 / total.std))
+
+
+class ReturnScale:
+    """Divides rewards by the spread of the discounted return so far in each episode (Engstrom et al. 2020)."""
+
+    def __init__(self) -> None:
+        self.moments = Moments()
+        self.running = np.zeros(0)
+
+    def observe(self, reward: np.ndarray, steps: Steps, gamma: float) -> None:
+        """`reward` is `[time, slot]`, for the rows of `steps`."""
+        slots = reward.shape[1]
+        self.running = np.concatenate([self.running, np.zeros(max(0, slots - len(self.running)))])
+        running, returns = self.running[:slots], np.empty(reward.shape)
+        decay, gain = np.where(steps.valid, gamma * ~steps.first, 1), reward * steps.valid
+        for time in range(len(reward)):
+            running = returns[time] = running * decay[time] + gain[time]
+        self.running[:slots] = running
+        self.moments.add(returns[steps.valid])
+
+    def __call__(self, reward: np.ndarray) -> np.ndarray:
+        return (reward / float(self.moments.std)).clip(-_LIMIT, _LIMIT)

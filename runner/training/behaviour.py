@@ -1,0 +1,92 @@
+"""A behaviour is a name, an agent and an updater. A Gymnasium task has one."""
+
+from collections.abc import Mapping
+
+from runner.config.checks import alternatives, loadable
+from runner.errors import InputError
+from runner.intervals import Counters
+from runner.parts.agent import Agent
+from runner.parts.base import Context
+from runner.parts.updater import Updater
+from runner.steps import Steps
+from runner.storage.state import Stateful
+from runner.streams import seed_globals
+from runner.toolkit import Adam, Moments
+
+
+class Behaviour(Stateful):
+    transient = ("context", "name")
+
+    def __init__(self, context: Context, learns: bool = True) -> None:
+        self.context = context
+        self.name = context.behaviour
+        self._check_actions()
+        self.agent: Agent = context.build(context.config.part("agent"))
+        self.updater: Updater | None = None
+        if learns:
+            self._check_memory()
+            self.updater = context.build(context.config.part("updater"), self.agent)
+        self.counters = Counters()
+        #: The observations since the last update. The normaliser stays frozen until then.
+        self.seen = Moments()
+
+    def steps_wanted(self, slots: int) -> int:
+        return self.updater.steps_wanted(slots) if self.updater else slots
+
+    def observe(self, steps: Steps) -> None:
+        if self.updater is None:
+            return
+        if self.agent.normaliser is not None:
+            self.seen.add(self.agent.spaces.observation.split(steps.observation)["vector"][steps.valid])
+        for part in (*self.updater.reward.parts.values(), *self.updater.aux.parts.values(), self.updater):
+            part.observe(steps)
+
+    def ready(self) -> bool:
+        return self.updater is not None and self.updater.ready()
+
+    def update(self) -> Mapping[str, float]:
+        """One update, then those of the parts that plug into it. Returns their metrics under their keys."""
+        updater = self.updater
+        assert updater is not None
+        seed_globals(self.context.streams.seed("update", self.counters.updates))
+        metrics = {f"train/{key}": float(value) for key, value in (updater.update() or {}).items()}
+        updater.steps = None
+        for kind, parts in (("reward", updater.reward.parts), ("aux", updater.aux.parts)):
+            for name, part in parts.items():
+                metrics |= {f"{kind}/{name}/{key}": float(value) for key, value in part.update().items()}
+        if self.agent.normaliser is not None and self.seen.count:
+            self.agent.normaliser.refresh(self.seen)
+            self.seen = Moments()
+        self.counters.updates += 1
+        return metrics
+
+    @property
+    def gradient_steps(self) -> int:
+        """The steps of the updater's busiest optimiser."""
+        values = vars(self.updater).values() if self.updater else ()
+        return max((value.steps for value in values if isinstance(value, Adam)), default=0)
+
+    def close(self) -> None:
+        if self.updater is not None:
+            for part in (*self.updater.reward.parts.values(), *self.updater.aux.parts.values(), self.updater):
+                part.close()
+
+    def _check_actions(self) -> None:
+        config, action = self.context.config, self.context.spaces.action
+        agent = config.part("agent")
+        if action.kind not in agent.cls.actions:
+            offered = {cls.offers for cls in loadable(config, "agent").values() if action.kind in cls.actions}
+            raise InputError(
+                f"agent={agent.name} takes {' or '.join(agent.cls.actions)} actions, and this env's are "
+                f"{action.kind}: {action.space}."
+                + alternatives(config, "updater", lambda cls: cls.needs in offered, shown_as="agent")
+            )
+
+    def _check_memory(self) -> None:
+        config = self.context.config
+        if self.agent.memory_size and not config.part("updater").cls.recurrent:
+            raise InputError(
+                f"encoder={config.part('encoder').name} has memory, which updater={config.part('updater').name} "
+                "cannot train. To show it the past, use env.frame_stack."
+                + alternatives(config, "updater", lambda cls: cls.recurrent)
+            )

@@ -1,0 +1,29 @@
+"""The only training loop."""
+
+from runner.training.run import Run
+
+
+def drive(run: Run) -> bool:
+    """Advance until every stage has spent its budget, or a stop is requested. Returns whether the run finished.
+
+    `advance` returns with nothing in flight, and checkpoints are made only between advances, so each is consistent.
+    """
+    control, timers = run.control, run.timers
+    while not run.finished:
+        if control.stop_reason:
+            break
+        stage = run.enter_stage()
+        with timers["train"]:
+            stage.advance()
+        evaluation = run.evaluate_if_due()
+        with timers["train"], timers["train/boundary"]:
+            run.bus.on_boundary(run=run.view, evaluation=evaluation)
+            run.keep_house()
+            if control.save_wanted:
+                run.save("train/boundary/checkpoint")
+    control.reached_boundary()
+    run.save()
+    if run.finished and control.signal is None:
+        run.evaluate(final=True)
+        return True
+    return False

@@ -1,0 +1,69 @@
+"""The writing side of a run folder: `run.json`, `timers.json`, `config.yaml`, the metrics and the user's code."""
+
+import dataclasses
+import datetime
+import shutil
+import uuid
+from typing import Any
+
+import yaml
+
+from runner.config.identity import Identity, code_files
+from runner.config.schema import Config
+from runner.storage.archive import replacing, write_json
+from runner.storage.folder import FORMAT, RunFolder
+from runner.storage.metrics import MetricsWriter
+from runner.storage.policies import stored_config
+from runner.storage.provenance import provenance
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+class Journal:
+    metrics: MetricsWriter
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.record: dict[str, Any] = {}
+        #: Lists that parts add to `run.json`. Like the metrics, a resume cuts them back to its checkpoint.
+        self.notes: dict[str, list[dict[str, Any]]] = {}
+
+    def note(self, topic: str, **facts: Any) -> None:
+        self.notes.setdefault(topic, []).append(facts)
+
+    def open(self, config: Config, identity: Identity, device: str) -> None:
+        """Write what describes the run. `run.json` comes first: a folder that has it is a run's."""
+        packages = sorted({selection.entry.package for selection in config.selections()})
+        launch = provenance(config.arguments, device, packages)
+        if self.folder.exists:
+            self.record = self.folder.record
+            for topic in self.record.get("noted", []):
+                self.record.pop(topic, None)
+        else:
+            self.record = {"format": FORMAT, "id": uuid.uuid4().hex, "status": "running", "created": now()}
+            self.record |= {"steps": 0, "weights_sha256": None, "eval": None, "resumes": [], "error": None, **launch}
+        self.record |= {"identity": dataclasses.asdict(identity), "host": launch["hardware"]["host"]}
+        self.launch = launch
+        write_json(self.folder.dir / "run.json", self.record)
+        with replacing(self.folder.dir / "config.yaml") as partial:
+            text = yaml.safe_dump(stored_config(config), sort_keys=False, allow_unicode=True)
+            partial.write_text(text, encoding="utf-8")
+        for name, file in code_files(config).items():
+            target = self.folder.dir / "code" / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(target) as partial:
+                shutil.copyfile(file, partial)
+        for leftover in (*self.folder.dir.glob(".*.partial"), *self.folder.checkpoints.glob(".*")):
+            leftover.unlink()
+
+    def resumed(self, step: int, exact: bool) -> None:
+        facts = {key: self.launch[key] for key in ("command", "versions", "hardware")}
+        self.record["resumes"].append({"step": step, "exact": exact, "time": now(), **facts})
+
+    def write(self, timers: dict[str, Any], **changes: Any) -> None:
+        self.record |= changes | {"updated": now()}
+        self.metrics.flush()
+        write_json(self.folder.dir / "timers.json", timers, durable=False)
+        write_json(self.folder.dir / "run.json", self.record | self.notes | {"noted": list(self.notes)})

@@ -1,0 +1,169 @@
+"""One launch of a run: find its folder, build it, load what it starts from, drive it, and record how it ended."""
+
+import contextlib
+import errno
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+
+import threadpoolctl
+import torch
+
+from runner.config.identity import Identity, folder_for, identify
+from runner.config.schema import Config
+from runner.errors import InputError, RunError, redact, tell
+from runner.events import Outcome
+from runner.storage.checkpoints import read_checkpoint
+from runner.storage.folder import RunFolder
+from runner.storage.metrics import MetricsWriter
+from runner.storage.policies import stored_config
+from runner.streams import OwnGlobals
+from runner.training import origins
+from runner.training.control import Interrupted
+from runner.training.driver import drive
+from runner.training.run import Run
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def launch(config: Config, callbacks: Sequence[object] = ()) -> RunFolder:
+    """Train, resume, or report a run that has finished."""
+    identity = identify(config)
+    folder = RunFolder(folder_for(config, identity))
+    if not config.fresh:
+        origins.refuse_other_run(folder, config, identity)
+        if is_done(folder, config):
+            _report(folder)
+            return folder
+    # The caller's own global generators come back as they were.
+    with OwnGlobals(0, with_torch=True), limited_threads(config.threads), contextlib.ExitStack() as exits:
+        run = Run(config, folder, choose_device(config.device), callbacks, exits)
+        _start(run, identity)
+        with run.control.hearing_signals():
+            _train(run)
+    if run.control.signal is not None:
+        raise Interrupted(run.control.signal)
+    return folder
+
+
+def is_done(folder: RunFolder, config: Config) -> bool:
+    """Whether the run has finished, and was scored as this config would score it."""
+    record = folder.record if folder.exists else {}
+    return record.get("status") == "finished" and record.get("scored_with") == _scoring(config)
+
+
+def choose_device(device: str) -> str:
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
+        raise InputError(f"device={device}, but torch sees {torch.cuda.device_count()} GPUs here. Use device=cpu.")
+    return device
+
+
+@contextlib.contextmanager
+def limited_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with threadpoolctl.threadpool_limits(threads, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _start(run: Run, identity: Identity) -> None:
+    """Take the folder and bring the run to its starting point. All that can be refused comes before any writing."""
+    config, folder = run.config, run.folder
+    resuming = folder.exists and not config.fresh
+    if resuming:
+        run.exits.enter_context(folder.locked())
+    checkpoint = read_checkpoint(folder.checkpoints, set_aside=True) if resuming else None
+    parent, exact = None, True
+    if checkpoint is not None:
+        exact = run.load(checkpoint)
+    elif config.continue_from:
+        parent, checkpoint, exact = origins.take_state(run, identity, config.continue_from)
+    elif config.init_from:
+        origins.take_weights(run, config.init_from)
+    # State that cannot be saved should fail now, not at the first checkpoint.
+    run.capture()
+    if not resuming:
+        origins.point_to_relative(folder, config, identity)
+        if folder.exists and config.fresh:
+            _move_aside(folder)
+        run.exits.enter_context(folder.locked())
+        if folder.exists:
+            raise InputError(f"{folder.dir} was just started by another process. Run the command again to resume it.")
+    had_finished = resuming and folder.record["status"] == "finished"
+    run.journal.open(config, identity, run.context.device)
+    kept_bytes = checkpoint["metrics_bytes"] if checkpoint else 0
+    if parent is not None:
+        # A continued run's curves begin with its parent's.
+        shutil.copyfile(parent.metrics_file, folder.metrics_file)
+        run.journal.record["parent"] = {"dir": str(parent.dir), "step": run.main.counters.steps, "exact": exact}
+    run.journal.metrics = run.exits.enter_context(contextlib.closing(MetricsWriter(folder.metrics_file, kept_bytes)))
+    if not run.journal.metrics.whole:
+        tell(f"{folder.metrics_file} has lost rows from before the checkpoint. Training is not affected.", "warning")
+    if resuming and not had_finished:
+        run.journal.resumed(run.stage.counters.steps, exact)
+    run.begin()
+
+
+def _train(run: Run) -> None:
+    outcome = Outcome("failed")
+    try:
+        try:
+            run.bus.on_train_begin(run=run.view)
+            if drive(run) and run.evaluation is not None:
+                run.write_record(status="finished", eval=run.evaluation.plain(), scored_with=_scoring(run.config))
+                outcome = Outcome("finished")
+            else:
+                run.write_record(status="stopped", stopped_by=run.control.stop_reason)
+                outcome = Outcome("stopped")
+        except OSError as error:
+            if error.errno not in _DISK_FULL and "No space left" not in str(error):
+                raise
+            raise RunError(f"The disk is full: {error}\nMake room and run the same command to resume.") from None
+    except BaseException as error:
+        outcome = _record_break(run, error)
+        raise
+    finally:
+        run.control.reached_boundary()
+        run.bus.on_train_end(run=run.view, outcome=outcome)
+
+
+def _record_break(run: Run, error: BaseException) -> Outcome:
+    """In mid-advance the state is not consistent, so only the policy is written, and the last checkpoint stands."""
+    if isinstance(error, KeyboardInterrupt):
+        outcome = Outcome("stopped")
+    else:
+        cause = str(error) if isinstance(error, RunError | InputError) else f"{type(error).__name__}: {error}"
+        outcome = Outcome("failed", redact(f"{cause}\nThe run was at step {run.stage.counters.steps:,}."))
+    with contextlib.suppress(OSError, RunError):
+        run.journal.record["weights_sha256"] = run.write_policy(run.folder.policy_file)["weights_sha256"]
+    with contextlib.suppress(OSError):
+        run.write_record(status=outcome.status, error=outcome.error)
+    return outcome
+
+
+def _scoring(config: Config) -> dict[str, object]:
+    return {key: value for key, value in stored_config(config)["evaluator"].items() if key != "every"}
+
+
+def _report(folder: RunFolder) -> None:
+    record = folder.record
+    mean = (record["eval"] or {}).get("mean")
+    score = "" if mean is None else f", with a return of {mean:.4g}"
+    tell(f"Already finished after {record['steps']:,} steps{score}: {os.path.relpath(folder.dir)}")
+    tell("To train it again, add fresh=true")
+
+
+def _move_aside(folder: RunFolder) -> None:
+    target = folder.dir.parent / ".replaced" / f"{folder.dir.name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    with folder.locked():
+        target.parent.mkdir(exist_ok=True)
+        while target.exists():
+            target = target.with_name(f"{target.name}+")
+        folder.dir.rename(target)
+    tell(f"Moved the earlier run to {os.path.relpath(target)}", "note")

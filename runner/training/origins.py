@@ -1,0 +1,125 @@
+"""Where a run's state comes from: its own checkpoint, another run's weights, or another run's whole state."""
+
+import dataclasses
+import os
+import shlex
+from typing import Any
+
+import torch
+
+from runner.config.identity import Identity, deciding_parts, describe_change
+from runner.config.schema import BUDGET_KEYS, Config
+from runner.errors import InputError, RunError, tell
+from runner.schedules import Schedule
+from runner.storage.checkpoints import read_checkpoint
+from runner.storage.folder import RunFolder
+from runner.storage.policies import read_policy
+from runner.training.run import Run
+
+_FREE_KEYS = (*BUDGET_KEYS, "seed", "stop_at_return", "init_from", "continue_from")
+
+
+def stored_identity(folder: RunFolder) -> Identity:
+    try:
+        return Identity(**folder.record["identity"])
+    except (KeyError, TypeError):
+        raise InputError(f"{folder.dir / 'run.json'} is damaged: it has no identity.") from None
+
+
+def refuse_other_run(folder: RunFolder, config: Config, identity: Identity) -> None:
+    """A folder is only ever resumed by the run that it holds."""
+    if not folder.exists:
+        if taken := [
+            name for name in ("config.yaml", "metrics.jsonl", "checkpoints", "code") if (folder.dir / name).exists()
+        ]:
+            raise InputError(
+                f"{folder.dir} holds {taken[0]} but no run.json, so it is not a run's. Choose another run_dir."
+            )
+        return
+    earlier = stored_identity(folder)
+    lines = [describe_change(key, folder.config, config.plain()) for key in identity.changed_settings(earlier)]
+    lines += [f"  {name}: the code differs" for name in identity.changed_code(earlier)]
+    if lines:
+        fix = "Choose another run_dir, or add fresh=true to move that run aside."
+        raise InputError("\n".join([f"{folder.dir} holds another run.", *lines, fix]))
+
+
+def point_to_relative(folder: RunFolder, config: Config, identity: Identity) -> None:
+    """If only the code or only the budget differs from an earlier run, say how that one could be continued."""
+    if config.run_dir or config.continue_from:
+        return
+    name = folder.dir.parent.name.rpartition("-")[0]
+    others = [RunFolder(path.parent) for path in folder.dir.parent.parent.glob(f"{name}-*/{folder.dir.name}/run.json")]
+    for other in sorted(others, key=lambda it: -(it.dir / "run.json").stat().st_mtime):
+        try:
+            earlier, steps = stored_identity(other), other.record["steps"]
+        except InputError:
+            continue
+        settings, code = identity.changed_settings(earlier), identity.changed_code(earlier)
+        if bool(settings) != bool(code) and set(settings) <= set(BUDGET_KEYS):
+            shown = os.path.relpath(other.dir)
+            what = f"the code of {', '.join(code)}" if code else "the budget"
+            message = f"This is a new run: only {what} differs from {shown}."
+            if other.policy_file.exists() and (config.steps is None or steps < config.steps):
+                command = shlex.join(["runner", *config.arguments, f"continue_from={shown}"])
+                message += f"\nTo continue that one instead: {command}"
+            tell(message, "note")
+            return
+
+
+def take_weights(run: Run, source: str) -> None:
+    """Load the tensors whose names and shapes match, and list the rest."""
+    saved = read_policy(source, run.config.root)["behaviours"]
+    loaded, left = 0, []
+    for name, behaviour in run.behaviours.items():
+        weights = saved.get(name, next(iter(saved.values())) if len(saved) == 1 else {}).get("weights", {})
+        own = behaviour.agent.state_dict()
+        matching = {key: torch.tensor(it) for key, it in weights.items() if key in own and own[key].shape == it.shape}
+        behaviour.agent.load_state_dict(matching, strict=False)
+        loaded += len(matching)
+        left += sorted((own.keys() | weights.keys()) - matching.keys())
+        if behaviour.updater is not None:
+            behaviour.updater.weights_replaced()
+    if not loaded:
+        raise InputError(f"init_from={source} has no tensor whose name and shape match this agent's.")
+    tell(
+        f"Loaded {loaded} tensors from {source}." + (f" These do not match: {', '.join(left)}" if left else ""), "note"
+    )
+
+
+def take_state(run: Run, identity: Identity, source: str) -> tuple[RunFolder, dict[str, Any], bool]:
+    """Load another run's newest checkpoint. Returns that run, the checkpoint, and whether the load was exact."""
+    parent = RunFolder.find(source, run.config.root)
+    changed = identity.changed_settings(stored_identity(parent))
+    if fixed := [key for key in changed if not _may_change(key, run.config)]:
+        lines = [describe_change(key, parent.config, run.config.plain()) for key in fixed]
+        fix = "Only the budget and rates may change. To take just its weights, use init_from."
+        raise InputError("\n".join([f"continue_from={source} differs in more than its state can follow.", *lines, fix]))
+    checkpoint = read_checkpoint(parent.checkpoints)
+    if checkpoint is None:
+        raise InputError(f"{parent.dir} has no checkpoint to continue from.")
+    try:
+        exact = run.load(checkpoint, callbacks=False)
+    except (RunError, RuntimeError, KeyError) as error:
+        raise InputError(f"The state of {source} does not fit the code as it is now. Try init_from.\n{error}") from None
+    run.reached_return = False
+    if run.finished:
+        raise InputError(
+            f"{source} is already at step {run.main.counters.steps:,}. Give a larger budget, which counts from 0."
+        )
+    for behaviour in run.behaviours.values():
+        behaviour.agent.progress = run.main.progress
+    return parent, checkpoint, exact
+
+
+def _may_change(key: str, config: Config) -> bool:
+    if key in _FREE_KEYS or key.startswith("evaluator."):
+        return True
+    for selection in deciding_parts(config):
+        values = {
+            f"{selection.where}.{it.name}": getattr(selection.settings, it.name)
+            for it in dataclasses.fields(selection.settings)
+        }
+        if isinstance(values.get(key), float | Schedule):
+            return True
+    return False

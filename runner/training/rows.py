@@ -1,0 +1,47 @@
+"""From rows of turns to the arrays of Steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from runner.envs.game import Turn
+from runner.steps import Steps
+
+#: A complete row: the turn, the action and the agent's extras, and the turn that followed.
+Row = tuple[Turn, tuple[Any, ...], Turn]
+
+
+def steps_from(slots: Sequence[Sequence[Row]], choice_names: Sequence[str]) -> Steps:
+    before, choices, after = zip(*(row for rows in slots for row in rows), strict=True)
+    columns = {
+        "observation": np.array([turn.observation for turn in before]),
+        "next_observation": np.array([turn.observation for turn in after]),
+        "reward": np.array([turn.reward for turn in after], np.float32),
+        "terminated": np.array([turn.terminated for turn in after]),
+        "truncated": np.array([turn.truncated and not turn.terminated for turn in after]),
+        "first": np.array([turn.first for turn in before]),
+    }
+    columns |= zip(choice_names, map(np.array, zip(*choices, strict=True)), strict=True)
+    return Steps.from_rows(columns | _env_columns(before, after), [len(rows) for rows in slots])
+
+
+def masks_of(turns: Sequence[Turn], width: int = 0) -> np.ndarray | None:
+    """The turns' masks. One that has none allows everything."""
+    masks = [turn.mask for turn in turns]
+    width = width or next((len(mask) for mask in masks if mask is not None), 0)
+    return np.array([np.ones(width, bool) if mask is None else mask for mask in masks]) if width else None
+
+
+def _env_columns(before: tuple[Turn, ...], after: tuple[Turn, ...]) -> dict[str, np.ndarray]:
+    """Masks and `info` values, for the turns before and after each row. A missing `info` value is NaN."""
+    columns: dict[str, Any] = {}
+    both = before + after
+    if width := next((len(turn.mask) for turn in both if turn.mask is not None), 0):
+        columns |= {"mask": masks_of(before, width), "next_mask": masks_of(after, width)}
+    samples = {key: value for turn in both if turn.extras for key, value in turn.extras.items()}
+    for key, sample in samples.items():
+        missing = np.full_like(sample, np.nan)
+        for prefix, turns in (("info", before), ("next_info", after)):
+            columns[f"{prefix}/{key}"] = np.array([(turn.extras or {}).get(key, missing) for turn in turns])
+    return columns

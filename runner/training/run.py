@@ -1,0 +1,195 @@
+"""A live run: its stages, behaviours, evaluator and callbacks, and their way to and from a checkpoint."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from runner.config.schema import Config, Selection
+from runner.envs.spaces import Spaces
+from runner.errors import tell
+from runner.events import Evaluation, event_bus
+from runner.intervals import Cadence, Counters
+from runner.parts.base import Context
+from runner.parts.trainer import Evaluator
+from runner.registry import NoSettings
+from runner.storage.archive import write_archive
+from runner.storage.checkpoints import write_checkpoint
+from runner.storage.folder import RunFolder
+from runner.storage.policies import policy_tree
+from runner.storage.state import capture, restore
+from runner.streams import Streams
+from runner.training.behaviour import Behaviour
+from runner.training.control import Control
+from runner.training.journal import Journal
+from runner.training.stage import TRAIN, Stage, StagePlan
+from runner.training.timers import Timers
+from runner.training.view import RunView
+
+_HOUSEKEEPING_SECONDS = 1.0
+
+
+class Run:
+    """Making one builds every part and touches no folder, so a part that refuses leaves nothing behind."""
+
+    def __init__(
+        self, config: Config, folder: RunFolder, device: str, callbacks: Sequence[object], exits: contextlib.ExitStack
+    ) -> None:
+        self.config, self.folder, self.exits = config, folder, exits
+        self._clock_start = self._kept_house = time.monotonic()
+        self.timers, self.control, self.journal, self.view = Timers(), Control(), Journal(folder), RunView(self)
+        self.context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.journal.note)
+        self.callbacks = {selection.name: _make_callback(selection) for selection in config.parts("callbacks")}
+        self.callbacks |= {f"{type(given).__name__}-{index}": given for index, given in enumerate(callbacks)}
+        self.bus = event_bus(self.callbacks)
+        self.behaviours: dict[str, Behaviour] = {}
+        self.recent_returns: deque[float] = deque(maxlen=100)
+        self.evaluation: Evaluation | None = None
+        self.reached_return = False
+        self.evaluator: Evaluator = self.context.build(config.part("evaluator"))
+        exits.callback(self.evaluator.close)
+        self._evaluate_cadence = Cadence(getattr(self.evaluator.settings, "every", None))
+        trainer = config.part("trainer")
+        self.main = self._stage(StagePlan(TRAIN, config.budget, lambda stage: stage.context.build(trainer, stage)))
+        signals = [it for one in self.behaviours.values() if one.updater for it in one.updater.reward.parts.values()]
+        self.stages = [*(self._stage(plan) for signal in signals for plan in signal.stages()), self.main]
+        self.stage = self.stages[0]
+
+    @property
+    def seconds(self) -> float:
+        """The run's time so far, over all its launches."""
+        return time.monotonic() - self._clock_start
+
+    @property
+    def finished(self) -> bool:
+        return self.reached_return or self.main.progress >= 1
+
+    def enter_stage(self) -> Stage:
+        """The first stage that has budget left."""
+        while self.stage.progress >= 1 and self.stage is not self.main:
+            self.stage = self.stages[self.stages.index(self.stage) + 1]
+        return self.stage
+
+    def add_behaviour(self, name: str, spaces: Spaces) -> Behaviour:
+        self.behaviours[name] = Behaviour(self.context.child("behaviour", name, behaviour=name, spaces=spaces))
+        self.exits.callback(self.behaviours[name].close)
+        return self.behaviours[name]
+
+    def log(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.journal.metrics.write(
+            self.stage.counters.steps if step is None else step, self.stage.name, self.seconds, metrics
+        )
+
+    def begin(self) -> None:
+        """Start this launch's clocks, once any checkpoint is loaded."""
+        self._launch_counters = self._totals()
+        self._evaluate_cadence = Cadence(self._evaluate_cadence.interval, self.main.counters)
+        self.write_record(status="running", error=None)
+
+    def evaluate_if_due(self) -> Evaluation | None:
+        return self.evaluate() if self.stage is self.main and self._evaluate_cadence.due(self.main.counters) else None
+
+    def evaluate(self, final: bool = False) -> Evaluation:
+        with self.timers["evaluate"]:
+            evaluation = self.evaluation = self.evaluator.evaluate(self.behaviours)
+        scores = {"return": evaluation.mean, **evaluation.metrics}
+        self.log({f"{'final' if final else 'eval'}/{key}": it for key, it in scores.items() if it is not None})
+        target = self.config.stop_at_return
+        if target is not None and evaluation.mean is not None and evaluation.mean >= target:
+            self.reached_return = True
+        return evaluation
+
+    def keep_house(self) -> None:
+        """At every boundary, so it must be cheap: look at `stop_after`, and now and then show the folder's readers."""
+        limit = self.config.stop_after
+        if limit and limit.read(self._totals()) - limit.read(self._launch_counters) >= limit.amount:
+            self.control.stop_reason = f"stop_after={limit.plain()}"
+        if time.monotonic() - self._kept_house >= _HOUSEKEEPING_SECONDS:
+            self._kept_house = time.monotonic()
+            self.write_record()
+
+    def write_record(self, **changes: Any) -> None:
+        counters = self.main.counters
+        self.journal.write(
+            self.timers.tree(self.seconds),
+            stage=self.stage.name,
+            progress=self.stage.progress,
+            steps=counters.steps,
+            episodes=counters.episodes,
+            updates=counters.updates,
+            gradient_steps=sum(behaviour.gradient_steps for behaviour in self.behaviours.values()),
+            recent_return=self.view.recent_return,
+            seconds={"total": round(self.seconds, 3), "train": round(self.timers["train"].seconds, 3)},
+            **changes,
+        )
+
+    def write_policy(self, path: Path) -> dict[str, Any]:
+        policy = policy_tree(self.config, self.behaviours, self.main.counters.steps)
+        write_archive(path, "policy", policy)
+        return policy
+
+    def save(self, timer: str = "save") -> None:
+        """Write a checkpoint and the policy. Only at a boundary."""
+        self.control.save_wanted = False
+        with self.timers[timer]:
+            policy = policy_tree(self.config, self.behaviours, self.main.counters.steps)
+            launch = {"seconds": self.seconds, "timers": self.timers.totals(), "notes": self.journal.notes}
+            launch["metrics_bytes"] = self.journal.metrics.flush(durable=True)
+            write_checkpoint(self.folder.checkpoints, {"policy": policy, "state": self.capture(), **launch})
+            write_archive(self.folder.policy_file, "policy", policy)
+        self.write_record(weights_sha256=policy["weights_sha256"])
+
+    def capture(self) -> Any:
+        return capture(self._state(), "run")
+
+    def load(self, checkpoint: Mapping[str, Any], callbacks: bool = True) -> bool:
+        """Go back to a checkpoint. Returns whether that was exact."""
+        for name in checkpoint["state"]["behaviours"]:
+            if name not in self.behaviours:
+                self.add_behaviour(name, Spaces.from_plain(checkpoint["policy"]["behaviours"][name]["spaces"]))
+        self.journal.notes = dict(checkpoint["notes"])
+        stored = checkpoint["state"]["callbacks"]
+        kept = {name: state for name, state in stored.items() if callbacks and name in self._state()["callbacks"]}
+        state = restore(self._state(), checkpoint["state"] | {"callbacks": kept}, "run")
+        self.behaviours, self.recent_returns = state["behaviours"], state["recent_returns"]
+        self.reached_return = state["reached_return"]
+        for name, behaviour in self.behaviours.items():
+            behaviour.agent.progress = state["progress"][name]
+        self._clock_start -= checkpoint["seconds"]
+        self.timers.add(checkpoint["timers"])
+        self.enter_stage()
+        inexact = self.journal.notes.pop("inexact_copies", None)
+        if inexact:
+            tell(
+                f"The env's copies {inexact[0]['copies']} could not be brought back to where they were, so they begin "
+                "new episodes.\nThis resume is inexact. Give the env state_dict and load_state_dict to make it exact.",
+                "warning",
+            )
+        return not inexact
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "behaviours": self.behaviours,
+            "progress": {name: behaviour.agent.progress for name, behaviour in self.behaviours.items()},
+            "stages": {stage.name: stage for stage in self.stages},
+            "callbacks": {name: it for name, it in self.callbacks.items() if hasattr(it, "state_dict")},
+            "recent_returns": self.recent_returns,
+            "reached_return": self.reached_return,
+        }
+
+    def _stage(self, plan: StagePlan) -> Stage:
+        stage = Stage(self, plan)
+        self.exits.callback(stage.trainer.close)
+        return stage
+
+    def _totals(self) -> Counters:
+        sums = {
+            unit: sum(getattr(it.counters, unit) for it in self.stages) for unit in ("steps", "episodes", "updates")
+        }
+        return Counters(**sums, seconds=self.seconds)
+
+
+def _make_callback(selection: Selection) -> object:
+    return selection.cls() if isinstance(selection.settings, NoSettings) else selection.cls(selection.settings)

@@ -1,0 +1,80 @@
+"""What a callback sees of its run."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.events import Evaluation
+from runner.intervals import Counters
+from runner.storage.folder import RunFolder
+
+if TYPE_CHECKING:
+    from runner.config.schema import Config
+    from runner.training.run import Run
+
+
+class RunView:
+    """Read-only facts, and the few things that a callback may ask for. None of them changes the weights."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def folder(self) -> RunFolder:
+        return self._run.folder
+
+    @property
+    def dir(self) -> Path:
+        return self._run.folder.dir
+
+    @property
+    def config(self) -> Config:
+        return self._run.config
+
+    @property
+    def stage(self) -> str:
+        return self._run.stage.name
+
+    @property
+    def counters(self) -> Counters:
+        """The present stage's steps, episodes and updates, and the run's seconds."""
+        return dataclasses.replace(self._run.stage.counters, seconds=self._run.seconds)
+
+    @property
+    def step(self) -> int:
+        return self._run.stage.counters.steps
+
+    @property
+    def progress(self) -> float:
+        """The share of the present stage's budget that is spent."""
+        return self._run.stage.progress
+
+    @property
+    def recent_return(self) -> float | None:
+        """The mean return of the last 100 training episodes."""
+        returns = self._run.recent_returns
+        return sum(returns) / len(returns) if returns else None
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The latest evaluation of this launch."""
+        return self._run.evaluation
+
+    def stop(self, reason: str = "a callback") -> None:
+        """Save and stop at the next boundary. The same command resumes the run."""
+        self._run.control.stop_reason = reason
+
+    def checkpoint(self) -> None:
+        """Save the whole state at the next boundary, once every callback has heard of it."""
+        self._run.control.save_wanted = True
+
+    def save_policy(self, path: Path) -> None:
+        """Write the present policy to a file."""
+        self._run.write_policy(path)
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        """Add a row to `metrics.jsonl`, and so to MLflow."""
+        self._run.log(metrics)

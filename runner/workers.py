@@ -1,0 +1,144 @@
+"""An object in a child process that never outlives this one. Large arrays come back through shared memory."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from runner.errors import InputError, RunError
+from runner.user_code import import_object
+
+# The file is sparse: only the pages that a reply touches take memory.
+_SHARED_BYTES = 1 << 28
+_SMALLEST_SHARED = 4096
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_PR_SET_PDEATHSIG = 1
+_BOOT = "import sys; sys.path[:] = sys.argv[4:]; from runner.workers import serve; serve(*map(int, sys.argv[1:4]))"
+
+
+class WorkerLostError(RunError):
+    """A worker died or stopped answering."""
+
+
+class Worker:
+    """Calls `factory` ("module:function") in a new process, and then the methods of what it returned.
+
+    Every `send`, and the construction itself, is answered by one `receive`.
+    """
+
+    def __init__(self, factory: str, *arguments: Any) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs, _memory_file() as shared:
+            shared.truncate(_SHARED_BYTES)
+            self._shared = mmap.mmap(shared.fileno(), _SHARED_BYTES)
+            descriptors = (theirs.fileno(), shared.fileno())
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *map(str, (*descriptors, os.getpid())), *sys.path],
+                pass_fds=descriptors,
+                stdin=subprocess.DEVNULL,
+                env=os.environ | _ONE_THREAD,
+                start_new_session=True,
+            )
+        self.send(factory, *arguments)
+
+    def send(self, method: str, *arguments: Any) -> None:
+        # A dead worker is reported by the `receive` that follows.
+        with contextlib.suppress(OSError):
+            self._pipe.send_bytes(pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL))
+
+    def receive(self, timeout: float | None = None) -> Any:
+        try:
+            if timeout is not None and not self._pipe.poll(timeout):
+                raise WorkerLostError(f"A worker gave no answer for {timeout:g} s.")
+            message, spans = pickle.loads(self._pipe.recv_bytes())
+        except (EOFError, OSError):
+            raise WorkerLostError(f"A worker {self._cause_of_death()}.") from None
+        with memoryview(self._shared) as shared:
+            reply = pickle.loads(message, buffers=[bytearray(shared[start:end]) for start, end in spans])
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def close(self, grace: float = 2.0) -> None:
+        """Let the worker's object close itself for up to `grace` seconds, then end it and all that it started."""
+        self._pipe.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self._shared.close()
+
+    def _cause_of_death(self) -> str:
+        try:
+            status = self.process.wait(2)
+        except subprocess.TimeoutExpired:
+            return "closed its connection"
+        return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+def _memory_file() -> Any:
+    return open(os.memfd_create("runner"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
+def die_with(parent: int) -> None:
+    """End this process when `parent` ends, even by `kill -9`."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def serve(pipe_descriptor: int, shared_descriptor: int, parent: int) -> None:
+    """The worker's side."""
+    die_with(parent)
+    # A scheduler signals every process of a job. The parent still needs this one to save.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    pipe, shared = Connection(pipe_descriptor), mmap.mmap(shared_descriptor, _SHARED_BYTES)
+    served = None
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            request = pipe.recv_bytes()
+            try:
+                name, arguments = pickle.loads(request)
+                if served is None:
+                    served, reply = import_object(name)(*arguments), None
+                else:
+                    reply = getattr(served, name)(*arguments)
+            except (InputError, RunError) as error:
+                reply = error
+            except Exception:
+                reply = RunError(f"A worker raised an exception.\n{traceback.format_exc().rstrip()}")
+            pipe.send_bytes(_pack(reply, shared))
+    if served is not None:
+        served.close()
+
+
+def _pack(reply: Any, shared: mmap.mmap) -> bytes:
+    spans: list[tuple[int, int]] = []
+
+    def keep_in_message(buffer: pickle.PickleBuffer) -> bool:
+        data, start = buffer.raw(), spans[-1][1] if spans else 0
+        if not _SMALLEST_SHARED <= len(data) <= _SHARED_BYTES - start:
+            return True
+        shared[start : start + len(data)] = data
+        spans.append((start, start + len(data)))
+        return False
+
+    return pickle.dumps((pickle.dumps(reply, 5, buffer_callback=keep_in_message), spans))
