@@ -36,7 +36,7 @@ def open_saved(source: str, overrides: Sequence[str] = ()) -> Saved:
     file = policy_file(source, root)
     policy = read_policy(file)
     run_dir = file.parent.parent if file.parent.name == "checkpoints" else file.parent
-    launch_only = {"preset": "none", "device": "auto", "callbacks": [], "init_from": None, "continue_from": None}
+    launch_only: dict[str, Any] = {"preset": "none", "device": "auto", "callbacks": []}
     stored = _with_copied_code(policy["config"], run_dir / "code") | launch_only
     config = Composition(overrides, base=Document(stored)).config()
     device = choose_device(config.device)

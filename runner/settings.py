@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import math
 import types
 import typing
@@ -46,7 +45,6 @@ def defaults(cls: type) -> dict[str, Any]:
     return found
 
 
-@functools.cache
 def field_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}

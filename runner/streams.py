@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def seed_globals(seed: int) -> None:
     callbacks and evaluators drew in between, and their state needs no place in a checkpoint.
     """
     random.seed(seed)
-    np.random.set_bit_generator(np.random.PCG64(seed))
+    set_bit_generator(np.random.PCG64(seed))
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
         if torch.cuda.is_initialized():
@@ -47,7 +48,7 @@ class OwnGlobals:
 
     def __init__(self, seed: int, with_torch: bool) -> None:
         self._torch = sys.modules.get("torch") if with_torch else None
-        self._own = (
+        self._own: tuple[Any, Any, Any] = (
             np.random.PCG64(seed),
             random.Random(seed).getstate(),
             self._torch and self._torch.Generator().manual_seed(seed).get_state(),
@@ -55,8 +56,8 @@ class OwnGlobals:
 
     def _swap(self) -> None:
         numpy_state, python_state, torch_state = self._own
-        self._own = (np.random.get_bit_generator(), random.getstate(), self._torch and self._torch.get_rng_state())
-        np.random.set_bit_generator(numpy_state)
+        self._own = (get_bit_generator(), random.getstate(), self._torch and self._torch.get_rng_state())
+        set_bit_generator(numpy_state)
         random.setstate(python_state)
         if self._torch:
             self._torch.set_rng_state(torch_state)

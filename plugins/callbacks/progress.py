@@ -31,6 +31,8 @@ class Progress:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.bar: Bar | None = None
+        self.shown = 0.0
+        self.start = (0.0, 0, 0.0)
 
     @runner.hookimpl
     def on_train_begin(self, run: runner.RunView) -> None:
@@ -55,7 +57,7 @@ class Progress:
                 transient=True,
                 redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
             )
-            self.task = self.bar.add_task(run.stage, total=1, completed=run.progress, facts="")
+            self.task = self.bar.add_task(run.stage, total=1, facts="")
             self.bar.start()
 
     @runner.hookimpl

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,7 @@ class Composition:
         self.loader = config_loader(catalogue)
         self.overrides = list(self.arguments.for_hydra)
         self.places: dict[str, str] = {}
-        with _as_input_errors():
+        with _as_input_errors({}):
             choices = self._choose()
             if choices["preset"] == ["auto"]:
                 choices = self._choose(preset=self._preset_for(choices))
@@ -54,18 +54,19 @@ class Composition:
             self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
 
     def config(self) -> Config:
-        with _as_input_errors():
-            composed = self.loader.load_configuration(PRIMARY, self.overrides, RunMode.RUN)
-            given: Any = OmegaConf.to_container(composed)
+        config = self.unchecked()
+        with _as_input_errors(self.places):
+            check_config(config)
+        return config
+
+    def unchecked(self) -> Config:
+        """The config, before the parts' settings and their pairing are checked."""
+        with _as_input_errors(self.places):
+            given: Any = OmegaConf.to_container(self.loader.load_configuration(PRIMARY, self.overrides, RunMode.RUN))
             del given["hydra"]
-            try:
-                tree = OmegaConf.create(self._over_defaults(given))
-                plain: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
-                config = Config.from_plain(plain, self.catalogue.registry)
-                check_config(config)
-            except InputError as error:
-                raise placed(error, self.places) from None
-        return dataclasses.replace(config, arguments=self.words)
+            tree = OmegaConf.create(self._over_defaults(given))
+            plain: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+            return dataclasses.replace(Config.from_plain(plain, self.catalogue.registry), arguments=self.words)
 
     def _plugin_files(self) -> list[str]:
         """Plugins decide which names exist, so they are looked up before Hydra is asked."""
@@ -73,7 +74,7 @@ class Composition:
         experiment = next((layer["experiment"] for layer in layers if layer.get("experiment")), None)
         if self.catalogue.has(f"experiment/{experiment}"):
             layers.append(self.catalogue.document(f"experiment/{experiment}").values)
-        files = next((layer["plugins"] for layer in layers if "plugins" in layer), [])
+        files: Any = next((layer["plugins"] for layer in layers if "plugins" in layer), [])
         if not isinstance(files, list):
             raise InputError(f"plugins must be a list: plugins=[{files}]")
         return [str(file) for file in files]
@@ -114,7 +115,8 @@ class Composition:
             if key not in KINDS and key not in defaults(RunSettings):
                 hint = suggest(key, [*KINDS, *BUNDLES, *defaults(RunSettings)]) or self._owner_of(key, given)
                 raise InputError(f"{key} is not a setting of a run.{hint}\nSee them all with: runner --help")
-        tree = defaults(RunSettings) | given | self._budget(given) | {"preset": self.choices["preset"][0]}
+        tree = defaults(RunSettings) | given | self._budget(given)
+        tree["preset"] = self.choices["preset"][0]
         for key in SINGLE:
             tree[key] = {"name": self.choices[key][0], **self._part(key, self.choices[key][0], given.get(key))}
         for key in SEVERAL:
@@ -157,9 +159,11 @@ class Composition:
 
 
 @contextlib.contextmanager
-def _as_input_errors() -> Iterator[None]:
+def _as_input_errors(places: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
+    except InputError as error:
+        raise placed(error, places) from None
     except (HydraException, OmegaConfBaseException) as error:
         text = (str(error) or str(error.__cause__)).split("Config search path:")[0].split("    object_type=")[0]
         raise InputError(text.strip()) from None

@@ -79,7 +79,7 @@ class _Reader:
             return [self.read(item, (*keys, str(index))) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, keys)
-        return node.value if node.style else _scalar(node.value)
+        return node.value if getattr(node, "style", None) else _scalar(node.value)
 
     def _mapping(self, node: yaml.MappingNode, keys: tuple[str, ...]) -> dict[str, Any]:
         merged: dict[str, Any] = {}

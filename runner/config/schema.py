@@ -141,7 +141,7 @@ class Config(RunSettings):
 
 def flatten(plain: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A nested config by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in plain.items():
         is_branch = isinstance(value, Mapping) and value
         flat |= flatten(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}

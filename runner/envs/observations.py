@@ -48,7 +48,7 @@ class Image:
     """One image of the observation. `shape` is that of one frame; `scale` brings its values to at most 1."""
 
     path: Path
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
     channels_last: bool
     dtype: np.dtype[Any]
     scale: float

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.storage.state import Stateful
 from runner.streams import Streams, seed_globals
@@ -92,7 +92,7 @@ class Declared:
 class Part(Declared, Stateful):
     """A part with state. Every attribute set on it is saved in checkpoints, and `rng` is its own random stream."""
 
-    transient: Any = ("settings", "context")
+    transient: ClassVar[tuple[str, ...]] = ("settings", "context")
 
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings = settings

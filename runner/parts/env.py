@@ -26,6 +26,7 @@ class Env(Part):
         timeout: float = setting(300, "Seconds before a silent worker counts as hung.", low=0.1, identity=False)
         restarts: int = setting(3, "Dead or hung workers that one launch may replace.", low=0, identity=False)
 
+    transient: ClassVar[tuple[str, ...]] = ("_games", "_spaces")
     #: Whether some copies can wait while others step, which whole episodes need.
     steps_subsets: ClassVar[bool] = True
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Trainer(Part):
     """A subclass implements `advance`. It holds no learning hyperparameter and knows no algorithm."""
 
-    transient = ("stage",)
+    transient: ClassVar[tuple[str, ...]] = ("stage",)
     #: How many updates old the policy behind its steps can be.
     lag: ClassVar[int] = 0
     #: Whether it hands over only episodes that are complete.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsFloat
 
 import numpy as np
 from torch import Tensor
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Learner(Part):
     """A part that serves one agent and sees its steps. `progress` is the share of the budget that is spent."""
 
-    transient = ("agent",)
+    transient: ClassVar[tuple[str, ...]] = ("agent",)
 
     def __init__(self, settings: Any, agent: Agent, context: Context) -> None:
         super().__init__(settings, context)
@@ -142,7 +142,7 @@ class Updater(Learner):
         """Whether an update is due. It is asked again after each one."""
         return self.steps is not None
 
-    def update(self) -> Mapping[str, float]:
+    def update(self) -> Mapping[str, SupportsFloat]:
         """Learn, and return metrics."""
         raise NotImplementedError
 

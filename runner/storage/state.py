@@ -35,16 +35,12 @@ class Stateful:
     transient: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _transient(type(self))}
+        transient = {name for base in type(self).__mro__ for name in vars(base).get("transient", ())}
+        return {name: value for name, value in vars(self).items() if name not in transient}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             setattr(self, name, value)
-
-
-@functools.cache
-def _transient(cls: type) -> frozenset[str]:
-    return frozenset(name for base in cls.__mro__ for name in vars(base).get("transient", ()))
 
 
 def capture(value: Any, path: str = "state", seen: set[int] | None = None) -> Any:

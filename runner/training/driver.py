@@ -9,9 +9,7 @@ def drive(run: Run) -> bool:
     `advance` returns with nothing in flight, and checkpoints are made only between advances, so each is consistent.
     """
     control, timers = run.control, run.timers
-    while not run.finished:
-        if control.stop_reason:
-            break
+    while not (run.finished or control.stop_reason):
         stage = run.enter_stage()
         with timers["train"]:
             stage.advance()

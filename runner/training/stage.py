@@ -104,7 +104,7 @@ class Stage(Stateful):
     def learn(self, name: str, steps: Steps) -> None:
         """Hand steps to a behaviour, and run the updates that fall due."""
         behaviour = self.run.behaviours[name]
-        with self.timers["train/update"]:
+        with self.timers["train/observe"]:
             behaviour.observe(steps)
         while behaviour.ready():
             self.before_update(name)
