@@ -5,15 +5,20 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import filelock
 import yaml
 
 from runner.errors import InputError, suggest
+from runner.storage import liveness
 from runner.storage.metrics import read_metrics
 
 FORMAT = 1
+
+State = Literal["running", "paused", "stopped", "finished", "failed", "dead"]
+#: The statuses that are true only while a process holds the folder.
+_LIVE = ("running", "paused")
 
 
 class RunFolder:
@@ -79,6 +84,21 @@ class RunFolder:
         return record
 
     @property
+    def alive(self) -> bool:
+        """Whether a process holds the folder: by its lock on this host, or by a fresh heartbeat from another."""
+        return liveness.is_locked(self.dir) or liveness.beating_host(self.dir) is not None
+
+    @property
+    def state(self) -> State:
+        """The `status` of `run.json`, or `dead` if that says running or paused and no process holds the folder."""
+        # A run may end or start between the two looks, so it takes two rounds to call it dead.
+        for _ in range(2):
+            status: State = self.record["status"]
+            if status not in _LIVE or self.alive:
+                return status
+        return "dead"
+
+    @property
     def config(self) -> dict[str, Any]:
         """`config.yaml`, the resolved config."""
         return self._read("config.yaml", lambda text: yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
@@ -97,14 +117,20 @@ class RunFolder:
         try:
             self.dir.mkdir(parents=True, exist_ok=True)
             # The short wait lets another process finish looking at whether the lock is held.
-            lock = filelock.FileLock(self.dir / ".lock", timeout=0.5)
+            lock = filelock.FileLock(self.dir / liveness.LOCK, timeout=0.5)
             lock.acquire()
         except filelock.Timeout:
             raise InputError(f"{self.dir} is being trained by another process. Wait for it, or stop it.") from None
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise InputError(f"{self.dir} cannot be written: {error.strerror}. Choose another with root=DIR") from None
         try:
-            yield
+            if host := liveness.beating_host(self.dir):
+                raise InputError(
+                    f"{self.dir} is being trained on {host}. Stop it there; "
+                    f"if it has died, its hold ends within {liveness.STALE_SECONDS:g} s."
+                )
+            with liveness.beating(self.dir):
+                yield
         finally:
             lock.release()
 
