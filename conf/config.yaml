@@ -5,6 +5,7 @@ defaults:
   - callbacks: [checkpoint, progress]
   - reward: [env]
   - aux: []
+  - evaluators: []
   - evaluator: episodes
   - encoder: auto
   - trainer: steps

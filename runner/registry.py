@@ -24,10 +24,10 @@ SINGLE = {
     "evaluator": "evaluator",
 }
 #: Config keys that select a list of parts.
-SEVERAL = {"reward": "reward", "aux": "aux", "callbacks": "callback"}
+SEVERAL = {"reward": "reward", "aux": "aux", "callbacks": "callback", "evaluators": "evaluator"}
 KINDS = SINGLE | SEVERAL
 #: Keys whose parts cannot change the weights.
-OBSERVERS = ("evaluator", "callbacks")
+OBSERVERS = ("evaluator", "evaluators", "callbacks")
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 

@@ -1,11 +1,13 @@
 """Score a run, a checkpoint or a policy file. Nothing is learned, and nothing is written."""
 
+import contextlib
 import json
 import statistics
 from collections.abc import Sequence
 
 from runner.commands.parsing import Parser
 from runner.saved import open_saved
+from runner.training.evaluators import Evaluators
 from runner.training.launch import limited_threads
 
 
@@ -16,12 +18,8 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.read(words)
     saved = open_saved(options.run, options.overrides)
-    with limited_threads(saved.context.config.threads):
-        evaluator = saved.context.build(saved.context.config.part("evaluator"))
-        try:
-            evaluation = evaluator.evaluate(saved.behaviours)
-        finally:
-            evaluator.close()
+    with limited_threads(saved.context.config.threads), contextlib.ExitStack() as exits:
+        evaluation = Evaluators(saved.context, exits).evaluate(saved.behaviours)
     if options.json:
         print(json.dumps({"policy": str(saved.file), "steps": saved.steps, **evaluation.plain()}))
         return

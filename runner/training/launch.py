@@ -148,7 +148,13 @@ def _record_break(run: Run, error: BaseException) -> Outcome:
 
 
 def _scoring(config: Config) -> dict[str, object]:
-    return {key: value for key, value in stored_config(config)["evaluator"].items() if key != "every"}
+    stored = stored_config(config)
+    beside = {f"evaluators.{name}": _timeless(stored["evaluators"][name]) for name in stored["evaluators"]["name"]}
+    return _timeless(stored["evaluator"]) | beside
+
+
+def _timeless(settings: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in settings.items() if key != "every"}
 
 
 def _report(folder: RunFolder) -> None:

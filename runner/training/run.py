@@ -11,9 +11,8 @@ from runner.config.schema import Config, Selection
 from runner.envs.spaces import Spaces
 from runner.errors import tell
 from runner.events import Evaluation, event_bus
-from runner.intervals import Cadence, Counters
+from runner.intervals import Counters
 from runner.parts.base import Context
-from runner.parts.trainer import Evaluator
 from runner.registry import NoSettings
 from runner.storage.archive import write_archive
 from runner.storage.checkpoints import write_checkpoint
@@ -23,6 +22,7 @@ from runner.storage.state import capture, restore
 from runner.streams import Streams
 from runner.training.behaviour import Behaviour
 from runner.training.control import Control
+from runner.training.evaluators import Evaluators
 from runner.training.journal import Journal
 from runner.training.stage import TRAIN, Stage, StagePlan
 from runner.training.timers import Timers
@@ -48,9 +48,7 @@ class Run:
         self.recent_returns: deque[float] = deque(maxlen=100)
         self.evaluation: Evaluation | None = None
         self.reached_return = False
-        self.evaluator: Evaluator = self.context.build(config.part("evaluator"))
-        exits.callback(self.evaluator.close)
-        self._evaluate_cadence = Cadence(getattr(self.evaluator.settings, "every", None))
+        self.evaluators = Evaluators(self.context, exits)
         trainer = config.part("trainer")
         self.main = self._stage(StagePlan(TRAIN, config.budget, lambda stage: stage.context.build(trainer, stage)))
         signals = [it for one in self.behaviours.values() if one.updater for it in one.updater.reward.parts.values()]
@@ -85,15 +83,16 @@ class Run:
     def begin(self) -> None:
         """Start this launch's clocks, once any checkpoint is loaded."""
         self._launch_counters = self._totals()
-        self._evaluate_cadence = Cadence(self._evaluate_cadence.interval, self.main.counters)
+        self.evaluators.begin(self.main.counters)
         self.write_record(status="running", error=None)
 
     def evaluate_if_due(self) -> Evaluation | None:
-        return self.evaluate() if self.stage is self.main and self._evaluate_cadence.due(self.main.counters) else None
+        due = self.stage is self.main and self.evaluators.due(self.main.counters)
+        return self.evaluate(only=due) if due else None
 
-    def evaluate(self, final: bool = False) -> Evaluation:
+    def evaluate(self, final: bool = False, only: list[str] | None = None) -> Evaluation:
         with self.timers["evaluate"]:
-            evaluation = self.evaluation = self.evaluator.evaluate(self.behaviours)
+            evaluation = self.evaluation = self.evaluators.evaluate(self.behaviours, only)
         scores = {"return": evaluation.mean, **evaluation.metrics}
         self.log({f"{'final' if final else 'eval'}/{key}": it for key, it in scores.items() if it is not None})
         target = self.config.stop_at_return

@@ -1,0 +1,41 @@
+"""A run's evaluators: the main one, whose returns are the run's score, and any that stand beside it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+
+from runner.events import Evaluation
+from runner.intervals import Cadence, Counters
+from runner.parts.base import Context
+from runner.parts.trainer import Evaluator
+from runner.training.behaviour import Behaviour
+
+
+class Evaluators:
+    """Each has its own interval. The scores of one in the list `evaluators` are metrics, under `NAME/`."""
+
+    def __init__(self, context: Context, exits: contextlib.ExitStack) -> None:
+        self.parts: dict[str, Evaluator] = {}
+        for selection in (context.config.part("evaluator"), *context.config.parts("evaluators")):
+            prefix = f"{selection.name}/" if selection.key == "evaluators" else ""
+            self.parts[prefix] = context.build(selection)
+            exits.callback(self.parts[prefix].close)
+        self.begin(Counters())
+
+    def begin(self, counters: Counters) -> None:
+        intervals = {prefix: getattr(part.settings, "every", None) for prefix, part in self.parts.items()}
+        self._cadences = {prefix: Cadence(every, counters) for prefix, every in intervals.items() if every}
+
+    def due(self, counters: Counters) -> list[str]:
+        """The prefixes of those whose interval has passed. The main one's is empty."""
+        return [prefix for prefix, cadence in self._cadences.items() if cadence.due(counters)]
+
+    def evaluate(self, behaviours: Mapping[str, Behaviour], only: list[str] | None = None) -> Evaluation:
+        """The main evaluator's verdict, or an empty one if it is left out, with the others' scores added."""
+        verdicts = {prefix: self.parts[prefix].evaluate(behaviours) for prefix in only or self.parts}
+        main = verdicts.pop("", Evaluation())
+        metrics = dict(main.metrics)
+        for prefix, verdict in verdicts.items():
+            scores = {"return": verdict.mean, **verdict.metrics}
+            metrics |= {prefix + key: float(value) for key, value in scores.items() if value is not None}
+        return dataclasses.replace(main, metrics=metrics)

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import pytest
+from support import fingerprint, toy, train
+
+from runner.commands import evaluate
+
+PLUGIN = """
+import runner
+
+class Clock(runner.Evaluator):
+    def evaluate(self, behaviours):
+        return runner.Evaluation(metrics={"steps": behaviours["default"].counters.steps})
+
+@runner.hookimpl
+def runner_register(registry):
+    registry.add("evaluator", "clock", Clock)
+"""
+SMALL = (*toy("Constant"), "env.kwargs.length=3", "env.copies=1", "updater.horizon=10", "updater.epochs=1", "steps=60")
+BESIDE = ("plugins=[clock.py]", "evaluators=[clock,episodes]", "evaluators.episodes.max_steps=2")
+
+
+@pytest.fixture(autouse=True)
+def plugin(scratch_folder):
+    Path("clock.py").write_text(PLUGIN)
+
+
+def test_evaluators_run_side_by_side_each_at_its_own_interval():
+    run = train(*SMALL, *BESIDE, "evaluator.every=30", "evaluators.clock.every=20")
+    assert run.curve("eval/clock/steps") == [(20, 20), (40, 40), (60, 60)]
+    assert run.curve("eval/return") == [(30, 3), (60, 3)]
+    scores = run.record["eval"]
+    assert (scores["mean"], scores["episodes/return"], scores["clock/steps"]) == (3, 2, 60)
+
+
+def test_an_added_evaluator_scores_a_finished_run_again_and_changes_no_weight():
+    first = train(*SMALL)
+    before = fingerprint(first)
+    again = train(*SMALL, *BESIDE)
+    assert (again.dir, fingerprint(again), again.record["eval"]["clock/steps"]) == (first.dir, before, 60)
+
+
+def test_eval_runs_every_evaluator(capsys):
+    evaluate.main([str(train(*SMALL, *BESIDE).dir)])
+    assert "episodes/return 2" in capsys.readouterr().out
