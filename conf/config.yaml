@@ -8,6 +8,7 @@ defaults:
   - evaluators: []
   - evaluator: episodes
   - encoder: auto
+  - exploration: own
   - trainer: steps
   - updater: ppo
   - env: cartpole

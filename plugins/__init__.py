@@ -5,8 +5,22 @@ import runner
 PARTS = {
     "agent": {
         "stochastic": "agents.stochastic:Stochastic",
+        "action_values": "agents.action_values:ActionValues",
+        "deterministic": "agents.bounded:Deterministic",
+        "squashed": "agents.bounded:Squashed",
+    },
+    "exploration": {
+        "own": "explorations.own:Own",
+        "epsilon_greedy": "explorations.choices:EpsilonGreedy",
+        "softmax": "explorations.choices:Softmax",
+        "gaussian": "explorations.noise:Gaussian",
+        "ornstein_uhlenbeck": "explorations.noise:OrnsteinUhlenbeck",
     },
     "updater": {
+        "dqn": "updaters.dqn:DQN",
+        "ddpg": "updaters.ddpg:DDPG",
+        "td3": "updaters.td3:TD3",
+        "sac": "updaters.sac:SAC",
         "ppo": "updaters.ppo:PPO",
     },
     "trainer": {

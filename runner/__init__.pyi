@@ -25,9 +25,11 @@ from .intervals import Interval as Interval
 from .parts.agent import Agent as Agent
 from .parts.agent import Choice as Choice
 from .parts.agent import Encoder as Encoder
+from .parts.agent import Exploration as Exploration
 from .parts.base import Context as Context
 from .parts.base import Part as Part
 from .parts.env import Env as Env
+from .parts.replay_updater import ReplayUpdater as ReplayUpdater
 from .parts.trainer import Evaluator as Evaluator
 from .parts.trainer import Trainer as Trainer
 from .parts.updater import AuxiliaryLoss as AuxiliaryLoss

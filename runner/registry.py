@@ -21,6 +21,7 @@ SINGLE = {
     "trainer": "trainer",
     "env": "env",
     "encoder": "encoder",
+    "exploration": "exploration",
     "evaluator": "evaluator",
 }
 #: Config keys that select a list of parts.

@@ -23,15 +23,23 @@ class UnknownSettingError(InputError):
 
 
 def setting(
-    default: Any, meaning: str, *, low: float | None = None, high: float | None = None, identity: bool = True
+    default: Any, meaning: str = "", *, low: float | None = None, high: float | None = None, identity: bool = True
 ) -> Any:
     """Declare a field of a settings dataclass.
 
     `default` is written as a user would write it. `low` and `high` are inclusive, and apply to each item of a list
     and to both ends of a schedule. `identity=False` says that the value cannot change the trained weights.
+    To change only the default of an inherited field, give nothing else: its meaning and range are kept.
     """
     metadata = {"meaning": meaning, "low": low, "high": high, "identity": identity}
     return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
+
+
+def declaration(cls: type, name: str) -> Mapping[str, Any]:
+    """What `setting` said of a field, in the nearest class that gave it a meaning."""
+    bases = filter(dataclasses.is_dataclass, cls.__mro__)
+    found = [field.metadata for base in bases for field in dataclasses.fields(base) if field.name == name]
+    return next((metadata for metadata in found if metadata.get("meaning")), found[0])
 
 
 def defaults(cls: type) -> dict[str, Any]:
@@ -66,7 +74,8 @@ def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: s
             raise InputError(f"{where} has no default. Give it with {where}=VALUE")
         try:
             checked[field.name] = _convert(hints[field.name], given[field.name], where)
-            _check_range(checked[field.name], field.metadata.get("low"), field.metadata.get("high"))
+            declared = declaration(cls, field.name)
+            _check_range(checked[field.name], declared.get("low"), declared.get("high"))
         except ValueError as wanted:
             shown = given[field.name]
             sweep = " To try several values, add -m." if isinstance(shown, str) and "," in shown else ""

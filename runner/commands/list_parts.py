@@ -14,7 +14,7 @@ from runner.config.catalogue import BUNDLES, Catalogue
 from runner.config.compose import Composition
 from runner.errors import InputError, suggest, tell
 from runner.registry import KINDS, SEVERAL
-from runner.settings import defaults, to_plain
+from runner.settings import declaration, defaults, to_plain
 
 
 def main(words: Sequence[str]) -> None:
@@ -45,7 +45,7 @@ def settings_table(cls: type, prefix: str = "", values: dict[str, Any] | None = 
     for field in dataclasses.fields(cls):
         value = shown.get(field.name, "(required)")
         text = value if isinstance(value, str) and value else json.dumps(value, separators=(",", ":"))
-        table.add_row(prefix + field.name, text, field.metadata.get("meaning", ""))
+        table.add_row(prefix + field.name, text, declaration(cls, field.name).get("meaning", ""))
     return table
 
 

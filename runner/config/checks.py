@@ -43,6 +43,13 @@ def _check_pairing(config: Config) -> None:
             + alternatives(config, "updater", lambda cls: cls.needs in ("", agent.cls.offers))
             + alternatives(config, "agent", lambda cls: cls.offers == updater.cls.needs)
         )
+    exploration = config.part("exploration")
+    if exploration.cls.needs != agent.cls.explores:
+        raise InputError(
+            f"exploration={exploration.name} works on {exploration.cls.needs or 'no outputs'}, "
+            f"and agent={agent.name} explores by {agent.cls.explores or 'its own policy'}."
+            + alternatives(config, "exploration", lambda cls: cls.needs == agent.cls.explores)
+        )
     if reason := _mismatch(updater.cls, trainer.cls):
         raise InputError(
             f"updater={updater.name} {reason[0]}, and trainer={trainer.name} {reason[1]}."

@@ -1,6 +1,5 @@
 """A run's identity is what decides its weights: the config, the seed, the user's own code and its input files."""
 
-import dataclasses
 import hashlib
 import json
 import re
@@ -12,7 +11,7 @@ from typing import Any
 from runner.config.schema import Config, RunSettings, Selection, flatten
 from runner.errors import InputError
 from runner.registry import OBSERVERS
-from runner.settings import build_settings, defaults, field_types, to_plain
+from runner.settings import build_settings, declaration, defaults, field_types, to_plain
 from runner.storage.policies import read_policy
 from runner.user_code import meaning_hash, source_file, with_local_imports
 
@@ -88,7 +87,7 @@ def describe_change(key: str, before: Mapping[str, Any], after: Mapping[str, Any
 def _non_default(settings: Any, cls: type, prefix: str) -> dict[str, Any]:
     given = {name: to_plain(getattr(settings, name)) for name in field_types(cls)}
     standard = to_plain(build_settings(cls, given | defaults(cls)))
-    counted = [field.name for field in dataclasses.fields(cls) if field.metadata.get("identity", True)]
+    counted = [name for name in given if declaration(cls, name).get("identity", True)]
     changed = {name: given[name] for name in counted if name not in defaults(cls) or given[name] != standard[name]}
     return flatten(changed, prefix)
 

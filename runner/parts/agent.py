@@ -35,6 +35,22 @@ class Encoder(Declared, nn.Module):
         raise NotImplementedError
 
 
+class Exploration(Declared):
+    """From an agent's outputs to the actions that it tries. Like the agent, it keeps no state of its own."""
+
+    #: The outputs that it works on: "action values" or "actions".
+    needs: ClassVar[str] = ""
+    #: Whether it carries one number for each continuous action from step to step.
+    keeps_noise: ClassVar[bool] = False
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        self.settings = settings
+
+    def __call__(self, outputs: np.ndarray, mask: Any, noise: Any, progress: float, rng: np.random.Generator) -> Choice:
+        """`noise` is changed in place. `progress` is the share of the budget that is spent."""
+        raise NotImplementedError
+
+
 class Agent(Declared, nn.Module):
     """A subclass implements `greedy` and `explore`.
 
@@ -48,10 +64,13 @@ class Agent(Declared, nn.Module):
 
     #: What updaters find on it. An updater names this in `needs`.
     offers: ClassVar[str] = ""
+    #: The outputs that it hands to `self.exploration`; empty if it explores by itself.
+    explores: ClassVar[str] = ""
     #: The kinds of action that it can take.
     actions: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous", "mixed")
     #: Numbers that exploration carries from step to step in each episode. They start at 0.
     noise_size: int = 0
+    warming: Tensor
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__()
@@ -64,6 +83,18 @@ class Agent(Declared, nn.Module):
         self.normaliser = Normaliser(vector[0]) if vector and getattr(settings, "normalise", False) else None
         self.encoder: Encoder = context.build(context.config.part("encoder"))
         self.memory_size = self.encoder.memory_size
+        self.exploration: Exploration = context.build(context.config.part("exploration"))
+        self.noise_size = self.spaces.action.continuous if self.exploration.keeps_noise else 0
+        # A buffer, so that it reaches every copy of the agent with the weights.
+        self.register_buffer("warming", torch.tensor(False, device="cpu"))
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether the updater wants random actions for now."""
+        return bool(self.warming)
+
+    def warm_up(self, wanted: bool) -> None:
+        self.warming.fill_(wanted)
 
     def greedy(self, features: Tensor, mask: Tensor | None) -> Tensor:
         """The best actions, in plain torch so that they can be exported."""

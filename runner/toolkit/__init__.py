@@ -1,25 +1,31 @@
 """The pieces that algorithms are made of. They take and give torch tensors, and choose the fastest way themselves."""
 
+from runner.toolkit.activations import Activation
 from runner.toolkit.adam import Adam
 from runner.toolkit.arrays import array, plain_torch, tensor
 from runner.toolkit.batches import Batch, Rollout
-from runner.toolkit.critics import ValueCritic
-from runner.toolkit.distributions import Categorical, Distribution, Gaussian, Joint
+from runner.toolkit.critics import ActionCritics, ValueCritic
+from runner.toolkit.distributions import Categorical, Distribution, Gaussian, Joint, squashed_gaussian
 from runner.toolkit.gradients import Loss
 from runner.toolkit.losses import (
     clipped_surrogate,
     huber,
     mean,
     mean_entropy,
+    mean_lowest,
     policy_gradient,
     squared_error,
 )
-from runner.toolkit.mlp import MLP, Activation
+from runner.toolkit.mlp import MLP
 from runner.toolkit.moments import Moments, Normaliser, ReturnScale, standardise
-from runner.toolkit.returns import discounted_sums, gae, td_target
+from runner.toolkit.priorities import Priorities
+from runner.toolkit.replay import Replay, Sample
+from runner.toolkit.returns import best_value, discounted_sums, gae, td_target
+from runner.toolkit.targets import Target
 
 __all__ = [
     "MLP",
+    "ActionCritics",
     "Activation",
     "Adam",
     "Batch",
@@ -30,19 +36,26 @@ __all__ = [
     "Loss",
     "Moments",
     "Normaliser",
+    "Priorities",
+    "Replay",
     "ReturnScale",
     "Rollout",
+    "Sample",
+    "Target",
     "ValueCritic",
     "array",
+    "best_value",
     "clipped_surrogate",
     "discounted_sums",
     "gae",
     "huber",
     "mean",
     "mean_entropy",
+    "mean_lowest",
     "plain_torch",
     "policy_gradient",
     "squared_error",
+    "squashed_gaussian",
     "standardise",
     "td_target",
     "tensor",

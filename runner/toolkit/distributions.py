@@ -182,3 +182,16 @@ class Joint(Distribution):
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         actions, log_probs = zip(*(part.sample(rng) for part in self.parts), strict=True)
         return np.column_stack(actions).astype(actions[-1].dtype), np.sum(log_probs, 0)
+
+
+def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """tanh(mean + std × noise) and its log-probability (Haarnoja et al. 2018, eq. 21), both with gradients.
+
+    `outputs` is `[batch, 2 × size]`: the means, then the logs of the spreads, which are cut to run from −20 to 2.
+    """
+    mean, log_std = outputs.chunk(2, 1)
+    log_std = log_std.clamp(-20, 2)
+    raw = torch.addcmul(mean, log_std.exp(), noise)
+    # log(1 − tanh² x) = 2 (log 2 − x − softplus(−2x)), which stays finite where tanh has rounded to 1.
+    varying = 2 * (raw + torch.nn.functional.softplus(-2 * raw)) - log_std
+    return raw.tanh(), (varying - (0.5 * noise.square() + (HALF_LOG_TWO_PI + 2 * math.log(2)))).sum(1)

@@ -52,6 +52,17 @@ def mean(values: Tensor) -> Loss:
     return Loss(float(found.mean()), [(values, np.full_like(found, 1 / found.size))])
 
 
+def mean_lowest(first: Tensor, second: Tensor) -> Loss:
+    """mean(min(first, second))."""
+    if not is_fast(first):
+        return Loss.of(torch.minimum(first, second).mean())
+    one, other = array(first), array(second)
+    share = np.float32(1 / one.size)
+    return Loss(
+        float(np.minimum(one, other).mean()), [(first, share * (one <= other)), (second, share * (one > other))]
+    )
+
+
 def squared_error(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None) -> Loss:
     """mean(w (prediction − target)²). `column` picks one prediction from each row, such as the action's value."""
     return 2 * huber(prediction, target, column=column, weight=weight, limit=None)

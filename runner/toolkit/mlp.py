@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from runner.toolkit.activations import Activation, activate, through
 from runner.toolkit.arrays import is_fast
-
-Activation = Literal["tanh", "relu"]
 
 
 class MLP(nn.Module):
@@ -53,9 +52,9 @@ class MLP(nn.Module):
         return self.run(inputs)[0]
 
     def plain(self, values: Tensor) -> Tensor:
-        activate = getattr(torch, self.activation)
+        function = getattr(torch, self.activation)
         for index, layer in enumerate(self.layers):
-            values = activate(layer(values)) if index < self.activated else layer(values)
+            values = function(layer(values)) if index < self.activated else layer(values)
         return values
 
     def run(self, inputs: Tensor) -> tuple[Tensor, list[np.ndarray]]:
@@ -69,7 +68,7 @@ class MLP(nn.Module):
             values = np.dot(values, weights[index].T, output.numpy() if index == last else None)
             values += weights[index + 1]
             if index < 2 * self.activated:
-                np.tanh(values, values) if self.activation == "tanh" else np.maximum(values, 0, out=values)
+                activate(self.activation, values)
             kept.append(values)
         return output, kept
 
@@ -77,10 +76,17 @@ class MLP(nn.Module):
         self, kept: list[np.ndarray], gradient: np.ndarray, sums: Mapping[int, np.ndarray], to_input: bool
     ) -> np.ndarray:
         """Backpropagate the output's gradient. A parameter's is added to `sums[id(parameter)]`, if that exists."""
+        if gradient.shape[1] == 1 and to_input and id(self._weights[0]) not in sums and not gradient.all():
+            # The lower of two critics passes a gradient through only its own rows.
+            rows, back = np.flatnonzero(gradient), np.zeros_like(kept[0])
+            back[rows] = self.pull_back([values.take(rows, 0) for values in kept], gradient[rows], sums, to_input)
+            return back
         weights, ones = self._arrays(), np.ones(len(gradient), np.float32)
+        # The caller's gradient must not be overwritten.
+        gradient = gradient.astype(np.float32, copy=self.activated == len(weights) // 2)
         for layer in reversed(range(len(weights) // 2)):
             if layer < self.activated:
-                gradient = _through(self.activation, kept[layer + 1], gradient)
+                gradient = through(self.activation, kept[layer + 1], gradient)
             if (total := sums.get(id(self._weights[2 * layer]))) is not None:
                 total += np.dot(gradient.T, kept[layer])
             if (total := sums.get(id(self._weights[2 * layer + 1]))) is not None:
@@ -95,15 +101,6 @@ class MLP(nn.Module):
         if addresses != self._views[0]:
             self._views = (addresses, [weight.detach().numpy() for weight in self._weights])
         return self._views[1]
-
-
-def _through(activation: str, output: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    if activation == "relu":
-        return gradient * (output > 0)
-    slope = output * output
-    np.subtract(1, slope, slope)
-    slope *= gradient
-    return slope
 
 
 class MLPNode(torch.autograd.Function):

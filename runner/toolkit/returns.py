@@ -29,3 +29,9 @@ def gae(
     `last` marks rows that the next row does not continue: the end of an episode, for any cause, or of a slot.
     """
     return discounted_sums(td_target(reward, discount, next_value) - value, discount * lam * ~last)
+
+
+def best_value(values: np.ndarray, picking: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+    """Each row's value of the allowed action that `picking` rates highest. All three are `[batch, action]`."""
+    best = (picking if mask is None else np.where(mask, picking, -np.inf)).argmax(1)
+    return values[np.arange(len(best)), best]

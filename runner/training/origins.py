@@ -73,7 +73,8 @@ def take_weights(run: Run, source: str) -> None:
     loaded, left = 0, []
     for name, behaviour in run.behaviours.items():
         weights = saved.get(name, next(iter(saved.values())) if len(saved) == 1 else {}).get("weights", {})
-        own = behaviour.agent.state_dict()
+        own = {key: it for key, it in behaviour.agent.state_dict().items() if key != "warming"}
+        weights = {key: it for key, it in weights.items() if key != "warming"}
         matching = {key: torch.tensor(it) for key, it in weights.items() if key in own and own[key].shape == it.shape}
         behaviour.agent.load_state_dict(matching, strict=False)
         loaded += len(matching)

@@ -1,0 +1,6 @@
+# @package _global_
+# Twin delayed DDPG.
+agent: deterministic
+updater: td3
+exploration: gaussian
+env: {copies: 1}

@@ -1,0 +1,3 @@
+steps: 20_000
+agent: {hidden: [64, 64]}
+updater: {name: td3, gamma: 0.98, warmup: 2000}

@@ -1,0 +1,77 @@
+"""Agents whose continuous actions pass through tanh, so that a critic's gradient can reach them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+import runner
+from runner import setting
+from runner.toolkit import MLP, Activation, array, squashed_gaussian, tensor
+
+
+@dataclass
+class Settings(runner.Agent.Settings):
+    hidden: list[int] = setting([256, 256], "The policy's hidden layers, after the encoder.", low=1, high=65_536)
+    activation: Activation = setting("relu", "Their activation.")
+
+
+class Deterministic(runner.Agent):
+    """One action for each observation."""
+
+    Settings = Settings  # type: ignore[assignment]
+    offers = explores = "actions"
+    actions = ("continuous",)
+
+    def __init__(self, settings: Any, context: runner.Context) -> None:
+        super().__init__(settings, context)
+        self.head = MLP(self.encoder.size, settings.hidden, _bounded_size(context), settings.activation)
+
+    def greedy(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.head(features).tanh()
+
+    def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
+        if self.warming_up:
+            return _uniform(self, len(features), rng)
+        return self.exploration(array(self.greedy(features)), mask, noise, self.progress, rng)
+
+
+class Squashed(runner.Agent):
+    """A Gaussian whose mean and spread both depend on the observation."""
+
+    Settings = Settings  # type: ignore[assignment]
+    offers = "differentiable samples"
+    actions = ("continuous",)
+
+    def __init__(self, settings: Any, context: runner.Context) -> None:
+        super().__init__(settings, context)
+        self.size = _bounded_size(context)
+        self.head = MLP(self.encoder.size, settings.hidden, 2 * self.size, settings.activation)
+
+    def sample(self, features: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities, both with gradients."""
+        noise = rng.standard_normal((len(features), self.size), np.float32)
+        return squashed_gaussian(self.head(features), tensor(noise, self.device))
+
+    def greedy(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.head(features)[:, : self.size].tanh()
+
+    def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
+        if self.warming_up:
+            return _uniform(self, len(features), rng)
+        return array(self.sample(features, rng)[0]), {}
+
+
+def _bounded_size(context: runner.Context) -> int:
+    action = context.spaces.action
+    if not action.bounded:
+        raise runner.InputError(
+            f"agent={context.config.part('agent').name} needs bounds on every action, and this env has {action.space}."
+            "\nGive the action space bounds, or use agent=ppo."
+        )
+    return action.continuous
+
+
+def _uniform(agent: runner.Agent, rows: int, rng: np.random.Generator) -> runner.Choice:
+    return rng.uniform(-1, 1, (rows, agent.spaces.action.continuous)).astype(np.float32), {}

@@ -1,0 +1,45 @@
+"""Deep deterministic policy gradient (Lillicrap et al. 2016)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+import runner
+from runner import Schedule, setting
+from runner.toolkit import ActionCritics, Adam, Sample, mean, squared_error, td_target
+
+
+class DDPG(runner.ReplayUpdater):
+    """A critic learns the value of actions, and the policy climbs its gradient."""
+
+    @dataclass
+    class Settings(runner.ReplayUpdater.Settings):
+        lr: Schedule = setting(1e-3)
+
+    needs = "actions"
+
+    def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
+        super().__init__(settings, agent, context)
+        self.critic = ActionCritics(agent, count=1)
+        self.critic_optimiser = Adam(agent.encoder, self.critic, self.aux)
+        self.policy_optimiser = Adam(agent.head)
+        self.lagging_agent, self.lagging_critic = self.target(agent), self.target(self.critic)
+
+    def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
+        agent, lagging, batch = self.agent, self.lagging_agent.net, sample.batch
+        with torch.no_grad():
+            following = lagging.features(sample.end, following=True)
+            next_value = self.lagging_critic.net.lowest(following, lagging.greedy(following))
+        target = td_target(sample.reward, sample.discount, next_value)
+
+        features = agent.features(batch)
+        values = self.critic(features, batch.action)
+        value_loss = squared_error(values[0], target, weight=sample.weight)
+        self.critic_optimiser.minimise(value_loss + self.aux(batch, features), lr)
+        self.reprioritise(sample, values[0], target)
+
+        features = features.detach()
+        policy_loss = -mean(self.critic(features, agent.greedy(features))[0])
+        self.policy_optimiser.minimise(policy_loss, lr)
+        return {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.mean()}

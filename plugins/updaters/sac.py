@@ -1,0 +1,59 @@
+"""Soft actor-critic, with a learned temperature (Haarnoja et al. 2018)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+import runner
+from runner import setting
+from runner.toolkit import ActionCritics, Adam, Sample, array, mean, mean_lowest, squared_error, td_target
+
+
+class SAC(runner.ReplayUpdater):
+    """Maximises reward plus entropy, judged by the lower of two critics."""
+
+    @dataclass
+    class Settings(runner.ReplayUpdater.Settings):
+        warmup: int = setting(100)
+        temperature: float = setting(1.0, "The first weight of the entropy.", low=1e-12)
+        learn_temperature: bool = setting(True, "Move it so that the entropy meets its target.")
+        target_entropy: float | None = setting(None, "That target; minus the number of actions if null.")
+
+    needs = "differentiable samples"
+
+    def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
+        super().__init__(settings, agent, context)
+        self.critics = ActionCritics(agent, count=2)
+        self.log_temperature = torch.nn.Parameter(torch.tensor([math.log(settings.temperature)]))
+        self.critic_optimiser = Adam(agent.encoder, self.critics, self.aux)
+        self.policy_optimiser = Adam(agent.head, self.log_temperature)
+        self.lagging_critics = self.target(self.critics)
+
+    def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
+        settings, agent, batch = self.settings, self.agent, sample.batch
+        temperature = math.exp(self.log_temperature.item()) if settings.learn_temperature else settings.temperature
+        with torch.no_grad():
+            following = agent.features(sample.end, following=True)
+            action, log_prob = agent.sample(following, self.rng)
+            next_value = self.lagging_critics.net.lowest(following, action) - temperature * array(log_prob)
+        target = td_target(sample.reward, sample.discount, next_value)
+
+        features = agent.features(batch)
+        first, second = self.critics(features, batch.action)
+        value_loss = squared_error(first, target, weight=sample.weight) + squared_error(
+            second, target, weight=sample.weight
+        )
+        self.critic_optimiser.minimise(0.5 * value_loss + self.aux(batch, features), lr)
+        self.reprioritise(sample, first, target)
+
+        features = features.detach()
+        action, log_prob = agent.sample(features, self.rng)
+        entropy = -mean(log_prob)
+        policy_loss = -temperature * entropy - mean_lowest(*self.critics(features, action))
+        wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
+        temperature_loss = mean(self.log_temperature) * ((float(entropy) - wanted) * settings.learn_temperature)
+        self.policy_optimiser.minimise(policy_loss + temperature_loss, lr)
+        metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.mean()}
+        return metrics | {"entropy": entropy, "temperature": temperature}

@@ -1,0 +1,62 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+import runner
+from runner import Schedule, setting
+from runner.toolkit import ActionCritics, Adam, Sample, mean, squared_error, td_target
+
+
+class TD3(runner.ReplayUpdater):
+    """DDPG with the lower of two critics, noise on the target's action, and a policy that learns less often."""
+
+    @dataclass
+    class Settings(runner.ReplayUpdater.Settings):
+        lr: Schedule = setting(1e-3)
+        policy_delay: int = setting(2, "Steps of the critics for each step of the policy.", low=1)
+        target_noise: float = setting(0.2, "The standard deviation of the noise on the target's action.", low=0)
+        target_noise_clip: float = setting(0.5, "That noise is cut to ± this.", low=0)
+
+    needs = "actions"
+
+    def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
+        super().__init__(settings, agent, context)
+        self.critics = ActionCritics(agent, count=2)
+        self.critic_optimiser = Adam(agent.encoder, self.critics, self.aux)
+        self.policy_optimiser = Adam(agent.head)
+        self.lagging_agent, self.lagging_critics = self.target(agent), self.target(self.critics)
+
+    def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
+        settings, agent, lagging, batch = self.settings, self.agent, self.lagging_agent.net, sample.batch
+        noise = settings.target_noise * self.rng.standard_normal(batch.action.shape, np.float32)
+        noise = noise.clip(-settings.target_noise_clip, settings.target_noise_clip)
+        with torch.no_grad():
+            following = lagging.features(sample.end, following=True)
+            action = (lagging.greedy(following) + self.context.tensor(noise)).clamp(-1, 1)
+            target = td_target(sample.reward, sample.discount, self.lagging_critics.net.lowest(following, action))
+
+        features = agent.features(batch)
+        first, second = self.critics(features, batch.action)
+        value_loss = squared_error(first, target, weight=sample.weight) + squared_error(
+            second, target, weight=sample.weight
+        )
+        self.critic_optimiser.minimise(value_loss + self.aux(batch, features), lr)
+        self.reprioritise(sample, first, target)
+        metrics = {"value_loss": value_loss, "value": target.mean()}
+
+        if not self.policy_is_due():
+            return metrics
+        features = features.detach()
+        policy_loss = -mean(self.critics(features, agent.greedy(features), count=1)[0])
+        self.policy_optimiser.minimise(policy_loss, lr)
+        return metrics | {"policy_loss": policy_loss}
+
+    def policy_is_due(self) -> bool:
+        return self.critic_optimiser.steps % self.settings.policy_delay == 0
+
+    def targets_are_due(self) -> bool:
+        return self.policy_is_due()

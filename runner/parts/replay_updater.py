@@ -1,0 +1,148 @@
+"""What every updater that learns from replay needs: the memory, a warm-up, and intervals for updates and targets."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, SupportsFloat
+
+import numpy as np
+import psutil
+
+from runner.config.schema import Config
+from runner.errors import InputError
+from runner.intervals import Cadence, Counters, Interval
+from runner.parts.agent import Agent
+from runner.parts.base import Context
+from runner.parts.updater import Updater
+from runner.schedules import Schedule
+from runner.settings import setting
+from runner.steps import Steps
+from runner.toolkit import Priorities, Replay, Sample, Target, array
+
+
+class ReplayUpdater(Updater):
+    """A subclass implements `learn`, one gradient step, and makes its target networks with `target`."""
+
+    @dataclass
+    class Settings(Updater.Settings):
+        buffer_size: int = setting(1_000_000, "Rows that replay keeps.", low=1)
+        batch_size: int = setting(256, "Rows in a gradient step.", low=1)
+        warmup: int = setting(1000, "Steps of random actions before the first update.", low=0)
+        update_every: Interval = setting(1, "Steps or episodes between updates.")
+        gradient_steps: int = setting(1, "Gradient steps in each update.", low=1)
+        target_every: Interval | None = setting(None, "Between syncs of the targets; every gradient step if null.")
+        tau: float = setting(0.005, "The share of the way that a sync moves the targets.", low=0, high=1)
+        n_step: int = setting(1, "Rewards that are summed before the bootstrap.", low=1, high=1000)
+        prioritised: bool = setting(False, "Draw rows by the size of their last error.")
+        priority_alpha: float = setting(0.6, "How much priorities count; 0 is evenly.", low=0)
+        priority_beta: Schedule = setting("linear:0.4:1", "How fully the bias of priorities is undone.", low=0, high=1)
+
+    max_lag: ClassVar[int | None] = None
+    settings: Any
+    agent: Any
+
+    @classmethod
+    def check(cls, settings: Any, config: Config) -> None:
+        if settings.update_every.unit == "updates":
+            raise InputError("updater.update_every must be in steps or episodes, such as 4 or 1episodes.")
+
+    def __init__(self, settings: Any, agent: Agent, context: Context) -> None:
+        super().__init__(settings, agent, context)
+        self.replay = self._make_replay()
+        self.targets: list[Target] = []
+        self.seen = Counters()
+        self.update_cadence, self.target_cadence = Cadence(settings.update_every), Cadence(settings.target_every)
+        self.updates_owed = self.syncs_owed = self.syncs = 0
+        agent.warm_up(settings.warmup > 0)
+
+    def learn(self, sample: Sample, lr: float) -> Mapping[str, SupportsFloat]:
+        """Take one gradient step, and return its metrics."""
+        raise NotImplementedError
+
+    def target(self, module: Any) -> Target:
+        """A copy of `module` that is synced as the settings say."""
+        self.targets.append(Target(module))
+        return self.targets[-1]
+
+    def targets_are_due(self) -> bool:
+        """Asked after each gradient step, where `target_every` is null."""
+        return True
+
+    def steps_wanted(self, slots: int) -> int:
+        every = self.settings.update_every
+        return int(every.amount - self.seen.steps % every.amount) if every.unit == "steps" else slots
+
+    def observe(self, steps: Steps) -> None:
+        self.replay.add(steps)
+        seen, warmup = self.seen, self.settings.warmup
+        was_warming, count = seen.steps < warmup, len(steps)
+        seen.episodes += int(((steps.terminated | steps.truncated) & steps.valid).sum())
+        if was_warming:
+            # What falls due during the warm-up is dropped.
+            self.update_cadence.due(Counters(min(seen.steps + count, warmup), seen.episodes))
+        seen.steps += count
+        if was_warming and seen.steps >= warmup:
+            self.agent.warm_up(False)
+        self.updates_owed += self.update_cadence.due(seen)
+        self.syncs_owed += self.target_cadence.due(seen)
+        if not self.updates_owed:
+            self._sync(self.syncs_owed)
+
+    def ready(self) -> bool:
+        return self.updates_owed > 0
+
+    def update(self) -> Mapping[str, SupportsFloat]:
+        settings = self.settings
+        # A trainer may hand over many intervals at once. Their syncs are then spread among their updates.
+        self._sync(math.ceil(self.syncs_owed / self.updates_owed))
+        lr, metrics = settings.lr(self.progress), dict[str, SupportsFloat]()
+        for _ in range(settings.gradient_steps):
+            metrics |= self.learn(self.sample(), lr)
+            if settings.target_every is None and self.targets_are_due():
+                self.syncs_owed += 1
+                self._sync(1)
+        self.updates_owed -= 1
+        self.seen.updates += 1
+        self.syncs_owed += self.target_cadence.due(self.seen)
+        return {**metrics, "lr": lr}
+
+    def sample(self) -> Sample:
+        settings, replay = self.settings, self.replay
+        batch = replay.draw(settings.batch_size, self.rng)
+        sample = replay.look_ahead(batch, self.reward, settings.gamma, settings.n_step)
+        if replay.priorities is not None and batch.rows is not None:
+            sample.weight = replay.priorities.weights(batch.rows, settings.priority_beta(self.progress))
+        return sample
+
+    def reprioritise(self, sample: Sample, prediction: Any, target: Any, column: Any = None) -> None:
+        """Set the rows' priorities to their errors, if replay is prioritised. The arguments are those of the loss."""
+        if self.replay.priorities is not None and sample.batch.rows is not None:
+            predicted = array(prediction)[np.arange(len(target)), 0 if column is None else column]
+            self.replay.priorities.update(sample.batch.rows, predicted - array(target))
+
+    def weights_replaced(self) -> None:
+        """An agent that starts from trained weights fills the memory by its policy, not at random."""
+        self.agent.warm_up(False)
+        for target in self.targets:
+            target.follow(1)
+
+    def _sync(self, times: int) -> None:
+        if times:
+            for target in self.targets:
+                target.follow(1 - (1 - self.settings.tau) ** times)
+            self.syncs_owed -= times
+            self.syncs += times
+
+    def _make_replay(self) -> Replay:
+        settings, codec = self.settings, self.agent.spaces.observation
+        memory, row = psutil.virtual_memory().total, Replay.row_bytes(codec)
+        # Memory is taken only as rows arrive, so a short run may name a buffer that it will never fill.
+        if min(settings.buffer_size, self.context.config.steps or math.inf) * row <= memory:
+            with contextlib.suppress(MemoryError, ValueError):
+                priorities = Priorities(settings.buffer_size, settings.priority_alpha) if settings.prioritised else None
+                return Replay(settings.buffer_size, codec, priorities)
+        raise InputError(
+            f"updater.buffer_size={settings.buffer_size:,} takes {settings.buffer_size * row / 2**30:,.1f} GB, and "
+            f"this machine has {memory / 2**30:.1f} GB. Use at most {memory // (2 * row):,}."
+        )

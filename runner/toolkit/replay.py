@@ -1,0 +1,127 @@
+"""Replay memory: a ring of rows, each linked to the one that continues it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from runner.envs.observations import ObservationCodec
+from runner.steps import Steps
+from runner.toolkit.batches import Batch
+from runner.toolkit.frames import Frames
+from runner.toolkit.priorities import Priorities
+
+
+@dataclass
+class Sample:
+    """Drawn rows, with what their targets need: `reward + discount * value(end.next_observation)`.
+
+    `end` is the last row of each n-step run, and `weight` corrects for prioritised drawing.
+    """
+
+    batch: Batch
+    end: Batch
+    reward: np.ndarray
+    discount: np.ndarray
+    weight: np.ndarray | None = None
+
+
+class Replay:
+    """Keeps the newest `capacity` rows. Memory is taken as it fills, and each frame of an image is stored once."""
+
+    def __init__(self, capacity: int, codec: ObservationCodec, priorities: Priorities | None = None) -> None:
+        self.capacity, self.priorities = capacity, priorities
+        self.frames = Frames(capacity, codec) if codec.images else None
+        self.columns: dict[str, Any] = {}
+        #: For each row, the row that continues it, or -1.
+        self.following = np.zeros(capacity, np.int64)
+        self.added = 0
+        #: For each slot, the number of its last row if the episode goes on, or -1.
+        self.open: list[int] = []
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    @staticmethod
+    def row_bytes(codec: ObservationCodec) -> int:
+        """About how much memory one row takes."""
+        observation = codec.dtype.itemsize * int(np.prod(codec.shape))
+        return 64 + (int(Frames.SLACK * observation / codec.frames) if codec.images else 2 * observation)
+
+    def add(self, steps: Steps) -> None:
+        columns, lengths = steps.rows(), steps.lengths.tolist()
+        count = len(columns["reward"])
+        rows = np.arange(self.added, self.added + count) % self.capacity
+        if self.frames is not None:
+            pair = columns.pop("observation"), columns.pop("next_observation")
+            self.frames.add(rows, *pair, columns["first"], lengths)
+        for name in columns.keys() - self.columns.keys():
+            self._allocate(name, columns[name])
+        for name, column in self.columns.items():
+            column[rows] = columns[name] if name in columns else _absent(column)
+        self._link(rows, columns["terminated"] | columns["truncated"], columns["first"], lengths)
+        self.added += count
+        if self.priorities is not None:
+            self.priorities.add(rows)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+        """Rows drawn with replacement: evenly, or by priority."""
+        rows = self._draw_rows(size, rng)
+        while self.frames is not None and (lost := self.frames.lost(rows)).any():
+            if self.priorities is not None:
+                self.priorities.drop(rows[lost])
+            rows[lost] = self._draw_rows(int(lost.sum()), rng)
+        return self.batch(rows)
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        return Batch(self.columns if self.frames is None else self.columns | self.frames.columns(), rows)
+
+    def look_ahead(self, batch: Batch, reward: Callable[[Batch], np.ndarray], gamma: float, steps: int = 1) -> Sample:
+        """Sum `reward` over up to `steps` rows from each of the batch's, never past the end of an episode."""
+        total, discount, end = reward(batch), batch.discount(gamma), batch
+        for _ in range(steps - 1):
+            following = self.following[end.rows]
+            goes_on = following >= 0
+            end = self.batch(np.where(goes_on, following, end.rows))  # type: ignore[arg-type]
+            total = total + discount * goes_on * reward(end)
+            discount = np.where(goes_on, discount * end.discount(gamma), discount)
+        return Sample(batch, end, total, discount)
+
+    def state_dict(self) -> dict[str, Any]:
+        size = len(self)
+        filled = {name: column[:size] for name, column in self.columns.items()}
+        own = {"added": self.added, "open": self.open, "following": self.following[:size]}
+        return {"columns": filled, **own, "frames": self.frames, "priorities": self.priorities}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.added, self.open = state["added"], state["open"]
+        self.following[: len(self)] = state["following"]
+        for name, filled in state["columns"].items():
+            self._allocate(name, filled)[: len(filled)] = filled
+
+    def _allocate(self, name: str, like: np.ndarray) -> np.ndarray:
+        column = self.columns[name] = np.zeros((self.capacity, *like.shape[1:]), like.dtype)
+        column[: len(self)] = _absent(column)
+        return column
+
+    def _draw_rows(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.integers(len(self), size=size) if self.priorities is None else self.priorities.draw(size, rng)
+
+    def _link(self, rows: np.ndarray, ended: np.ndarray, first: np.ndarray, lengths: list[int]) -> None:
+        following = np.append(np.where(ended[:-1] | first[1:], -1, rows[1:]), -1)
+        self.open += [-1] * (len(lengths) - len(self.open))
+        oldest, start = max(0, self.added + len(rows) - self.capacity), 0
+        for slot, length in enumerate(lengths):
+            if length:
+                if self.open[slot] >= oldest and not first[start]:
+                    self.following[self.open[slot] % self.capacity] = rows[start]
+                start += length
+                following[start - 1] = -1
+                self.open[slot] = -1 if ended[start - 1] else self.added + start - 1
+        self.following[rows] = following
+
+
+def _absent(column: np.ndarray) -> Any:
+    """What stands where an env gave no such extra: a mask allows everything, and a number is NaN."""
+    return {"b": True, "f": np.nan}.get(column.dtype.kind, 0)
