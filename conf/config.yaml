@@ -2,7 +2,7 @@
 # The default of each setting lives in its dataclass.
 defaults:
   - _self_
-  - callbacks: [checkpoint, progress]
+  - callbacks: [checkpoint, mlflow, progress]
   - reward: [env]
   - aux: []
   - evaluators: []

@@ -41,6 +41,7 @@ PARTS = {
     },
     "callback": {
         "checkpoint": "callbacks.checkpoint:Checkpoint",
+        "mlflow": "callbacks.mlflow:MLflow",
         "progress": "callbacks.progress:Progress",
     },
 }

@@ -1,8 +1,10 @@
 """The public API. `__init__.py` imports each of these names when it is first used."""
 
 from .api import train as train
+from .commands.parsing import Parser as Parser
 from .config.documents import read_document as read_document
 from .config.schema import Config as Config
+from .config.schema import flatten as flatten
 from .envs.game import Game as Game
 from .envs.game import Sighting as Sighting
 from .envs.game import Turn as Turn
@@ -42,6 +44,7 @@ from .schedules import Schedule as Schedule
 from .settings import setting as setting
 from .steps import Steps as Steps
 from .storage.folder import RunFolder as RunFolder
+from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.state import Stateful as Stateful
 from .training.behaviour import Behaviour as Behaviour
 from .training.collector import Collector as Collector

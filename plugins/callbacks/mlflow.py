@@ -1,0 +1,41 @@
+"""MLflow, kept off the training path: another process reads the run folder and sends what it finds."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+import runner
+from runner import setting
+
+from ..tracking.address import Address
+from ..tracking.feed import Feed
+
+
+class MLflow:
+    """Mirrors the run in MLflow: params, metrics, tags, the config, the policy, figures and the final status."""
+
+    @dataclass
+    class Settings:
+        uri: str | None = setting(None, "A server or a database. By default MLFLOW_TRACKING_URI, or ROOT/mlflow.db.")
+
+    @classmethod
+    def check(cls, settings: Settings, config: runner.Config) -> None:
+        Address.choose(settings.uri, config.root)
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.feed: Feed | None = None
+
+    @runner.hookimpl
+    def on_train_begin(self, run: runner.RunView) -> None:
+        self.feed = Feed()
+        self.feed.follow(run.folder, Address.choose(self.settings.uri, run.config.root))
+
+    @runner.hookimpl(wrapper=True)
+    def on_train_end(self) -> Generator[None, Any, Any]:
+        # After every other callback, so that their files are sent and their summary is not kept waiting.
+        try:
+            return (yield)
+        finally:
+            if self.feed is not None:
+                self.feed.close()

@@ -1,0 +1,96 @@
+"""Which MLflow a run belongs in."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote, unquote, urlsplit
+
+import runner
+from runner import InputError
+
+_SQLITE = "sqlite:///"
+_VARIABLE = "MLFLOW_TRACKING_URI"
+
+
+@dataclass(frozen=True)
+class Address:
+    """`uri` may hold credentials, so it is kept in memory only. `artifacts` is unset where a server keeps them."""
+
+    uri: str
+    artifacts: str | None = None
+
+    @classmethod
+    def choose(cls, uri: str | None, root: str | Path, key: str = "callbacks.mlflow.uri", base: str = ".") -> Self:
+        """The given address, or else the environment's, or else the root's own store. Paths start from `base`."""
+        root, inherited = Path(base, Path(root).expanduser()), os.environ.get(_VARIABLE)
+        # A stored address has lost its credentials, and the environment may still have them.
+        if inherited and uri in (None, "", runner.redact(inherited)):
+            uri, key, base = inherited, _VARIABLE, "."
+        if not uri:
+            return cls._of_file(root / "mlflow.db")
+        if uri.startswith(_SQLITE) or ("://" not in uri and uri.endswith((".db", ".sqlite"))):
+            return cls._of_file(Path(base, Path(unquote(uri.removeprefix(_SQLITE))).expanduser()))
+        if re.match(r"(postgresql|mysql|mssql)\b", uri):
+            return cls(uri, (root / "mlflow-artifacts").absolute().as_uri())
+        if not _names_a_service(uri):
+            shown = runner.redact(uri if "://" in uri else f"://{uri}").removeprefix("://").rpartition("@")[2]
+            raise InputError(
+                f"{key} is {shown}, which is neither a server nor a database.\n"
+                "Write it as http://HOST:PORT or sqlite:///PATH.db, or leave it out to use ROOT/mlflow.db."
+            )
+        return cls(uri)
+
+    @classmethod
+    def of_run(cls, folder: runner.RunFolder, uri: str | None = None) -> Self:
+        """Where a stored run belongs. A root that was moved takes its store with it."""
+        config, base = folder.config, folder.record.get("working_dir", ".")
+        base = base if Path(base).is_dir() else "."
+        in_place = not config.get("run_dir") and folder.dir.parent.parent.name == config.get("study")
+        root = folder.dir.parents[2] if in_place else Path(base, Path(config.get("root", "runs")).expanduser())
+        if uri:
+            return cls.choose(uri, root, "--uri")
+        return cls.choose(config.get("callbacks", {}).get("mlflow", {}).get("uri"), root, base=base)
+
+    @classmethod
+    def _of_file(cls, file: Path) -> Self:
+        file = file.resolve()
+        return cls(_sqlite_uri(str(file)), file.with_name(f"{file.stem}-artifacts").as_uri())
+
+    @property
+    def file(self) -> Path | None:
+        """The store's file, if it is an embedded one."""
+        return Path(unquote(self.uri.removeprefix(_SQLITE))) if self.uri.startswith(_SQLITE) else None
+
+    @property
+    def opener(self) -> str:
+        """The command that opens it, or the server's own page."""
+        if self.file is not None:
+            return shlex.join(["mlflow", "ui", "--backend-store-uri", _sqlite_uri(os.path.relpath(self.file))])
+        return shlex.join(["mlflow", "ui", "--backend-store-uri", str(self)]) if self.artifacts else str(self)
+
+    def beside(self, name: str) -> "Address":
+        """Another embedded store in the same folder."""
+        assert self.file is not None
+        return self._of_file(self.file.with_name(name))
+
+    def __str__(self) -> str:
+        return runner.redact(self.uri) if self.file is None else os.path.relpath(self.file)
+
+    __repr__ = __str__
+
+
+def _sqlite_uri(path: str) -> str:
+    return _SQLITE + re.sub(r"\?|%(?=[0-9a-fA-F]{2})", lambda found: quote(found[0]), path)
+
+
+def _names_a_service(uri: str) -> bool:
+    if uri.startswith(("databricks", "arn:")):
+        return True
+    try:
+        parts = urlsplit(uri)
+        return parts.scheme not in ("", "file", "sqlite") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

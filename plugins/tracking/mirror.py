@@ -1,0 +1,148 @@
+"""One run folder's copy in MLflow."""
+
+import contextlib
+import datetime
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+from mlflow.entities import Param, Run, RunTag
+
+import runner
+
+from .address import Address
+from .points import Points, valid_key
+from .store import connect, experiment_id
+
+_STATUS = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "dead": "KILLED"}
+_LONGEST_VALUE = 5000
+_ID, _INEXACT, _FILES = "runner.id", "runner.inexact_resumes", "runner.files"
+_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
+
+Stamps = dict[str, tuple[int, int]]
+
+
+class Mirror:
+    """`update` may be called at any time, from any process, and sends only what MLflow lacks."""
+
+    def __init__(self, folder: runner.RunFolder, address: Address) -> None:
+        self.folder, self.address = folder, address
+        self._points: Points | None = None
+        self._uploaded: Stamps = {}
+        self._seen: Any = None
+
+    def update(self) -> None:
+        # Opening a new store takes a second, which is best spent while the run is still starting.
+        client = connect(self.address)
+        if not (self.folder.exists and (self.folder.dir / "config.yaml").exists()) or self._look() == self._seen:
+            return
+        with self._alone():
+            seen = state, _ = self._look()
+            record, config = self.folder.record, self.folder.config
+            run = self._find_or_create(record, config)
+            if self._points is None or self._points.run_id != run.info.run_id:
+                self._points, self._uploaded = Points(client, run, self.folder), {}
+            status = _STATUS.get(state, "RUNNING")
+            if status == "RUNNING" != run.info.status:
+                client.update_run(run.info.run_id, status)
+            self._send_facts(run, record, config, state)
+            self._points.send(len(record["resumes"]), state)
+            try:
+                self._send_files(run, at_rest=status != "RUNNING")
+            finally:
+                # An artifact store that refuses must not leave a finished run looking alive.
+                ended = _milliseconds(record.get("updated", record["created"]))
+                if status != "RUNNING" and (status, ended) != (run.info.status, run.info.end_time):
+                    client.set_terminated(run.info.run_id, status, ended)
+        self._seen = seen
+
+    def _look(self) -> tuple[str, Stamps]:
+        return self.folder.state, self._stamps([self.folder.dir / "run.json", self.folder.metrics_file])
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """An earlier launch's uploader, or `runner sync`, may be at the same folder. Others' folders take no lock."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                stack.enter_context(filelock.FileLock(self.folder.dir / ".mlflow.lock"))
+            yield
+
+    def _find_or_create(self, record: Mapping[str, Any], config: Mapping[str, Any]) -> Run:
+        client, experiment = connect(self.address), experiment_id(self.address, config["study"])
+        inexact = str(sum(not resume["exact"] for resume in record["resumes"]))
+        for run in client.search_runs([experiment], f"tags.`{_ID}` = '{record['id']}'"):
+            if run.data.tags.get(_INEXACT) == inexact:
+                return run
+            # The run went another way from its checkpoint, and MLflow cannot forget the points after it.
+            client.delete_run(run.info.run_id)
+        name = self.folder.dir.name if config["run_dir"] else f"{self.folder.dir.parent.name}/{self.folder.dir.name}"
+        return client.create_run(
+            experiment, _milliseconds(record["created"]), {_ID: record["id"], _INEXACT: inexact}, name
+        )
+
+    def _send_facts(self, run: Run, record: Mapping[str, Any], config: Mapping[str, Any], state: str) -> None:
+        settings = {valid_key(key): _text(value) for key, value in runner.flatten(config).items()}
+        logged = run.data.params
+        facts = {
+            "runner.status": state,
+            "runner.dir": self.folder.dir,
+            "runner.group": self.folder.dir.parent.name if not config["run_dir"] else None,
+            "runner.command": record.get("command"),
+            "runner.resumes": len(record["resumes"]),
+            "runner.parent": record.get("parent", {}).get("dir"),
+            "runner.weights_sha256": record["weights_sha256"],
+            "runner.error": record["error"],
+            **{f"hardware.{key}": value for key, value in record.get("hardware", {}).items()},
+            "mlflow.source.name": "runner",
+            "mlflow.source.type": "LOCAL",
+            "mlflow.source.git.commit": (record.get("git") or {}).get("commit"),
+            **{f"version.{package}": version for package, version in record.get("versions", {}).items()},
+            # A param can never change, and a setting such as env.workers may, from launch to launch.
+            **{f"changed.{key}": value for key, value in settings.items() if logged.get(key, value) != value},
+        }
+        tags = {valid_key(key): _text(value) for key, value in facts.items() if value is not None}
+        params = [Param(key, value) for key, value in settings.items() if key not in logged]
+        changed = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
+        client = connect(self.address)
+        if params or changed:
+            client.log_batch(run.info.run_id, params=params, tags=changed, synchronous=True)
+        for key in run.data.tags.keys() - tags.keys():
+            if key == "runner.error" or key.startswith("changed."):
+                client.delete_tag(run.info.run_id, key)
+
+    def _send_files(self, run: Run, at_rest: bool) -> None:
+        folder, client = self.folder.dir, connect(self.address)
+        files = [folder / "config.yaml", self.folder.policy_file, *folder.glob("policy*.onnx")]
+        files += [file for file in (folder / "figures").rglob("[!.]*") if file.suffix.lower() in _IMAGES]
+        # It changes every second while the run is alive. A copy of `run.json` would pass for a run under the root.
+        files += [folder / "timers.json"] if at_rest else []
+        stamps = self._stamps(files)
+        digest = hashlib.sha256(json.dumps(stamps, sort_keys=True).encode()).hexdigest()[:16]
+        if run.data.tags.get(_FILES) == digest:
+            self._uploaded = stamps
+            return
+        for name, stamp in stamps.items():
+            if self._uploaded.get(name) != stamp:
+                client.log_artifact(run.info.run_id, str(folder / name), name.rpartition("/")[0] or None)
+                self._uploaded[name] = stamp
+        client.set_tag(run.info.run_id, _FILES, digest, synchronous=True)
+
+    def _stamps(self, files: list[Path]) -> Stamps:
+        stamps = {}
+        for file in files:
+            with contextlib.suppress(FileNotFoundError):
+                stat = file.stat()
+                stamps[file.relative_to(self.folder.dir).as_posix()] = (stat.st_size, stat.st_mtime_ns)
+        return stamps
+
+
+def _text(value: Any) -> str:
+    text = str(value) if isinstance(value, str | Path) else json.dumps(value, ensure_ascii=False)
+    return runner.redact(text)[:_LONGEST_VALUE]
+
+
+def _milliseconds(moment: str) -> int:
+    return round(1000 * datetime.datetime.fromisoformat(moment).timestamp())

@@ -1,0 +1,92 @@
+"""The uploader: a low-priority process that follows the run folders named on its standard input."""
+
+import gc
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import runner
+
+from . import configure_mlflow
+from .address import Address
+from .feed import END, PATIENCE
+
+if TYPE_CHECKING:
+    from .mirror import Mirror
+
+_PERIOD = 3.0
+_LONGEST_BACK_OFF = 60.0
+#: An embedded store is slow only when the machine is busy, so it is given time to finish after the launch has gone.
+_EMBEDDED_PATIENCE = 600.0
+
+
+class Orders:
+    """What the launching side has said so far."""
+
+    def __init__(self) -> None:
+        self.folders: dict[Path, Address] = {}
+        self.over = threading.Event()
+
+    def listen(self) -> None:
+        for line in sys.stdin.buffer:
+            if line == END or not line.endswith(b"\n"):
+                break
+            folder, *address = json.loads(line)
+            self.folders[Path(folder)] = Address(*address)
+        else:
+            # The launch was killed. Its runs let go of their folders a moment after its end of the pipe.
+            deadline = time.monotonic() + 3
+            while time.monotonic() < deadline and any(runner.RunFolder(it).alive for it in self.folders):
+                time.sleep(0.05)
+        self.over.set()
+        time.sleep(_EMBEDDED_PATIENCE if all(it.file for it in self.folders.values()) else PATIENCE + 1)
+        os._exit(1)
+
+
+def main() -> None:
+    os.nice(10)
+    # A scheduler signals every process of a job, and this one has yet to record how the job ended.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    orders = Orders()
+    threading.Thread(target=orders.listen, daemon=True).start()
+    configure_mlflow()
+    # Importing MLflow makes many objects and no garbage: collecting meanwhile takes a quarter of the time.
+    gc.disable()
+    mirrors: dict[Path, Mirror] = {}
+    pause = _PERIOD
+    while True:
+        last = orders.over.is_set()
+        faults = _send(dict(orders.folders), mirrors)
+        if last:
+            runner.tell(faults[0] if faults else "")
+            os._exit(bool(faults))
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+        pause = min(2 * pause, _LONGEST_BACK_OFF) if faults else _PERIOD
+        orders.over.wait(pause)
+
+
+def _send(folders: dict[Path, Address], mirrors: "dict[Path, Mirror]") -> list[str]:
+    """One round over every folder. A fault in one does not hold up the others."""
+    from .mirror import Mirror
+    from .store import describe
+
+    faults = []
+    for path, address in folders.items():
+        if path not in mirrors or mirrors[path].address != address:
+            mirrors[path] = Mirror(runner.RunFolder(path), address)
+        try:
+            mirrors[path].update()
+        except Exception as error:
+            faults.append(describe(error))
+    return faults
+
+
+if __name__ == "__main__":
+    main()
