@@ -20,6 +20,8 @@ from .events import Evaluation as Evaluation
 from .events import Outcome as Outcome
 from .events import Update as Update
 from .events import hookimpl as hookimpl
+from .handle import RunHandle as RunHandle
+from .handle import start as start
 from .intervals import Budget as Budget
 from .intervals import Cadence as Cadence
 from .intervals import Counters as Counters

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from types import FrameType
 
@@ -18,8 +18,13 @@ def commands() -> dict[str, EntryPoint]:
 
 
 def run_command(words: Sequence[str]) -> int:
+    return exit_status(lambda: _dispatch(list(words)))
+
+
+def exit_status(work: Callable[[], int | None]) -> int:
+    """Do the work, and report how it ended."""
     try:
-        return _dispatch(list(words)) or 0
+        return work() or 0
     except InputError as error:
         tell(str(error), "error")
         return 2

@@ -96,6 +96,14 @@ class Events:
         """Between advances, with nothing in flight. `evaluation` is set if one was made at this boundary."""
 
     @hookspec
+    def on_pause(self, run: RunView) -> None:
+        """At a boundary, when the run has saved and is about to wait. `on_resume` or `on_train_end` follows."""
+
+    @hookspec
+    def on_resume(self, run: RunView) -> None:
+        """When a paused run goes on."""
+
+    @hookspec
     def on_train_end(self, run: RunView, outcome: Outcome) -> None:
         """Once a launch, however it ends, after the run folder is written."""
 

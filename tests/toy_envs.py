@@ -1,6 +1,8 @@
 """Tiny envs whose right answers are known."""
 
+import os
 import random
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -60,3 +62,15 @@ class Untidy(gym.Env):
     def step(self, action):
         self.position += 0.1 * (2 * action - 1) + 0.2 * np.random.randn() + random.gauss(0, 0.1)
         return np.array([self.position, random.random()], np.float32), 1.0, abs(self.position) > 2, False, {}
+
+
+class Held(Untidy):
+    """Slow while the working folder has a file named hold, and stuck while it has one named hang."""
+
+    def step(self, action):
+        if os.path.exists("hold"):
+            time.sleep(0.05)
+        while os.path.exists("hang"):
+            open("hanging", "w").close()
+            time.sleep(0.01)
+        return super().step(action)

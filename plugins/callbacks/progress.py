@@ -57,6 +57,8 @@ class Progress:
                 transient=True,
                 redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
             )
+            if run.has_shell:
+                runner.tell("Press Enter to pause and open a shell, or Ctrl-C to save and exit.")
             self.task = self.bar.add_task(run.stage, total=1, facts="")
             self.bar.start()
 
@@ -80,6 +82,21 @@ class Progress:
             return
         with contextlib.suppress(OSError):
             self.bar.update(self.task, description=run.stage, completed=run.progress, facts=facts, refresh=True)
+
+    @runner.hookimpl
+    def on_pause(self, run: runner.RunView) -> None:
+        if self.bar is not None:
+            with contextlib.suppress(OSError):
+                self.bar.stop()
+        runner.tell(f"Paused and saved at step {run.step:,}.")
+
+    @runner.hookimpl
+    def on_resume(self, run: runner.RunView) -> None:
+        runner.tell(f"Going on from step {run.step:,}.")
+        self._start_stage(run)
+        if self.bar is not None:
+            with contextlib.suppress(OSError):
+                self.bar.start()
 
     @runner.hookimpl
     def on_train_end(self, run: runner.RunView, outcome: runner.Outcome) -> None:

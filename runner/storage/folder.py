@@ -13,6 +13,7 @@ import yaml
 from runner.errors import InputError, suggest
 from runner.storage import liveness
 from runner.storage.metrics import read_metrics
+from runner.storage.requests import waiting_requests
 
 FORMAT = 1
 
@@ -129,6 +130,9 @@ class RunFolder:
                     f"{self.dir} is being trained on {host}. Stop it there; "
                     f"if it has died, its hold ends within {liveness.STALE_SECONDS:g} s."
                 )
+            for request in waiting_requests(self.dir):
+                # It was meant for a launch that has ended.
+                request.remove()
             with liveness.beating(self.dir):
                 yield
         finally:

@@ -52,11 +52,20 @@ class Control:
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self.signal is not None:
+            _write_unbuffered("\nExiting at once. The last checkpoint stands.\n")
             os._exit(128 + number)
         self.signal, self.stop_reason = number, signal.Signals(number).name
         signal.signal(signal.SIGALRM, self._give_up)
         signal.alarm(PATIENCE)
+        if number == signal.SIGINT:
+            _write_unbuffered("\nSaving at the next boundary. Press Ctrl-C again to exit at once.\n")
 
     def _give_up(self, number: int, frame: FrameType | None) -> None:
         tell(f"No boundary came within {PATIENCE} s of the signal. The last checkpoint stands.", "warning")
         raise Interrupted(self.signal or number)
+
+
+def _write_unbuffered(text: str) -> None:
+    """A signal may arrive in the middle of a buffered write, or while a progress bar has hidden the cursor."""
+    with contextlib.suppress(OSError):
+        os.write(2, ("\x1b[?25h" if os.isatty(2) else "").encode() + text.encode())

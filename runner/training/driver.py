@@ -1,6 +1,7 @@
 """The only training loop."""
 
 from runner.training.run import Run
+from runner.training.steering import Steering
 
 
 def drive(run: Run) -> bool:
@@ -8,7 +9,7 @@ def drive(run: Run) -> bool:
 
     `advance` returns with nothing in flight, and checkpoints are made only between advances, so each is consistent.
     """
-    control, timers = run.control, run.timers
+    control, timers, steering = run.control, run.timers, Steering(run)
     while not (run.finished or control.stop_reason):
         stage = run.enter_stage()
         with timers["train"]:
@@ -19,6 +20,7 @@ def drive(run: Run) -> bool:
             run.keep_house()
             if control.save_wanted:
                 run.save("train/boundary/checkpoint")
+        steering.obey()
     control.reached_boundary()
     run.save()
     if run.finished and control.signal is None:

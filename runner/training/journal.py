@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import shutil
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import yaml
@@ -58,8 +59,16 @@ class Journal:
         for leftover in (*self.folder.dir.glob(".*.partial"), *self.folder.checkpoints.glob(".*")):
             leftover.unlink()
 
-    def resumed(self, step: int, exact: bool) -> None:
+    def set_code_aside(self) -> None:
+        """Keep the code that trained the run so far, before a launch with other code copies its own."""
+        if (code := self.folder.dir / "code").is_dir():
+            kept = self.folder.dir / "earlier-code"
+            kept.mkdir(exist_ok=True)
+            code.rename(kept / str(len(list(kept.iterdir())) + 1))
+
+    def resumed(self, step: int, exact: bool, changed_code: Sequence[str] = ()) -> None:
         facts = {key: self.launch[key] for key in ("command", "versions", "hardware")}
+        facts |= {"changed_code": list(changed_code)} if changed_code else {}
         self.record["resumes"].append({"step": step, "exact": exact, "time": now(), **facts})
 
     def write(self, timers: dict[str, Any], **changes: Any) -> None:

@@ -27,12 +27,12 @@ from runner.training.run import Run
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def launch(config: Config, callbacks: Sequence[object] = ()) -> RunFolder:
-    """Train, resume, or report a run that has finished."""
+def launch(config: Config, callbacks: Sequence[object] = (), accept_code: bool = False) -> RunFolder:
+    """Train, resume, or report a run that has finished. `accept_code` resumes although the user's code has changed."""
     identity = identify(config)
     folder = RunFolder(folder_for(config, identity))
     if not config.fresh:
-        origins.refuse_other_run(folder, config, identity)
+        origins.refuse_other_run(folder, config, identity, accept_code)
         if is_done(folder, config):
             _report(folder)
             return folder
@@ -96,6 +96,9 @@ def _start(run: Run, identity: Identity) -> None:
         if folder.exists:
             raise InputError(f"{folder.dir} was just started by another process. Run the command again to resume it.")
     had_finished = resuming and folder.record["status"] == "finished"
+    changed_code = identity.changed_code(origins.stored_identity(folder)) if resuming else []
+    if changed_code:
+        run.journal.set_code_aside()
     run.journal.open(config, identity, run.context.device)
     kept_bytes = checkpoint["metrics_bytes"] if checkpoint else 0
     if parent is not None:
@@ -106,7 +109,7 @@ def _start(run: Run, identity: Identity) -> None:
     if not run.journal.metrics.whole:
         tell(f"{folder.metrics_file} has lost rows from before the checkpoint. Training is not affected.", "warning")
     if resuming and not had_finished:
-        run.journal.resumed(run.stage.counters.steps, exact)
+        run.journal.resumed(run.stage.counters.steps, exact and not changed_code, changed_code)
     run.begin()
 
 

@@ -26,7 +26,7 @@ def stored_identity(folder: RunFolder) -> Identity:
         raise InputError(f"{folder.dir / 'run.json'} is damaged: it has no identity.") from None
 
 
-def refuse_other_run(folder: RunFolder, config: Config, identity: Identity) -> None:
+def refuse_other_run(folder: RunFolder, config: Config, identity: Identity, accept_code: bool = False) -> None:
     """A folder is only ever resumed by the run that it holds."""
     if not folder.exists:
         if taken := [
@@ -38,7 +38,7 @@ def refuse_other_run(folder: RunFolder, config: Config, identity: Identity) -> N
         return
     earlier = stored_identity(folder)
     lines = [describe_change(key, folder.config, config.plain()) for key in identity.changed_settings(earlier)]
-    lines += [f"  {name}: the code differs" for name in identity.changed_code(earlier)]
+    lines += [f"  {name}: the code differs" for name in identity.changed_code(earlier) if not accept_code]
     if lines:
         fix = "Choose another run_dir, or add fresh=true to move that run aside."
         raise InputError("\n".join([f"{folder.dir} holds another run.", *lines, fix]))

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,13 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.reached_return or self.main.progress >= 1
+
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Time that is not the run's own, such as a pause, counts towards no total and no interval."""
+        seconds = self.seconds
+        yield
+        self._clock_start = time.monotonic() - seconds
 
     def enter_stage(self) -> Stage:
         """The first stage that has budget left."""

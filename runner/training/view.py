@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from runner.events import Evaluation
 from runner.intervals import Counters
 from runner.storage.folder import RunFolder
+from runner.training.shell import in_foreground
 
 if TYPE_CHECKING:
     from runner.config.schema import Config
@@ -62,6 +63,11 @@ class RunView:
     def evaluation(self) -> Evaluation | None:
         """The latest evaluation of this launch."""
         return self._run.evaluation
+
+    @property
+    def has_shell(self) -> bool:
+        """Whether Enter would open the shell now."""
+        return in_foreground()
 
     def stop(self, reason: str = "a callback") -> None:
         """Save and stop at the next boundary. The same command resumes the run."""

@@ -1,0 +1,131 @@
+"""`runner pause`, `runner resume` and `runner stop`."""
+
+import argparse
+import os
+import time
+from collections.abc import Sequence
+
+from runner.commands.parsing import Parser
+from runner.errors import InputError, RunError, tell
+from runner.handle import RunHandle
+from runner.storage.requests import Action
+
+#: Seconds to wait for the runs to obey. A request stands after that.
+_PATIENCE = 60
+
+
+def pause(words: Sequence[str]) -> None:
+    parser = _parser("pause", "Have runs save at their next boundary, and wait there without using the CPU.")
+    options = parser.read(words)
+    _ask("pause", _chosen(parser, options, ("running",), already=("paused",)))
+
+
+def stop(words: Sequence[str]) -> None:
+    parser = _parser("stop", "Have runs save at their next boundary, and exit. `runner resume` starts them again.")
+    options = parser.read(words)
+    _ask("stop", _chosen(parser, options, ("running", "paused"), already=("stopped", "finished", "failed", "dead")))
+
+
+def resume(words: Sequence[str]) -> int:
+    parser = _parser("resume", "Let paused runs go on, and train stopped or dead ones again from their folders.")
+    parser.add_argument("--accept-code", action="store_true", help="go on although your env or plugin has changed")
+    parser.add_argument("--background", action="store_true", help="return once the restarted runs are training")
+    options = parser.read(words)
+    # A failed run would mostly fail again, so it has to be named.
+    states = ("paused", "stopped", "dead") if options.all else ("paused", "stopped", "dead", "failed")
+    runs = _chosen(parser, options, states, already=("running", "finished"))
+    paused = [run for run in runs if run.state == "paused"]
+    ended = [run for run in runs if run not in paused]
+    _ask("resume", paused)
+    if len(ended) == 1 and not options.background:
+        from runner.training.restart import restart
+
+        restart(ended[0], options.accept_code)
+        return 0
+    return _restart_several(ended, options.accept_code, options.background)
+
+
+def _parser(command: str, description: str) -> Parser:
+    parser = Parser(command, description)
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="a path, or a unique part of a run's name")
+    parser.add_argument("--all", action="store_true", help="every run under the root, or under the folders given")
+    parser.add_argument("--root", default="runs", help="where runs are looked for (default: runs)")
+    return parser
+
+
+def _chosen(
+    parser: Parser, options: argparse.Namespace, states: Sequence[str], already: Sequence[str]
+) -> list[RunHandle]:
+    """The runs that have something to do. A named run that cannot obey is refused before any is asked."""
+    root = next((it.removeprefix("root=") for it in options.runs if it.startswith("root=")), options.root)
+    names = [it for it in options.runs if not it.startswith("root=")]
+    if options.all:
+        for folder in names or [root]:
+            if not os.path.isdir(os.path.expanduser(folder)):
+                raise InputError(f"There is no folder {folder}. Name the root with --root DIR.")
+        runs = [run for folder in names or [root] for run in RunHandle.under(folder) if _state(run) in states]
+        if not runs:
+            tell(f"No run under {', '.join(names or [root])} is {' or '.join(states)}.")
+    elif not names:
+        parser.error("Name a run, or give --all.")
+    else:
+        runs = [RunHandle.find(name, root) for name in names]
+        for run in runs:
+            if run.state in already:
+                tell(f"Already {run.state}: {os.path.relpath(run.dir)}")
+            elif run.state not in states:
+                raise InputError(f"{os.path.relpath(run.dir)} is {run.state}, not {' or '.join(states)}.")
+        runs = [run for run in runs if run.state in states]
+    return list({run.dir.resolve(): run for run in runs}.values())
+
+
+def _state(run: RunHandle) -> str | None:
+    try:
+        return run.state
+    except InputError as error:
+        tell(str(error), "warning")
+        return None
+
+
+def _ask(action: Action, runs: Sequence[RunHandle]) -> None:
+    """Ask all first and wait afterwards, so that none waits for another."""
+    asked = []
+    for run in runs:
+        run.by = f"runner {action}"
+        asked.append(run.ask(action) if run.alive else None)
+    deadline = time.monotonic() + _PATIENCE
+    for run, request in zip(runs, asked, strict=True):
+        while request and run.alive and (request.waiting or action == "stop") and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if request and request.waiting and run.alive:
+            tell(f"Will {action} at its next boundary: {os.path.relpath(run.dir)}")
+        else:
+            _show(run)
+
+
+def _restart_several(runs: Sequence[RunHandle], accept_code: bool, background: bool) -> int:
+    """One for each core at a time. With `background`, that only limits how many are starting up."""
+    queue, started, status = list(runs), list[RunHandle](), 0
+    try:
+        while queue or started:
+            while queue and len(started) < (os.cpu_count() or 1):
+                started.append(queue.pop(0).restart(accept_code))
+                tell(f"Starting {os.path.relpath(started[-1].dir)}")
+            time.sleep(0.1)
+            for run in [it for it in started if not it.starting and (background or not it.alive)]:
+                started.remove(run)
+                try:
+                    _show(run.wait_for_start() if background else run.wait())
+                except (InputError, RunError) as error:
+                    tell(str(error), "error")
+                    status = max(status, 2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        for run in started:
+            run.by = "runner resume"
+            run.stop()
+        raise
+    return status
+
+
+def _show(run: RunHandle) -> None:
+    tell(f"{run.state.capitalize()} at step {run.record['steps']:,}: {os.path.relpath(run.dir)}")

@@ -1,0 +1,61 @@
+"""Requests to a live run: small files in its folder, so they cross processes, and hosts that share a disk."""
+
+import contextlib
+import json
+import os
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from runner.errors import InputError
+from runner.storage.archive import write_json
+
+FORMAT = 1
+Action = Literal["pause", "resume", "stop", "save", "eval"]
+
+_FOLDER = "requests"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The run removes the file once it has obeyed. `by` says who asked."""
+
+    file: Path
+    action: Action
+    by: str
+
+    @property
+    def waiting(self) -> bool:
+        return self.file.exists()
+
+    def remove(self) -> None:
+        self.file.unlink(missing_ok=True)
+
+
+def leave_request(run_dir: Path, action: Action, by: str) -> Request:
+    if action not in get_args(Action):
+        raise InputError(f"A run cannot be asked to {action}. Choose from: {', '.join(get_args(Action))}")
+    file = run_dir / _FOLDER / f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.json"
+    try:
+        file.parent.mkdir(exist_ok=True)
+        write_json(file, {"format": FORMAT, "action": action, "by": by}, durable=False)
+    except OSError as error:
+        raise InputError(f"No request can be left in {run_dir}: {error.strerror}.") from None
+    return Request(file, action, by)
+
+
+def waiting_requests(run_dir: Path) -> list[Request]:
+    """Oldest first. A file that is no request of this format is passed over."""
+    try:
+        names = sorted(name for name in os.listdir(run_dir / _FOLDER) if name.endswith(".json"))
+    except OSError:
+        return []
+    found = []
+    for file in (run_dir / _FOLDER / name for name in names):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            fields = json.loads(file.read_bytes())
+            if fields["format"] == FORMAT and fields["action"] in get_args(Action):
+                found.append(Request(file, fields["action"], str(fields["by"])))
+    return found

@@ -1,0 +1,32 @@
+"""Launching a run again from nothing but its folder."""
+
+import contextlib
+import dataclasses
+import os
+import shlex
+from collections.abc import Sequence
+
+from runner.config.checks import check_config
+from runner.config.identity import identify
+from runner.config.schema import Config
+from runner.errors import InputError
+from runner.storage.folder import RunFolder
+from runner.training.launch import launch
+from runner.training.origins import stored_identity
+
+
+def restart(folder: RunFolder, accept_code: bool = False, callbacks: Sequence[object] = ()) -> RunFolder:
+    """In the folder that the run was first started from, if that is still there, since its paths lead from it."""
+    shown = shlex.quote(os.path.relpath(folder.dir))
+    first_started_in = folder.record.get("working_dir", "")
+    with contextlib.chdir(first_started_in if os.path.isdir(first_started_in) else "."):
+        config = Config.from_plain(folder.config | {"run_dir": str(folder.dir)})
+        config = dataclasses.replace(config, arguments=(str(folder.dir / "config.yaml"), f"run_dir={folder.dir}"))
+        check_config(config)
+        changed = identify(config).changed_code(stored_identity(folder))
+        if changed and not accept_code:
+            raise InputError(
+                f"The code of {', '.join(changed)} has changed since this run began. What it ran is in {shown}/code.\n"
+                f"To go on with the code as it is now: runner resume {shown} --accept-code"
+            )
+        return launch(config, callbacks, accept_code=accept_code)
