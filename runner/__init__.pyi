@@ -2,6 +2,8 @@
 
 from .api import train as train
 from .commands.parsing import Parser as Parser
+from .config.arguments import parse_value as parse_value
+from .config.compose import compose as compose
 from .config.documents import read_document as read_document
 from .config.schema import Config as Config
 from .config.schema import flatten as flatten
@@ -43,11 +45,16 @@ from .policy import Policy as Policy
 from .policy import load_policy as load_policy
 from .registry import Registry as Registry
 from .schedules import Schedule as Schedule
+from .settings import build_settings as build_settings
 from .settings import setting as setting
 from .steps import Steps as Steps
+from .storage.archive import read_archive as read_archive
+from .storage.archive import replacing as replacing
+from .storage.archive import write_archive as write_archive
 from .storage.folder import RunFolder as RunFolder
 from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.state import Stateful as Stateful
+from .streams import OwnGlobals as OwnGlobals
 from .training.behaviour import Behaviour as Behaviour
 from .training.collector import Collector as Collector
 from .training.stage import Stage as Stage
