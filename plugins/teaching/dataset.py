@@ -1,0 +1,239 @@
+"""Games on disk, as a Minari dataset. This is the only module that sees Minari, and it never downloads.
+
+Minari writes in place. So a game is written to a scratch dataset, and moved in before the count that makes it visible.
+"""
+
+import contextlib
+import copy
+import hashlib
+import json
+import os
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import runner
+from runner import InputError
+
+from .games import MASK, Play, Summary
+
+FORMAT = 1
+#: Minari's Arrow format reads back only the first 32,768 rows of a game.
+MOST_STEPS = 30_000
+
+_METADATA = "metadata.json"
+_MOVES = "part-0.arrow"
+
+
+def locate(name: str | os.PathLike[str]) -> Path:
+    """The folder that holds `data`: the one named, or else a dataset with that id among Minari's local ones."""
+    path = Path(name).expanduser().absolute()
+    if path.name == "data" and (path / _METADATA).is_file():
+        return path.parent
+    known = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"), name).expanduser().absolute()
+    return known if not path.exists() and (known / "data" / _METADATA).is_file() else path
+
+
+class Dataset:
+    """Games by their place in the dataset. The caller keeps two writers apart."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.data = folder, folder / "data"
+        self._scratch, self._replaced = folder / ".scratch", folder / ".replaced"
+        self.metadata_file = self.data / _METADATA
+
+    @property
+    def exists(self) -> bool:
+        if self._replaced.is_dir() and not self.data.exists():
+            # A deletion was cut short between its two renames.
+            self._replaced.rename(self.data)
+        return self.data.exists()
+
+    def metadata(self) -> dict[str, Any]:
+        with _reading(self.metadata_file):
+            metadata = dict(json.loads(self.metadata_file.read_bytes()))
+            if (found := metadata.get("runner", {}).get("format", FORMAT)) > FORMAT:
+                raise InputError(f"{self.metadata_file} has format {found}, from a newer Runner. Upgrade to open it.")
+        return metadata
+
+    def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        storage = self._open()
+        return storage.observation_space, storage.action_space
+
+    def has_spaces(self, *spaces: gym.Space[Any]) -> bool:
+        """Whether the observation space and the action space are these, as far as Minari can tell."""
+        serial = runner.require("minari.serialization", "teach")
+        return self.spaces() == tuple(serial.deserialize_space(serial.serialize_space(space)) for space in spaces)
+
+    def summaries(self) -> list[Summary]:
+        storage, metadata = self._open(), self.metadata()
+        author = ", ".join(metadata.get("author") or []) or metadata.get("algorithm_name") or "unknown"
+        found = []
+        for index in range(storage.total_episodes):
+            facts = self._facts(storage, index)
+            if "runner" not in metadata:
+                play = self.play(index)
+                facts |= {"game": index, "by": author, "terminated": play.terminated}
+                facts |= {"total_steps": len(play.actions), "rewards_sum": sum(play.rewards)}
+            with _reading(self._file(index, _METADATA)):
+                scores = (int(facts["total_steps"]), float(facts["rewards_sum"]), bool(facts["terminated"]))
+                found.append(Summary(facts["game"], facts["by"], facts.get("seed"), *scores, facts.get("recorded", "")))
+        return found
+
+    def play(self, index: int) -> Play:
+        storage, file = self._open(), self._file(index, _MOVES)
+        facts = self._facts(storage, index)
+        with _reading(file):
+            if "sha256" in facts and facts["sha256"] != _checksum(file):
+                raise ValueError("its checksum does not match its contents")
+            (episode,) = storage.get_episodes([index])
+            count = len(episode["rewards"])
+            if not count or count != facts.get("total_steps", count):
+                raise ValueError(f"{count} steps of episode {index} can be read")
+            masks = (episode["infos"] or {}).get(MASK, ())
+            return Play(
+                [_item(episode["observations"], time) for time in range(count + 1)],
+                [_item(episode["actions"], time) for time in range(count)],
+                np.ravel(episode["rewards"]).tolist(),
+                list(masks) if len(masks) == count + 1 else [],
+                bool(episode["terminations"][-1]),
+            )
+
+    def append(self, summary: Summary, play: Play, spaces: runner.Spaces, env: Mapping[str, Any], spec: Any) -> None:
+        """Add a game. `env` is Runner's config of the env, and `spec` is Gymnasium's, if it has one."""
+        written = self._write_alone(summary, play, spaces, spec)
+        metadata = self.metadata() if self.exists else json.loads((written / _METADATA).read_bytes())
+        count, steps = (metadata["total_episodes"], metadata["total_steps"]) if self.exists else (0, 0)
+        facts = {"id": count, "total_steps": summary.length, "seed": summary.seed, "game": summary.number}
+        facts |= {"by": summary.by, "recorded": summary.recorded, "terminated": summary.terminated}
+        facts |= {"rewards_sum": summary.total_reward, "sha256": _checksum(written / "0" / _MOVES)}
+        _write(written / "0" / _METADATA, facts)
+        metadata |= {"total_episodes": count + 1, "total_steps": steps + summary.length}
+        metadata["author"] = sorted({*metadata.get("author", []), summary.by})
+        metadata["runner"] = {"format": FORMAT, "next_game": summary.number + 1, "config": env}
+        if self.exists:
+            shutil.rmtree(self.data / str(count), ignore_errors=True)
+            (written / "0").rename(self.data / str(count))
+            _write(self.metadata_file, metadata)
+        else:
+            _write(written / _METADATA, metadata)
+            written.rename(self.data)
+        shutil.rmtree(self._scratch)
+
+    def remove(self, index: int) -> None:
+        """Minari numbers its episodes without gaps, so the others move up, in a copy that then replaces the whole."""
+        metadata, storage = self.metadata(), self._open()
+        kept = [old for old in range(storage.total_episodes) if old != index]
+        rebuilt, steps = self._fresh_scratch(), 0
+        rebuilt.mkdir()
+        for new, old in enumerate(kept):
+            facts = self._facts(storage, old)
+            shutil.copytree(self.data / str(old), rebuilt / str(new))
+            _write(rebuilt / str(new) / _METADATA, facts | {"id": new})
+            steps += facts["total_steps"]
+        _write(rebuilt / _METADATA, metadata | {"total_episodes": len(kept), "total_steps": steps})
+        shutil.rmtree(self._replaced, ignore_errors=True)
+        self.data.rename(self._replaced)
+        rebuilt.rename(self.data)
+        for leftover in (self._replaced, self._scratch):
+            shutil.rmtree(leftover)
+
+    def _write_alone(self, summary: Summary, play: Play, spaces: runner.Spaces, spec: Any) -> Path:
+        minari, observation, action = require_minari(), spaces.observation.space, spaces.action.space
+        with warnings.catch_warnings(action="ignore"):
+            storage = minari.dataset.minari_storage.MinariStorage.new(
+                self._fresh_scratch(), observation, action, _portable(spec), "arrow", jpeg_encoding=False
+            )
+        name = "".join(it if it.isalnum() else "_" for it in self.folder.name.removesuffix("-v0"))
+        storage.update_metadata({"dataset_id": f"{name}-v0", "minari_version": minari.__version__})
+        last = np.arange(summary.length) == summary.length - 1
+        episode = minari.data_collector.EpisodeBuffer(
+            observations=_columns(observation, play.observations),
+            actions=_columns(action, play.actions),
+            rewards=play.rewards,
+            terminations=last & play.terminated,
+            truncations=last & (not play.terminated),
+            infos={MASK: np.array(play.masks, np.int8)} if len(play.masks) == len(play.observations) else None,
+        )
+        storage.update_episodes([episode])
+        return storage.data_path
+
+    def _fresh_scratch(self) -> Path:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.mkdir(parents=True)
+        return self._scratch / "data"
+
+    def _open(self) -> Any:
+        minari = require_minari()
+        self.metadata()
+        with _reading(self.metadata_file):
+            return minari.MinariDataset(self.data).storage
+
+    def _facts(self, storage: Any, index: int) -> dict[str, Any]:
+        with _reading(self._file(index, _METADATA)):
+            return dict(*storage.get_episode_metadata([index]))
+
+    def _file(self, index: int, name: str) -> Path:
+        """The file that holds a part of a game. HDF5 has one for everything."""
+        single = self.data / "main_data.hdf5"
+        return single if single.exists() else self.data / str(index) / name
+
+
+def require_minari() -> Any:
+    return runner.require("minari", "teach")
+
+
+@contextlib.contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    # Minari, Arrow and HDF5 raise almost anything for a damaged file, assertions included.
+    except Exception as error:
+        raise InputError(
+            f"{file} is damaged, or is not part of a Minari dataset ({type(error).__name__}: {error}).\n"
+            "Restore it from a copy. A single game can be dropped with: runner rank DIR --delete GAME"
+        ) from None
+
+
+def _portable(spec: Any) -> Any:
+    """The env's spec for Minari's `recover_environment`, if Gymnasium can make the same env from it."""
+    if spec is None or any(wrapper.kwargs is None for wrapper in spec.additional_wrappers):
+        return None
+    spec = copy.deepcopy(spec)
+    spec.kwargs.pop("render_mode", None)
+    try:
+        spec.to_json()
+    except (TypeError, ValueError):
+        return None
+    return spec
+
+
+def _columns(space: Any, values: list[Any]) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _columns(inner, [value[key] for value in values]) for key, inner in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_columns(inner, [value[index] for value in values]) for index, inner in enumerate(space))
+    return np.array(values, space.dtype).reshape(len(values), *space.shape)
+
+
+def _item(columns: Any, time: int) -> Any:
+    if isinstance(columns, dict):
+        return {key: _item(inner, time) for key, inner in columns.items()}
+    return tuple(_item(inner, time) for inner in columns) if isinstance(columns, tuple) else columns[time]
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _write(file: Path, value: Any) -> None:
+    with runner.replacing(file) as partial:
+        partial.write_text(json.dumps(value), encoding="utf-8")

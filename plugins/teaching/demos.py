@@ -1,0 +1,170 @@
+"""A folder of demonstrations: the games in `data`, which is a Minari dataset, and their order in `ranking.yaml`."""
+
+import contextlib
+import dataclasses
+import datetime
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import filelock
+import gymnasium as gym
+import numpy as np
+
+import runner
+from runner import InputError
+
+from .dataset import Dataset, locate
+from .games import Play, Summary
+from .ranking import Ranks, read_ranking, without, write_ranking
+
+
+class Demos:
+    """Nothing is cached, so it always shows the folder as it is. The folder is made when its first game is added."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.dir = locate(path)
+        self.ranking_file = self.dir / "ranking.yaml"
+        self._dataset = Dataset(self.dir)
+
+    @property
+    def exists(self) -> bool:
+        return self._dataset.exists
+
+    def games(self) -> list[Summary]:
+        """Every game, in the order of recording."""
+        return self._dataset.summaries() if self.exists else []
+
+    def required_games(self) -> list[Summary]:
+        if games := self.games():
+            return games
+        raise InputError(f"{self.dir} holds no games. Make some with: runner record env=NAME demos=DIR")
+
+    def plays(self, numbers: Sequence[int]) -> list[Play]:
+        return [self._dataset.play(index) for index in self._indices(numbers)]
+
+    def next_number(self) -> int:
+        return self._own()["next_game"] if self.exists else 0
+
+    def env(self) -> dict[str, Any] | None:
+        """The config of the env that the games were played in, as `Config.from_plain` takes it, if that is known."""
+        metadata = self._dataset.metadata() if self.exists else {}
+        if "runner" in metadata:
+            return metadata["runner"]["config"]
+        if not metadata.get("env_spec"):
+            return None
+        spec = json.loads(metadata["env_spec"])
+        kwargs = {key: value for key, value in spec["kwargs"].items() if key != "render_mode"}
+        return {"env": {"name": "gym", "id": spec["id"], "kwargs": kwargs}}
+
+    def add(
+        self, play: Play, by: str, seed: int, spaces: runner.Spaces, env: Mapping[str, Any], spec: Any = None
+    ) -> Summary:
+        """Store a game, whole or not at all."""
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        summary = Summary(0, by, seed, len(play.actions), sum(play.rewards), play.terminated, now)
+        with self._writing():
+            summary = dataclasses.replace(summary, number=self.next_number())
+            self._dataset.append(summary, play, spaces, env, spec)
+        return summary
+
+    def delete(self, number: int) -> None:
+        """Remove a game, and its place in the ranking. The others keep their numbers."""
+        with self._writing():
+            (index,) = self._indices([number])
+            self._own()
+            if number in (it for rank in self.ranking() for it in rank):
+                self.rank(without(self.ranking(), [number]))
+            self._dataset.remove(index)
+
+    def ranking(self) -> Ranks:
+        """Game numbers, best first, with ties in one list. It is empty if nothing is ranked yet."""
+        if not self.ranking_file.exists():
+            return []
+        ranks, places = read_ranking(self.ranking_file)
+        known = {game.number for game in self.games()}
+        for number in sorted(places.keys() - known):
+            raise InputError(f"{places[number]}: there is no game {number}. Take it out of the ranking.")
+        return ranks
+
+    def rank(self, ranks: Sequence[Sequence[int]]) -> None:
+        """Replace the ranking."""
+        numbers = [number for rank in ranks for number in rank]
+        self._indices(numbers)
+        if len(set(numbers)) < len(numbers):
+            raise InputError(f"A ranking for {self.dir} names a game twice: {ranks}")
+        kept = [[int(number) for number in rank] for rank in ranks if rank]
+        with self._refusing_os_errors():
+            write_ranking(self.ranking_file, kept, {game.number: game for game in self.games()})
+
+    def check_spaces(self, observation: gym.Space[Any], action: gym.Space[Any]) -> None:
+        if self.exists and not self._dataset.has_spaces(observation, action):
+            theirs = self._dataset.spaces()
+            raise InputError(
+                f"{self._dataset.metadata_file} describes games with observations {theirs[0]} and actions {theirs[1]},"
+                f"\nand this env has observations {observation} and actions {action}.\n"
+                "Choose the env that they were played in, or other games."
+            )
+
+    def rows(self, numbers: Sequence[int], spaces: runner.Spaces) -> list[dict[str, np.ndarray]]:
+        """The columns of Steps for each of these games."""
+        self.check_spaces(spaces.observation.space, spaces.action.space)
+        games = []
+        for number, play in zip(numbers, self.plays(numbers), strict=True):
+            try:
+                rows = play.rows(spaces)
+                seen = (rows["observation"], rows["next_observation"])
+                if not (all(map(spaces.observation.finite, seen)) and np.isfinite(rows["action"]).all()):
+                    raise ValueError("it holds NaN or infinity")
+            except (ValueError, TypeError, KeyError, IndexError) as error:
+                raise InputError(f"Game {number} in {self._dataset.data} does not fit its spaces: {error}.") from None
+            games.append(rows)
+        return games
+
+    def digest(self, numbers: Sequence[int], rewards: bool = False) -> bytes:
+        """A hash of what was seen and done in these games, for a run's identity."""
+        digest = hashlib.sha256()
+        for play in self.plays(numbers):
+            _feed(digest, (play.observations, play.actions, play.masks, play.terminated, rewards and play.rewards))
+        return digest.digest()
+
+    def _indices(self, numbers: Sequence[int]) -> list[int]:
+        places = {game.number: index for index, game in enumerate(self.games())}
+        for number in numbers:
+            if number not in places:
+                raise InputError(f"There is no game {number} in {self.dir}. See them with: runner rank DIR --show")
+        return [places[number] for number in numbers]
+
+    def _own(self) -> dict[str, Any]:
+        if own := self._dataset.metadata().get("runner"):
+            return own
+        raise InputError(
+            f"{self.dir} was not recorded by Runner, which leaves its games as they are. Use a new folder."
+        )
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._refusing_os_errors():
+            self.dir.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(self.dir / ".lock"):
+                yield
+
+    @contextlib.contextmanager
+    def _refusing_os_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"{self.dir} cannot be written: {error.strerror or error}.") from None
+
+
+def _feed(digest: Any, value: Any) -> None:
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list | tuple):
+        digest.update(f"[{len(value)}".encode())
+        for item in value:
+            _feed(digest, item)
+    else:
+        digest.update(np.asarray(value).tobytes())
