@@ -47,6 +47,7 @@ from .registry import Registry as Registry
 from .schedules import Schedule as Schedule
 from .settings import build_settings as build_settings
 from .settings import setting as setting
+from .steps import LIFE_LOST as LIFE_LOST
 from .steps import Steps as Steps
 from .storage.archive import read_archive as read_archive
 from .storage.archive import replacing as replacing
@@ -57,8 +58,10 @@ from .storage.state import Stateful as Stateful
 from .streams import OwnGlobals as OwnGlobals
 from .training.behaviour import Behaviour as Behaviour
 from .training.collector import Collector as Collector
+from .training.collector import Tally as Tally
 from .training.stage import Stage as Stage
 from .training.stage import StagePlan as StagePlan
+from .training.stage import metric_key as metric_key
 from .training.view import RunView as RunView
 from .user_code import import_object as import_object
 from .workers import Worker as Worker

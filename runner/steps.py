@@ -6,6 +6,9 @@ from typing import Self
 
 import numpy as np
 
+#: A key of `info`. If a part asks for it, a row in which it is true counts as terminated, while the episode goes on.
+LIFE_LOST = "life_lost"
+
 _COLUMNS = ("observation", "action", "reward", "next_observation", "terminated", "truncated", "first")
 
 

@@ -1,6 +1,6 @@
 """An env steps many copies of a task, and says whose turn it is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -54,9 +54,9 @@ class Env(Part):
             self._spaces = self._games.spaces() | self._spaces
         return self._spaces[behaviour]
 
-    def start(self, episode: int = 0) -> list[Turn]:
-        """Begin the episode with this number in every copy."""
-        return self._games.start(dict.fromkeys(range(self.copies), episode))
+    def start(self, episode: int = 0, copies: Iterable[int] | None = None) -> list[Turn]:
+        """Begin the episode with this number in every copy, or in these."""
+        return self._games.start(dict.fromkeys(range(self.copies) if copies is None else copies, episode))
 
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
         """Step the copies that are named, in rising order. One whose episode ends also gives the next one's turns."""

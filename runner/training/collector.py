@@ -100,6 +100,13 @@ class Collector(Stateful):
             elif not (turn.terminated or turn.truncated):
                 self._seat(turn)
 
+    def cut(self, copy: int) -> None:
+        """End a copy's episode as a time limit would, and begin its next."""
+        for player, seat in self.seats[copy].items():
+            facts = (seat.total_reward, seat.length, False, self.tally.total, copy, player)
+            self.tally.episodes.append(Episode(seat.turn.behaviour, *facts))
+        self.receive(self.env.start(self.episodes[copy] + 1, [copy]))
+
     def take(self, behaviour: str) -> Steps:
         """Hand over a behaviour's complete rows."""
         table = self.tables[behaviour]

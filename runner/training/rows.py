@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from runner.envs.game import Turn
-from runner.steps import Steps
+from runner.steps import LIFE_LOST, Steps
 
 #: A complete row: the turn, the action and the agent's extras, and the turn that followed.
 Row = tuple[Turn, tuple[Any, ...], Turn]
@@ -23,7 +23,11 @@ def steps_from(slots: Sequence[Sequence[Row]], choice_names: Sequence[str]) -> S
         "first": np.array([turn.first for turn in before]),
     }
     columns |= zip(choice_names, map(np.array, zip(*choices, strict=True)), strict=True)
-    return Steps.from_rows(columns | _env_columns(before, after), [len(rows) for rows in slots])
+    columns |= _env_columns(before, after)
+    if (lost := columns.get(f"next_info/{LIFE_LOST}")) is not None:
+        columns["terminated"] |= lost == 1
+        columns["truncated"] &= lost != 1
+    return Steps.from_rows(columns, [len(rows) for rows in slots])
 
 
 def masks_of(turns: Sequence[Turn], width: int = 0) -> np.ndarray | None:
