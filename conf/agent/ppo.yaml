@@ -1,4 +1,5 @@
 # @package _global_
 # Proximal policy optimisation.
-agent: stochastic
+agent: {name: stochastic, normalise: true}
 updater: ppo
+reward: {env: {scale: true}}

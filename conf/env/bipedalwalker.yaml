@@ -1,0 +1,2 @@
+name: box2d
+id: BipedalWalker-v3

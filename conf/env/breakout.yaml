@@ -1,0 +1,2 @@
+name: atari
+id: ALE/Breakout-v5

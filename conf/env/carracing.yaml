@@ -1,0 +1,2 @@
+name: box2d
+id: CarRacing-v3

@@ -1,0 +1,2 @@
+name: mujoco
+id: HalfCheetah-v5

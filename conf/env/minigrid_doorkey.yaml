@@ -1,0 +1,2 @@
+name: minigrid
+id: MiniGrid-DoorKey-5x5-v0

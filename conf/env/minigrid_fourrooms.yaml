@@ -1,0 +1,2 @@
+name: minigrid
+id: MiniGrid-FourRooms-v0

@@ -1,0 +1,2 @@
+name: minigrid
+id: MiniGrid-KeyCorridorS3R1-v0

@@ -1,0 +1,2 @@
+name: minigrid
+id: MiniGrid-LavaGapS5-v0

@@ -1,0 +1,2 @@
+name: minigrid
+id: MiniGrid-MemoryS7-v0

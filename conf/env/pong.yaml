@@ -1,0 +1,2 @@
+name: atari
+id: ALE/Pong-v5

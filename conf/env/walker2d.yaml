@@ -1,0 +1,2 @@
+name: mujoco
+id: Walker2d-v5

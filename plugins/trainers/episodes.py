@@ -1,0 +1,98 @@
+"""Batches of whole episodes."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import runner
+from runner import setting
+
+#: For each behaviour that has rows waiting: how many, and in how many slots.
+Waiting = Mapping[str, tuple[int, int]]
+
+
+@dataclass
+class BatchSettings:
+    episodes: int | None = setting(None, "A batch is complete with this many episodes.", low=1)
+    min_steps: int | None = setting(
+        None, "Or with at least this many steps. If both are null, with the steps that the updater wants.", low=1
+    )
+    max_steps: int = setting(10_000, "An episode is cut here, as by a time limit, and counted as capped.", low=1)
+
+
+@dataclass
+class Batch:
+    """Episodes that have been played, and how many of them were capped."""
+
+    steps: dict[str, runner.Steps]
+    tally: runner.Tally
+    capped: int
+
+
+class EpisodesTrainer(runner.Trainer):
+    """Plays whole episodes until the batch is complete. Every episode that is begun is played to its end."""
+
+    Settings = BatchSettings
+    whole_episodes = True
+
+    def __init__(self, settings: BatchSettings, stage: runner.Stage, context: runner.Context) -> None:
+        super().__init__(settings, stage, context)
+        self.collector = stage.collector(stage.open_env())
+
+    def advance(self) -> None:
+        sample_and_learn(self.stage, self.settings, self.sample)
+
+    def sample(self) -> Batch:
+        collector, settings = self.collector, self.settings
+        begun = min(collector.env.copies, settings.episodes or collector.env.copies)
+        lengths, capped = dict.fromkeys(range(begun), 0), 0
+        while lengths:
+            numbers = list(collector.episodes)
+            collector.tick(lengths)
+            for copy in list(lengths):
+                lengths[copy] += 1
+                if collector.episodes[copy] == numbers[copy]:
+                    if lengths[copy] < settings.max_steps:
+                        continue
+                    collector.cut(copy)
+                    capped += 1
+                if due(self.stage, settings, begun, self._waiting()):
+                    del lengths[copy]
+                else:
+                    lengths[copy], begun = 0, begun + 1
+        names = due(self.stage, settings, begun, self._waiting())
+        return Batch({name: collector.take(name) for name in names}, collector.drain(), capped)
+
+    def _waiting(self) -> Waiting:
+        return {name: (table.count, len(table.rows)) for name, table in self.collector.tables.items() if table.count}
+
+
+def due(stage: runner.Stage, settings: BatchSettings, episodes: int, waiting: Waiting) -> list[str]:
+    """The behaviours whose batch is complete, once `episodes` have been begun. The others' rows wait for the next."""
+    if settings.episodes is None and settings.min_steps is None:
+        return [name for name, (rows, slots) in waiting.items() if rows >= stage.behaviour(name).steps_wanted(slots)]
+    enough_episodes = settings.episodes is not None and episodes >= settings.episodes
+    enough_steps = settings.min_steps is not None and sum(rows for rows, _ in waiting.values()) >= settings.min_steps
+    return list(waiting) if enough_episodes or enough_steps else []
+
+
+def sample_and_learn(stage: runner.Stage, settings: BatchSettings, sample: Callable[[], Batch]) -> None:
+    """One batch: play it, hand it over, and log what it held and how long each half took."""
+    start = time.perf_counter()
+    with stage.timers["train/collect"]:
+        batch = sample()
+    if batch.capped and not stage.counters.episodes:
+        runner.tell(f"Episodes are being cut at trainer.max_steps={settings.max_steps}. See batch/capped.", "warning")
+    sampled = time.perf_counter()
+    stage.count(batch.tally)
+    for name, steps in batch.steps.items():
+        stage.learn(name, steps)
+    metrics = {"batch/sample_seconds": sampled - start, "batch/update_seconds": time.perf_counter() - sampled}
+    metrics |= {"batch/steps": batch.tally.total, "batch/episodes": len(batch.tally.episodes)}
+    returns: dict[str, list[float]] = {}
+    for episode in batch.tally.episodes:
+        returns.setdefault(episode.behaviour, []).append(episode.total_reward)
+    for name, found in returns.items():
+        scores = {"min": min(found), "mean": sum(found) / len(found), "max": max(found)}
+        metrics |= {runner.metric_key(name, f"batch/return_{key}"): score for key, score in scores.items()}
+    stage.log(metrics | {"batch/capped": batch.capped})
