@@ -93,9 +93,12 @@ class Composition:
         return choices
 
     def _preset_for(self, choices: dict[str, list[str]]) -> str:
-        """A preset is named for an agent and an env, and holds only for the updater that it was tuned with."""
-        name = f"{choices['agent'][0]}_{choices['env'][0]}"
-        if not self.catalogue.has(f"preset/{name}"):
+        """A preset is named for an agent and an env or its family, and holds only for the updater that it names."""
+        task = self.catalogue.document(f"env/{choices['env'][0]}").values.get("env")
+        family = task.get("name") if isinstance(task, dict) else task
+        names = (f"{choices['agent'][0]}_{env}" for env in (choices["env"][0], family))
+        name = next((name for name in names if self.catalogue.has(f"preset/{name}")), None)
+        if name is None:
             return "none"
         updater = self.catalogue.document(f"preset/{name}").values.get("updater")
         tuned_for = updater.get("name") if isinstance(updater, dict) else updater
