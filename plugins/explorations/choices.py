@@ -1,5 +1,6 @@
 """Exploration among actions that each have a value."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,13 +21,15 @@ class EpsilonGreedy(runner.Exploration):
     needs = "action values"
 
     def __call__(self, outputs: np.ndarray, mask: Any, noise: Any, progress: float, rng: Any) -> runner.Choice:
-        epsilon, rows = self.settings.epsilon(progress), len(outputs)
-        best = (outputs if mask is None else np.where(mask, outputs, -np.inf)).argmax(1)
-        draws = rng.random((rows, outputs.shape[1] + 1))
-        random = (draws[:, 1:] if mask is None else draws[:, 1:] + mask).argmax(1)
-        action = np.where(draws[:, 0] < epsilon, random, best)
-        chance = epsilon / (outputs.shape[1] if mask is None else mask.sum(1)) + (1 - epsilon) * (action == best)
-        return action, {"log_prob": np.log(chance, dtype=np.float32)}
+        epsilon = self.settings.epsilon(progress)
+        action = (outputs if mask is None else np.where(mask, outputs, -np.inf)).argmax(1)
+        log_prob = np.empty(len(action), np.float32)
+        # A loop, because there is seldom more than a row or two, and each NumPy call costs more than a pass of it.
+        for row, best in enumerate(action.tolist()):
+            allowed = range(outputs.shape[1]) if mask is None else np.flatnonzero(mask[row])
+            tried = action[row] = allowed[rng.integers(len(allowed))] if rng.random() < epsilon else best
+            log_prob[row] = math.log(epsilon / len(allowed) + (1 - epsilon) * (tried == best))
+        return action, {"log_prob": log_prob}
 
 
 class Softmax(runner.Exploration):

@@ -100,12 +100,15 @@ class ObservationCodec:
         self.structured = len(self.fields) > 1
         self.dtype = np.dtype([(*pair, self.fields[pair[0]]) for pair in dtypes] if self.structured else dtypes[0][1])
         self.shape = () if self.structured else next(iter(self.fields.values()))
+        self._vector_shape = (self._width,)
         self._plain_vector = isinstance(space, gym.spaces.Box) and not self.images
 
     def encode(self, observation: Any, previous: np.ndarray | None = None) -> np.ndarray:
         """A new array for `observation`. `previous` is the one before it in the same episode, if any."""
         if self._plain_vector:
-            return self._stack(np.array(observation, np.float32).reshape(self._width), previous)
+            vector = np.array(observation, np.float32)
+            vector = vector if vector.shape == self._vector_shape else vector.reshape(self._vector_shape)
+            return vector if self.frames == 1 else self._stack(vector, previous)
         frames = {name: image.encode(at(observation, image.path)) for name, image in self.images.items()}
         if self._width:
             parts = [_flatten(leaf, at(observation, path)) for path, leaf in self.numbers]

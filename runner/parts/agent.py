@@ -131,10 +131,9 @@ class Agent(Declared, nn.Module):
     def prepare(self, observation: np.ndarray) -> Inputs:
         """Encoded observations as inputs. Images stay uint8 until they are on the device."""
         codec = self.spaces.observation
-        inputs = {
-            name: self.rescale(name, tensor(field, self.device)) for name, field in codec.split(observation).items()
-        }
-        return inputs if codec.structured else inputs.popitem()[1]
+        if not codec.structured:
+            return self.rescale(next(iter(codec.fields)), tensor(observation, self.device))
+        return {name: self.rescale(name, tensor(observation[name], self.device)) for name in codec.fields}
 
     def rescale(self, field: str, values: Tensor) -> Tensor:
         if field == "vector":

@@ -1,12 +1,12 @@
 """The pieces that algorithms are made of. They take and give torch tensors, and choose the fastest way themselves."""
 
-from runner.toolkit.activations import Activation
 from runner.toolkit.adam import Adam
 from runner.toolkit.arrays import array, plain_torch, tensor
 from runner.toolkit.batches import Batch, Rollout
 from runner.toolkit.critics import ActionCritics, ValueCritic
 from runner.toolkit.distributions import Categorical, Distribution, Gaussian, Joint, squashed_gaussian
 from runner.toolkit.gradients import Loss
+from runner.toolkit.kernels import Activation
 from runner.toolkit.losses import (
     clipped_surrogate,
     huber,

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,3 +42,9 @@ def tensor(values: Any, device: Any = "cpu") -> Tensor:
 def array(values: Any) -> np.ndarray:
     """A tensor's values, without gradients. It may share the tensor's memory."""
     return values.numpy(force=True) if isinstance(values, Tensor) else values
+
+
+@functools.lru_cache(64)
+def row_starts(rows: int, width: int) -> np.ndarray:
+    """Where each row of a flattened array starts. Adding a column for each row gives indices for `take`."""
+    return np.arange(0, rows * width, width)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.toolkit.activations import Activation
 from runner.toolkit.arrays import array, tensor
 from runner.toolkit.batches import Batch
+from runner.toolkit.kernels import Activation
 from runner.toolkit.mlp import MLP
 
 

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.toolkit.arrays import array, is_fast, tensor
+from runner.toolkit.arrays import array, is_fast, row_starts, tensor
 from runner.toolkit.gradients import Seed
+from runner.toolkit.kernels import softmax
 
 #: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
 PullBack = Callable[[np.ndarray], list[Seed]]
@@ -80,37 +81,34 @@ class Categorical(Distribution):
         return self.masked_logits().argmax(-1)
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        log_probs, _ = self._by_option()
-        action = (log_probs + rng.gumbel(size=log_probs.shape)).argmax(0)
-        return action, log_probs[action, np.arange(len(action))]
+        log_probs, _ = self._table()
+        action = (log_probs + rng.gumbel(size=log_probs.shape)).argmax(1)
+        return action, log_probs.take(row_starts(*log_probs.shape) + action)
 
     def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
-        log_probs, probs = self._by_option()
-        taken = action * len(action) + np.arange(len(action))
+        log_probs, probs = self._table()
+        taken = row_starts(*log_probs.shape) + action
 
         def pull_back(weight: np.ndarray) -> list[Seed]:
-            gradient = probs * -weight
-            gradient.reshape(-1)[taken] += weight
-            return [(self.logits, gradient.T)]
+            gradient = -probs
+            gradient.put(taken, gradient.take(taken) + 1)
+            gradient *= weight.repeat(probs.shape[1]).reshape(probs.shape)
+            return [(self.logits, gradient)]
 
         return log_probs.take(taken), pull_back
 
     def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
-        log_probs, probs = self._by_option()
-        entropy = -np.add.reduce(probs * log_probs)
-        return entropy, lambda weight: [(self.logits, (probs * (log_probs + entropy) * -weight).T)]
+        log_probs, probs = self._table()
+        entropy = -np.vecdot(probs, log_probs)
+        return entropy, lambda weight: [(self.logits, probs * (log_probs + entropy[:, None]) * -weight[:, None])]
 
-    def _by_option(self) -> tuple[np.ndarray, np.ndarray]:
-        """Log-probabilities and probabilities as `[option, batch]`: NumPy reduces long rows far faster than short."""
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Log-probabilities and probabilities."""
         if self._tables is None:
             logits = array(self.logits)
-            logits = (logits if self.mask is None else np.where(array(self.mask), logits, FORBIDDEN)).T.copy()
-            logits -= np.maximum.reduce(logits)
-            probs = np.exp(logits)
-            total = np.add.reduce(probs)
-            probs /= total
-            logits -= np.log(total)
-            self._tables = (logits, probs)
+            logits = (logits if self.mask is None else np.where(array(self.mask), logits, FORBIDDEN)).astype("f4", "C")
+            self._tables = (logits, np.empty(logits.shape, np.float32))
+            softmax(*self._tables, logits.shape[1])
         return self._tables
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.toolkit.arrays import tensor
+
 #: A tensor, and the loss's gradient with respect to it. A scalar tensor may have a plain number as its gradient.
 Seed = tuple[Tensor, Any]
 
@@ -72,9 +74,9 @@ class Loss:
             else:
                 rest.append((output, gradient))
         if rest:
-            gradients = [torch.tensor(it, dtype=output.dtype, device=output.device) for output, it in rest]
-            outputs = [output.reshape(it.shape) for (output, _), it in zip(rest, gradients, strict=True)]
-            torch.autograd.backward(outputs, gradients, inputs=list(parameters))
+            # Scalars, because handing the engine gradients makes it import sympy, which takes most of a second.
+            scalars = [(output * (it if np.isscalar(it) else tensor(it))).sum() for output, it in rest]
+            torch.autograd.backward(scalars, inputs=list(parameters))
 
 
 def _add_seed(pending: dict[int, Seed], output: Tensor, gradient: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.toolkit.arrays import array, is_fast, tensor
+from runner.toolkit.arrays import array, is_fast, row_starts, tensor
 from runner.toolkit.distributions import Distribution
 from runner.toolkit.gradients import Loss
 
@@ -78,7 +78,7 @@ def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = 
         each = pull * (miss - 0.5 * pull)
         return Loss.of((each if weight is None else each * tensor(weight, device).reshape(each.shape)).mean())
     values = array(prediction)
-    taken = None if column is None else np.arange(0, values.size, values.shape[1]) + array(column)
+    taken = None if column is None else row_starts(*values.shape) + array(column)
     error = (values.reshape(-1) if taken is None else values.take(taken)) - array(target).reshape(-1)
     slope = error if limit is None else np.minimum(np.maximum(error, -limit), limit)
     gradient = (slope * (1 / len(error) if weight is None else array(weight).reshape(-1) / len(error))).astype(

@@ -3,14 +3,27 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.toolkit.activations import Activation, activate, through
-from runner.toolkit.arrays import is_fast
+from runner.toolkit.arrays import array, is_fast, tensor
+from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, activate, through
+
+_WIDE = 128 * 128
+
+
+class _Layer(NamedTuple):
+    """NumPy views of one layer's parameters."""
+
+    weight: np.ndarray
+    transposed: np.ndarray
+    bias: np.ndarray
+    kind: int
+    weight_id: int
+    bias_id: int
 
 
 class MLP(nn.Module):
@@ -39,7 +52,7 @@ class MLP(nn.Module):
             nn.init.zeros_(layer.bias)
         self.layers = nn.ModuleList(layers)
         self._weights = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
-        self._views: tuple[list[int], list[np.ndarray]] = ([], [])
+        self._views: tuple[list[int], list[_Layer]] = ([], [])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_views": ([], [])}
@@ -48,7 +61,7 @@ class MLP(nn.Module):
         if not (is_fast(inputs) and inputs.ndim == 2 and self._weights):
             return self.plain(inputs)
         if torch.is_grad_enabled():
-            return MLPNode.apply(self, inputs, *self._weights)
+            return _apply_node(self, inputs, *self._weights)
         return self.run(inputs)[0]
 
     def plain(self, values: Tensor) -> Tensor:
@@ -59,48 +72,52 @@ class MLP(nn.Module):
 
     def run(self, inputs: Tensor) -> tuple[Tensor, list[np.ndarray]]:
         """The output, and the input of each layer followed by the output again."""
-        weights = self._arrays()
-        # The output is in torch's own memory, which is always aligned.
-        output = torch.empty(inputs.shape[0], self.size, device="cpu")
         values = inputs.numpy(force=True)
-        kept, last = [values], len(weights) - 2
-        for index in range(0, last + 1, 2):
-            values = np.dot(values, weights[index].T, output.numpy() if index == last else None)
-            values += weights[index + 1]
-            if index < 2 * self.activated:
-                activate(self.activation, values)
+        kept = [values]
+        for layer in self._arrays():
+            values = values.dot(layer.transposed)
+            activate(values, layer.bias, layer.kind)
             kept.append(values)
-        return output, kept
+        return tensor(values), kept
 
     def pull_back(
         self, kept: list[np.ndarray], gradient: np.ndarray, sums: Mapping[int, np.ndarray], to_input: bool
     ) -> np.ndarray:
         """Backpropagate the output's gradient. A parameter's is added to `sums[id(parameter)]`, if that exists."""
-        if gradient.shape[1] == 1 and to_input and id(self._weights[0]) not in sums and not gradient.all():
+        if to_input and self.size == 1 and id(self._weights[0]) not in sums and not gradient.all():
             # The lower of two critics passes a gradient through only its own rows.
             rows, back = np.flatnonzero(gradient), np.zeros_like(kept[0])
             back[rows] = self.pull_back([values.take(rows, 0) for values in kept], gradient[rows], sums, to_input)
             return back
-        weights, ones = self._arrays(), np.ones(len(gradient), np.float32)
-        # The caller's gradient must not be overwritten.
-        gradient = gradient.astype(np.float32, copy=self.activated == len(weights) // 2)
-        for layer in reversed(range(len(weights) // 2)):
-            if layer < self.activated:
-                gradient = through(self.activation, kept[layer + 1], gradient)
-            if (total := sums.get(id(self._weights[2 * layer]))) is not None:
-                total += np.dot(gradient.T, kept[layer])
-            if (total := sums.get(id(self._weights[2 * layer + 1]))) is not None:
-                total += np.dot(ones, gradient)
-            if layer or to_input:
-                gradient = np.dot(gradient, weights[2 * layer])
+        gradient, layers = np.array(gradient, np.float32, order="C"), self._arrays()
+        for index in range(len(layers) - 1, -1, -1):
+            weight, _, bias, kind, weight_id, bias_id = layers[index]
+            bias_total, weight_total = sums.get(bias_id), sums.get(weight_id)
+            through(gradient, kept[index + 1], bias.copy() if bias_total is None else bias_total, kind)
+            alive = _alive(kept[index + 1]) if kind == RELU and weight.size >= _WIDE else None
+            if alive is not None:
+                gradient, weight = gradient.take(alive, 1), weight.take(alive, 0)
+            if weight_total is not None:
+                weight_total[... if alive is None else alive] += gradient.T.dot(kept[index])
+            if index or to_input:
+                gradient = gradient.dot(weight)
         return gradient
 
-    def _arrays(self) -> list[np.ndarray]:
+    def _arrays(self) -> list[_Layer]:
         # An optimiser moves parameters into its flat buffer, which leaves older views behind.
-        addresses = [weight.data_ptr() for weight in self._weights]
+        addresses = list(map(Tensor.data_ptr, self._weights))
         if addresses != self._views[0]:
-            self._views = (addresses, [weight.detach().numpy() for weight in self._weights])
+            kinds = [TANH if self.activation == "tanh" else RELU] * self.activated + [LINEAR]
+            layers = zip(self._weights[::2], self._weights[1::2], kinds, strict=False)
+            views = [_Layer(array(w), array(w).T, array(b), kind, id(w), id(b)) for w, b, kind in layers]
+            self._views = (addresses, views)
         return self._views[1]
+
+
+def _alive(output: np.ndarray) -> np.ndarray | None:
+    """The ReLUs that fired for any row, if enough did not. In a trained network that is often under half of them."""
+    alive = np.ones(len(output), np.float32).dot(output).nonzero()[0]
+    return alive if len(alive) <= 0.75 * output.shape[1] else None
 
 
 class MLPNode(torch.autograd.Function):
@@ -110,11 +127,8 @@ class MLPNode(torch.autograd.Function):
     def forward(node: Any, mlp: MLP, inputs: Tensor, *weights: Tensor) -> Tensor:
         output, node.kept = mlp.run(inputs)
         node.mlp, node.inputs = mlp, inputs
-        if mlp.activated == len(weights) // 2:
-            node.kept[-1] = node.kept[-1].copy()
-        else:
-            # A view of the output would tie the node to it in a cycle.
-            node.kept.pop()
+        # The output may share its memory with the last array kept, and the caller is free to change it in place.
+        node.kept[-1] = node.kept[-1].copy()
         return output
 
     @staticmethod
@@ -132,3 +146,7 @@ class MLPNode(torch.autograd.Function):
             if needed[0]:
                 by_source[id(node.inputs)] = torch.tensor(back)
         return (None, *(by_source.get(id(source)) for source in sources))
+
+
+# `Function.apply` first prepares for functorch, which costs as much as a small layer.
+_apply_node = super(torch.autograd.Function, MLPNode).apply  # type: ignore[misc]

@@ -5,6 +5,8 @@
 
 import numpy as np
 
+from runner.toolkit.arrays import row_starts
+
 
 def td_target(reward: np.ndarray, discount: np.ndarray, next_value: np.ndarray) -> np.ndarray:
     """r + γ V(s′) (Sutton 1988)."""
@@ -34,4 +36,4 @@ def gae(
 def best_value(values: np.ndarray, picking: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
     """Each row's value of the allowed action that `picking` rates highest. All three are `[batch, action]`."""
     best = (picking if mask is None else np.where(mask, picking, -np.inf)).argmax(1)
-    return values[np.arange(len(best)), best]
+    return values.take(row_starts(*values.shape) + best)
