@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import redact
+from runner.toolkit.kernels import COMPILED
 
 _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
 
@@ -27,6 +28,7 @@ def provenance(arguments: Sequence[str], device: str, packages: Sequence[str] = 
             "cpu": _cpu(),
             "cores": os.cpu_count(),
             "device": device,
+            "compiled_kernels": COMPILED,
         },
     }
 

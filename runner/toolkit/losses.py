@@ -81,9 +81,7 @@ def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = 
     taken = None if column is None else row_starts(*values.shape) + array(column)
     error = (values.reshape(-1) if taken is None else values.take(taken)) - array(target).reshape(-1)
     slope = error if limit is None else np.minimum(np.maximum(error, -limit), limit)
-    gradient = (slope * (1 / len(error) if weight is None else array(weight).reshape(-1) / len(error))).astype(
-        "f4", copy=False
-    )
+    gradient = slope / len(error) if weight is None else slope * array(weight).reshape(-1) / len(error)
     value = float(gradient @ (error - 0.5 * slope))
     if taken is not None:
         gradient, chosen = np.zeros(values.size, np.float32), gradient

@@ -18,7 +18,7 @@ def drive(run: Run) -> bool:
         with timers["train"], timers["train/boundary"]:
             run.bus.on_boundary(run=run.view, evaluation=evaluation)
             run.keep_house()
-            if control.save_wanted:
+            if control.save_wanted and not (run.finished or control.stop_reason):
                 run.save("train/boundary/checkpoint")
         steering.obey()
     control.reached_boundary()
