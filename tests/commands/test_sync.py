@@ -1,0 +1,184 @@
+"""What MLflow is made to hold. `runner sync` and the uploader send through the same code."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import toy, train
+from trackers import broken_server, client, curve_in, free_port, runs_in
+
+import runner
+from runner.cli import run_command
+from runner_plugins.tracking import configure_mlflow
+from runner_plugins.tracking.address import Address
+
+QUICK = ("updater.horizon=16", "updater.epochs=1", "env.copies=4", "evaluator.episodes=2", "steps=1500")
+CARTPOLE = ("env=cartpole", *QUICK)
+
+
+class Crash:
+    """Fails between two checkpoints, so that MLflow gets ahead of the last one."""
+
+    def __init__(self, step):
+        self.step = step
+
+    @runner.hookimpl
+    def on_boundary(self, run):
+        if run.step >= self.step:
+            raise ZeroDivisionError("planned")
+
+
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
+    file = tmp_path_factory.mktemp("store") / "mlflow.db"
+    client(str(file))
+    return file
+
+
+@pytest.fixture
+def store(empty_store):
+    Path("runs").mkdir()
+    shutil.copy(empty_store, "runs/mlflow.db")
+    return client()
+
+
+def synced(store, root="runs"):
+    assert run_command(["sync", root]) == 0
+    (run,) = runs_in(store)
+    return run
+
+
+def crash(*settings, at):
+    with pytest.raises(ZeroDivisionError):
+        train(*settings, "callbacks.checkpoint.every=500", callbacks=[Crash(at)])
+
+
+def assert_same_points(store, run, folder):
+    keys = {key for row, _ in folder.metrics() for key in row} - set(runner.ROW_KEYS)
+    assert {key: curve_in(store, run, key) for key in run.data.metrics} == {it: sorted(folder.curve(it)) for it in keys}
+
+
+def test_a_run_arrives_whole_and_sending_it_again_changes_nothing(store):
+    folder = train(*CARTPOLE, "updater.gamma=0.9")
+    (folder.dir / "figures" / "values").mkdir(parents=True)
+    (folder.dir / "figures" / "values" / "heat.png").write_bytes(b"picture")
+    run = synced(store)
+    assert (run.info.status, run.data.params["updater.gamma"]) == ("FINISHED", "0.9")
+    assert run.data.tags["runner.weights_sha256"] == folder.record["weights_sha256"]
+    for name in ("config.yaml", "policy.safetensors", "figures/values/heat.png"):
+        assert Path(store.download_artifacts(run.info.run_id, name)).read_bytes() == (folder.dir / name).read_bytes()
+    assert synced(store, "runs/default").to_dictionary() == run.to_dictionary()
+    assert_same_points(store, run, folder)
+    assert len(runner.RunFolder.under("runs")) == 1
+
+
+def test_exact_resumes_keep_one_run_with_each_point_once(store):
+    crash(*CARTPOLE, "evaluator.every=200", at=950)
+    failed = synced(store)
+    assert failed.info.status == "FAILED"
+    assert "planned" in failed.data.tags["runner.error"]
+    # This launch stops short of what MLflow already holds.
+    train(*CARTPOLE, "evaluator.every=200", "stop_after=100")
+    assert synced(store).info.status == "KILLED"
+    folder = train(*CARTPOLE, "evaluator.every=200", "threads=2")
+    run = synced(store)
+    assert (run.info.run_id, run.info.status) == (failed.info.run_id, "FINISHED")
+    assert (run.data.params["threads"], run.data.tags["changed.threads"]) == ("1", "2")
+    assert "runner.error" not in run.data.tags
+    assert_same_points(store, run, folder)
+
+
+def test_an_inexact_resume_replaces_the_run(store):
+    Path("stray.py").write_text(
+        "import os, gymnasium as gym, numpy as np\n"
+        "class Stray(gym.Env):\n"
+        "    observation_space, action_space = gym.spaces.Box(0, 256, (8,)), gym.spaces.Discrete(2)\n"
+        "    def see(self): return np.frombuffer(os.urandom(8), np.uint8).astype('f4')\n"
+        "    def reset(self, *, seed=None, options=None): return self.see(), {}\n"
+        "    def step(self, action): return self.see(), float(self.see()[0]), False, False, {}\n"
+    )
+    settings = ("env=gym", "env.id=stray.py:Stray", "env.max_episode_steps=7", *QUICK)
+    crash(*settings, at=950)
+    first = synced(store)
+    folder = train(*settings)
+    assert not folder.record["resumes"][0]["exact"]
+    run = synced(store)
+    assert run.info.run_id != first.info.run_id
+    assert_same_points(store, run, folder)
+
+
+def test_equal_episodes_that_end_together_stay_apart(store):
+    folder = train(*toy("Constant"), "env.kwargs.length=1", *QUICK)
+    assert len(curve_in(store, synced(store))) == folder.record["episodes"] == 1536
+
+
+def test_a_run_that_is_scored_again_shows_its_new_score(store):
+    before = train(*CARTPOLE).record["eval"]["mean"]
+    synced(store)
+    after = train(*CARTPOLE, "evaluator.episodes=7").record["eval"]["mean"]
+    assert synced(store).data.metrics["final/return"] == after != before
+
+
+def test_stages_keep_their_curves_apart_and_odd_keys_arrive(store):
+    folder = train(*CARTPOLE)
+    rows = [{"stage": "clone", "loss": 1}, {"stage": "train", "loss": 2, "../a=b": 3, "won": True, "note": "text"}]
+    folder.metrics_file.write_text("".join(json.dumps({"step": 5, "timestamp": 1, **row}) + "\n" for row in rows))
+    assert synced(store).data.metrics == {"clone/loss": 1, "loss": 2, "_/a_b": 3, "won": 1}
+
+
+@given(st.text(min_size=1, max_size=300) | st.text("./a", min_size=1, max_size=300))
+def test_every_key_becomes_one_that_mlflow_takes(key):
+    configure_mlflow()
+    from mlflow.utils.validation import _validate_metric
+
+    from runner_plugins.tracking.points import valid_key
+
+    _validate_metric(valid_key(key), 1.0, 0, 0)
+
+
+def test_a_damaged_run_does_not_hold_up_the_others(store, capsys):
+    (train(*CARTPOLE, "seed=0").dir / "run.json").write_text("{")
+    train(*CARTPOLE, "seed=1")
+    assert run_command(["sync"]) == 1
+    assert "1 of 2 runs could not be sent" in capsys.readouterr().err
+    assert [run.data.params["seed"] for run in runs_in(store)] == ["1"]
+
+
+def test_a_moved_root_with_an_awkward_name_gets_its_own_store():
+    train(*CARTPOLE)
+    Path("runs").rename(root := "my runs, é=1?%20#")
+    assert run_command(["sync", root]) == 0
+    assert [path.name for path in Path().iterdir()] == [root]
+    (run,) = runs_in(client(Address.choose(None, root).uri))
+    assert Path(root, "mlflow-artifacts", run.info.run_id, "artifacts", "config.yaml").exists()
+
+
+def test_a_broken_server_is_named_without_its_password(capsys):
+    train(*CARTPOLE)
+    assert run_command(["sync", "--uri", f"http://me:hunter2@127.0.0.1:{free_port()}"]) == 1
+    with broken_server("failing") as host:
+        assert run_command(["sync", "--uri", f"http://me:hunter2@{host}"]) == 1
+    said = capsys.readouterr().err
+    assert "cannot be reached" in said
+    assert "500" in said
+    assert "hunter2" not in said
+
+
+def test_the_setting_beats_the_environment_which_beats_the_root(monkeypatch):
+    assert Address.choose(None, "out").file == Path("out/mlflow.db").resolve()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://me:secret@127.0.0.1:1")
+    assert Address.choose(None, "out").uri == Address.choose("http://127.0.0.1:1", "out").uri
+    assert Address.choose(None, "out").uri == "http://me:secret@127.0.0.1:1"
+    assert Address.choose("sqlite:///mine.db", "out").file == Path("mine.db").resolve()
+
+
+@pytest.mark.parametrize("uri", ["localhost:5000", "file:///tmp/mlruns", "./mlruns", "http://", "me:secret@host"])
+def test_an_address_that_cannot_work_is_refused_before_any_folder_is_made(uri, capsys):
+    assert run_command([f"callbacks.mlflow.uri={uri}"]) == 2
+    said = capsys.readouterr().err
+    assert "http://HOST:PORT" in said
+    assert "secret" not in said
+    assert not list(Path().iterdir())
