@@ -4,6 +4,7 @@ from .api import train as train
 from .commands.parsing import Parser as Parser
 from .config.arguments import parse_value as parse_value
 from .config.compose import compose as compose
+from .config.describing import describe as describe
 from .config.documents import read_document as read_document
 from .config.schema import Config as Config
 from .config.schema import flatten as flatten
@@ -41,9 +42,11 @@ from .parts.trainer import Trainer as Trainer
 from .parts.updater import AuxiliaryLoss as AuxiliaryLoss
 from .parts.updater import RewardSignal as RewardSignal
 from .parts.updater import Updater as Updater
+from .playing import frames as frames
 from .policy import Policy as Policy
 from .policy import load_policy as load_policy
 from .registry import Registry as Registry
+from .saved import open_saved as open_saved
 from .schedules import Schedule as Schedule
 from .settings import build_settings as build_settings
 from .settings import setting as setting
@@ -65,3 +68,4 @@ from .training.stage import metric_key as metric_key
 from .training.view import RunView as RunView
 from .user_code import import_object as import_object
 from .workers import Worker as Worker
+from .workers import WorkerLostError as WorkerLostError

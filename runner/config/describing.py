@@ -1,0 +1,43 @@
+"""What can be chosen and set for a run, as plain values that a form can be made from."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from runner.config.compose import Composition
+from runner.config.schema import RunSettings
+from runner.registry import KINDS, SEVERAL
+from runner.settings import declaration, field_types, to_plain
+
+
+def describe(words: Sequence[str] = ()) -> dict[str, Any]:
+    """The run's own `settings`, and for each key that selects parts its `options` and the `parts` that it selects.
+
+    Values are those that `runner WORDS...` would use, presets included. They are not checked.
+    """
+    composition = Composition(words)
+    config = composition.unchecked()
+    keys = {}
+    for key in KINDS:
+        parts = [
+            {
+                "name": it.name,
+                "about": (inspect.getdoc(it.cls) or "").partition("\n")[0],
+                "settings": _settings(it.entry.settings_class, it.values, f"{it.where}."),
+            }
+            for it in config.parts(key)
+        ]
+        keys[key] = {"options": composition.catalogue.options(key), "several": key in SEVERAL, "parts": parts}
+    return {"settings": _settings(RunSettings, vars(config), ""), "keys": keys}
+
+
+def _settings(cls: type, values: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
+    found = []
+    for field in dataclasses.fields(cls):
+        hint = field_types(cls)[field.name]
+        choices = (True, False) if hint is bool else typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+        facts = {"value": to_plain(values.get(field.name)), "meaning": declaration(cls, field.name).get("meaning", "")}
+        found.append({"key": prefix + field.name, **facts, "choices": list(choices)})
+    return found
