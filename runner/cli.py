@@ -1,6 +1,5 @@
 """The `runner` command: finds the subcommand, and turns how it ended into an exit status."""
 
-import os
 import signal
 import sys
 import traceback
@@ -9,6 +8,7 @@ from importlib.metadata import EntryPoint, entry_points
 from types import FrameType
 
 from runner.errors import InputError, RunError, suggest, tell
+from runner.standard_streams import forgive_closed_streams
 from runner.training.control import Interrupted
 
 
@@ -42,16 +42,8 @@ def exit_status(work: Callable[[], int | None]) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
-    status = run_command(sys.argv[1:])
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except AttributeError:
-            continue
-        except OSError:
-            # Python flushes again as it exits, and would change the status if the reader has gone.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    sys.exit(status)
+    forgive_closed_streams()
+    sys.exit(run_command(sys.argv[1:]))
 
 
 def _dispatch(words: list[str]) -> int | None:
@@ -59,7 +51,8 @@ def _dispatch(words: list[str]) -> int | None:
         known = commands()
         if words[0] not in known:
             hint = suggest(words[0], known, "runner ") or f" The commands are {', '.join(sorted(known))}."
-            raise InputError(f"There is no command {words[0]}.{hint}")
+            setting = f"\nA setting is written {words[0]}={words[1]}" if words[1:] and "=" not in words[1] else ""
+            raise InputError(f"There is no command {words[0]}.{hint}{'' if 'Did you' in hint else setting}")
         return known[words[0]].load()(words[1:])
     from runner.commands.train import main as train
 

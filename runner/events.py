@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -122,6 +123,14 @@ def plug_in(manager: pluggy.PluginManager, plugin: object, name: str, owner: str
         manager.register(plugin, name)
     except pluggy.PluginValidationError as error:
         raise InputError(f"{owner} has a hook with an argument that it is never given.\n{error}") from None
+
+
+def announce_end(bus: Any, run: RunView, outcome: Outcome) -> None:
+    """Every callback hears of the end, even after one of them has raised."""
+    given = {"run": run, "outcome": outcome}
+    with contextlib.ExitStack() as calls:
+        for hook in bus.on_train_end.get_hookimpls():
+            calls.callback(hook.function, *(given[name] for name in hook.argnames))
 
 
 def event_bus(callbacks: Mapping[str, object]) -> Any:

@@ -41,6 +41,8 @@ class Policy:
             raise InputError(f"This policy takes one observation of {self.observation_space} ({error}).") from None
         if not spaces.observation.finite(self._previous):
             raise InputError("The observation holds NaN or infinity.")
+        if allowed is not None and not all(map(np.any, np.split(allowed, np.cumsum(spaces.action.choices)[:-1]))):
+            raise InputError("The action mask allows nothing.")
         action, _ = self.agent.act(self._previous[None], self._memory, None if allowed is None else allowed[None])
         return spaces.action.decode(action[0])
 

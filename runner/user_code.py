@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -14,18 +15,23 @@ from typing import Any
 
 from runner.errors import InputError, suggest
 
-_loaded: dict[Path, tuple[bytes, ModuleType]] = {}
+_OWN = ("runner", "runner_plugins")
+#: Each file that was imported by path: what it and its local imports held then, and its module.
+_loaded: dict[Path, tuple[dict[Path, bytes], ModuleType]] = {}
 
 
 def import_file(path: str | Path) -> ModuleType:
-    """Import a file, with its folder on `sys.path` as for a script. It is read again only if it has changed."""
+    """Import a file, with its folder on `sys.path` as for a script. It runs again only if its code has changed."""
     file = Path(path).expanduser().resolve()
     if not file.is_file():
         nearby = [str(Path(path).with_name(other.name)) for other in file.parent.glob("*.py")]
         raise InputError(f"There is no file {path} (looked for {file}).{suggest(str(path), nearby)}")
-    source = file.read_bytes()
-    if file in _loaded and _loaded[file][0] == source:
-        return _loaded[file][1]
+    if file in _loaded:
+        sources, module = _loaded[file]
+        if all(it.is_file() and it.read_bytes() == source for it, source in sources.items()):
+            return module
+        _forget(sources)
+    sources = {it: it.read_bytes() for it in with_local_imports([file]).values()}
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     # The file's own name is kept where it is free, so that its neighbours import this very module.
@@ -35,9 +41,20 @@ def import_file(path: str | Path) -> ModuleType:
     module = ModuleType(name)
     module.__file__ = str(file)
     sys.modules[name] = module
-    exec(compile(source, str(file), "exec"), module.__dict__)
-    _loaded[file] = (source, module)
+    exec(compile(sources[file], str(file), "exec"), module.__dict__)
+    _loaded[file] = (sources, module)
     return module
+
+
+def _forget(files: Iterable[Path]) -> None:
+    """In a long-lived process, a run must not be given the identity of edited code while it runs the old."""
+    names = {str(file) for file in files}
+    for name, module in list(sys.modules.items()):
+        origin = getattr(module, "__dict__", {}).get("__file__")
+        if origin and name != "__main__" and os.path.realpath(origin) in names:
+            del sys.modules[name]
+            # Python takes a file of the same size, written within the same second, to be unchanged.
+            Path(importlib.util.cache_from_source(origin)).unlink(missing_ok=True)
 
 
 def import_object(target: str) -> Any:
@@ -63,7 +80,7 @@ def source_file(target: str) -> Path | None:
     if where.endswith(".py"):
         file = Path(where).expanduser()
         return file.resolve() if file.is_file() else None
-    if not all(word.isidentifier() for word in where.split(".")) or where.split(".")[0] in ("runner", "runner_plugins"):
+    if not all(word.isidentifier() for word in where.split(".")) or where.split(".")[0] in _OWN:
         return None
     try:
         origin = getattr(sys.modules.get(where), "__file__", None) or importlib.util.find_spec(where).origin  # type: ignore[union-attr]
@@ -90,6 +107,8 @@ def with_local_imports(files: Iterable[Path]) -> dict[str, Path]:
             name = f"_/{name}"
         found[file] = name
         for module in _imported_modules(file, root):
+            if module[:1] == _OWN[:1]:
+                continue
             # Beside an installed package lie other people's libraries, which are not the user's code.
             if not is_installed(root) or module[:1] == file.relative_to(root).parts[:1]:
                 for depth in range(1, len(module) + 1):

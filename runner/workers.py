@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import mmap
 import os
 import pickle
@@ -16,6 +17,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from runner.errors import InputError, RunError
+from runner.standard_streams import forgive_closed_streams
 from runner.user_code import import_object
 
 # The file is sparse: only the pages that a reply touches take memory.
@@ -23,7 +25,7 @@ _SHARED_BYTES = 1 << 28
 _SMALLEST_SHARED = 4096
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _PR_SET_PDEATHSIG = 1
-_BOOT = "import sys; sys.path[:] = sys.argv[4:]; from runner.workers import serve; serve(*map(int, sys.argv[1:4]))"
+_BOOT = "import sys; sys.path[:] = sys.argv[5:]; from runner.workers import serve; serve(*map(int, sys.argv[1:5]))"
 
 
 class WorkerLostError(RunError):
@@ -38,10 +40,12 @@ class Worker:
 
     def __init__(self, factory: str, *arguments: Any) -> None:
         self._pipe, theirs = Pipe()
+        # Where the worker's stack is written if it crashes, or is asked for it.
+        self._stack = _memory_file()
         with theirs, _memory_file() as shared:
             shared.truncate(_SHARED_BYTES)
             self._shared = mmap.mmap(shared.fileno(), _SHARED_BYTES)
-            descriptors = (theirs.fileno(), shared.fileno())
+            descriptors = (theirs.fileno(), shared.fileno(), self._stack.fileno())
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, *map(str, (*descriptors, os.getpid())), *sys.path],
                 pass_fds=descriptors,
@@ -59,10 +63,11 @@ class Worker:
     def receive(self, timeout: float | None = None) -> Any:
         try:
             if timeout is not None and not self._pipe.poll(timeout):
-                raise WorkerLostError(f"A worker gave no answer for {timeout:g} s.")
+                self.process.send_signal(signal.SIGUSR1)
+                raise WorkerLostError(f"A worker gave no answer for {timeout:g} s.{self._last_stack(patience=2)}")
             message, spans = pickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError):
-            raise WorkerLostError(f"A worker {self._cause_of_death()}.") from None
+            raise WorkerLostError(f"A worker {self._cause_of_death()}.{self._last_stack()}") from None
         with memoryview(self._shared) as shared:
             reply = pickle.loads(message, buffers=[bytearray(shared[start:end]) for start, end in spans])
         if isinstance(reply, Exception):
@@ -78,6 +83,13 @@ class Worker:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
         self._shared.close()
+        self._stack.close()
+
+    def _last_stack(self, patience: float = 0) -> str:
+        deadline = time.monotonic() + patience
+        while b"<module>" not in (text := os.pread(self._stack.fileno(), 1 << 14, 0)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return f"\n{text.decode(errors='replace').partition('Extension modules')[0].strip()}".rstrip()
 
     def _cause_of_death(self) -> str:
         try:
@@ -104,9 +116,12 @@ def die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def serve(pipe_descriptor: int, shared_descriptor: int, parent: int) -> None:
+def serve(pipe_descriptor: int, shared_descriptor: int, stack_descriptor: int, parent: int) -> None:
     """The worker's side."""
     die_with(parent)
+    forgive_closed_streams()
+    faulthandler.enable(stack_descriptor, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, stack_descriptor, all_threads=False)
     # A scheduler signals every process of a job. The parent still needs this one to save.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)

@@ -79,8 +79,9 @@ class Catalogue:
         document = self.document(path)
         values, (group, _, name) = document.values, path.rpartition("/")
         listed = values.pop("defaults", None) or []
-        if not isinstance(listed, list):
-            raise InputError(f"{document.places.get('defaults', path)}: defaults must be a list.")
+        if not isinstance(listed, list) or not all(map(_is_default, listed)):
+            place = document.places.get("defaults", path)
+            raise InputError(f"{place}: defaults must be a list of names, or of pairs such as 'override /env: gym'.")
         includes = self._base(group, name, values) if group in KINDS else []
         overrides = [entry for entry in listed if isinstance(entry, dict) and str(*entry).startswith("override ")]
         includes += [entry for entry in listed if entry not in overrides]
@@ -145,6 +146,12 @@ class Catalogue:
                 return name
         node.setdefault("id", env_id)
         return "gym"
+
+
+def _is_default(entry: Any) -> bool:
+    if not isinstance(entry, dict):
+        return isinstance(entry, str)
+    return len(entry) == 1 and all(isinstance(option, str | list | None) for option in entry.values())
 
 
 def _as_mapping(node: Any) -> dict[str, Any]:

@@ -6,10 +6,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import runner
 from runner.config.identity import deciding_parts
 from runner.config.schema import Config
 from runner.errors import InputError
 from runner.intervals import Interval
+
+_BASES = {"agent": "Agent", "updater": "Updater", "trainer": "Trainer", "env": "Env", "encoder": "Encoder"}
+_BASES |= {"exploration": "Exploration", "evaluator": "Evaluator", "reward": "RewardSignal", "aux": "AuxiliaryLoss"}
 
 
 def check_config(config: Config) -> None:
@@ -19,6 +23,11 @@ def check_config(config: Config) -> None:
         raise InputError(f"study must be a folder's name, without a slash or a leading dot, not {config.study!r}.")
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")
+    for selection in config.selections():
+        base = _BASES.get(selection.kind)
+        if base and getattr(runner, base) not in getattr(selection.cls, "__mro__", ()):
+            package = selection.entry.package
+            raise InputError(f"The {selection.kind} {selection.part}, from {package}, must subclass runner.{base}.")
     every_settings = [(selection, selection.settings) for selection in config.selections()]
     for selection in deciding_parts(config):
         for field in dataclasses.fields(selection.settings):

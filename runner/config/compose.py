@@ -132,6 +132,8 @@ class Composition:
         return tree
 
     def _part(self, key: str, name: str, node: Any) -> dict[str, Any]:
+        if key in SEVERAL and not isinstance(node, dict):
+            raise InputError(f"{key}.{name} takes settings, not {node!r}. See them with: runner list {key} {name}")
         if not isinstance(node, dict) or "part" not in node:
             parts = ", ".join(self.catalogue.registry.names(KINDS[key]))
             raise InputError(f"The config of the {KINDS[key]} {name} must be a mapping whose `name` is one of: {parts}")
@@ -167,6 +169,8 @@ def _as_input_errors(places: Mapping[str, str]) -> Iterator[None]:
         yield
     except InputError as error:
         raise placed(error, places) from None
+    except RecursionError:
+        raise InputError("A config includes itself, through `defaults` or `name`. Break the circle.") from None
     except (HydraException, OmegaConfBaseException) as error:
         text = (str(error) or str(error.__cause__)).split("Config search path:")[0].split("    object_type=")[0]
         raise InputError(text.strip()) from None

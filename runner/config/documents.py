@@ -49,6 +49,17 @@ def read_document(path: str | Path) -> Document:
     return Document(values, reader.places, header[1] if header else None)
 
 
+def as_yaml(value: Any) -> str:
+    """Text that `read_document` reads back as `value`."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True).removesuffix("...\n")
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        misread = tag.endswith(":str") and not isinstance(_scalar(value), str)
+        return super().represent_scalar(tag, value, "'" if misread else style)
+
+
 def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -89,7 +100,7 @@ class _Reader:
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{place}: a key must be a name.")
             dotted, found = ".".join((*keys, key.value)), self.read(value, (*keys, key.value))
-            if key.value in own:
+            if dotted in self.places:
                 raise InputError(f"{place}: {dotted} is given twice. Remove this one or that at {self.places[dotted]}.")
             if key.value == "<<" and isinstance(found, dict):
                 merged |= found

@@ -1,17 +1,32 @@
 """Hydra's `--cfg` and `--info`."""
 
-from collections.abc import Sequence
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra._internal.hydra import Hydra
 
 from runner.config.catalogue import PRIMARY
 from runner.config.compose import Composition
+from runner.config.documents import as_yaml
 from runner.errors import InputError, redact, suggest
 
 
+@contextlib.contextmanager
+def _logging_restored() -> Iterator[None]:
+    """Hydra shows its information through the root logger, and leaves that at DEBUG."""
+    root = logging.getLogger()
+    level, handlers = root.level, list(root.handlers)
+    try:
+        yield
+    finally:
+        root.setLevel(level)
+        root.handlers[:] = handlers
+
+
+@_logging_restored()
 def show(words: Sequence[str], folders: Sequence[Path], cfg: str | None, package: str | None, info: str | None) -> None:
     composition = Composition(words, folders)
     hydra = Hydra("runner", composition.loader)
@@ -25,4 +40,4 @@ def show(words: Sequence[str], folders: Sequence[Path], cfg: str | None, package
             if not isinstance(node, dict) or key not in node:
                 raise InputError(f"The config has no {package}.{suggest(key, node if isinstance(node, dict) else ())}")
             node = node[key]
-        print(redact(yaml.safe_dump(node, sort_keys=False, allow_unicode=True)).removesuffix("...\n"), end="")
+        print(redact(as_yaml(node)), end="")

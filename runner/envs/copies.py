@@ -111,7 +111,10 @@ class Copy:
             mask = spaces.mask(raw, info) if self.plan.masks else None
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise self._fault(f"an observation or action mask that does not fit its {spaces} ({error})") from None
-        reward = reward if type(reward) is float else float(np.asarray(reward).item())
+        try:
+            reward = reward if type(reward) is float else float(np.asarray(reward).item())
+        except (TypeError, ValueError):
+            raise self._fault(f"the reward {reward!r}") from None
         if not math.isfinite(reward):
             raise self._fault(f"the reward {reward}")
         if not (terminated or truncated):
@@ -122,9 +125,11 @@ class Copy:
             self.index, self.episode, player, behaviour, observation, mask, reward, *ends, previous is None, extras
         )
 
-    def _fault(self, what: str) -> RunError:
+    def _fault(self, what: str) -> Exception:
         step = len(self._moves) if self._moves is not None else f"over {MOST_REPLAYED}"
-        return RunError(f"The env gave {what}, in copy {self.index} at step {step} of its episode {self.episode}.")
+        # The very first observation comes before the run has a folder, and is a mistake in the env as it was given.
+        error = InputError if self.episode == 0 == step else RunError
+        return error(f"The env gave {what}, in copy {self.index} at step {step} of its episode {self.episode}.")
 
 
 def _contents(observations: Mapping[str, np.ndarray]) -> dict[str, bytes]:

@@ -16,6 +16,7 @@ from runner.errors import InputError
 
 Path = tuple[Any, ...]
 _SMALLEST_IMAGE = 4
+_WIDEST_VECTOR = 1_000_000
 
 
 def leaves(space: gym.Space[Any], what: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -91,6 +92,11 @@ class ObservationCodec:
             else:
                 self.numbers.append((path, leaf))
         self._width = sum(gym.spaces.flatdim(leaf) for _, leaf in self.numbers)
+        if self._width > _WIDEST_VECTOR:
+            raise InputError(
+                f"The observation space {space} is {self._width:,} numbers with its discrete values one-hot, and the "
+                f"limit is {_WIDEST_VECTOR:,}. Give a count as a Box."
+            )
         #: The shape of each field, with its frames stacked.
         self.fields: dict[str, tuple[int, ...]] = {"vector": (self._width * frames,)} if self._width else {}
         self.fields |= {name: (image.shape[0] * frames, *image.shape[1:]) for name, image in self.images.items()}

@@ -87,10 +87,10 @@ class RemoteCopies:
         self._restarts += 1
         if self._restarts > self._settings.restarts:
             raise RunError(
-                f"{error} It stepped the copies {share}, and env.restarts={self._settings.restarts} is used up.\n"
+                f"{error}\nIt stepped the copies {share}, and env.restarts={self._settings.restarts} is used up.\n"
                 "To see the fault in this process, run with env.workers=0. For a slow env, raise env.timeout."
             )
-        tell(f"{error} Starting it again; the copies {share} begin new episodes.", "warning")
+        tell(f"{error}\nStarting it again; the copies {share} begin new episodes.", "warning")
         self._note("worker_restarts", copies=share, cause=str(error))
         self._workers.insert(number, worker := self._spawn(share))
         try:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -45,12 +46,13 @@ def write_archive(path: Path, kind: str, tree: Any) -> None:
     """Write `tree` atomically. `kind` says what the file is, and is checked on reading."""
     arrays: dict[str, np.ndarray] = {}
     text = json.dumps(_set_arrays_aside(tree, kind, arrays), separators=(",", ":"))
-    header = {"runner": kind, "format": str(FORMAT), "tree": text, "sha256": _checksum(text, arrays)}
+    header = {"runner": kind, "format": str(FORMAT), "tree": text, "sha256": _checksum(FORMAT, text, arrays)}
     with replacing(path) as partial:
         try:
             safetensors.numpy.save_file(arrays, partial, header)
         except safetensors.SafetensorError as error:
-            raise OSError(f"{path} could not be written: {error}") from error
+            number = int(found[1]) if (found := re.search(r"os error ([0-9]+)", str(error))) else 0
+            raise OSError(number, os.strerror(number) if number else str(error), str(path)) from error
         partial.chmod(path.parent.stat().st_mode & 0o666)
 
 
@@ -59,10 +61,10 @@ def read_archive(path: Path, kind: str, *other_kinds: str) -> Any:
         with safetensors.safe_open(path, "np") as file:
             header = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if int(header["format"]) > FORMAT and header["sha256"] == _checksum(header["tree"], arrays):
-            raise InputError(f"{path} has format {header['format']}, from a newer Runner. Upgrade to open it.")
-        if header["sha256"] != _checksum(header["tree"], arrays):
+        if header["sha256"] != _checksum(int(header["format"]), header["tree"], arrays):
             raise DamagedFileError(f"{path} is damaged: its checksum does not match its contents.")
+        if int(header["format"]) > FORMAT:
+            raise InputError(f"{path} has format {header['format']}, from a newer Runner. Upgrade to open it.")
         if header["runner"] not in (kind, *other_kinds):
             raise DamagedFileError(f"{path} holds a {header['runner']}, not a {kind}.")
         return json.loads(header["tree"], object_hook=lambda node: _array(node, arrays) if _ARRAY in node else node)
@@ -97,8 +99,8 @@ def _array(node: dict[str, Any], arrays: dict[str, np.ndarray]) -> np.ndarray:
     return array.view(np.lib.format.descr_to_dtype(node["dtype"])).reshape(node["shape"])
 
 
-def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(text.encode())
+def _checksum(version: int, text: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(f"{version if version > 1 else ''}{text}".encode())
     for name in sorted(arrays):
         digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
         digest.update(arrays[name].reshape(-1).view(np.uint8).data)

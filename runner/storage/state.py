@@ -43,9 +43,10 @@ class Stateful:
             setattr(self, name, value)
 
 
-def capture(value: Any, path: str = "state", seen: set[int] | None = None) -> Any:
+def capture(value: Any, path: str = "state", seen: dict[int, Any] | None = None) -> Any:
     """The state of `value` as a tree. Arrays are shared with it, not copied: write the tree before going on."""
-    seen = set() if seen is None else seen
+    # The objects are held, because one that is freed leaves its id to the next.
+    seen = {} if seen is None else seen
     torch = sys.modules.get("torch")
     if isinstance(value, np.generic):
         return {TAG: "scalar", "value": np.asarray(value)}
@@ -58,7 +59,10 @@ def capture(value: Any, path: str = "state", seen: set[int] | None = None) -> An
     if isinstance(value, bytes):
         return {TAG: "bytes", "value": np.frombuffer(value, np.uint8)}
     if torch and isinstance(value, torch.Tensor):
-        return {TAG: "tensor", "value": value.detach().cpu().numpy(), "device": value.device.type}
+        # NumPy has no bfloat16, and float32 holds it exactly.
+        brain = value.dtype is torch.bfloat16
+        array = (value.float() if brain else value).numpy(force=True)
+        return {TAG: "tensor", "value": array, "device": value.device.type, **({"bfloat16": True} if brain else {})}
     if isinstance(value, _NOT_STATE + _ALSO_NOT_STATE) or (torch and isinstance(value, torch.device | torch.dtype)):
         return _KEEP
 
@@ -78,7 +82,10 @@ def capture(value: Any, path: str = "state", seen: set[int] | None = None) -> An
         return {TAG: kind, "items": items, "maxlen": getattr(value, "maxlen", None)} if kind else items
     if id(value) in seen:
         return _KEEP
-    seen.add(id(value))
+    seen[id(value)] = value
+    if type(value) is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
+        # Often made on first use, as a Gymnasium space's is, so it must not need a live one to go back into.
+        return {TAG: "generator", "state": value.bit_generator.state}
     return {TAG: "object", "state": capture(_accessors(value, path)[0](), path, seen)}
 
 
@@ -108,6 +115,8 @@ def restore(live: Any, tree: Any, path: str = "state") -> Any:
         return _restore_tensor(live, tree)
     if kind == "record":
         return _restore_record(live, tree, path)
+    if live is None and kind == "generator":
+        live = np.random.default_rng()
     if live is None:
         raise RunError(f"{path} cannot be restored, because it does not exist yet. Create it in __init__.")
     read, write = _accessors(live, path)
@@ -162,7 +171,7 @@ def _restore_items(live: Any, items: list[Any], path: str) -> list[Any]:
 def _restore_tensor(live: Any, tree: dict[str, Any]) -> Any:
     import torch
 
-    saved = torch.tensor(tree["value"])
+    saved = torch.tensor(tree["value"], dtype=torch.bfloat16 if "bfloat16" in tree else None)
     if not isinstance(live, torch.Tensor):
         return saved.cuda() if tree["device"] == "cuda" and torch.cuda.is_initialized() else saved
     if live.requires_grad and live.is_leaf and live.shape == saved.shape:

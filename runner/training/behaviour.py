@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+import psutil
+
 from runner.config.checks import alternatives, loadable
 from runner.errors import InputError
 from runner.intervals import Counters
@@ -12,6 +15,9 @@ from runner.steps import Steps
 from runner.storage.state import Stateful
 from runner.streams import seed_globals
 from runner.toolkit import Adam, Moments
+
+#: The least that a row takes while it is being collected, beside its observations.
+_ROW_BYTES = 300
 
 
 class Behaviour(Stateful):
@@ -70,6 +76,16 @@ class Behaviour(Stateful):
         if self.updater is not None:
             for part in (*self.updater.reward.parts.values(), *self.updater.aux.parts.values(), self.updater):
                 part.close()
+
+    def check_room(self, slots: int) -> None:
+        """Refuse a rollout that this machine could never hold."""
+        codec, rows = self.agent.spaces.observation, self.steps_wanted(slots)
+        needed = rows * (_ROW_BYTES + 3 * codec.dtype.itemsize * int(np.prod(codec.shape)))
+        if needed > (memory := psutil.virtual_memory().total):
+            raise InputError(
+                f"A rollout of {rows:,} steps takes {needed / 2**30:,.1f} GB, and this machine's memory is "
+                f"{memory / 2**30:.1f} GB. Lower env.copies, or the steps between updates, such as updater.horizon."
+            )
 
     def _check_actions(self) -> None:
         config, action = self.context.config, self.context.spaces.action

@@ -7,8 +7,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
-
+from runner.config.documents import as_yaml
 from runner.config.identity import Identity, code_files
 from runner.config.schema import Config
 from runner.storage.archive import replacing, write_json
@@ -49,8 +48,7 @@ class Journal:
         self.launch = launch
         write_json(self.folder.dir / "run.json", self.record)
         with replacing(self.folder.dir / "config.yaml") as partial:
-            text = yaml.safe_dump(stored_config(config), sort_keys=False, allow_unicode=True)
-            partial.write_text(text, encoding="utf-8")
+            partial.write_text(as_yaml(stored_config(config)), encoding="utf-8")
         for name, file in code_files(config).items():
             target = self.folder.dir / "code" / name
             target.parent.mkdir(parents=True, exist_ok=True)

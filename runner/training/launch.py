@@ -13,7 +13,7 @@ import torch
 from runner.config.identity import Identity, folder_for, identify
 from runner.config.schema import Config
 from runner.errors import InputError, RunError, redact, tell
-from runner.events import Outcome
+from runner.events import Outcome, announce_end
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
 from runner.storage.metrics import MetricsWriter
@@ -27,10 +27,22 @@ from runner.training.run import Run
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+@contextlib.contextmanager
+def _naming_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _DISK_FULL:
+            raise
+        raise RunError(f"The disk is full: {error}\nMake room and run the same command to resume.") from None
+
+
+@_naming_a_full_disk()
 def launch(config: Config, callbacks: Sequence[object] = (), accept_code: bool = False) -> RunFolder:
     """Train, resume, or report a run that has finished. `accept_code` resumes although the user's code has changed."""
     identity = identify(config)
     folder = RunFolder(folder_for(config, identity))
+    origins.refuse_other_folder(folder)
     if not config.fresh:
         origins.refuse_other_run(folder, config, identity, accept_code)
         if is_done(folder, config):
@@ -116,7 +128,7 @@ def _start(run: Run, identity: Identity) -> None:
 def _train(run: Run) -> None:
     outcome = Outcome("failed")
     try:
-        try:
+        with _naming_a_full_disk():
             run.bus.on_train_begin(run=run.view)
             if drive(run) and run.evaluation is not None:
                 run.write_record(status="finished", eval=run.evaluation.plain(), scored_with=_scoring(run.config))
@@ -124,16 +136,12 @@ def _train(run: Run) -> None:
             else:
                 run.write_record(status="stopped", stopped_by=run.control.stop_reason)
                 outcome = Outcome("stopped")
-        except OSError as error:
-            if error.errno not in _DISK_FULL and "No space left" not in str(error):
-                raise
-            raise RunError(f"The disk is full: {error}\nMake room and run the same command to resume.") from None
     except BaseException as error:
         outcome = _record_break(run, error)
         raise
     finally:
         run.control.reached_boundary()
-        run.bus.on_train_end(run=run.view, outcome=outcome)
+        announce_end(run.bus, run.view, outcome)
 
 
 def _record_break(run: Run, error: BaseException) -> Outcome:

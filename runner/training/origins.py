@@ -16,6 +16,7 @@ from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy
 from runner.training.run import Run
 
+_WRITTEN = ("config.yaml", "metrics.jsonl", "policy.safetensors", "checkpoints", "code")
 _FREE_KEYS = (*BUDGET_KEYS, "seed", "stop_at_return", "init_from", "continue_from")
 
 
@@ -26,17 +27,26 @@ def stored_identity(folder: RunFolder) -> Identity:
         raise InputError(f"{folder.dir / 'run.json'} is damaged: it has no identity.") from None
 
 
+def refuse_other_folder(folder: RunFolder) -> None:
+    """Files that are not a run's are never written over, not even by `fresh=true`."""
+    try:
+        taken = [name for name in _WRITTEN if not folder.exists and (folder.dir / name).exists()]
+    except OSError as error:
+        raise InputError(f"{folder.dir} cannot be used: {error.strerror}. Choose another root or run_dir.") from None
+    if taken:
+        raise InputError(
+            f"{folder.dir} holds {taken[0]} but no run.json, so it is not a run's. Choose another run_dir."
+        )
+
+
 def refuse_other_run(folder: RunFolder, config: Config, identity: Identity, accept_code: bool = False) -> None:
     """A folder is only ever resumed by the run that it holds."""
     if not folder.exists:
-        if taken := [
-            name for name in ("config.yaml", "metrics.jsonl", "checkpoints", "code") if (folder.dir / name).exists()
-        ]:
-            raise InputError(
-                f"{folder.dir} holds {taken[0]} but no run.json, so it is not a run's. Choose another run_dir."
-            )
         return
-    earlier = stored_identity(folder)
+    try:
+        earlier = stored_identity(folder)
+    except InputError as error:
+        raise InputError(f"{error}\nTo start again and keep this folder, add fresh=true") from None
     lines = [describe_change(key, folder.config, config.plain()) for key in identity.changed_settings(earlier)]
     lines += [f"  {name}: the code differs" for name in identity.changed_code(earlier) if not accept_code]
     if lines:

@@ -6,6 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from runner.envs.game import DEFAULT
@@ -82,6 +83,7 @@ class Stage(Stateful):
         """The behaviour with this name. A new one takes its spaces from `env`."""
         if name not in self.run.behaviours and env is not None:
             self.run.add_behaviour(name, env.spaces(name)).agent.progress = self.progress
+            self.run.behaviours[name].check_room(env.copies)
         return self.run.behaviours[name]
 
     def count(self, tally: Tally) -> None:
@@ -98,6 +100,9 @@ class Stage(Stateful):
             self.run.log({metric_key(episode.behaviour, key): value for key, value in values.items()}, episode.step)
             self.run.recent_returns.append(episode.total_reward)
             self.run.bus.on_episode_end(run=self.run.view, episode=episode)
+        if tally.episodes:
+            # Whatever the callbacks drew must not reach the parts that observe next.
+            seed_globals(self.context.streams.seed("episodes", self.counters.episodes))
         for behaviour in self.run.behaviours.values():
             behaviour.agent.progress = self.progress
 
@@ -122,7 +127,9 @@ class Stage(Stateful):
             if "loss" in key and not math.isfinite(value):
                 raise RunError(f"{key} is {value}. Lower updater.lr, or scale the env's rewards and observations.")
         self.average({metric_key(behaviour, key): value for key, value in metrics.items()})
-        self.run.bus.after_update(run=self.run.view, update=Update(behaviour, self.counters.updates, dict(metrics)))
+        self.run.bus.after_update(
+            run=self.run.view, update=Update(behaviour, self.counters.updates, MappingProxyType(metrics))
+        )
 
     def average(self, metrics: Mapping[str, float]) -> None:
         """Log metrics as their mean over each `log_every`."""
