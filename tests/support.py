@@ -2,13 +2,17 @@
 
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
 import runner
+from runner.cli import run_command
 
 ENVS = Path(__file__).with_name("toy_envs.py")
 COMMAND = (sys.executable, "-m", "runner")
+#: A run of four updates, for tests of what surrounds the learning.
+TINY = ("preset=none", "steps=128", "env.copies=2", "updater.horizon=16", "updater.epochs=1", "evaluator.episodes=2")
 
 
 def toy(name):
@@ -70,3 +74,26 @@ def in_pieces(*arguments, stop_after):
         pass
     assert run.record["resumes"], "the run was never stopped"
     return run
+
+
+def refusal(capsys, *arguments):
+    """The message for bad input, having checked its exit status, and that it shows no traceback and makes nothing."""
+    before = set(Path().rglob("*"))
+    capsys.readouterr()
+    status, message = run_command([str(argument) for argument in arguments]), capsys.readouterr().err
+    assert (status, "Traceback" in message, message.count("error: ")) == (2, False, 1), message
+    assert {path for path in Path().rglob("*") if "__pycache__" not in path.parts} <= before
+    return message
+
+
+def write(path, text):
+    """Write a user's file, without the indentation that it has in the test."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+    return Path(path)
+
+
+def awkward(name, **arguments):
+    """The arguments that select an env of awkward_envs.py."""
+    kwargs = (f"env.kwargs.{key}={value}" for key, value in arguments.items())
+    return "env=gym", f"env.id={ENVS.with_name('awkward_envs.py')}:{name}", *kwargs

@@ -86,6 +86,9 @@ def take_weights(run: Run, source: str) -> None:
         own = {key: it for key, it in behaviour.agent.state_dict().items() if key != "warming"}
         weights = {key: it for key, it in weights.items() if key != "warming"}
         matching = {key: torch.tensor(it) for key, it in weights.items() if key in own and own[key].shape == it.shape}
+        if "normaliser.mean" not in matching:
+            # Its count alone would freeze a normaliser at statistics that it never measured.
+            matching.pop("normaliser.count", None)
         behaviour.agent.load_state_dict(matching, strict=False)
         loaded += len(matching)
         left += sorted((own.keys() | weights.keys()) - matching.keys())

@@ -1,0 +1,150 @@
+import pytest
+from support import TINY, refusal, toy, train, write
+
+import runner
+from runner.cli import run_command
+
+TYPED = {
+    "agent=pop": "Did you mean agent=ppo?",
+    "env=cartpol": "Did you mean env=cartpole?",
+    "+callbacks=progres": "Did you mean callbacks=progress?",
+    "preset=ppo_cartpol": "Did you mean ppo_cartpole?",
+    "updater.lrr=1": "Did you mean updater.lr?",
+    "updatr.lr=1": "Did you mean updater?",
+    "gamma=0.9": "Did you mean updater.gamma?",
+    "--seed 3": "seed=3",
+    "agent ppo": "agent=ppo",
+    "env=cartpole seed": "neither KEY=VALUE nor",
+    "evl": "Did you mean runner eval?",
+    "updater.gamma=1.5": "from 0 to 1",
+    "updater.gamma=nan": "a finite number",
+    "updater.gamma.x=1": "a finite number",
+    "env.copies=0": "from 1 to",
+    "steps=1.5": "a whole number",
+    "steps=-1": "at least 1",
+    "seed=1,2": "add -m",
+    "seed=": "a whole number",
+    "agent=": "Choose from",
+    "agent=[ppo,ppo]": "Choose from",
+    "agent.hidden=64": "a list",
+    "agent.activation=tan": "one of",
+    "updater.lr=cosine:1:0": "linear:1e-3:0",
+    "updater.lr=linear:1:-1": "at least 0",
+    "updater.lr=${nothing}": "nothing",
+    "stop_at_return=???": "stop_at_return",
+    "stop_after=soon": "20episodes",
+    "stop_at_return=1 evaluator.every=5s": "cannot be clock time",
+    "callbacks.progress.seconds=1": "+callbacks=progress",
+    "callbacks.checkpoint=3": "callbacks.checkpoint",
+    "study=../x": "without a slash",
+    "device=gpu": "cuda:N",
+    "device=cuda:99": "device=cpu",
+    "plugins=mine.py": "plugins=[mine.py]",
+    "plugins=[mine.py]": "There is no file mine.py",
+    "missing.yaml": "There is no file missing.yaml",
+    "env=gym": "needs env.id",
+    "env=gym env.id=CartPol-v1": "CartPole",
+    "env=gym env.id=nowhere:Thing-v0": "There is no module nowhere",
+    "env.kwargs.colour=red": "env.kwargs does not fit",
+    "env.wrappers=[TimeLimt]": "Did you mean TimeLimit?",
+    "env.wrappers=[TimeLimit]": "max_episode_steps",
+    "env.workers=1 env.kwargs.colour=red": "env.kwargs does not fit",
+    "init_from=nothing": "There is no run at nothing",
+    "init_from=a continue_from=b": "both given",
+    "root=/dev/null/x": "cannot be written",
+    f"run_dir={'x' * 300}": "too long",
+    "updater.horizon=1e12": "memory",
+}
+
+WRITTEN = {
+    "seed: 1\nsteps: 5\nseed: 2": "file.yaml:3: seed is given twice",
+    "updater:\n\tlr: 1": "file.yaml:2: YAML takes no tabs",
+    "seed: 1\nupdater:\n  gamma: 1.5": "file.yaml:3: updater.gamma must be from 0 to 1",
+    "seed: 1\nupdater: {lrr: 1}": "file.yaml:2: updater.lrr is not a setting of ppo. Did you mean updater.lr?",
+    "seed: 1\nenv: cartpol": "file.yaml:2: There is no env named cartpol",
+    "updater: {lr: 1}\nupdater.lr: 2": "file.yaml:2: updater.lr is given twice",
+    "agent:ppo": "a space after the colon",
+    "- 1": "must hold keys and values",
+    "defaults: [nothing]": "nothing",
+    "defaults: [{a: b, c: d}]": "defaults",
+    "defaults: [file]": "includes itself",
+    "a: &a [*a]": "limits",
+    "a0: &a0 [1,1,1,1,1,1,1,1,1]\n"
+    + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)): "more than 200,000 values",
+}
+
+
+@pytest.mark.parametrize(("words", "fix"), TYPED.items(), ids=[words[:40] for words in TYPED])
+def test_a_mistake_on_the_command_line_is_refused_with_its_fix(capsys, words, fix):
+    assert fix in refusal(capsys, *words.split(), "callbacks=[]")
+
+
+@pytest.mark.parametrize(("text", "fix"), WRITTEN.items(), ids=list(WRITTEN.values()))
+def test_a_mistake_in_a_file_is_refused_with_its_place(capsys, text, fix):
+    assert fix in refusal(capsys, write("file.yaml", text), "callbacks=[]")
+
+
+@pytest.mark.parametrize(
+    ("body", "fix"),
+    [
+        ('registry.add("updater", "ppo", runner.Updater)', "Both rl-runner and mine.py register the updater ppo"),
+        ('registry.add("updatr", "mine", runner.Updater)', "Did you mean updater?"),
+        ('registry.add("updater", "../x", runner.Updater)', "lower-case letters"),
+        ("pass\n@runner.hookimpl\ndef runner_registr(): ...", "mine.py has a hook runner_registr"),
+        ('registry.add("updater", "mine", dict)', "runner.Updater"),
+    ],
+)
+def test_a_mistake_in_a_plugin_names_the_plugin(capsys, body, fix):
+    write("mine.py", f"import runner\n@runner.hookimpl\ndef runner_register(registry):\n    {body}")
+    assert fix in refusal(capsys, "plugins=[mine.py]", "updater=mine", "callbacks=[]")
+
+
+def test_a_pairing_that_cannot_work_is_refused_with_those_that_would(capsys):
+    write(
+        "mine.py",
+        """
+        import runner
+
+        class Picky(runner.Updater):
+            needs = "poems"
+
+        class Buttons(runner.Agent):
+            actions = ("discrete",)
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add("updater", "picky", Picky)
+            registry.add("updater", "easy", runner.Updater)
+            registry.add("agent", "buttons", Buttons)
+        """,
+    )
+    assert "updater=ppo" in refusal(capsys, "plugins=[mine.py]", "updater=picky", "callbacks=[]")
+    words = ("plugins=[mine.py]", "agent=buttons", "updater=easy", "env=pendulum", "callbacks=[]")
+    assert "agent=ppo" in refusal(capsys, *words)
+
+
+def test_a_package_that_fails_to_import_breaks_only_the_runs_that_select_it(capsys, monkeypatch):
+    write("site/broken-1.dist-info/METADATA", "Name: broken\nVersion: 1")
+    write("site/broken-1.dist-info/entry_points.txt", "[runner]\nbroken = broken_plugin")
+    write("site/broken_plugin.py", "import a_library_that_is_missing")
+    monkeypatch.syspath_prepend("site")
+    monkeypatch.setattr(runner.registry, "_entry_points", runner.registry._entry_points.__wrapped__)
+    assert train(*TINY).record["status"] == "finished"
+    assert "broken failed to load: ModuleNotFoundError" in refusal(capsys, "agent=its_agent")
+
+
+def test_a_missing_extra_gives_its_install_command():
+    with pytest.raises(runner.InputError, match=r"pip install '\.\[atari\]'"):
+        runner.require("a_library_that_is_missing", "atari")
+
+
+def test_a_crash_in_the_users_code_shows_its_traceback(capsys):
+    write("mine.py", "def make():\n    return 1 / 0")
+    assert run_command(["env=gym", "env.id=mine.py:make", "callbacks=[]"]) == 1
+    assert 'mine.py", line 2, in make' in capsys.readouterr().err
+
+
+def test_an_odd_name_never_leaves_the_root(tmp_path):
+    run = train(*TINY, *toy("Clock"), "study=<b>x=1+1")
+    assert run.dir.parent.parent == tmp_path / "runs" / "<b>x=1+1"
+    assert run.dir.parent.name.startswith("ppo-Clock-")
