@@ -2,6 +2,7 @@
 # The default of each setting lives in its dataclass.
 defaults:
   - _self_
+  - launcher: local
   - callbacks: [checkpoint, mlflow, progress]
   - reward: [env]
   - aux: []

@@ -53,6 +53,9 @@ PARTS = {
     "reward": {
         "env": "rewards.env:EnvReward",
     },
+    "launcher": {
+        "local": "launchers.local:LocalLauncher",
+    },
     "callback": {
         "checkpoint": "callbacks.checkpoint:Checkpoint",
         "mlflow": "callbacks.mlflow:MLflow",

@@ -1,5 +1,6 @@
 """The public API. `__init__.py` imports each of these names when it is first used."""
 
+from .api import sweep as sweep
 from .api import train as train
 from .commands.parsing import Parser as Parser
 from .config.arguments import parse_value as parse_value
@@ -8,6 +9,8 @@ from .config.describing import describe as describe
 from .config.documents import read_document as read_document
 from .config.schema import Config as Config
 from .config.schema import flatten as flatten
+from .config.space import Axis as Axis
+from .config.space import Space as Space
 from .envs.game import Game as Game
 from .envs.game import Sighting as Sighting
 from .envs.game import Turn as Turn
@@ -36,6 +39,7 @@ from .parts.agent import Exploration as Exploration
 from .parts.base import Context as Context
 from .parts.base import Part as Part
 from .parts.env import Env as Env
+from .parts.launcher import Launcher as Launcher
 from .parts.replay_updater import ReplayUpdater as ReplayUpdater
 from .parts.trainer import Evaluator as Evaluator
 from .parts.trainer import Trainer as Trainer
@@ -59,6 +63,10 @@ from .storage.folder import RunFolder as RunFolder
 from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.state import Stateful as Stateful
 from .streams import OwnGlobals as OwnGlobals
+from .sweeps.job import Ending as Ending
+from .sweeps.job import Job as Job
+from .sweeps.processes import JobProcesses as JobProcesses
+from .sweeps.sweep import Sweep as Sweep
 from .training.behaviour import Behaviour as Behaviour
 from .training.collector import Collector as Collector
 from .training.collector import Tally as Tally

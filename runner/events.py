@@ -12,7 +12,9 @@ import pluggy
 from runner.errors import InputError, suggest
 
 if TYPE_CHECKING:
+    from runner.config.schema import Config
     from runner.registry import Registry
+    from runner.storage.folder import RunFolder
     from runner.training.view import RunView
 
 hookimpl = pluggy.HookimplMarker("runner")
@@ -107,6 +109,17 @@ class Events:
     @hookspec
     def on_train_end(self, run: RunView, outcome: Outcome) -> None:
         """Once a launch, however it ends, after the run folder is written."""
+
+    @hookspec
+    def on_sweep_job(self, folder: RunFolder, config: Config) -> None:
+        """On a sweep's launching side, for each job: before it starts, or though it has finished. It may repeat.
+
+        The launching side has one instance of its own for the whole sweep, which hears only the two sweep events.
+        """
+
+    @hookspec
+    def on_sweep_end(self) -> None:
+        """On a sweep's launching side, once its jobs have ended or were stopped."""
 
 
 def plug_in(manager: pluggy.PluginManager, plugin: object, name: str, owner: str) -> None:

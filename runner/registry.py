@@ -23,12 +23,13 @@ SINGLE = {
     "encoder": "encoder",
     "exploration": "exploration",
     "evaluator": "evaluator",
+    "launcher": "launcher",
 }
 #: Config keys that select a list of parts.
 SEVERAL = {"reward": "reward", "aux": "aux", "callbacks": "callback", "evaluators": "evaluator"}
 KINDS = SINGLE | SEVERAL
 #: Keys whose parts cannot change the weights.
-OBSERVERS = ("evaluator", "evaluators", "callbacks")
+OBSERVERS = ("evaluator", "evaluators", "callbacks", "launcher")
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 

@@ -15,14 +15,27 @@ from typing import Any
 
 from runner.errors import InputError, suggest
 
+#: Names a folder of copies, each under its original's whole path, that are read in place of the originals.
+MIRROR = "RUNNER_CODE_MIRROR"
+
 _OWN = ("runner", "runner_plugins")
 #: Each file that was imported by path: what it and its local imports held then, and its module.
 _loaded: dict[Path, tuple[dict[Path, bytes], ModuleType]] = {}
 
 
+def mirrored(path: Path) -> Path:
+    """Where the copy of an absolute path lies."""
+    return Path(os.environ.get(MIRROR, path.anchor), *path.parts[1:])
+
+
+def _locate(path: str | Path) -> Path:
+    file = Path(path).expanduser().resolve()
+    return mirrored(file).resolve() if mirrored(file).is_file() else file
+
+
 def import_file(path: str | Path) -> ModuleType:
     """Import a file, with its folder on `sys.path` as for a script. It runs again only if its code has changed."""
-    file = Path(path).expanduser().resolve()
+    file = _locate(path)
     if not file.is_file():
         nearby = [str(Path(path).with_name(other.name)) for other in file.parent.glob("*.py")]
         raise InputError(f"There is no file {path} (looked for {file}).{suggest(str(path), nearby)}")
@@ -78,8 +91,7 @@ def source_file(target: str) -> Path | None:
     """The file behind `file.py`, `file.py:name` or `module:name`, unless it belongs to Runner or to Python."""
     where = target.rpartition(":")[0] or target
     if where.endswith(".py"):
-        file = Path(where).expanduser()
-        return file.resolve() if file.is_file() else None
+        return file if (file := _locate(where)).is_file() else None
     if not all(word.isidentifier() for word in where.split(".")) or where.split(".")[0] in _OWN:
         return None
     try:
@@ -97,7 +109,7 @@ def is_installed(file: Path) -> bool:
 def with_local_imports(files: Iterable[Path]) -> dict[str, Path]:
     """These files and the modules of their own folder or package that they import, by path from that folder."""
     found: dict[Path, str] = {}
-    queue = [(file, _import_root(file)) for file in files]
+    queue = [(file, import_root(file)) for file in files]
     while queue:
         file, root = queue.pop()
         if file in found:
@@ -139,7 +151,7 @@ def _parse(file: Path) -> ast.Module:
     return ast.parse(file.read_bytes(), str(file))
 
 
-def _import_root(file: Path) -> Path:
+def import_root(file: Path) -> Path:
     root = file.parent
     while (root / "__init__.py").is_file():
         root = root.parent

@@ -28,8 +28,19 @@ class MLflow:
 
     @runner.hookimpl
     def on_train_begin(self, run: runner.RunView) -> None:
-        self.feed = Feed()
-        self.feed.follow(run.folder, Address.choose(self.settings.uri, run.config.root))
+        # A sweep has one uploader, on its launching side.
+        if not run.config.in_sweep:
+            self.on_sweep_job(run.folder, run.config)
+
+    @runner.hookimpl
+    def on_sweep_job(self, folder: runner.RunFolder, config: runner.Config) -> None:
+        self.feed = self.feed or Feed()
+        self.feed.follow(folder, Address.choose(self.settings.uri, config.root))
+
+    @runner.hookimpl
+    def on_sweep_end(self) -> None:
+        if self.feed is not None:
+            self.feed.close()
 
     @runner.hookimpl(wrapper=True)
     def on_train_end(self) -> Generator[None, Any, Any]:
@@ -37,5 +48,4 @@ class MLflow:
         try:
             return (yield)
         finally:
-            if self.feed is not None:
-                self.feed.close()
+            self.on_sweep_end()

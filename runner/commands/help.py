@@ -15,6 +15,7 @@ Runner trains reinforcement-learning agents.
 
   runner agent=ppo env=cartpole      train; run it again to resume
   runner FILE.yaml KEY=VALUE...      train from an experiment file
+  runner -m agent=ppo,dqn seed=0,1   a sweep; run it again to do what is missing
   runner KEY=VALUE... --cfg job      show the config and train nothing
   runner list updater ppo            show a part's settings, such as updater.lr
 

@@ -14,6 +14,7 @@ def main(words: Sequence[str]) -> int | None:
     parser = Parser("", None, add_help=False)
     parser.add_argument("arguments", nargs="*")
     parser.add_argument("--help", "-h", "--hydra-help", action="store_true")
+    parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--version", action="store_true")
     parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
     parser.add_argument("--package", "-p")
@@ -34,11 +35,25 @@ def main(words: Sequence[str]) -> int | None:
         from runner.config.showing import show
 
         show(options.arguments, options.config_dir, options.cfg, options.package, options.info)
-    else:
-        from runner.config.compose import compose
+    elif options.multirun or not _train_alone(options.arguments, options.config_dir):
+        from runner.sweeps.grid import run_grid
 
-        config = compose(options.arguments, options.config_dir)
-        from runner.training.launch import launch
-
-        launch(config)
+        run_grid(options.arguments, options.config_dir)
     return None
+
+
+def _train_alone(words: Sequence[str], folders: Sequence[Path]) -> bool:
+    """Train in this process, unless the config asks for a sweep, or for a launcher that would run it elsewhere."""
+    from runner.config.compose import Composition
+
+    composition = Composition(words, folders)
+    hydra = composition.hydra_config()
+    if hydra["mode"] == "MULTIRUN" or composition.choices["launcher"] != ["local"]:
+        return False
+    if hydra["sweeper"].get("params"):
+        raise InputError("hydra.sweeper.params describes a sweep. To run it, add -m")
+    config = composition.config()
+    from runner.training.launch import launch
+
+    launch(config)
+    return True

@@ -18,7 +18,7 @@ from runner.registry import KINDS, SEVERAL
 COMMAND_LINE = "the command line"
 
 _ASSIGNMENT = re.compile(r"(\+{0,2}|~)([\w?/-][\w.?/@-]*)=(.*)", re.DOTALL)
-_TEXT_KEYS = ("root", "study", "run_dir", "init_from", "continue_from")
+TEXT_KEYS = ("root", "study", "run_dir", "init_from", "continue_from")
 
 
 @dataclass
@@ -66,7 +66,7 @@ def parse_override(word: str) -> Override | None:
 
 
 def parse_value(key: str, text: str) -> Any:
-    if key in _TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
+    if key in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
         return text
     override = parse_override(f"key={text}")
     if override is not None and not override.is_sweep_override():

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.arguments import COMMAND_LINE, parse_arguments, set_dotted
@@ -62,11 +63,27 @@ class Composition:
     def unchecked(self) -> Config:
         """The config, before the parts' settings and their pairing are checked."""
         with _as_input_errors(self.places):
-            given: Any = OmegaConf.to_container(self.loader.load_configuration(PRIMARY, self.overrides, RunMode.RUN))
+            given: Any = OmegaConf.to_container(self._composed)
             del given["hydra"]
             tree = OmegaConf.create(self._over_defaults(given))
             plain: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
             return dataclasses.replace(Config.from_plain(plain, self.catalogue.registry), arguments=self.words)
+
+    def hydra_config(self) -> dict[str, Any]:
+        """Hydra's own `launcher`, `sweeper` and `mode`, with their interpolations unresolved."""
+        with _as_input_errors(self.places):
+            return cast(dict[str, Any], OmegaConf.to_container(self._composed.hydra, enum_to_str=True))
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether some value refers to another, so that overriding one key may change more."""
+        return "${" in str(
+            [it for key, it in cast(Any, OmegaConf.to_container(self._composed)).items() if key != "hydra"]
+        )
+
+    @functools.cached_property
+    def _composed(self) -> DictConfig:
+        return self.loader.load_configuration(PRIMARY, self.overrides, RunMode.RUN)
 
     def _plugin_files(self) -> list[str]:
         """Plugins decide which names exist, so they are looked up before Hydra is asked."""

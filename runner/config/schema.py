@@ -87,6 +87,8 @@ class Config(RunSettings):
     selected: dict[str, list[Selection]] = dataclasses.field(default_factory=dict)
     #: The command line that it was composed from.
     arguments: tuple[str, ...] = ()
+    #: Whether it runs as a job of a sweep, whose launching side has callbacks of its own.
+    in_sweep: bool = False
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], registry: Registry | None = None) -> "Config":
@@ -118,7 +120,7 @@ class Config(RunSettings):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Registries do not reach other processes: each loads its own.
-        return Config.from_plain, (self.plain(),), {"arguments": self.arguments}
+        return Config.from_plain, (self.plain(),), {"arguments": self.arguments, "in_sweep": self.in_sweep}
 
     def part(self, key: str) -> Selection:
         return self.selected[key][0]

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 def stored_config(config: Config) -> dict[str, Any]:
     """The config as files hold it: without credentials, or the keys that concern one launch only."""
-    return json.loads(json.dumps(_redacted(config.plain() | {"fresh": False, "stop_after": None})))
+    plain = {key: value for key, value in config.plain().items() if key != "launcher"}
+    return json.loads(json.dumps(_redacted(plain | {"fresh": False, "stop_after": None})))
 
 
 def _redacted(value: Any) -> Any:

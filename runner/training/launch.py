@@ -59,6 +59,17 @@ def launch(config: Config, callbacks: Sequence[object] = (), accept_code: bool =
     return folder
 
 
+def rehearse(config: Config) -> None:
+    """Raise what a launch would refuse once its env and parts are built. Nothing is trained or written."""
+    identity = identify(config)
+    with limited_threads(1), contextlib.ExitStack() as exits:
+        run = Run(config, RunFolder(folder_for(config, identity)), "cpu", (), exits)
+        if config.continue_from:
+            origins.take_state(run, identity, config.continue_from)
+        elif config.init_from:
+            origins.take_weights(run, config.init_from)
+
+
 def is_done(folder: RunFolder, config: Config) -> bool:
     """Whether the run has finished, and was scored as this config would score it."""
     record = folder.record if folder.exists else {}
@@ -103,7 +114,7 @@ def _start(run: Run, identity: Identity) -> None:
     if not resuming:
         origins.point_to_relative(folder, config, identity)
         if folder.exists and config.fresh:
-            _move_aside(folder)
+            move_aside(folder)
         run.exits.enter_context(folder.locked())
         if folder.exists:
             raise InputError(f"{folder.dir} was just started by another process. Run the command again to resume it.")
@@ -176,7 +187,7 @@ def _report(folder: RunFolder) -> None:
     tell("To train it again, add fresh=true")
 
 
-def _move_aside(folder: RunFolder) -> None:
+def move_aside(folder: RunFolder) -> None:
     target = folder.dir.parent / ".replaced" / f"{folder.dir.name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     with folder.locked():
         target.parent.mkdir(exist_ok=True)

@@ -41,7 +41,7 @@ class Run:
         self._clock_start = self._kept_house = time.monotonic()
         self.timers, self.control, self.journal, self.view = Timers(), Control(), Journal(folder), RunView(self)
         self.context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.journal.note)
-        self.callbacks = {selection.name: _make_callback(selection) for selection in config.parts("callbacks")}
+        self.callbacks = {selection.name: make_callback(selection) for selection in config.parts("callbacks")}
         self.callbacks |= {f"{type(given).__name__}-{index}": given for index, given in enumerate(callbacks)}
         self.bus = event_bus(self.callbacks)
         self.behaviours: dict[str, Behaviour] = {}
@@ -197,5 +197,5 @@ class Run:
         return Counters(**sums, seconds=self.seconds)
 
 
-def _make_callback(selection: Selection) -> object:
+def make_callback(selection: Selection) -> object:
     return selection.cls() if isinstance(selection.settings, NoSettings) else selection.cls(selection.settings)

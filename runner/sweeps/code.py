@@ -1,0 +1,52 @@
+"""The user's code, packed so that a job runs what was checked: on another host, and after the files are edited."""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from runner.config.schema import Config
+from runner.user_code import MIRROR, import_root, is_installed, mirrored, source_file, with_local_imports
+
+
+@dataclass(frozen=True)
+class PackedCode:
+    working_dir: Path
+    files: dict[Path, bytes]
+    import_roots: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        """The plugin files, the files behind every part, and the local modules that those import."""
+        targets = list(config.plugins)
+        for selection in config.selections():
+            targets += [selection.cls.__module__, *selection.declared("user_code")]
+        named = [file for target in targets if (file := source_file(target)) and not is_installed(file)]
+        files = {file: file.read_bytes() for file in with_local_imports(named).values()}
+        return cls(Path.cwd(), files, tuple(dict.fromkeys(map(import_root, named))))
+
+    def unpack(self) -> None:
+        """Make this process and its workers see the code. The originals serve if they are here and unchanged."""
+        if self.working_dir.is_dir() and all(_holds(file, data) for file, data in self.files.items()):
+            sys.path += [str(root) for root in self.import_roots if str(root) not in sys.path]
+            os.chdir(self.working_dir)
+            return
+        os.environ[MIRROR] = tempfile.mkdtemp(prefix="runner-code-")
+        atexit.register(shutil.rmtree, os.environ[MIRROR], ignore_errors=True)
+        for file, data in self.files.items():
+            mirrored(file).parent.mkdir(parents=True, exist_ok=True)
+            mirrored(file).write_bytes(data)
+        sys.path[:0] = [str(mirrored(root)) for root in self.import_roots]
+        mirrored(self.working_dir).mkdir(parents=True, exist_ok=True)
+        os.chdir(self.working_dir if self.working_dir.is_dir() else mirrored(self.working_dir))
+
+
+def _holds(file: Path, data: bytes) -> bool:
+    try:
+        return file.read_bytes() == data
+    except OSError:
+        return False

@@ -1,0 +1,98 @@
+"""One run of a sweep, as plain data that any host can take, and how its launch ended."""
+
+import copy
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from runner.config.identity import folder_for, identify
+from runner.config.schema import Config
+from runner.storage.folder import RunFolder
+from runner.sweeps.code import PackedCode
+
+if TYPE_CHECKING:
+    from runner.sweeps.processes import JobProcesses
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`lost` means that the job's host went away, through no fault of the job. The sweep starts it again."""
+
+    dir: Path
+    status: Literal["finished", "stopped", "failed", "lost"]
+    error: str = ""
+    #: Whether the error is a mistake in the input.
+    refused: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str
+    dir: Path
+    root: Path
+    #: The config, in the form that `config.yaml` holds.
+    settings: dict[str, Any]
+    arguments: tuple[str, ...]
+    code: PackedCode
+    #: Its threads and its workers.
+    cpus: int = 1
+
+    @classmethod
+    def of(cls, config: Config, label: str) -> Self:
+        folder, root = RunFolder(folder_for(config, identify(config))), RunFolder(config.root)
+        workers = [getattr(config.part(key).settings, "workers", 0) or 0 for key in ("env", "trainer")]
+        code = PackedCode.of(config)
+        return cls(label, folder.dir, root.dir, config.plain(), config.arguments, code, config.threads + sum(workers))
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.dir)
+
+    @property
+    def log(self) -> Path:
+        """What the job's launches wrote to standard output and error."""
+        return self.dir / "output.log"
+
+    def config(self) -> Config:
+        config = dataclasses.replace(Config.from_plain(self.settings), arguments=self.arguments, in_sweep=True)
+        # On a host without the working folder, or with another home, relative paths would lead elsewhere.
+        if RunFolder(config.root).dir != self.root:
+            config.root = str(self.root)
+        if config.run_dir and RunFolder(config.run_dir).dir != self.dir:
+            config.run_dir = str(self.dir)
+        return config
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """With other values at these dotted keys. If they change the run's identity, they must include `run_dir`."""
+        settings = copy.deepcopy(self.settings)
+        for key, value in values.items():
+            *branches, leaf = key.split(".")
+            functools.reduce(lambda node, name: node.setdefault(name, {}), branches, settings)[leaf] = value
+        return dataclasses.replace(self, settings=settings, dir=RunFolder(values.get("run_dir", self.dir)).dir)
+
+    def run(self, should_stop: Callable[[], bool]) -> Ending:
+        """Launch it in a child of this process, on any host, and wait. It saves and stops once `should_stop()`."""
+        if should_stop():
+            return Ending(self.dir, "stopped")
+        processes = _processes_of_this_host()
+        processes.start(self, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        try:
+            while not (endings := processes.ended(0.5)):
+                if should_stop():
+                    processes.stop()
+        except BaseException:
+            processes.close()
+            raise
+        return endings[0]
+
+
+@functools.cache
+def _processes_of_this_host() -> "JobProcesses":
+    """Kept, so that a launcher's worker imports torch once for all its jobs."""
+    from runner.sweeps.processes import JobProcesses
+
+    return JobProcesses()

@@ -1,0 +1,76 @@
+"""A stock `hydra/launcher`, such as joblib, as one of Runner's launchers."""
+
+import dataclasses
+import functools
+import json
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from runner.errors import InputError, RunError
+from runner.parts.launcher import Launcher
+from runner.storage.archive import write_json
+from runner.sweeps.job import Ending, Job
+from runner.sweeps.processes import JobProcesses
+from runner.workers import Worker, die_with
+
+
+class StockLauncher(Launcher):
+    """Hydra's launchers block until a whole batch is done, so each job leaves its ending in a file."""
+
+    def __init__(self, settings: dict[str, Any], root: Path, processes: JobProcesses) -> None:
+        super().__init__(settings, root, processes)
+        self.worker = Worker("runner.config.stock:HydraLauncher", settings, self.scratch)
+        self.worker.receive()
+        self.batch: threading.Thread | None = None
+        self.fault = "Hydra's launcher returned without running it."
+        self.started: dict[int, Job] = {}
+        self.count = 0
+
+    def slots(self, job: Job) -> int:
+        return self.processes.cores
+
+    def start(self, jobs: Sequence[Job]) -> int:
+        if self.started or (self.batch is not None and self.batch.is_alive()):
+            return 0
+        self.processes.close()
+        self.started = dict(enumerate(jobs, self.count))
+        self.count += len(jobs)
+        task = functools.partial(_run, dict(self.started), self.stop_file, self.worker.process.pid)
+        self.worker.send("launch", task, list(self.started))
+        self.batch = threading.Thread(target=self._await_batch, daemon=True)
+        self.batch.start()
+        return len(jobs)
+
+    def ended(self, seconds: float) -> Sequence[Ending]:
+        time.sleep(seconds)
+        over, endings = self.batch is None or not self.batch.is_alive(), []
+        for file in self.scratch.glob("[0-9]*.json"):
+            endings.append(Ending(self.started.pop(int(file.stem)).dir, **json.loads(file.read_text())))
+            file.unlink()
+        while over and self.started:
+            endings.append(Ending(self.started.popitem()[1].dir, "failed", self.fault))
+        return endings
+
+    def close(self) -> None:
+        self.worker.close(grace=0)
+        super().close()
+
+    def _await_batch(self) -> None:
+        try:
+            self.worker.receive()
+        except (InputError, RunError, ValueError) as error:
+            self.fault = f"Hydra's launcher failed: {str(error).splitlines()[-1]}"
+
+
+def _run(jobs: Mapping[int, Job], stop_file: Path, launching_process: int, number: int) -> None:
+    if os.getppid() == launching_process:
+        _die_with(launching_process)
+    ending = dataclasses.asdict(jobs[number].run(stop_file.exists))
+    write_json(stop_file.with_name(f"{number}.json"), {key: it for key, it in ending.items() if key != "dir"})
+
+
+_die_with = functools.cache(die_with)

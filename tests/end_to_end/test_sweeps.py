@@ -1,0 +1,129 @@
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from support import command, start, train, wait_until
+from sweeping import SMALL, TWELVE, faulty, hashes, hashes_alone, mlflow_statuses, runs, wait_for_running
+
+import runner
+
+
+def test_running_a_sweep_again_does_only_what_is_missing():
+    settings = (*SMALL, "steps=300")
+    finished, stopped = train(*settings, "seed=0"), train(*settings, "seed=1", "stop_after=100")
+    before = (finished.dir / "run.json").read_bytes()
+    folders = runner.sweep(*settings, "seed=0,1,2")
+    assert [folder.dir.name for folder in folders] == ["seed-0", "seed-1", "seed-2"]
+    assert (finished.dir / "run.json").read_bytes() == before
+    assert [resume["step"] for resume in stopped.record["resumes"]] == [128]
+    assert hashes() == hashes_alone(*settings, "seed=0,1,2")
+    assert sorted(os.listdir()) == ["alone", "runs"]
+    runner.sweep(*settings, "seed=2", "fresh=true")
+    assert len(list(Path("runs").glob("*/*/.replaced/seed-2-*"))) == 1 and hashes() == hashes("alone")
+
+
+def test_jobs_that_crash_harm_no_other_and_are_tried_again():
+    sweep = (*SMALL, *faulty("raise", "segfault", "none", "kill", "exit"), "steps=300", "callbacks=[mlflow]")
+    with pytest.raises(runner.RunError) as raised:
+        runner.sweep(*sweep)
+    for cause in ("4 of 5 jobs failed", "ValueError: the pole broke", "by SIGSEGV", "by SIGKILL", "with status 0"):
+        assert cause in str(raised.value)
+    by_fault = {run.config["env"]["kwargs"]["fault"]: run for run in runs()}
+    assert [fault for fault, run in by_fault.items() if run.state != "failed"] == ["none"]
+    assert 'faulty.py", line' in (by_fault["segfault"].dir / "output.log").read_text()
+    wait_until(lambda: mlflow_statuses() == ["FAILED"] * 4 + ["FINISHED"])
+    Path("armed").unlink()
+    runner.sweep(*sweep, "callbacks=[]")
+    assert len(hashes()) == 5
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["updater.gamma=0.9,1.5"], r"(?s)from 0 to 1.*In the job: updater.gamma=1.5"),
+        (["agent=ppo,dqn", "env=cartpole,pendulum"], r"(?s)discrete actions.*In the job: agent=dqn env=pendulum"),
+        (["updater.lr=1e-3,1e-4", "threads=1,2"], "share the folder"),
+        (["seed=0,1", "run_dir=out"], "Leave out run_dir"),
+    ],
+)
+def test_one_bad_job_keeps_every_job_from_starting(words, message):
+    with pytest.raises(runner.InputError, match=message):
+        runner.sweep("steps=100", *words)
+    assert not os.listdir()
+
+
+def test_ctrl_c_saves_every_running_job_and_a_kill_leaves_no_process():
+    sweep = (*SMALL, *faulty("slow"), "seed=0,1,2", "steps=20000", "callbacks.checkpoint.every=100")
+    process = start("-m", *sweep, "launcher.jobs=2", start_new_session=True)
+    wait_for_running(2, process)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "2 stopped" in process.communicate()[1] and process.returncode == 130
+    assert [(run.state, run.record["stopped_by"]) for run in runs()] == [("stopped", "SIGINT")] * 2
+    saved = [run.record["steps"] for run in runs()]
+
+    process = start("-m", *sweep, "launcher.jobs=2")
+    wait_for_running(2, process)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    process.communicate()
+    wait_until(lambda: not any(is_alive(member) for member in family))
+    assert [(run.state, run.record["resumes"][0]["step"]) for run in runs()] == [("dead", step) for step in saved]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_job_that_another_process_holds_is_waited_for_and_then_taken_over():
+    settings = (*SMALL, "steps=300")
+    held = train(*settings, "seed=0", "stop_after=100")
+    space = runner.Space([*settings, "seed=0,1"])
+    with runner.Sweep() as sweep:
+        with held.locked():
+            sweep.add([runner.Job.of(config, "job") for config in space.configs(space.grid())])
+            assert [ending.dir.name for ending in sweep.wait()] == ["seed-1"]
+        assert [(ending.dir, ending.status) for ending in sweep.wait()] == [(held.dir, "finished")]
+
+
+def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypatch):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    faulty()
+    Path("mine.py").write_text("from faulty import Faulty as Base\nclass Mine(Base): pass\n")
+    Path("plugin.py").write_text(
+        "import runner\nclass Say:\n    @runner.hookimpl\n    def on_train_end(self): print('heard')\n"
+        "@runner.hookimpl\ndef runner_register(registry): registry.add('callback', 'say', Say)\n"
+    )
+    words = [*SMALL, "env=gym", "env.id=mine.py:Mine", "env.workers=1", "steps=200", "plugins=[plugin.py]"]
+    job = runner.Job.of(runner.Space([*words, "+callbacks=say", f"root={tmp_path}/runs"]).config(), "job")
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree("project")
+    processes = runner.JobProcesses()
+    try:
+        processes.start(job)
+        assert wait_until(lambda: processes.ended(1)) == [runner.Ending(job.dir, "finished")]
+    finally:
+        processes.close()
+    assert "heard" in job.log.read_text() and sorted(os.listdir(job.dir / "code")) == ["faulty.py", "mine.py"]
+
+
+@pytest.mark.slow
+def test_twelve_jobs_killed_twice_equal_the_jobs_run_alone_and_are_twelve_mlflow_runs():
+    sweep = ("-m", *TWELVE, "callbacks.checkpoint.every=500")
+    for finished in (2, 7):
+        process = start(*sweep)
+        wait_until(lambda finished=finished: sum(run.state == "finished" for run in runs()) >= finished, 900)
+        wait_for_running(1, process)
+        process.kill()
+        process.communicate()
+        wait_until(lambda: not any(run.alive for run in runs()))
+    assert command(*sweep).returncode == 0
+    assert sum(len(run.record["resumes"]) for run in runs()) >= 2
+    assert len(hashes()) == 12 and hashes() == hashes_alone(*TWELVE)
+    wait_until(lambda: mlflow_statuses() == ["FINISHED"] * 12, 600)

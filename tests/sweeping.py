@@ -1,0 +1,91 @@
+"""What the tests of sweeps, launchers and searches share."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from support import train, wait_until
+
+import runner
+
+SMALL = (
+    "preset=none",
+    "env.copies=1",
+    "updater.horizon=32",
+    "updater.epochs=1",
+    "evaluator.episodes=1",
+    "callbacks=[]",
+)
+TWELVE = ("agent=ppo,a2c,dqn", "env=cartpole,acrobot", "seed=0,1", "steps=4000", "evaluator.episodes=1")
+
+#: A CartPole that misbehaves at its 100th step, if `fault` says so and the file `armed` exists.
+FAULTY = """
+import ctypes, os, signal, time
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Faulty(CartPoleEnv):
+    def __init__(self, fault="none", folder="."):
+        super().__init__()
+        self.fault, self.count, self.armed = fault, 0, os.path.join(folder, "armed")
+
+    def step(self, action):
+        self.count += 1
+        if self.count >= 100 and os.path.exists(self.armed):
+            if self.fault == "raise":
+                raise ValueError("the pole broke")
+            if self.fault == "segfault":
+                ctypes.string_at(0)
+            if self.fault == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.fault == "exit":
+                os._exit(0)
+            if self.fault == "slow":
+                time.sleep(0.02)
+        return super().step(action)
+"""
+
+
+def faulty(*faults):
+    """Write the env, armed, and return the arguments that select it."""
+    Path("faulty.py").write_text(FAULTY)
+    Path("armed").touch()
+    return "env.id=faulty.py:Faulty", "env=gym", f"env.kwargs.fault={','.join(faults)}", "env.max_episode_steps=50"
+
+
+def runs(root="runs"):
+    return runner.RunFolder.under(root)
+
+
+def hashes(root="runs"):
+    assert {run.state for run in runs(root)} == {"finished"}
+    return {run.dir.relative_to(Path(root).absolute()): run.record["weights_sha256"] for run in runs(root)}
+
+
+def hashes_alone(*sweep):
+    """The hashes of a sweep's jobs, each trained by itself in this process."""
+    points = [[]]
+    for key, _, values in (word.partition("=") for word in sweep):
+        points = [[*point, f"{key}={value}"] for point in points for value in values.split(",")]
+    for point in points:
+        train(*point, "root=alone", "callbacks=[]")
+    return hashes("alone")
+
+
+def wait_for_running(count, process, beyond=0):
+    """Wait until `count` runs are training, each with a checkpoint past the step `beyond`."""
+
+    def ready():
+        assert process.poll() is None, f"the sweep ended too early:\n{process.stderr.read()}"
+        found = [run for run in runs() if run.state == "running" and run.record["steps"] > beyond]
+        return found if sum(any(run.checkpoints.glob("state-*")) for run in found) >= count else None
+
+    return wait_until(ready, 600)
+
+
+def mlflow_statuses(store="runs/mlflow.db"):
+    """Read straight from the store: importing MLflow would cost more than the sweep."""
+    try:
+        with closing(sqlite3.connect(f"file:{store}?mode=ro", uri=True)) as database:
+            return sorted(status for (status,) in database.execute("select status from runs"))
+    except sqlite3.OperationalError:
+        return []
