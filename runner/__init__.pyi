@@ -8,6 +8,7 @@ from .config.compose import compose as compose
 from .config.describing import describe as describe
 from .config.documents import read_document as read_document
 from .config.schema import Config as Config
+from .config.schema import Selection as Selection
 from .config.schema import flatten as flatten
 from .config.space import Axis as Axis
 from .config.space import Space as Space
@@ -38,6 +39,9 @@ from .parts.agent import Encoder as Encoder
 from .parts.agent import Exploration as Exploration
 from .parts.base import Context as Context
 from .parts.base import Part as Part
+from .parts.demon import Continuation as Continuation
+from .parts.demon import Cumulant as Cumulant
+from .parts.demon import TargetPolicy as TargetPolicy
 from .parts.env import Env as Env
 from .parts.launcher import Launcher as Launcher
 from .parts.replay_updater import ReplayUpdater as ReplayUpdater

@@ -28,6 +28,8 @@ SINGLE = {
 #: Config keys that select a list of parts.
 SEVERAL = {"reward": "reward", "aux": "aux", "callbacks": "callback", "evaluators": "evaluator"}
 KINDS = SINGLE | SEVERAL
+#: Kinds that have no key of their own: another part's settings select them.
+INNER = ("cumulant", "continuation", "policy")
 #: Keys whose parts cannot change the weights.
 OBSERVERS = ("evaluator", "evaluators", "callbacks", "launcher")
 
@@ -100,8 +102,8 @@ class Registry:
         return InputError("\n".join(lines))
 
     def _claim(self, kind: str, name: str) -> None:
-        if kind not in KINDS.values():
-            hint = suggest(kind, KINDS.values()) or f" The kinds are {', '.join(sorted(set(KINDS.values())))}."
+        if kind not in (kinds := sorted({*KINDS.values(), *INNER})):
+            hint = suggest(kind, kinds) or f" The kinds are {', '.join(kinds)}."
             raise InputError(f"{self._package} registers a part of the unknown kind {kind}.{hint}")
         if not _NAME.fullmatch(name):
             raise InputError(f"{self._package} registers the name {name!r}. Use lower-case letters, digits, _ and -.")

@@ -13,7 +13,7 @@ from runner.commands.parsing import Parser
 from runner.config.catalogue import BUNDLES, Catalogue
 from runner.config.compose import Composition
 from runner.errors import InputError, suggest, tell
-from runner.registry import KINDS, SEVERAL
+from runner.registry import INNER, KINDS, SEVERAL
 from runner.settings import declaration, defaults, to_plain
 
 
@@ -23,7 +23,7 @@ def main(words: Sequence[str]) -> None:
     given = parser.read(words).words
     overrides, names = [it for it in given if "=" in it], [it for it in given if "=" not in it]
     catalogue = Composition(overrides).catalogue
-    keys = [_key(names[0])] if names else [*KINDS, *BUNDLES]
+    keys = [_key(names[0])] if names else [*KINDS, *INNER, *BUNDLES]
     console = Console(markup=False, highlight=False, emoji=False)
     if len(names) > 1:
         _print_one(console, catalogue, keys[0], catalogue.option(keys[0], names[1]), overrides)
@@ -32,7 +32,7 @@ def main(words: Sequence[str]) -> None:
     for key in keys:
         for name in catalogue.options(key):
             if f"{key}/{name}" not in catalogue.given:
-                table.add_row(f"{key}=[{name}]" if key in SEVERAL else f"{key}={name}", *_about(catalogue, key, name))
+                table.add_row(_selecting(key, name), *_about(catalogue, key, name))
         table.add_row()
     console.print(table)
     console.print("For a part's settings: runner list KIND NAME")
@@ -49,6 +49,10 @@ def settings_table(cls: type, prefix: str = "", values: dict[str, Any] | None = 
     return table
 
 
+def _selecting(key: str, name: str) -> str:
+    return f"{key}: {name}" if key in INNER else f"{key}=[{name}]" if key in SEVERAL else f"{key}={name}"
+
+
 def _table(*headers: str) -> Table:
     table = Table(box=None, pad_edge=False)
     for index, header in enumerate(headers):
@@ -57,12 +61,11 @@ def _table(*headers: str) -> Table:
 
 
 def _key(word: str) -> str:
-    known = {kind: key for key, kind in reversed(KINDS.items())} | {key: key for key in (*KINDS, *BUNDLES)}
+    every = (*KINDS, *INNER, *BUNDLES)
+    known = {kind: key for key, kind in reversed(KINDS.items())} | {key: key for key in every}
     key = known.get(word.lower()) or known.get(word.lower().removesuffix("s"))
     if key is None:
-        raise InputError(
-            f"There is no kind {word}.{suggest(word, known)}\nChoose from: {', '.join([*KINDS, *BUNDLES])}"
-        )
+        raise InputError(f"There is no kind {word}.{suggest(word, known)}\nChoose from: {', '.join(every)}")
     return key
 
 
@@ -92,8 +95,10 @@ def _print_one(console: Console, catalogue: Catalogue, key: str, name: str, over
         file = catalogue.file(f"{key}/{name}")
         console.print(file.read_text("utf-8-sig", "replace") if file else "")
         return
-    selecting = f"{key}=[{name}]" if key in SEVERAL else f"{key}={name}"
-    config = Composition([*overrides, selecting, "preset=none"]).unchecked()
+    if key in INNER:
+        console.print(settings_table(catalogue.registry.get(key, name).settings_class, f"{key}."))
+        return
+    config = Composition([*overrides, _selecting(key, name), "preset=none"]).unchecked()
     chosen = next(it for it in config.parts(key) if it.name == name)
     for selection in (chosen, config.part("updater")) if key == "agent" else (chosen,):
         values = to_plain(selection.values)

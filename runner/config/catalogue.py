@@ -48,7 +48,7 @@ class Catalogue:
 
     def options(self, group: str) -> list[str]:
         names = {file.stem for folder in self.folders for file in (folder / group).glob("*.y*ml")}
-        names |= {name for kind, name in self.registry.packages if kind == KINDS.get(group)}
+        names |= {name for kind, name in self.registry.packages if kind == KINDS.get(group, group)}
         return sorted(names | {path.partition("/")[2] for path in self.given if path.startswith(f"{group}/")})
 
     def has(self, path: str) -> bool:
@@ -102,7 +102,7 @@ class Catalogue:
                 f"There is no {key} named {name}.{suggest(str(name), options)}\nChoose from: {', '.join(options)}"
             )
         if found is None:
-            raise self.registry.unknown(KINDS[key], str(name), options, f"{key}=")
+            raise self.registry.unknown(KINDS.get(key, key), str(name), options, f"{key}=")
         return found
 
     def _base(self, group: str, name: str, values: dict[str, Any]) -> list[Any]:

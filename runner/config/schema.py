@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.errors import InputError
 from runner.intervals import Budget, Interval
 from runner.registry import KINDS, SEVERAL, SINGLE, Entry, Registry, load_registry
 from runner.settings import UnknownSettingError, build_settings, setting, to_plain
@@ -46,15 +47,17 @@ class Selection:
     part: str
     values: Mapping[str, Any]
     registry: Registry = dataclasses.field(repr=False, compare=False)
+    #: For a part that another's settings select, the dotted key that does so. Its `key` is then its kind.
+    place: str = ""
 
     @property
     def kind(self) -> str:
-        return KINDS[self.key]
+        return KINDS.get(self.key, self.key)
 
     @property
     def where(self) -> str:
         """The prefix of its settings, such as `updater` or `callbacks.mlflow`."""
-        return f"{self.key}.{self.name}" if self.key in SEVERAL else self.key
+        return self.place or (f"{self.key}.{self.name}" if self.key in SEVERAL else self.key)
 
     @property
     def entry(self) -> Entry:
@@ -74,6 +77,21 @@ class Selection:
     def declared(self, what: str) -> Sequence[Any]:
         """The answer of one of the optional class methods of `Declared`."""
         return getattr(self.cls, what)(self.settings) if hasattr(self.cls, what) else ()
+
+    def select(self, kind: str, key: str, node: Any) -> "Selection":
+        """The part that `node`, a name or a mapping with one, selects at `key` among this part's settings."""
+        place, values = f"{self.where}.{key}", dict(node) if isinstance(node, Mapping) else {"name": node}
+        name = str(values.pop("name", "")).lower()
+        if (kind, name) not in self.registry.entries:
+            known = self.registry.names(kind)
+            reason = self.registry.unknown(kind, name, known) if name else f"Give a name, one of: {', '.join(known)}"
+            raise InputError(f"{place} selects no {kind}. {reason}")
+        return Selection(kind, name, name, values, self.registry, place)
+
+    @functools.cached_property
+    def inner(self) -> Sequence["Selection"]:
+        """The parts that its settings select."""
+        return self.cls.inner_parts(self) if hasattr(self.cls, "inner_parts") else ()
 
     def plain(self) -> dict[str, Any]:
         settings = to_plain(self.settings) if "settings" in vars(self) else self.values
@@ -130,7 +148,8 @@ class Config(RunSettings):
 
     def selections(self) -> Iterator[Selection]:
         for selections in self.selected.values():
-            yield from selections
+            for selection in selections:
+                yield from (selection, *selection.inner)
 
     @property
     def registry(self) -> Registry:

@@ -37,13 +37,15 @@ class Context:
     folder: Path | None = None
     #: `note(topic, **facts)` adds an entry to the list `topic` in `run.json`.
     note: Callable[..., None] = _ignore
+    #: What selected the part.
+    selection: Selection = None  # type: ignore[assignment]
 
     def child(self, *names: str, **changes: Any) -> Context:
         return dataclasses.replace(self, streams=self.streams.child(*names), **changes)
 
     def build(self, selection: Selection, *arguments: Any, **keywords: Any) -> Any:
         """Make a part as `cls(settings, *arguments, context)`, with its own streams and its modules on the device."""
-        context = self.child(selection.kind, selection.part)
+        context = self.child(selection.kind, selection.part, selection=selection)
         cls = selection.cls
         seed_globals(context.streams.seed("build"))
         with context._on_device():
@@ -72,6 +74,11 @@ class Declared:
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:
         """Raise an InputError if the part cannot work in this config."""
+
+    @classmethod
+    def inner_parts(cls, selection: Selection) -> Sequence[Selection]:
+        """Parts that its settings name, from `selection.select`. They are checked, and identify the run, as any do."""
+        return ()
 
     @classmethod
     def env_extras(cls, settings: Any) -> Sequence[str]:

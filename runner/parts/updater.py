@@ -19,6 +19,7 @@ from runner.storage.state import Stateful
 from runner.toolkit import Batch, Loss
 
 if TYPE_CHECKING:
+    from runner.config.schema import Selection
     from runner.training.stage import StagePlan
 
 
@@ -65,8 +66,16 @@ class AuxiliaryLoss(Learner):
     class Settings:
         weight: float = setting(1.0, "Its factor in the updater's loss.", low=0)
 
+    @classmethod
+    def trains_encoder(cls, selection: Selection) -> str:
+        """What in it exists to shape the agent's encoder, in words for an updater that must refuse that."""
+        return ""
+
+    def attach(self, updater: Updater) -> None:
+        """Called once the updater is made, for a loss that uses its critic or its rewards."""
+
     def loss(self, batch: Batch, features: Tensor) -> Loss | Tensor:
-        """`features` are the agent's, for `batch`."""
+        """`features` are the agent's, for `batch`. An on-policy batch has any `extras` that `observe` added."""
         raise NotImplementedError
 
     def update(self) -> Mapping[str, float]:

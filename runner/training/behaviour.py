@@ -32,6 +32,8 @@ class Behaviour(Stateful):
         if learns:
             self._check_memory()
             self.updater = context.build(context.config.part("updater"), self.agent)
+            for part in self.updater.aux.parts.values():
+                part.attach(self.updater)
         self.counters = Counters()
         #: The observations since the last update. The normaliser stays frozen until then.
         self.seen = Moments()
