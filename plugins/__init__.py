@@ -5,6 +5,7 @@ import runner
 PARTS = {
     "agent": {
         "stochastic": "agents.stochastic:Stochastic",
+        "horde": "agents.horde:Horde",
         "action_values": "agents.action_values:ActionValues",
         "deterministic": "agents.bounded:Deterministic",
         "squashed": "agents.bounded:Squashed",
@@ -24,6 +25,7 @@ PARTS = {
         "ppo": "updaters.ppo:PPO",
         "a2c": "updaters.a2c:A2C",
         "trpo": "updaters.trpo:TRPO",
+        "horde": "updaters.horde:Horde",
         "reinforce": "updaters.reinforce:Reinforce",
     },
     "trainer": {
@@ -49,8 +51,36 @@ PARTS = {
     },
     "evaluator": {
         "episodes": "evaluators.episodes:Episodes",
+        "predictions": "evaluators.predictions:Predictions",
+    },
+    "aux": {
+        "horde": "auxiliaries.horde:Horde",
+        "pixel_control": "auxiliaries.unreal:PixelControl",
+        "reward_prediction": "auxiliaries.unreal:RewardPrediction",
+        "value_replay": "auxiliaries.unreal:ValueReplay",
+    },
+    "cumulant": {
+        "reward": "demons.cumulants:Reward",
+        "constant": "demons.cumulants:Constant",
+        "feature": "demons.cumulants:Feature",
+        "info": "demons.cumulants:Info",
+        "pixel_change": "demons.cumulants:PixelChange",
+        "prediction_error": "demons.cumulants:PredictionError",
+    },
+    "continuation": {
+        "constant": "demons.continuations:Constant",
+        "until_feature": "demons.continuations:UntilFeature",
+        "until_info": "demons.continuations:UntilInfo",
+    },
+    "policy": {
+        "behaviour": "demons.policies:Behaviour",
+        "fixed": "demons.policies:Fixed",
+        "gaussian": "demons.policies:Gaussian",
+        "greedy": "demons.policies:Greedy",
     },
     "reward": {
+        "curiosity": "rewards.novelty:Curiosity",
+        "rnd": "rewards.novelty:RND",
         "env": "rewards.env:EnvReward",
     },
     "launcher": {

@@ -39,6 +39,15 @@ class TRPO(runner.Updater):
     settings: Settings
     agent: Any
 
+    @classmethod
+    def check(cls, settings: Settings, config: runner.Config) -> None:
+        for aux in config.parts("aux"):
+            if what := aux.cls.trains_encoder(aux):
+                raise runner.InputError(
+                    f"updater=trpo lets only its trust-region step change the encoder, and {what} would train it.\n"
+                    "Use updater=ppo or a2c, or only demons that have trains_encoder: false"
+                )
+
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden)

@@ -1,0 +1,1 @@
+"""Auxiliary losses: more to learn from the same steps."""

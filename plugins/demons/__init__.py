@@ -1,0 +1,1 @@
+"""Demons: general value functions, and the parts of their questions."""
