@@ -1,0 +1,80 @@
+"""Trains Stable-Baselines3 or SBX on a resolved Runner config, and prints what it did as JSON.
+
+This runs in the peers' own environment: python peer.py sb3|sbx CONFIG_AS_JSON
+"""
+
+import importlib
+import json
+import sys
+import time
+from typing import Any
+
+import torch
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecFrameStack
+
+
+def rate(value: float | str) -> Any:
+    """The peers' schedules take the share of the budget that is left."""
+    if not isinstance(value, str):
+        return value
+    start, end = map(float, value.split(":")[1:])
+    return lambda left: end + (start - end) * max(left, 0)
+
+
+def make_env(config: dict[str, Any], copies: int, seed: int) -> Any:
+    if config["env"]["name"] != "atari":
+        return make_vec_env(config["env"]["id"], copies, seed)
+    importlib.import_module("ale_py")
+    return VecFrameStack(make_atari_env(config["env"]["id"], copies, seed), config["env"]["frame_stack"])
+
+
+def arguments_for(config: dict[str, Any]) -> dict[str, Any]:
+    name, updater, hidden = config["updater"]["name"], config["updater"], config["agent"]["hidden"]
+    same = {"gamma", "batch_size", "gae_lambda", "buffer_size", "gradient_steps", "tau"}
+    renamed = {"horizon": "n_steps", "warmup": "learning_starts", "update_every": "train_freq", "lr": "learning_rate"}
+    renamed |= {
+        "ppo": {"epochs": "n_epochs", "clip": "clip_range", "entropy": "ent_coef", "value_weight": "vf_coef"},
+        "a2c": {"entropy": "ent_coef", "value_weight": "vf_coef"},
+        "trpo": {"epochs": "n_critic_updates", "cg_steps": "cg_max_steps", "max_kl": "target_kl"},
+        "dqn": {"target_every": "target_update_interval"},
+    }.get(name, {})
+    arguments = {renamed.get(key, key): rate(it) for key, it in updater.items() if key in same or key in renamed}
+    if name == "dqn":
+        _, _, final, share = config["exploration"]["epsilon"].split(":")
+        arguments |= {"exploration_final_eps": float(final), "exploration_fraction": float(share)}
+    return arguments | {"policy_kwargs": {"net_arch": hidden}}
+
+
+def gradient_steps(library: str, model: Any) -> int:
+    """Read from the optimiser that trains the critic."""
+    policy = model.policy
+    if library == "sbx":
+        return int((policy.qf_state if hasattr(policy, "qf_state") else policy.vf_state).step)
+    optimiser = policy.critic.optimizer if hasattr(policy, "critic") else policy.optimizer
+    return int(max(state["step"] for state in optimiser.state.values()))
+
+
+def main(library: str, config: dict[str, Any]) -> None:
+    torch.set_num_threads(1)
+    name, seed = config["updater"]["name"], config["seed"]
+    package = "sbx" if library == "sbx" else "sb3_contrib" if name == "trpo" else "stable_baselines3"
+    model = getattr(importlib.import_module(package), name.upper())(
+        "CnnPolicy" if config["env"]["name"] == "atari" else "MlpPolicy",
+        make_env(config, config["env"]["copies"], seed),
+        seed=seed,
+        device="cpu",
+        **arguments_for(config),
+    )
+    start = time.perf_counter()
+    model.learn(config["steps"])
+    updates = gradient_steps(library, model)
+    seconds = time.perf_counter() - start
+    episodes = config["evaluator"]["episodes"]
+    mean, _ = evaluate_policy(model, make_env(config, episodes, seed + 1000), episodes)
+    print(json.dumps({"seconds": seconds, "steps": model.num_timesteps, "gradient_steps": updates, "return": mean}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], json.loads(sys.argv[2]))
