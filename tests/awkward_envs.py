@@ -101,3 +101,19 @@ class Masked(gym.Env):
         assert self.mask[action], "a forbidden action"
         observation, info = self.reset()
         return observation, float(action), self.np_random.random() < 0.3, False, info
+
+
+class Sharing(Clock):
+    """All its copies show the same clock."""
+
+    shared = np.zeros(1, np.float32)
+
+    def __init__(self):
+        self.length, self.time = 6, self.shared
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0].copy(), {}
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return observation.copy(), *rest

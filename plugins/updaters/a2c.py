@@ -5,7 +5,7 @@ from typing import Any
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Adam, Rollout, ValueCritic, mean_entropy, policy_gradient, squared_error, standardise
+from runner.toolkit import Adam, Batch, Rollout, ValueCritic, mean_entropy, policy_gradient, squared_error, standardise
 
 
 class A2C(runner.Updater):
@@ -34,6 +34,9 @@ class A2C(runner.Updater):
         self.optimiser = Adam(
             agent, self.critic, self.aux, betas=(0.0, 0.99), eps=1e-5, max_norm=settings.max_grad_norm
         )
+
+    def estimate_values(self, batch: Batch) -> Any:
+        return self.critic.of(batch)
 
     def update(self) -> dict[str, Any]:
         settings, agent = self.settings, self.agent

@@ -7,7 +7,7 @@ import torch
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import ActionCritics, Adam, Sample, mean, squared_error, td_target
+from runner.toolkit import ActionCritics, Adam, Batch, Sample, mean, squared_error, td_target
 
 
 class DDPG(runner.ReplayUpdater):
@@ -25,6 +25,9 @@ class DDPG(runner.ReplayUpdater):
         self.critic_optimiser = Adam(agent.encoder, self.critic, self.aux)
         self.policy_optimiser = Adam(agent.head)
         self.lagging_agent, self.lagging_critic = self.target(agent), self.target(self.critic)
+
+    def estimate_values(self, batch: Batch) -> Any:
+        return self.critic.lowest(self.agent.features(batch), batch.action)
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         agent, lagging, batch = self.agent, self.lagging_agent.net, sample.batch

@@ -7,7 +7,7 @@ import torch
 
 import runner
 from runner import Interval, Schedule, setting
-from runner.toolkit import Adam, Sample, array, best_value, huber, td_target
+from runner.toolkit import Adam, Batch, Sample, array, best_value, huber, td_target
 
 
 class DQN(runner.ReplayUpdater):
@@ -30,6 +30,9 @@ class DQN(runner.ReplayUpdater):
         super().__init__(settings, agent, context)
         self.optimiser = Adam(agent, self.aux, max_norm=settings.max_grad_norm)
         self.lagging = self.target(agent)
+
+    def estimate_values(self, batch: Batch) -> Any:
+        return self.agent.values(self.agent.features(batch)).amax(1)
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         agent, lagging, batch, end = self.agent, self.lagging.net, sample.batch, sample.end

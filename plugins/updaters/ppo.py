@@ -7,7 +7,16 @@ import numpy as np
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Adam, Rollout, ValueCritic, clipped_surrogate, mean_entropy, squared_error, standardise
+from runner.toolkit import (
+    Adam,
+    Batch,
+    Rollout,
+    ValueCritic,
+    clipped_surrogate,
+    mean_entropy,
+    squared_error,
+    standardise,
+)
 
 
 class PPO(runner.Updater):
@@ -37,6 +46,9 @@ class PPO(runner.Updater):
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden)
         self.optimiser = Adam(agent, self.critic, self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
+
+    def estimate_values(self, batch: Batch) -> Any:
+        return self.critic.of(batch)
 
     def update(self) -> dict[str, Any]:
         settings, agent = self.settings, self.agent

@@ -7,6 +7,7 @@ import runner
 from runner import Schedule, setting
 from runner.toolkit import (
     Adam,
+    Batch,
     Rollout,
     ValueCritic,
     discounted_sums,
@@ -40,6 +41,9 @@ class Reinforce(runner.Updater):
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden) if settings.baseline else None
         self.optimiser = Adam(agent, *filter(None, [self.critic]), self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
+
+    def estimate_values(self, batch: Batch) -> Any:
+        return None if self.critic is None else self.critic.of(batch)
 
     def update(self) -> dict[str, Any]:
         settings, agent = self.settings, self.agent

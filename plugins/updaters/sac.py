@@ -8,7 +8,7 @@ import torch
 
 import runner
 from runner import setting
-from runner.toolkit import ActionCritics, Adam, Sample, array, mean, mean_lowest, squared_error, td_target
+from runner.toolkit import ActionCritics, Adam, Batch, Sample, array, mean, mean_lowest, squared_error, td_target
 
 
 class SAC(runner.ReplayUpdater):
@@ -30,6 +30,9 @@ class SAC(runner.ReplayUpdater):
         self.critic_optimiser = Adam(agent.encoder, self.critics, self.aux)
         self.policy_optimiser = Adam(agent.head, self.log_temperature)
         self.lagging_critics = self.target(self.critics)
+
+    def estimate_values(self, batch: Batch) -> Any:
+        return self.critics.lowest(self.agent.features(batch), batch.action)
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         settings, agent, batch = self.settings, self.agent, sample.batch

@@ -8,7 +8,7 @@ import torch
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import ActionCritics, Adam, Sample, mean, squared_error, td_target
+from runner.toolkit import ActionCritics, Adam, Batch, Sample, mean, squared_error, td_target
 
 
 class TD3(runner.ReplayUpdater):
@@ -29,6 +29,9 @@ class TD3(runner.ReplayUpdater):
         self.critic_optimiser = Adam(agent.encoder, self.critics, self.aux)
         self.policy_optimiser = Adam(agent.head)
         self.lagging_agent, self.lagging_critics = self.target(agent), self.target(self.critics)
+
+    def estimate_values(self, batch: Batch) -> Any:
+        return self.critics.lowest(self.agent.features(batch), batch.action)
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         settings, agent, lagging, batch = self.settings, self.agent, self.lagging_agent.net, sample.batch

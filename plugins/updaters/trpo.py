@@ -10,7 +10,7 @@ from torch import Tensor
 
 import runner
 from runner import RunError, Schedule, setting
-from runner.toolkit import Adam, Loss, Rollout, ValueCritic, plain_torch, squared_error, standardise
+from runner.toolkit import Adam, Batch, Loss, Rollout, ValueCritic, plain_torch, squared_error, standardise
 
 
 class TRPO(runner.Updater):
@@ -52,6 +52,9 @@ class TRPO(runner.Updater):
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden)
         self.optimiser = Adam(self.critic, self.aux, eps=1e-5)
+
+    def estimate_values(self, batch: Batch) -> Any:
+        return self.critic.of(batch)
 
     def update(self) -> dict[str, Any]:
         settings, lr = self.settings, self.settings.lr(self.progress)

@@ -155,5 +155,12 @@ class Updater(Learner):
         """Learn, and return metrics."""
         raise NotImplementedError
 
+    def estimate_values(self, batch: Batch) -> Tensor | np.ndarray | None:
+        """The critic's value of each row, or None without a critic. `runner check` compares them with known ones.
+
+        The batch has observations and their greedy actions.
+        """
+        return None
+
     def weights_replaced(self) -> None:
         """Called when `init_from` has loaded the agent, so that any copy of it can follow."""

@@ -14,6 +14,7 @@ from runner.training.shell import in_foreground
 
 if TYPE_CHECKING:
     from runner.config.schema import Config
+    from runner.training.behaviour import Behaviour
     from runner.training.run import Run
 
 
@@ -84,3 +85,8 @@ class RunView:
     def log(self, metrics: Mapping[str, float]) -> None:
         """Add a row to `metrics.jsonl`, and so to MLflow."""
         self._run.log(metrics)
+
+
+def behaviours_of(view: RunView) -> Mapping[str, Behaviour]:
+    """The live behaviours, for `runner check`. Callbacks are not given them, as they could change the weights."""
+    return view._run.behaviours

@@ -1,0 +1,1 @@
+"""`runner check`: an examination for anyone's algorithm or env."""
