@@ -6,6 +6,7 @@ defaults:
   - callbacks: [checkpoint, mlflow, progress]
   - reward: [env]
   - aux: []
+  - coach: []
   - evaluators: []
   - evaluator: episodes
   - encoder: auto
@@ -18,3 +19,4 @@ defaults:
   - experiment: null
   - experiment_file
   - command_line
+  - behaviour_entry

@@ -12,7 +12,9 @@ from .config.schema import Selection as Selection
 from .config.schema import flatten as flatten
 from .config.space import Axis as Axis
 from .config.space import Space as Space
+from .envs.game import DEFAULT as DEFAULT
 from .envs.game import Game as Game
+from .envs.game import Lesson as Lesson
 from .envs.game import Sighting as Sighting
 from .envs.game import Turn as Turn
 from .envs.spaces import Spaces as Spaces
@@ -39,6 +41,7 @@ from .parts.agent import Encoder as Encoder
 from .parts.agent import Exploration as Exploration
 from .parts.base import Context as Context
 from .parts.base import Part as Part
+from .parts.coach import Coach as Coach
 from .parts.demon import Continuation as Continuation
 from .parts.demon import Cumulant as Cumulant
 from .parts.demon import TargetPolicy as TargetPolicy
@@ -65,6 +68,7 @@ from .storage.archive import replacing as replacing
 from .storage.archive import write_archive as write_archive
 from .storage.folder import RunFolder as RunFolder
 from .storage.metrics import ROW_KEYS as ROW_KEYS
+from .storage.policies import read_policy as read_policy
 from .storage.state import Stateful as Stateful
 from .streams import OwnGlobals as OwnGlobals
 from .sweeps.job import Ending as Ending
@@ -77,6 +81,7 @@ from .training.collector import Tally as Tally
 from .training.stage import Stage as Stage
 from .training.stage import StagePlan as StagePlan
 from .training.stage import metric_key as metric_key
+from .training.starting_weights import saved_behaviour as saved_behaviour
 from .training.view import RunView as RunView
 from .user_code import import_object as import_object
 from .workers import Worker as Worker

@@ -23,7 +23,10 @@ hookspec = pluggy.HookspecMarker("runner")
 
 @dataclass(frozen=True)
 class Episode:
-    """One player's finished episode. `total_reward` is the env's own; `step` is the run's count when it ended."""
+    """One player's finished episode. `total_reward` is the env's own; `step` is the run's count when it ended.
+
+    Those with the same `copy` and `number` were played together. `lesson` is the index of the one that it began in.
+    """
 
     behaviour: str
     total_reward: float
@@ -32,6 +35,9 @@ class Episode:
     step: int
     copy: int = 0
     player: str = ""
+    number: int = 0
+    team: str = ""
+    lesson: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,9 @@ class Evaluation:
     lengths: tuple[int, ...] = ()
     capped: int = 0
     metrics: Mapping[str, float] = field(default_factory=dict)
+    #: Each named behaviour's own verdict, and the name of the lesson that was played.
+    behaviours: Mapping[str, Evaluation] = field(default_factory=dict)
+    lesson: str | None = None
 
     @property
     def mean(self) -> float | None:
@@ -58,7 +67,8 @@ class Evaluation:
 
     def plain(self) -> dict[str, Any]:
         episodes = {"returns": list(self.returns), "lengths": list(self.lengths), "capped": self.capped}
-        return {"mean": self.mean, **episodes, **self.metrics}
+        more = {"lesson": self.lesson, "behaviours": {name: it.plain() for name, it in self.behaviours.items()}}
+        return {"mean": self.mean, **episodes, **self.metrics, **{key: it for key, it in more.items() if it}}
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ SINGLE = {
     "launcher": "launcher",
 }
 #: Config keys that select a list of parts.
-SEVERAL = {"reward": "reward", "aux": "aux", "callbacks": "callback", "evaluators": "evaluator"}
+SEVERAL = {"reward": "reward", "aux": "aux", "coach": "coach", "callbacks": "callback", "evaluators": "evaluator"}
 KINDS = SINGLE | SEVERAL
 #: Kinds that have no key of their own: another part's settings select them.
 INNER = ("cumulant", "continuation", "policy")

@@ -16,7 +16,7 @@ from runner.streams import Streams
 from runner.training.behaviour import Behaviour
 from runner.training.launch import choose_device
 
-_FIXED = ("agent", "encoder", "exploration", "updater", "trainer", "reward", "aux")
+_FIXED = ("agent", "encoder", "exploration", "updater", "trainer", "reward", "aux", "behaviours")
 
 
 @dataclass(frozen=True)

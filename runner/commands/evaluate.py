@@ -27,5 +27,9 @@ def main(words: Sequence[str]) -> None:
     if returns := evaluation.returns:
         spread = f"{statistics.pstdev(returns):.3g}, from {min(returns):.4g} to {max(returns):.4g}"
         print(f"return {evaluation.mean:.4g} ± {spread}, over {len(returns)} episodes")
+    if evaluation.lesson:
+        print(f"lesson {evaluation.lesson}")
+    for name, own in evaluation.behaviours.items():
+        print(f"{name}: return {own.mean:.4g}")
     for key, value in evaluation.metrics.items():
         print(f"{key} {value:.4g}")

@@ -66,7 +66,7 @@ def parse_override(word: str) -> Override | None:
 
 
 def parse_value(key: str, text: str) -> Any:
-    if key in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
+    if re.sub(r"^behaviours\.[^.]+\.", "", key) in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
         return text
     override = parse_override(f"key={text}")
     if override is not None and not override.is_sweep_override():

@@ -82,6 +82,8 @@ class Catalogue:
         if not isinstance(listed, list) or not all(map(_is_default, listed)):
             place = document.places.get("defaults", path)
             raise InputError(f"{place}: defaults must be a list of names, or of pairs such as 'override /env: gym'.")
+        if isinstance(values.get("behaviours"), dict):
+            values["behaviours"] = {name: _mergeable(entry) for name, entry in values["behaviours"].items()}
         includes = self._base(group, name, values) if group in KINDS else []
         overrides = [entry for entry in listed if isinstance(entry, dict) and str(*entry).startswith("override ")]
         includes += [entry for entry in listed if entry not in overrides]
@@ -156,6 +158,16 @@ def _is_default(entry: Any) -> bool:
 
 def _as_mapping(node: Any) -> dict[str, Any]:
     return node if isinstance(node, dict) else {"name": node}
+
+
+def _mergeable(entry: Any) -> Any:
+    """A behaviour's entry with a mapping for each part, so that one layer's settings keep another's selection."""
+    if not isinstance(entry, dict):
+        return entry
+    nested: dict[str, Any] = {}
+    for key, value in entry.items():
+        set_dotted(nested, key, value)
+    return {key: _as_mapping(value) if key in KINDS else value for key, value in nested.items()}
 
 
 def placed(error: InputError, places: Mapping[str, str], key: str | None = None) -> InputError:

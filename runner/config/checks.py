@@ -38,13 +38,21 @@ def check_config(config: Config) -> None:
                     "Give it in steps, episodes or updates."
                 )
     _check_pairing(config)
+    for name in config.behaviours:
+        own = config.of(name)
+        try:
+            _check_pairing(own)
+        except InputError as error:
+            raise InputError(f"behaviours.{name} cannot work: {error}") from None
     for selection, settings in every_settings:
         if hasattr(selection.cls, "check"):
-            selection.cls.check(settings, config)
+            selection.cls.check(settings, config.of(selection.behaviour))
 
 
 def _check_pairing(config: Config) -> None:
     agent, updater, trainer, env = (config.part(key) for key in ("agent", "updater", "trainer", "env"))
+    if not config.learns:
+        return
     if updater.cls.needs not in ("", agent.cls.offers):
         raise InputError(
             f"updater={updater.name} needs an agent that offers {updater.cls.needs}, "

@@ -16,11 +16,12 @@ from runner.config.arguments import COMMAND_LINE, parse_arguments, set_dotted
 from runner.config.catalogue import BUNDLES, PRIMARY, Catalogue, placed
 from runner.config.checks import check_config
 from runner.config.documents import Document, read_document
+from runner.config.entries import entry_document, resolved_entry
 from runner.config.schema import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
 from runner.config.source import config_loader
 from runner.errors import InputError, suggest
 from runner.registry import KINDS, SEVERAL, SINGLE, Registry, load_registry
-from runner.settings import defaults
+from runner.settings import defaults, field_types
 
 _EVALUATE_EVERY = 10_000
 
@@ -33,14 +34,21 @@ def compose(words: Sequence[str], folders: Sequence[Path] = ()) -> Config:
 class Composition:
     """Hydra first says what is selected, which tells which preset applies, and then composes with it."""
 
-    def __init__(self, words: Sequence[str], folders: Sequence[Path] = (), base: Document | None = None) -> None:
-        """`base` stands in for the experiment file."""
-        self.words = tuple(words)
+    def __init__(
+        self,
+        words: Sequence[str],
+        folders: Sequence[Path] = (),
+        base: Document | None = None,
+        entry: Document | None = None,
+    ) -> None:
+        """`base` stands in for the experiment file. `entry` is a behaviour's, which beats everything else."""
+        self.words, self.folders, self.base, self.entry = tuple(words), folders, base, entry
         self.catalogue = catalogue = Catalogue([*folders, Path("conf")], Registry())
         self.arguments = parse_arguments(words, [it for it in catalogue.groups() if it not in (*KINDS, *BUNDLES)])
         file = self.arguments.file
         catalogue.given["experiment_file"] = read_document(file) if file else base or Document({})
         catalogue.given["command_line"] = self.arguments.document
+        catalogue.given["behaviour_entry"] = entry or Document({})
         catalogue.folders[-1:-1] = [file.parent] if file else []
         catalogue.registry = load_registry(self._plugin_files())
         self.loader = config_loader(catalogue)
@@ -63,10 +71,9 @@ class Composition:
     def unchecked(self) -> Config:
         """The config, before the parts' settings and their pairing are checked."""
         with _as_input_errors(self.places):
-            given: Any = OmegaConf.to_container(self._composed)
-            del given["hydra"]
-            tree = OmegaConf.create(self._over_defaults(given))
-            plain: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+            plain = self._plain()
+            if isinstance(entries := plain["behaviours"], dict):
+                plain["behaviours"] = {name: self._behaviour(name, entries[name] or {}) for name in entries}
             return dataclasses.replace(Config.from_plain(plain, self.catalogue.registry), arguments=self.words)
 
     def hydra_config(self) -> dict[str, Any]:
@@ -84,6 +91,26 @@ class Composition:
     @functools.cached_property
     def _composed(self) -> DictConfig:
         return self.loader.load_configuration(PRIMARY, self.overrides, RunMode.RUN)
+
+    def _plain(self) -> Any:
+        given: Any = OmegaConf.to_container(self._composed)
+        del given["hydra"]
+        return OmegaConf.to_container(OmegaConf.create(self._over_defaults(given)), resolve=True, throw_on_missing=True)
+
+    def _behaviour(self, name: str, entry: Any) -> dict[str, Any]:
+        """A part that differs from the run's takes those of the run's settings that it has too."""
+        layer = entry_document(name, entry, self.catalogue)
+        try:
+            composed = Composition(self.words, self.folders, self.base, layer)._plain()
+        except InputError as error:
+            raise InputError(f"behaviours.{name} cannot be composed. {error}") from None
+        for key in SINGLE:
+            node = composed[key]
+            if [node["name"]] != self.choices[key]:
+                known = field_types(self.catalogue.registry.get(KINDS[key], node["part"]).settings_class)
+                kept = ("name", "part", *known, *layer.values.get(key, ()))
+                composed[key] = {field: value for field, value in node.items() if field in kept}
+        return resolved_entry(entry, composed)
 
     def _plugin_files(self) -> list[str]:
         """Plugins decide which names exist, so they are looked up before Hydra is asked."""
@@ -122,6 +149,8 @@ class Composition:
         return name if tuned_for in (None, *choices["updater"]) else "none"
 
     def _changed_list(self, key: str, names: list[str]) -> list[str]:
+        if self.entry is not None and "name" in self.entry.values.get(key, ()):
+            return names
         added, removed = (
             [self.catalogue.option(key, name) for name in changes.get(key, [])]
             for changes in (self.arguments.added, self.arguments.removed)
@@ -175,9 +204,12 @@ class Composition:
         reselected = self.places.get(key) == COMMAND_LINE or key in self.arguments.removed
         for name in nodes.keys() - set(self.choices[key]):
             typed = any(f"{known}.".startswith(f"{key}.{name}.") for known in self.arguments.document.places)
-            if typed or (self._is_users(f"{key}.{name}") and not reselected):
+            meant, fix = typed or (self._is_users(f"{key}.{name}") and not reselected), f"Add +{key}={name}"
+            if self.entry is not None:
+                meant, fix = name in self.entry.values.get(key, ()), f"Add it to the entry's {key}=[...]"
+            if meant:
                 self.catalogue.option(key, name)
-                raise InputError(f"{key}.{name} has settings, but is not selected. Add +{key}={name}")
+                raise InputError(f"{key}.{name} has settings, but is not selected. {fix}")
 
 
 @contextlib.contextmanager

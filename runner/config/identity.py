@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config.schema import Config, RunSettings, Selection, flatten
+from runner.config.schema import BEHAVIOUR_KEYS, Config, RunSettings, Selection, flatten
 from runner.errors import InputError
 from runner.registry import OBSERVERS
 from runner.settings import build_settings, declaration, defaults, field_types, to_plain
@@ -53,8 +53,11 @@ def code_files(config: Config) -> dict[str, Path]:
 
 def identify(config: Config) -> Identity:
     settings = _non_default(config, RunSettings, "")
-    for key in ("init_from", "continue_from"):
-        if key in settings:
+    for name, entry in config.behaviours.items():
+        own = config.of(name)
+        settings |= {f"behaviours.{name}.{key}": getattr(own, key) for key in BEHAVIOUR_KEYS if key in entry}
+    for key in settings:
+        if re.fullmatch(r"(behaviours\.[^.]+\.)?init_from|continue_from", key):
             parent = read_policy(settings[key], config.root)
             settings[key] = f"{parent['weights_sha256']} at step {parent['steps']}"
     for selection in deciding_parts(config):

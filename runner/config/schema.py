@@ -13,6 +13,9 @@ from runner.settings import UnknownSettingError, build_settings, setting, to_pla
 
 BUDGET_KEYS = ("steps", "episodes", "updates")
 DEFAULT_STEPS = 100_000
+#: What an entry of `behaviours` may give: parts, and settings of the run.
+BEHAVIOUR_KINDS = ("agent", "updater", "encoder", "exploration", "reward", "aux")
+BEHAVIOUR_KEYS = (*BUDGET_KEYS, "init_from", "frozen")
 
 
 @dataclass
@@ -27,6 +30,9 @@ class RunSettings:
     stop_after: Interval | None = setting(None, "Save and stop this launch after so long.", identity=False)
     init_from: str | None = setting(None, "A run or policy file whose matching weights the agent starts from.")
     continue_from: str | None = setting(None, "A run whose whole state this one goes on from.")
+    frozen: bool = setting(False, "Act and learn nothing. With init_from, play the saved policy as it is.")
+    # The entries count towards the identity key by key, as the run's own parts do.
+    behaviours: dict[str, Any] = setting({}, "By name: a behaviour's own parts, settings and budget.", identity=False)
     root: str = setting("runs", "Runs go to ROOT/STUDY/AGENT-ENV-HASH/seed-N.", identity=False)
     study: str = setting("default", "A folder under the root, and an experiment in MLflow.", identity=False)
     run_dir: str | None = setting(None, "Names the run's folder outright.", identity=False)
@@ -49,6 +55,8 @@ class Selection:
     registry: Registry = dataclasses.field(repr=False, compare=False)
     #: For a part that another's settings select, the dotted key that does so. Its `key` is then its kind.
     place: str = ""
+    #: The behaviour whose entry selected it, if one did.
+    behaviour: str = ""
 
     @property
     def kind(self) -> str:
@@ -57,7 +65,10 @@ class Selection:
     @property
     def where(self) -> str:
         """The prefix of its settings, such as `updater` or `callbacks.mlflow`."""
-        return self.place or (f"{self.key}.{self.name}" if self.key in SEVERAL else self.key)
+        if self.place:
+            return self.place
+        own = f"{self.key}.{self.name}" if self.key in SEVERAL else self.key
+        return f"behaviours.{self.behaviour}.{own}" if self.behaviour else own
 
     @property
     def entry(self) -> Entry:
@@ -115,17 +126,8 @@ class Config(RunSettings):
             own = build_settings(RunSettings, {key: it for key, it in plain.items() if key not in KINDS}, owner="a run")
         except UnknownSettingError as error:
             raise UnknownSettingError(f"{error}\nSee them all with: runner --help") from None
-        registry = registry or load_registry(own.plugins)
-
-        def select(key: str, name: str, node: Mapping[str, Any]) -> Selection:
-            values = {field: value for field, value in node.items() if field not in ("name", "part")}
-            return Selection(key, name, node.get("part", name), values, registry)
-
-        selected = {key: [select(key, plain[key]["name"], plain[key])] for key in SINGLE if key in plain}
-        for key in SEVERAL:
-            node = plain.get(key, {"name": []})
-            selected[key] = [select(key, name, node.get(name, {})) for name in node["name"]]
-        return cls(**vars(own), selected=selected)
+        selected = _select(plain, registry or load_registry(own.plugins))
+        return cls(**vars(own), selected=selected | {key: [] for key in SEVERAL if key not in selected})
 
     def plain(self) -> dict[str, Any]:
         plain = {field.name: to_plain(getattr(self, field.name)) for field in dataclasses.fields(RunSettings)}
@@ -147,9 +149,33 @@ class Config(RunSettings):
         return self.selected[key]
 
     def selections(self) -> Iterator[Selection]:
+        """The run's parts, and then those of each behaviour that has an entry."""
         for selections in self.selected.values():
             for selection in selections:
                 yield from (selection, *selection.inner)
+        for config in self._entries.values():
+            yield from (selection for selection in config.selections() if selection.behaviour)
+
+    def of(self, behaviour: str) -> "Config":
+        """The config as one behaviour sees it."""
+        return self._entries.get(behaviour, self)
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, "Config"]:
+        configs = {}
+        for name, entry in self.behaviours.items():
+            given = {key: entry[key] for key in BEHAVIOUR_KEYS if key in entry}
+            checked = build_settings(RunSettings, given, f"behaviours.{name}")
+            # Its own budget replaces the run's, even in another unit.
+            keys = given.keys() | (BUDGET_KEYS if given.keys() & BUDGET_KEYS else ())
+            own = {key: getattr(checked, key) for key in keys}
+            selected = self.selected | _select(entry, self.registry, name)
+            configs[name] = dataclasses.replace(self, **own, behaviours={}, selected=selected)
+        return configs
+
+    @property
+    def learns(self) -> bool:
+        return not self.frozen and self.part("agent").cls.learns
 
     @property
     def registry(self) -> Registry:
@@ -158,6 +184,17 @@ class Config(RunSettings):
     @property
     def budget(self) -> Budget:
         return Budget(self.steps, self.episodes, self.updates)
+
+
+def _select(plain: Mapping[str, Any], registry: Registry, behaviour: str = "") -> dict[str, list[Selection]]:
+    def select(key: str, name: str, node: Mapping[str, Any]) -> Selection:
+        values = {field: value for field, value in node.items() if field not in ("name", "part")}
+        return Selection(key, name, node.get("part", name), values, registry, behaviour=behaviour)
+
+    selected = {key: [select(key, plain[key]["name"], plain[key])] for key in SINGLE if key in plain}
+    for key in (key for key in SEVERAL if key in plain):
+        selected[key] = [select(key, name, plain[key].get(name, {})) for name in plain[key]["name"]]
+    return selected
 
 
 def flatten(plain: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.envs.game import Game, Sighting, Turn
+from runner.envs.game import Game, Lesson, Sighting, Turn
 from runner.envs.spaces import Spaces
 from runner.errors import InputError, RunError
 from runner.storage.state import capture, restore
@@ -29,19 +29,24 @@ class CopyPlan:
     frames: int = 1
     masks: bool = True
     extras: tuple[str, ...] = ()
+    lessons: tuple[Lesson, ...] = ()
 
 
 class Copy:
     """One game, which begins its next episode as soon as one is over."""
 
-    def __init__(self, make_game: Callable[[], Game], index: int, plan: CopyPlan) -> None:
+    def __init__(self, make_game: Callable[[], Game], index: int, plan: CopyPlan, spaces: dict[str, Spaces]) -> None:
+        """`spaces` are those of the behaviours met so far, by any copy."""
         self.index = index
         self.plan = plan
         with OwnGlobals(plan.streams.seed(index, "make"), with_torch=True):
             self.game = make_game()
+        self.game.extras = plan.extras
         self.episode = -1
-        self.spaces: dict[str, Spaces] = {}
-        self._players: dict[str, tuple[str, Spaces]] = {}
+        #: The lesson of the running episode, and of those to come.
+        self.lesson = self.next_lesson = max(0, len(plan.lessons) - 1)
+        self.spaces = spaces
+        self._players: dict[str, tuple[str, Spaces, str]] = {}
         self._latest: dict[str, np.ndarray] = {}
         self._moves: list[Move] | None = []
         self._globals: OwnGlobals | None = None
@@ -51,9 +56,16 @@ class Copy:
         self.episode, self._latest, self._moves = episode, {}, []
         seed = self.plan.streams.seed(self.index, episode)
         self._globals = OwnGlobals(seed + 1, self.game.uses_torch) if self.game.uses_globals else None
+        self.lesson = self.next_lesson
         with self._globals or contextlib.nullcontext():
+            if self.plan.lessons:
+                rng = self.plan.streams.generator(self.index, episode, "lesson")
+                self.game.configure(self.plan.lessons[self.lesson].draw(rng))
             # Many envs hand their seed on to a library that takes 32 bits.
-            return [self._turn(sighting) for sighting in self.game.reset(seed >> 31)]
+            sightings = self.game.reset(seed >> 31)
+            for player in () if self._players else self.game.players():
+                self._meet(player)
+            return [self._turn(sighting) for sighting in sightings]
 
     def step(self, move: Move) -> list[Turn]:
         turns = self._play(move)
@@ -62,11 +74,14 @@ class Copy:
     def save(self) -> dict[str, Any]:
         own = {"game": self.game.snapshot(), "globals": self._globals, "latest": self._latest}
         moves = self._moves if self.game.needs_replay() else []
-        return {"episode": self.episode, "moves": moves, "own": capture(own, "env")}
+        lessons = [self.lesson, self.next_lesson]
+        return {"episode": self.episode, "lessons": lessons, "moves": moves, "own": capture(own, "env")}
 
     def load(self, saved: Mapping[str, Any]) -> list[Turn] | None:
         """Go back to a saved moment. If that fails, begin a new episode and return its turns."""
+        self.next_lesson, following = saved["lessons"]
         self.start(saved["episode"])
+        self.next_lesson = following
         for move in saved["moves"] or []:
             if not self.game.over and move.keys() <= self._latest.keys():
                 self._play(move)
@@ -91,20 +106,21 @@ class Copy:
         with self._globals:
             return [self._turn(sighting) for sighting in self.game.step(actions)]
 
-    def _meet(self, player: str) -> tuple[str, Spaces]:
+    def _meet(self, player: str) -> tuple[str, Spaces, str]:
         behaviour = self.game.behaviour(player)
-        spaces = Spaces(*self.game.spaces(player), self.plan.frames)
+        spaces = Spaces(*self.game.spaces(player), self.plan.frames, self.game.state_size())
         if self.spaces.setdefault(behaviour, spaces) != spaces:
+            other = next((name for name, it in self._players.items() if it[0] == behaviour), "another player")
             raise InputError(
-                f"{player} has {spaces}, but others of the behaviour {behaviour} have {self.spaces[behaviour]}.\n"
-                "Players that share a policy need the same spaces. Give it a behaviour of its own."
+                f"{player} has {spaces}, but {other}, of its behaviour {behaviour}, has {self.spaces[behaviour]}.\n"
+                f"Players that share a policy need the same spaces. Give it its own: env.behaviours.{player}=NAME"
             )
-        self._players[player] = (behaviour, self.spaces[behaviour])
+        self._players[player] = (behaviour, self.spaces[behaviour], self.game.team(player))
         return self._players[player]
 
     def _turn(self, sighting: Sighting) -> Turn:
         player, raw, reward, terminated, truncated, info = sighting
-        behaviour, spaces = self._players.get(player) or self._meet(player)
+        behaviour, spaces, team = self._players.get(player) or self._meet(player)
         previous = self._latest.pop(player, None)
         try:
             observation = spaces.observation.encode(raw, previous)
@@ -119,11 +135,12 @@ class Copy:
             raise self._fault(f"the reward {reward}")
         if not (terminated or truncated):
             self._latest[player] = observation
+        elif mask is not None and not mask.any():
+            # Many games allow nothing once they are over, but a bootstrap after a time limit needs an action.
+            mask = None
         extras = {key: np.array(info[key], np.float32) for key in self.plan.extras if key in info} or None
-        ends = (bool(terminated), bool(truncated))
-        return Turn(
-            self.index, self.episode, player, behaviour, observation, mask, reward, *ends, previous is None, extras
-        )
+        facts = (bool(terminated), bool(truncated), previous is None, extras, team, self.lesson)
+        return Turn(self.index, self.episode, player, behaviour, observation, mask, reward, *facts)
 
     def _fault(self, what: str) -> Exception:
         step = len(self._moves) if self._moves is not None else f"over {MOST_REPLAYED}"
@@ -140,7 +157,8 @@ class Copies:
     """Some of an env's copies. The same class serves this process and each worker."""
 
     def __init__(self, make_game: Callable[[], Game], indices: Iterable[int], plan: CopyPlan) -> None:
-        self.copies = {index: Copy(make_game, index, plan) for index in indices}
+        self._spaces: dict[str, Spaces] = {}
+        self.copies = {index: Copy(make_game, index, plan, self._spaces) for index in indices}
 
     def start(self, episodes: Mapping[int, int]) -> list[Turn]:
         return [turn for index, episode in episodes.items() for turn in self.copies[index].start(episode)]
@@ -152,7 +170,11 @@ class Copies:
         return turns
 
     def spaces(self) -> dict[str, Spaces]:
-        return {name: spaces for copy in self.copies.values() for name, spaces in copy.spaces.items()}
+        return dict(self._spaces)
+
+    def set_lesson(self, lesson: int) -> None:
+        for copy in self.copies.values():
+            copy.next_lesson = lesson
 
     def save(self) -> list[dict[str, Any]]:
         return [copy.save() for copy in self.copies.values()]

@@ -1,11 +1,13 @@
 """One copy of a task, as an env plugin presents it, and the turns that come out of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
+
+from runner.errors import InputError
 
 #: The behaviour, and the player, of a task that has only one.
 DEFAULT = "default"
@@ -29,6 +31,16 @@ class Turn:
     truncated: bool
     first: bool
     extras: dict[str, np.ndarray] | None = None
+    team: str = ""
+    lesson: int = 0
+
+
+class Lesson(Protocol):
+    """Parameters for an env, drawn afresh for each episode. It is sent to workers."""
+
+    name: str
+
+    def draw(self, rng: np.random.Generator) -> dict[str, Any]: ...
 
 
 class Game:
@@ -39,6 +51,8 @@ class Game:
     uses_torch = False
     #: Set by `step` when no player is left.
     over = False
+    #: The keys of `info` that parts have asked for. A game may supply those that it can work out, such as `state`.
+    extras: tuple[str, ...] = ()
 
     def reset(self, seed: int) -> list[Sighting]:
         raise NotImplementedError
@@ -52,6 +66,21 @@ class Game:
 
     def behaviour(self, player: str) -> str:
         return DEFAULT
+
+    def team(self, player: str) -> str:
+        return ""
+
+    def players(self) -> Sequence[str]:
+        """Those known, after a reset, to be able to appear. Their spaces are checked before their first turn."""
+        return ()
+
+    def state_size(self) -> int:
+        """How many numbers are in `info["state"]`, a view of the whole game; 0 if it is not given."""
+        return 0
+
+    def configure(self, parameters: Mapping[str, Any]) -> None:
+        """Take a lesson's parameters, for the next `reset`."""
+        raise InputError(f"This env takes no parameters, so it cannot be given {', '.join(parameters)}.")
 
     def snapshot(self) -> Any:
         """Whatever state the game can report itself, or None. The rest is recovered by replaying its actions."""

@@ -27,6 +27,7 @@ class RemoteCopies:
         self._shares = [share.tolist() for share in np.array_split(range(copies), min(workers, copies))]
         self._episodes = dict.fromkeys(range(copies), 0)
         self._restarts = 0
+        self._lesson = max(0, len(plan.lessons) - 1)
         self._workers = [self._spawn(share) for share in self._shares]
         try:
             for worker in self._workers:
@@ -44,11 +45,16 @@ class RemoteCopies:
     def spaces(self) -> dict[str, Spaces]:
         return {name: spaces for found in self._ask_all("spaces") for name, spaces in found.items()}
 
+    def set_lesson(self, lesson: int) -> None:
+        self._lesson = lesson
+        self._ask_all("set_lesson", lesson)
+
     def save(self) -> list[dict[str, Any]]:
         return [state for states in self._ask_all("save") for state in states]
 
     def load(self, saved: Sequence[Mapping[str, Any]]) -> list[Turn]:
         self._episodes = {index: state["episode"] + 1 for index, state in enumerate(saved)}
+        self._lesson = saved[0]["lessons"][1]
         return [turn for turns in self._ask_all("load", saved) for turn in turns]
 
     def close(self) -> None:
@@ -95,6 +101,8 @@ class RemoteCopies:
         self._workers.insert(number, worker := self._spawn(share))
         try:
             worker.receive(self._settings.timeout + 60)
+            worker.send("set_lesson", self._lesson)
+            worker.receive(self._settings.timeout)
             worker.send("start", {index: self._episodes[index] + 1 for index in share})
             return worker.receive(self._settings.timeout)
         except WorkerLostError as again:

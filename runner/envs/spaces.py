@@ -13,9 +13,13 @@ MASK = "action_mask"
 
 
 class Spaces:
-    def __init__(self, observation: gym.Space[Any], action: gym.Space[Any], frames: int = 1) -> None:
+    def __init__(
+        self, observation: gym.Space[Any], action: gym.Space[Any], frames: int = 1, state_size: int = 0
+    ) -> None:
         self.observation = ObservationCodec(observation, frames)
         self.action = ActionCodec(action)
+        #: The size of the global state. Only critics see it, so spaces that differ in it are still equal.
+        self.state_size = state_size
         self.mask_in_observation = isinstance(observation, gym.spaces.Dict) and MASK in observation.spaces
 
     def __eq__(self, other: object) -> bool:
@@ -39,11 +43,16 @@ class Spaces:
 
     def plain(self) -> dict[str, Any]:
         observation, action = _describe(self.observation.space), _describe(self.action.space)
-        return {"observation": observation, "action": action, "frames": self.observation.frames}
+        return {
+            "observation": observation,
+            "action": action,
+            "frames": self.observation.frames,
+            "state": self.state_size,
+        }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        return cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"])
+        return cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"], plain.get("state", 0))
 
 
 def _describe(space: Any) -> dict[str, Any]:

@@ -66,6 +66,8 @@ class Agent(Declared, nn.Module):
     offers: ClassVar[str] = ""
     #: The outputs that it hands to `self.exploration`; empty if it explores by itself.
     explores: ClassVar[str] = ""
+    #: False if there is nothing in it to learn. It then gets no updater.
+    learns: ClassVar[bool] = True
     #: The kinds of action that it can take.
     actions: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous", "mixed")
     #: Numbers that exploration carries from step to step in each episode. They start at 0.

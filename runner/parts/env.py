@@ -26,9 +26,11 @@ class Env(Part):
         timeout: float = setting(300, "Seconds before a silent worker counts as hung.", low=0.1, identity=False)
         restarts: int = setting(3, "Dead or hung workers that one launch may replace.", low=0, identity=False)
 
-    transient: ClassVar[tuple[str, ...]] = ("_games", "_spaces")
+    transient: ClassVar[tuple[str, ...]] = ("_games", "_spaces", "lessons")
     #: Whether some copies can wait while others step, which whole episodes need.
     steps_subsets: ClassVar[bool] = True
+    #: Whether its games can have several players, with teams and a global state.
+    many_players: ClassVar[bool] = False
 
     @classmethod
     def make_game(cls, settings: Any, render_mode: str | None = None) -> Game:
@@ -38,12 +40,16 @@ class Env(Part):
         super().__init__(settings, context)
         self.copies: int = settings.copies if copies is None else copies
         self._spaces: dict[str, Spaces] = {}
+        #: The run's lessons. The env is in the last until it is told otherwise.
+        self.lessons = tuple(lesson for it in context.config.parts("coach") for lesson in it.declared("lessons"))
         self._games = self.open(settings.workers if workers is None else workers)
 
     def open(self, workers: int) -> Copies | RemoteCopies:
         config = self.context.config
         extras = sorted({key for selection in config.selections() for key in selection.declared("env_extras")})
-        plan = CopyPlan(self.context.streams, self.settings.frame_stack, self.settings.masks, tuple(extras))
+        plan = CopyPlan(
+            self.context.streams, self.settings.frame_stack, self.settings.masks, tuple(extras), self.lessons
+        )
         if workers:
             return RemoteCopies(config, self.copies, workers, plan, self.context.note)
         return make_copies(config, range(self.copies), plan)
@@ -53,6 +59,10 @@ class Env(Part):
         if behaviour not in self._spaces:
             self._spaces = self._games.spaces() | self._spaces
         return self._spaces[behaviour]
+
+    def set_lesson(self, lesson: int) -> None:
+        """Episodes that begin from now on are of the lesson with this index."""
+        self._games.set_lesson(lesson)
 
     def start(self, episode: int = 0, copies: Iterable[int] | None = None) -> list[Turn]:
         """Begin the episode with this number in every copy, or in these."""

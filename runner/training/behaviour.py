@@ -1,5 +1,7 @@
 """A behaviour is a name, an agent and an updater. A Gymnasium task has one."""
 
+import dataclasses
+from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,6 +20,8 @@ from runner.toolkit import Adam, Moments
 
 #: The least that a row takes while it is being collected, beside its observations.
 _ROW_BYTES = 300
+# Nothing waits for the steps of a behaviour that does not learn, so they need end an advance only now and then.
+_IDLE_HORIZON = 128
 
 
 class Behaviour(Stateful):
@@ -29,17 +33,43 @@ class Behaviour(Stateful):
         self._check_actions()
         self.agent: Agent = context.build(context.config.part("agent"))
         self.updater: Updater | None = None
-        if learns:
+        if learns and context.config.learns:
             self._check_memory()
             self.updater = context.build(context.config.part("updater"), self.agent)
             for part in self.updater.aux.parts.values():
                 part.attach(self.updater)
         self.counters = Counters()
+        #: Its counters when it last learned. The budget is spent by these, so that its last steps are not lost.
+        self.learned = Counters()
+        self.recent_returns: deque[float] = deque(maxlen=100)
         #: The observations since the last update. The normaliser stays frozen until then.
         self.seen = Moments()
 
+    @property
+    def spent(self) -> float:
+        """The share of its own budget that it has learned from."""
+        return self.context.config.budget.spent(self.learned)
+
+    @property
+    def learning(self) -> bool:
+        """False for one that is frozen, and for one that has spent its budget. Both go on acting."""
+        return self.updater is not None and not (self.learned.steps and self.spent >= 1)
+
+    def mark_learned(self) -> None:
+        self.learned = dataclasses.replace(self.counters)
+
     def steps_wanted(self, slots: int) -> int:
-        return self.updater.steps_wanted(slots) if self.updater else slots
+        return self.updater.steps_wanted(slots) if self.updater and self.learning else _IDLE_HORIZON * slots
+
+    def record(self) -> dict[str, object]:
+        """Its entry in `run.json`."""
+        counters, returns = self.counters, self.recent_returns
+        return {
+            "agent": self.context.config.part("agent").name,
+            "learning": self.learning,
+            **{unit: getattr(counters, unit) for unit in ("steps", "episodes", "updates")},
+            "recent_return": sum(returns) / len(returns) if returns else None,
+        }
 
     def observe(self, steps: Steps) -> None:
         if self.updater is None:

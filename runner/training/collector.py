@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,11 +18,25 @@ from runner.training.rows import Row, masks_of, steps_from
 from runner.training.timers import Timers
 
 
+class Cast(Protocol):
+    """Chooses stand-ins: agents that play an episode in a behaviour's place, and whose steps are not kept."""
+
+    def stand_in(self, turn: Turn) -> str | None: ...
+
+    def agent(self, name: str) -> Agent: ...
+
+
+#: The slot of a stand-in.
+NO_SLOT = -1
+
+
 @dataclass(slots=True)
 class Seat:
     """One player in its running episode. `choice` is None until it has acted on `turn`."""
 
     turn: Turn
+    #: Who plays: the behaviour's name, or a stand-in's.
+    role: str
     slot: int
     memory: np.ndarray | None
     choice: tuple[Any, ...] | None = None
@@ -47,12 +61,14 @@ class Tally:
     total: int = 0
     steps: dict[str, int] = field(default_factory=dict)
     episodes: list[Episode] = field(default_factory=list)
+    #: The episodes of stand-ins, which count towards nothing.
+    stood_in: list[Episode] = field(default_factory=list)
 
 
 class Collector(Stateful):
     """The agents explore if there is an `rng`, and act greedily if not. With `record`, their rows are kept."""
 
-    transient = ("env", "agent_for", "timers", "agents")
+    transient = ("env", "agent_for", "timers", "agents", "cast")
 
     def __init__(
         self,
@@ -61,9 +77,11 @@ class Collector(Stateful):
         rng: np.random.Generator | None = None,
         timers: Timers | None = None,
         record: bool = True,
+        cast: Cast | None = None,
     ) -> None:
         self.env, self.agent_for, self.rng, self.record = env, agent_for, rng, record
         self.timers = Timers() if timers is None else timers
+        self.cast = cast
         self.agents: dict[str, Agent] = {}
         self.seats: list[dict[str, Seat]] = [{} for _ in range(env.copies)]
         #: The number of the episode that each copy is in.
@@ -81,10 +99,10 @@ class Collector(Stateful):
                 moves[copy] = {}
                 for seat in seats.values():
                     if seat.choice is None:
-                        waiting.setdefault(seat.turn.behaviour, []).append(seat)
+                        waiting.setdefault(seat.role, []).append(seat)
         with self.timers["train/collect/act"]:
-            for behaviour, group in waiting.items():
-                self._act(behaviour, group, moves)
+            for role, group in waiting.items():
+                self._act(role, group, moves)
         with self.timers["train/collect/env"]:
             turns = self.env.step(moves)
         self.receive(turns)
@@ -102,9 +120,8 @@ class Collector(Stateful):
 
     def cut(self, copy: int) -> None:
         """End a copy's episode as a time limit would, and begin its next."""
-        for player, seat in self.seats[copy].items():
-            facts = (seat.total_reward, seat.length, False, self.tally.total, copy, player)
-            self.tally.episodes.append(Episode(seat.turn.behaviour, *facts))
+        for seat in self.seats[copy].values():
+            self._announce(seat)
         self.receive(self.env.start(self.episodes[copy] + 1, [copy]))
 
     def take(self, behaviour: str) -> Steps:
@@ -133,8 +150,9 @@ class Collector(Stateful):
             self.agents[behaviour] = self.agent_for(behaviour)
         return self.agents[behaviour]
 
-    def _act(self, behaviour: str, seats: list[Seat], moves: dict[int, Move]) -> None:
-        agent = self._agent(behaviour)
+    def _act(self, role: str, seats: list[Seat], moves: dict[int, Move]) -> None:
+        cast = self.cast if seats[0].slot == NO_SLOT else None
+        agent = self._agent(role) if cast is None else cast.agent(role)
         turns = [seat.turn for seat in seats]
         observation = np.array([turn.observation for turn in turns])
         if not agent.spaces.observation.finite(observation):
@@ -145,7 +163,8 @@ class Collector(Stateful):
         if mask is not None:
             _check_masks(seats, mask, agent.spaces.action.choices)
         action, extras = agent.act(observation, memory, mask, self.rng)
-        self.tables[behaviour].choice_names = ("action", *extras)
+        if cast is None:
+            self.tables[role].choice_names = ("action", *extras)
         for seat, turn, move, choice in zip(seats, turns, action.tolist(), zip(action, *extras.values())):  # noqa: B905
             seat.choice = choice
             moves[turn.copy][turn.player] = move
@@ -155,37 +174,51 @@ class Collector(Stateful):
 
     def _seat(self, turn: Turn) -> None:
         agent = self._agent(turn.behaviour)
-        table = self.tables.get(turn.behaviour) or self.tables.setdefault(turn.behaviour, Table())
-        if not table.free:
-            table.free.append(len(table.rows))
-            table.rows.append([])
+        if self.cast is not None and (role := self.cast.stand_in(turn)):
+            agent, slot = self.cast.agent(role), NO_SLOT
+        else:
+            table = self.tables.get(turn.behaviour) or self.tables.setdefault(turn.behaviour, Table())
+            if not table.free:
+                table.free.append(len(table.rows))
+                table.rows.append([])
+            role, slot = turn.behaviour, table.free.pop(0)
         size = agent.memory_size + agent.noise_size
-        self.seats[turn.copy][turn.player] = Seat(turn, table.free.pop(0), np.zeros(size, np.float32) if size else None)
+        memory = np.zeros(size, np.float32) if size else None
+        # What a player got before its first move belongs to its return, and to no row.
+        self.seats[turn.copy][turn.player] = Seat(turn, role, slot, memory, total_reward=turn.reward)
 
     def _complete(self, seat: Seat, turn: Turn) -> None:
-        table, tally = self.tables[turn.behaviour], self.tally
+        table, tally = None if seat.slot == NO_SLOT else self.tables[seat.role], self.tally
         if seat.choice is not None:
-            if self.record:
-                table.rows[seat.slot].append((seat.turn, seat.choice, turn))
-                table.count += 1
             seat.length += 1
-            tally.total += 1
-            tally.steps[turn.behaviour] = tally.steps.get(turn.behaviour, 0) + 1
+            if table is not None:
+                if self.record:
+                    table.rows[seat.slot].append((seat.turn, seat.choice, turn))
+                    table.count += 1
+                tally.total += 1
+                tally.steps[seat.role] = tally.steps.get(seat.role, 0) + 1
         seat.turn, seat.choice = turn, None
         seat.total_reward += turn.reward
         if turn.terminated or turn.truncated:
             self._check_finite(seat, turn)
             del self.seats[turn.copy][turn.player]
-            table.free.append(seat.slot)
-            facts = (seat.total_reward, seat.length, turn.terminated, tally.total, turn.copy, turn.player)
-            tally.episodes.append(Episode(turn.behaviour, *facts))
+            if table is not None:
+                table.free.append(seat.slot)
+            self._announce(seat)
+
+    def _announce(self, seat: Seat) -> None:
+        turn, tally = seat.turn, self.tally
+        facts = (seat.total_reward, seat.length, turn.terminated, tally.total, turn.copy, turn.player)
+        episode = Episode(turn.behaviour, *facts, turn.episode, turn.team, turn.lesson)
+        (tally.stood_in if seat.slot == NO_SLOT else tally.episodes).append(episode)
 
     def _abandon(self, copy: int) -> None:
         """A copy began a new episode without ending the last. Its open rows go, and those before them are cut."""
         while self.seats[copy]:
             _, seat = self.seats[copy].popitem()
             seat.turn.truncated = True
-            self.tables[seat.turn.behaviour].free.insert(0, seat.slot)
+            if seat.slot != NO_SLOT:
+                self.tables[seat.role].free.insert(0, seat.slot)
 
     def _check_finite(self, seat: Seat, turn: Turn) -> None:
         if not self._agent(turn.behaviour).spaces.observation.finite(turn.observation):

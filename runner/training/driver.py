@@ -1,5 +1,6 @@
 """The only training loop."""
 
+from runner.training.budgets import warn_of_absent
 from runner.training.run import Run
 from runner.training.steering import Steering
 
@@ -23,6 +24,7 @@ def drive(run: Run) -> bool:
         steering.obey()
     control.reached_boundary()
     run.save()
+    warn_of_absent(run.config, run.behaviours, run.main.by_behaviour and run.main.progress >= 1)
     if run.finished and control.signal is None:
         run.evaluate(final=True)
         return True

@@ -23,6 +23,7 @@ from runner.training import origins
 from runner.training.control import Interrupted
 from runner.training.driver import drive
 from runner.training.run import Run
+from runner.training.starting_weights import take_weights
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -107,8 +108,8 @@ def _start(run: Run, identity: Identity) -> None:
         exact = run.load(checkpoint)
     elif config.continue_from:
         parent, checkpoint, exact = origins.take_state(run, identity, config.continue_from)
-    elif config.init_from:
-        origins.take_weights(run, config.init_from)
+    else:
+        take_weights(run.behaviours.values())
     # State that cannot be saved should fail now, not at the first checkpoint.
     run.capture()
     if not resuming:

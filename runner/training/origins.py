@@ -2,10 +2,9 @@
 
 import dataclasses
 import os
+import re
 import shlex
 from typing import Any
-
-import torch
 
 from runner.config.identity import Identity, deciding_parts, describe_change
 from runner.config.schema import BUDGET_KEYS, Config
@@ -13,7 +12,6 @@ from runner.errors import InputError, RunError, tell
 from runner.schedules import Schedule
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
-from runner.storage.policies import read_policy
 from runner.training.run import Run
 
 _WRITTEN = ("config.yaml", "metrics.jsonl", "policy.safetensors", "checkpoints", "code")
@@ -77,30 +75,6 @@ def point_to_relative(folder: RunFolder, config: Config, identity: Identity) -> 
             return
 
 
-def take_weights(run: Run, source: str) -> None:
-    """Load the tensors whose names and shapes match, and list the rest."""
-    saved = read_policy(source, run.config.root)["behaviours"]
-    loaded, left = 0, []
-    for name, behaviour in run.behaviours.items():
-        weights = saved.get(name, next(iter(saved.values())) if len(saved) == 1 else {}).get("weights", {})
-        own = {key: it for key, it in behaviour.agent.state_dict().items() if key != "warming"}
-        weights = {key: it for key, it in weights.items() if key != "warming"}
-        matching = {key: torch.tensor(it) for key, it in weights.items() if key in own and own[key].shape == it.shape}
-        if "normaliser.mean" not in matching:
-            # Its count alone would freeze a normaliser at statistics that it never measured.
-            matching.pop("normaliser.count", None)
-        behaviour.agent.load_state_dict(matching, strict=False)
-        loaded += len(matching)
-        left += sorted((own.keys() | weights.keys()) - matching.keys())
-        if behaviour.updater is not None:
-            behaviour.updater.weights_replaced()
-    if not loaded:
-        raise InputError(f"init_from={source} has no tensor whose name and shape match this agent's.")
-    tell(
-        f"Loaded {loaded} tensors from {source}." + (f" These do not match: {', '.join(left)}" if left else ""), "note"
-    )
-
-
 def take_state(run: Run, identity: Identity, source: str) -> tuple[RunFolder, dict[str, Any], bool]:
     """Load another run's newest checkpoint. Returns that run, the checkpoint, and whether the load was exact."""
     parent = RunFolder.find(source, run.config.root)
@@ -121,13 +95,12 @@ def take_state(run: Run, identity: Identity, source: str) -> tuple[RunFolder, di
         raise InputError(
             f"{source} is already at step {run.main.counters.steps:,}. Give a larger budget, which counts from 0."
         )
-    for behaviour in run.behaviours.values():
-        behaviour.agent.progress = run.main.progress
+    run.main.share_progress()
     return parent, checkpoint, exact
 
 
 def _may_change(key: str, config: Config) -> bool:
-    if key in _FREE_KEYS or key.startswith("evaluator."):
+    if re.sub(r"^behaviours\.[^.]+\.", "", key) in _FREE_KEYS or key.startswith("evaluator."):
         return True
     for selection in deciding_parts(config):
         values = {

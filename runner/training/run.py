@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.schema import Config, Selection
+from runner.envs.game import DEFAULT
 from runner.envs.spaces import Spaces
-from runner.errors import tell
+from runner.errors import InputError, tell
 from runner.events import Evaluation, event_bus
 from runner.intervals import Counters
 from runner.parts.base import Context
@@ -24,7 +25,8 @@ from runner.training.behaviour import Behaviour
 from runner.training.control import Control
 from runner.training.evaluators import Evaluators
 from runner.training.journal import Journal
-from runner.training.stage import TRAIN, Stage, StagePlan
+from runner.training.stage import TRAIN, Stage, StagePlan, metric_key
+from runner.training.starting_weights import saved_behaviour, take_weights
 from runner.training.timers import Timers
 from runner.training.view import RunView
 
@@ -47,10 +49,10 @@ class Run:
         self.behaviours: dict[str, Behaviour] = {}
         self.recent_returns: deque[float] = deque(maxlen=100)
         self.evaluation: Evaluation | None = None
-        self.reached_return = False
+        self.reached_return = self._begun = False
         self.evaluators = Evaluators(self.context, exits)
-        trainer = config.part("trainer")
-        self.main = self._stage(StagePlan(TRAIN, config.budget, lambda stage: stage.context.build(trainer, stage)))
+        trainer, budget = config.part("trainer"), config.of(DEFAULT).budget
+        self.main = self._stage(StagePlan(TRAIN, budget, lambda stage: stage.context.build(trainer, stage)))
         signals = [it for one in self.behaviours.values() if one.updater for it in one.updater.reward.parts.values()]
         self.stages = [*(self._stage(plan) for signal in signals for plan in signal.stages()), self.main]
         self.stage = self.stages[0]
@@ -78,9 +80,17 @@ class Run:
         return self.stage
 
     def add_behaviour(self, name: str, spaces: Spaces) -> Behaviour:
-        self.behaviours[name] = Behaviour(self.context.child("behaviour", name, behaviour=name, spaces=spaces))
-        self.exits.callback(self.behaviours[name].close)
-        return self.behaviours[name]
+        config = self.config.of(name)
+        context = self.context.child("behaviour", name, config=config, behaviour=name, spaces=spaces)
+        try:
+            as_saved = config.frozen and config.init_from
+            behaviour = self.behaviours[name] = saved_behaviour(as_saved, context) if as_saved else Behaviour(context)
+            self.exits.callback(behaviour.close)
+            if self._begun:
+                take_weights([behaviour], must_match=config.init_from != self.config.init_from)
+        except InputError as error:
+            raise error if name == DEFAULT else InputError(f"For the behaviour {name}: {error}") from None
+        return behaviour
 
     def log(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self.journal.metrics.write(
@@ -89,7 +99,7 @@ class Run:
 
     def begin(self) -> None:
         """Start this launch's clocks, once any checkpoint is loaded."""
-        self._launch_counters = self._totals()
+        self._launch_counters, self._begun = self._totals(), True
         self.evaluators.begin(self.main.counters)
         self.write_record(status="running", error=None)
 
@@ -100,8 +110,14 @@ class Run:
     def evaluate(self, final: bool = False, only: list[str] | None = None) -> Evaluation:
         with self.timers["evaluate"]:
             evaluation = self.evaluation = self.evaluators.evaluate(self.behaviours, only)
-        scores = {"return": evaluation.mean, **evaluation.metrics}
-        self.log({f"{'final' if final else 'eval'}/{key}": it for key, it in scores.items() if it is not None})
+        self.log(
+            {
+                metric_key(name, f"{'final' if final else 'eval'}/{key}"): value
+                for name, verdict in (*evaluation.behaviours.items(), (DEFAULT, evaluation))
+                for key, value in {"return": verdict.mean, **verdict.metrics}.items()
+                if value is not None
+            }
+        )
         target = self.config.stop_at_return
         if target is not None and evaluation.mean is not None and evaluation.mean >= target:
             self.reached_return = True
@@ -118,6 +134,11 @@ class Run:
 
     def write_record(self, **changes: Any) -> None:
         counters = self.main.counters
+        if self.main.by_behaviour:
+            scores = (changes.get("eval") or self.journal.record.get("eval") or {}).get("behaviours", {})
+            changes["behaviours"] = {
+                name: it.record() | {"eval": scores.get(name)} for name, it in self.behaviours.items()
+            }
         self.journal.write(
             self.timers.tree(self.seconds),
             stage=self.stage.name,

@@ -17,16 +17,19 @@ from runner.steps import Steps
 from runner.storage.state import Stateful
 from runner.streams import seed_globals
 from runner.training.behaviour import Behaviour
+from runner.training.budgets import joint_progress
 from runner.training.collector import Collector, Tally
 
 if TYPE_CHECKING:
     from runner.parts.agent import Agent
+    from runner.parts.coach import Coach
     from runner.parts.env import Env
     from runner.parts.trainer import Trainer
     from runner.training.run import Run
 
 #: The stage that trains the agents. It is the last.
 TRAIN = "train"
+_ONE_PLAYER = {DEFAULT}
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def metric_key(behaviour: str, key: str) -> str:
 
 
 class Stage(Stateful):
-    transient = ("run", "name", "budget", "timers", "context")
+    transient = ("run", "name", "budget", "timers", "context", "envs")
 
     def __init__(self, run: Run, plan: StagePlan) -> None:
         self.run, self.name, self.budget, self.timers = run, plan.name, plan.budget, run.timers
@@ -51,15 +54,31 @@ class Stage(Stateful):
         self.log_cadence = Cadence(run.config.log_every)
         #: The sum and the count of each metric since it was last written.
         self.unwritten: dict[str, list[float]] = {}
+        #: The step at which a behaviour last learned.
+        self.last_learned = 0
+        self.envs: list[Env] = []
+        coaches = run.config.parts("coach") if self.name == TRAIN else ()
+        self.coaches: dict[str, Coach] = {it.name: self.context.build(it, self) for it in coaches}
+        for coach in self.coaches.values():
+            run.exits.callback(coach.close)
         self.trainer = plan.make_trainer(self)
 
     @property
+    def by_behaviour(self) -> bool:
+        """Whether each behaviour spends a budget of its own. The one player of a plain task spends the stage's."""
+        return self.name == TRAIN and not self.run.behaviours.keys() <= _ONE_PLAYER
+
+    @property
     def progress(self) -> float:
+        if self.by_behaviour:
+            return joint_progress(self.run.behaviours.values(), self.budget, self.counters, self.last_learned)
         return self.budget.spent(self.counters)
 
     def advance(self) -> None:
         seed_globals(self.context.streams.seed("advance", self.advances))
         self.trainer.advance()
+        for coach in self.coaches.values():
+            coach.advance()
         self.advances += 1
         self.counters.seconds = self.run.seconds
         if self.log_cadence.due(self.counters) or self.progress >= 1:
@@ -69,7 +88,15 @@ class Stage(Stateful):
         """The run's env. It is closed with the run."""
         env = self.context.build(self.context.config.part("env"), copies=copies, workers=workers)
         self.run.exits.callback(env.close)
+        self.envs.append(env)
+        if self.coaches and env.lessons:
+            env.set_lesson(0)
         return env
+
+    def set_lesson(self, lesson: int) -> None:
+        """Episodes that begin from now on are of the lesson with this index."""
+        for env in self.envs:
+            env.set_lesson(lesson)
 
     def collector(self, env: Env, agent_for: Callable[[str], Agent] | None = None) -> Collector:
         """The behaviours' agents, exploring in `env`. A behaviour gets its learner when it is first seen."""
@@ -77,14 +104,25 @@ class Stage(Stateful):
         def own_agent(name: str) -> Agent:
             return self.behaviour(name, env).agent
 
-        return Collector(env, agent_for or own_agent, self.context.streams.generator("explore"), self.timers)
+        rng, cast = self.context.streams.generator("explore"), (it for it in self.coaches.values() if it.casts)
+        return Collector(env, agent_for or own_agent, rng, self.timers, cast=next(cast, None))
 
     def behaviour(self, name: str, env: Env | None = None) -> Behaviour:
         """The behaviour with this name. A new one takes its spaces from `env`."""
         if name not in self.run.behaviours and env is not None:
-            self.run.add_behaviour(name, env.spaces(name)).agent.progress = self.progress
+            self.run.add_behaviour(name, env.spaces(name))
+            self.share_progress()
             self.run.behaviours[name].check_room(env.copies)
         return self.run.behaviours[name]
+
+    def share_progress(self) -> None:
+        """Tell each agent how far its schedules have come. Those of one that never learns are at their end."""
+        own = self.by_behaviour
+        for behaviour in self.run.behaviours.values():
+            budget, counters = (
+                (behaviour.context.config.budget, behaviour.counters) if own else (self.budget, self.counters)
+            )
+            behaviour.agent.progress = 1.0 if behaviour.updater is None else budget.spent(counters)
 
     def count(self, tally: Tally) -> None:
         """Add collected steps to the counters, and announce the episodes that they ended."""
@@ -95,20 +133,27 @@ class Stage(Stateful):
         for relative in tally.episodes:
             episode = dataclasses.replace(relative, step=start + relative.step)
             self.counters.episodes += 1
-            self.run.behaviours[episode.behaviour].counters.episodes += 1
+            behaviour = self.run.behaviours[episode.behaviour]
+            behaviour.counters.episodes += 1
+            behaviour.recent_returns.append(episode.total_reward)
             values = {"episode/return": episode.total_reward, "episode/length": episode.length}
-            self.run.log({metric_key(episode.behaviour, key): value for key, value in values.items()}, episode.step)
+            self.run.log(values | {metric_key(behaviour.name, key): it for key, it in values.items()}, episode.step)
             self.run.recent_returns.append(episode.total_reward)
             self.run.bus.on_episode_end(run=self.run.view, episode=episode)
         if tally.episodes:
             # Whatever the callbacks drew must not reach the parts that observe next.
             seed_globals(self.context.streams.seed("episodes", self.counters.episodes))
-        for behaviour in self.run.behaviours.values():
-            behaviour.agent.progress = self.progress
+        for coach in self.coaches.values():
+            for stood_in, episodes in ((False, tally.episodes), (True, tally.stood_in)):
+                for episode in episodes:
+                    coach.observe(episode, stood_in)
+        self.share_progress()
 
     def learn(self, name: str, steps: Steps) -> None:
         """Hand steps to a behaviour, and run the updates that fall due."""
         behaviour = self.run.behaviours[name]
+        if not behaviour.learning:
+            return
         with self.timers["train/observe"]:
             behaviour.observe(steps)
         while behaviour.ready():
@@ -116,6 +161,9 @@ class Stage(Stateful):
             with self.timers["train/update"]:
                 metrics = behaviour.update()
             self.after_update(name, metrics)
+        if self.by_behaviour:
+            behaviour.mark_learned()
+            self.last_learned = self.counters.steps
 
     def before_update(self, behaviour: str) -> None:
         self.run.bus.before_update(run=self.run.view, update=Update(behaviour, self.counters.updates + 1))

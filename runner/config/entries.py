@@ -1,0 +1,41 @@
+"""The entries of `behaviours`. Each reads like an experiment file, and is composed as one more layer over the run's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runner.config.catalogue import Catalogue
+from runner.config.documents import Document
+from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, RunSettings
+from runner.errors import InputError, suggest
+from runner.registry import KINDS
+from runner.settings import defaults
+
+
+def entry_document(name: str, entry: Any, catalogue: Catalogue) -> Document:
+    """An entry as a layer. The agent that it names brings its own pairing, whatever the run has selected."""
+    allowed = (*BEHAVIOUR_KINDS, *BEHAVIOUR_KEYS)
+    if not isinstance(entry, Mapping):
+        raise InputError(f"behaviours.{name} must be a mapping, as in behaviours.{name}.agent=dqn, not {entry!r}.")
+    for key in entry.keys() - set(allowed):
+        shared = key in KINDS or key in defaults(RunSettings)
+        cause = f"All behaviours share the run's {key}." if shared else suggest(key, allowed).strip()
+        raise InputError(
+            f"behaviours.{name}.{key} cannot be set. {cause}\nA behaviour has its own {', '.join(allowed)}."
+        )
+    values = dict(entry)
+    if agent := values.get("agent", {}).get("name"):
+        try:
+            pairing = catalogue.document(f"agent/{catalogue.option('agent', agent)}").values
+        except InputError as error:
+            raise InputError(f"behaviours.{name}.agent is wrong. {error}") from None
+        for key in (pairing.keys() - {"agent"}) & set(BEHAVIOUR_KINDS):
+            paired = pairing[key].get("name") if isinstance(pairing[key], dict) else pairing[key]
+            if paired is not None:
+                values[key] = {"name": paired} | values.get(key, {})
+    return Document(values)
+
+
+def resolved_entry(entry: Mapping[str, Any], composed: Mapping[str, Any]) -> dict[str, Any]:
+    """An entry as `config.yaml` holds it: its parts in full, and only such other keys as it gave itself."""
+    own = {key: entry[key] for key in BEHAVIOUR_KEYS if entry.get(key) is not None}
+    return own | {key: composed[key] for key in BEHAVIOUR_KINDS}

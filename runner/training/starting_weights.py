@@ -1,0 +1,58 @@
+"""`init_from`: behaviours that start from a saved policy's weights, or play it as it is."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from runner.errors import InputError, tell
+from runner.parts.base import Context
+from runner.policy import load_behaviour
+from runner.storage.policies import read_policy
+from runner.training.behaviour import Behaviour
+
+
+def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> None:
+    """Load the tensors whose names and shapes match, and list the rest."""
+    by_source: dict[str, list[Behaviour]] = {}
+    for behaviour in behaviours:
+        if behaviour.updater is not None and (source := behaviour.context.config.init_from):
+            by_source.setdefault(source, []).append(behaviour)
+    for source, takers in by_source.items():
+        saved = read_policy(source, takers[0].context.config.root)["behaviours"]
+        loaded, left = 0, []
+        for behaviour in takers:
+            weights = (_entry_for(behaviour.name, saved) or {}).get("weights", {})
+            own = {key: it for key, it in behaviour.agent.state_dict().items() if key != "warming"}
+            weights = {key: it for key, it in weights.items() if key != "warming"}
+            fit = {key: torch.tensor(it) for key, it in weights.items() if key in own and own[key].shape == it.shape}
+            if "normaliser.mean" not in fit:
+                # Its count alone would freeze a normaliser at statistics that it never measured.
+                fit.pop("normaliser.count", None)
+            behaviour.agent.load_state_dict(fit, strict=False)
+            loaded += len(fit)
+            left += sorted((own.keys() | weights.keys()) - fit.keys())
+            if fit and behaviour.updater is not None:
+                behaviour.updater.weights_replaced()
+        if must_match and not loaded:
+            raise InputError(f"init_from={source} has no tensor whose name and shape match this agent's.")
+        rest = f" These do not match: {', '.join(left)}" if left else ""
+        tell(f"Loaded {loaded} tensors from {source}.{rest}", "note")
+
+
+def saved_behaviour(source: str, context: Context) -> Behaviour:
+    """A saved policy, built by its own config, to play as the behaviour of `context`."""
+    name, saved = context.behaviour, read_policy(source, context.config.root)["behaviours"]
+    entry = _entry_for(name, saved)
+    if entry is None:
+        raise InputError(f"{source} holds the behaviours {', '.join(saved)}, and none is named {name}.")
+    behaviour = load_behaviour(name, entry, context.config.registry, context.device)
+    if behaviour.agent.spaces != context.spaces:
+        raise InputError(f"{source} has {behaviour.agent.spaces}, and the behaviour {name} has {context.spaces}.")
+    behaviour.agent.progress = 1.0
+    return behaviour
+
+
+def _entry_for(name: str, saved: Mapping[str, Any]) -> Any:
+    """The saved behaviour of the same name, or else the only one."""
+    return saved.get(name, next(iter(saved.values())) if len(saved) == 1 else None)
