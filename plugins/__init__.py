@@ -9,6 +9,11 @@ PARTS = {
         "action_values": "agents.action_values:ActionValues",
         "deterministic": "agents.bounded:Deterministic",
         "squashed": "agents.bounded:Squashed",
+        "random": "agents.random:Random",
+    },
+    "coach": {
+        "curriculum": "coaches.curriculum:Curriculum",
+        "self_play": "coaches.self_play:SelfPlay",
     },
     "exploration": {
         "own": "explorations.own:Own",
@@ -34,6 +39,7 @@ PARTS = {
     },
     "env": {
         "gym": "envs.gym:GymEnv",
+        "pettingzoo": "envs.pettingzoo:PettingZooEnv",
         "minigrid": "envs.minigrid:MiniGrid",
         "box2d": "envs.physics:Box2D",
         "mujoco": "envs.physics:MuJoCo",
@@ -51,6 +57,7 @@ PARTS = {
     },
     "evaluator": {
         "episodes": "evaluators.episodes:Episodes",
+        "versus": "evaluators.versus:Versus",
         "predictions": "evaluators.predictions:Predictions",
     },
     "aux": {

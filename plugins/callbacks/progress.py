@@ -111,6 +111,7 @@ class Progress:
         if outcome.status == "finished" and run.evaluation is not None and (returns := run.evaluation.returns):
             score = f"{run.evaluation.mean:.4g} ± {statistics.pstdev(returns):.3g}"
             lines.append(f"  return  {score} over {len(returns)} evaluation episodes")
+            lines += _details(run.evaluation)
         if curve := sparkline((row for row, _ in run.folder.metrics()), record["steps"]):
             lines.append(f"  curve   {curve}")
         lines.append(f"  folder  {os.path.relpath(run.dir)}")
@@ -121,6 +122,15 @@ class Progress:
     def _start_stage(self, run: runner.RunView) -> None:
         self.stage, self.evaluated, self.shown = run.stage, "", time.monotonic()
         self.start = (self.shown, run.step, run.progress)
+
+
+def _details(evaluation: runner.Evaluation) -> list[str]:
+    lines = [f"  lesson  {evaluation.lesson}"] if evaluation.lesson else []
+    if len(evaluation.behaviours) > 1:
+        lines.append("  each    " + ", ".join(f"{name} {it.mean:.4g}" for name, it in evaluation.behaviours.items()))
+    if scores := [f"{key} {value:.4g}" for key, value in evaluation.metrics.items() if "/" not in key]:
+        lines.append(f"  scores  {', '.join(scores)}")
+    return lines
 
 
 def sparkline(rows: Iterable[dict[str, float]], steps: int) -> str:

@@ -11,6 +11,8 @@ import gymnasium as gym
 import runner
 from runner import InputError
 
+from . import parameters
+
 PLAYER = "default"
 #: Libraries that are not the user's code, and draw only from the env's own generator.
 LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner_plugins", "builtins", "typing", "abc")
@@ -26,10 +28,11 @@ class GymGame(runner.Game):
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         self.env = env
         self.layers = layers(env)
+        self.parameters: Mapping[str, Any] = {}
         modules = {base.__module__ for layer in self.layers for base in type(layer).__mro__}
         foreign = [sys.modules[name] for name in modules if name.partition(".")[0] not in LIBRARIES]
         self.uses_globals = bool(foreign)
-        self.uses_torch = any(_is_torch(value) for module in foreign for value in vars(module).values())
+        self.uses_torch = any(is_torch(value) for module in foreign for value in vars(module).values())
         # sb3-contrib's convention for masks.
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
         for space in ("observation_space", "action_space"):
@@ -44,8 +47,11 @@ class GymGame(runner.Game):
                 "The env's reset must be declared as: def reset(self, *, seed=None, options=None)"
             ) from None
 
+    def configure(self, parameters: Mapping[str, Any]) -> None:
+        self.parameters = parameters
+
     def reset(self, seed: int) -> list[runner.Sighting]:
-        result = self.env.reset(seed=seed)
+        result = parameters.reset(self.layers, seed, self.parameters)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("The env's reset must return (observation, info), as Gymnasium's do.")
         self.over = False
@@ -65,14 +71,14 @@ class GymGame(runner.Game):
 
     def snapshot(self) -> Any:
         return {
-            "own": [layer.state_dict() if _saves(layer) else None for layer in self.layers],
+            "own": [layer.state_dict() if saves(layer) else None for layer in self.layers],
             "elapsed": [getattr(layer, "_elapsed_steps", None) for layer in self.layers],
             "generator": self.env.unwrapped.np_random.bit_generator.state,
         }
 
     def restore(self, snapshot: Any) -> None:
         for layer, own, elapsed in zip(self.layers, snapshot["own"], snapshot["elapsed"], strict=True):
-            if _saves(layer):
+            if saves(layer):
                 layer.load_state_dict(own)
             if isinstance(layer, gym.wrappers.TimeLimit):
                 layer._elapsed_steps = elapsed
@@ -81,10 +87,10 @@ class GymGame(runner.Game):
             self.over = False
 
     def needs_replay(self) -> bool:
-        return not all(_saves(layer) or isinstance(layer, _STATELESS) for layer in self.layers)
+        return not all(saves(layer) or isinstance(layer, _STATELESS) for layer in self.layers)
 
     def holds_own_state(self) -> bool:
-        return _saves(self.layers[-1])
+        return saves(self.layers[-1])
 
     def render(self) -> Any:
         return self.env.render()
@@ -96,10 +102,10 @@ class GymGame(runner.Game):
         return info if self._masks is None else {**info, "action_mask": self._masks()}
 
 
-def _saves(layer: Any) -> bool:
+def saves(layer: Any) -> bool:
     return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
 
 
-def _is_torch(value: Any) -> bool:
+def is_torch(value: Any) -> bool:
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
     return isinstance(name, str) and name.partition(".")[0] == "torch"

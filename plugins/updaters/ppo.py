@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 import runner
-from runner import Schedule, setting
+from runner import InputError, Schedule, setting
 from runner.toolkit import (
     Adam,
     Batch,
+    CentralCritic,
     Rollout,
     ValueCritic,
     clipped_surrogate,
@@ -34,6 +35,7 @@ class PPO(runner.Updater):
         max_grad_norm: float | None = setting(0.5, "The gradient's norm is cut to this.", low=0)
         standardise: bool = setting(True, "Standardise advantages in each batch.")
         critic_hidden: list[int] | None = setting(None, "The critic's hidden layers; the agent's if null.", low=1)
+        central_critic: bool = setting(False, "The critic also sees the global state of a game with many players.")
         sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1)
 
     needs = "distributions"
@@ -42,13 +44,30 @@ class PPO(runner.Updater):
     settings: Settings
     agent: Any
 
+    @classmethod
+    def check(cls, settings: Settings, config: runner.Config) -> None:
+        if settings.central_critic and not config.part("env").cls.many_players:
+            raise InputError(
+                "updater.central_critic, which agent=mappo sets, needs a game of many players, and "
+                f"env={config.part('env').name} has one. Use agent=ppo, or a game such as env=simple_spread."
+            )
+
+    @classmethod
+    def env_extras(cls, settings: Settings) -> tuple[str, ...]:
+        return ("state",) if settings.central_critic else ()
+
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.critic = ValueCritic(agent, settings.critic_hidden)
+        self.critic = (CentralCritic if settings.central_critic else ValueCritic)(agent, settings.critic_hidden)
         self.optimiser = Adam(agent, self.critic, self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
 
     def estimate_values(self, batch: Batch) -> Any:
         return self.critic.of(batch)
+
+    def observe(self, steps: runner.Steps) -> None:
+        super().observe(steps)
+        if isinstance(self.critic, CentralCritic):
+            self.critic.observe(steps)
 
     def update(self) -> dict[str, Any]:
         settings, agent = self.settings, self.agent
@@ -63,7 +82,7 @@ class PPO(runner.Updater):
                 policy = agent.distribution(features, batch.mask)
                 advantage = standardise(batch.advantage) if settings.standardise else batch.advantage
                 policy_loss = clipped_surrogate(policy, batch.action, batch.log_prob, advantage, clip)
-                value_loss = squared_error(self.critic(features), batch.target)
+                value_loss = squared_error(self.critic.given(features, batch), batch.target)
                 loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
                 self.optimiser.minimise(loss - entropy * mean_entropy(policy) if entropy else loss, lr)
 

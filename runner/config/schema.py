@@ -97,7 +97,7 @@ class Selection:
             known = self.registry.names(kind)
             reason = self.registry.unknown(kind, name, known) if name else f"Give a name, one of: {', '.join(known)}"
             raise InputError(f"{place} selects no {kind}. {reason}")
-        return Selection(kind, name, name, values, self.registry, place)
+        return Selection(kind, name, name, values, self.registry, place, self.behaviour)
 
     @functools.cached_property
     def inner(self) -> Sequence["Selection"]:

@@ -3,7 +3,7 @@
 from runner.toolkit.adam import Adam
 from runner.toolkit.arrays import array, plain_torch, tensor
 from runner.toolkit.batches import Batch, Rollout
-from runner.toolkit.critics import ActionCritics, ValueCritic
+from runner.toolkit.critics import ActionCritics, CentralCritic, ValueCritic
 from runner.toolkit.distributions import Categorical, Distribution, Gaussian, Joint, squashed_gaussian
 from runner.toolkit.gradients import Loss
 from runner.toolkit.kernels import Activation
@@ -30,6 +30,7 @@ __all__ = [
     "Adam",
     "Batch",
     "Categorical",
+    "CentralCritic",
     "Distribution",
     "Gaussian",
     "Joint",

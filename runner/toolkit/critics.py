@@ -9,24 +9,52 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from runner.steps import Steps
 from runner.toolkit.arrays import array, tensor
 from runner.toolkit.batches import Batch
 from runner.toolkit.kernels import Activation
 from runner.toolkit.mlp import MLP
+from runner.toolkit.moments import Moments, Normaliser
 
 
 class ValueCritic(MLP):
     """V(s), from the features of `agent`. It has the agent's hidden layers and activation unless given others."""
 
-    def __init__(self, agent: Any, hidden: Sequence[int] | None = None) -> None:
+    def __init__(self, agent: Any, hidden: Sequence[int] | None = None, more_inputs: int = 0) -> None:
         activation: Activation = getattr(agent.settings, "activation", "tanh")
         hidden = getattr(agent.settings, "hidden", (64, 64)) if hidden is None else hidden
-        super().__init__(agent.encoder.size, hidden, 1, activation, gain=1.0)
+        super().__init__(agent.encoder.size + more_inputs, hidden, 1, activation, gain=1.0)
         self._features = agent.features
 
     def of(self, batch: Batch, following: bool = False) -> Tensor:
         """The value of a batch's observations, or of those that follow them."""
-        return self(self._features(batch, following))
+        return self.given(self._features(batch, following), batch, following)
+
+    def given(self, features: Tensor, batch: Batch, following: bool = False) -> Tensor:
+        """The same, where the agent's features are at hand."""
+        return self(features)
+
+
+class CentralCritic(ValueCritic):
+    """V(s) from the env's global state, with a player's features to say whose value it is (Yu et al. 2022).
+
+    Its updater asks for the env extra `state`.
+    """
+
+    def __init__(self, agent: Any, hidden: Sequence[int] | None = None) -> None:
+        super().__init__(agent, hidden, agent.spaces.state_size)
+        self.normaliser = None if agent.normaliser is None else Normaliser(agent.spaces.state_size)
+
+    def observe(self, steps: Steps) -> None:
+        """The state is standardised if the agent's observations are."""
+        if self.normaliser is not None:
+            seen = Moments()
+            seen.add(steps.extras["info/state"][steps.valid])
+            self.normaliser.refresh(seen)
+
+    def given(self, features: Tensor, batch: Batch, following: bool = False) -> Tensor:
+        state = tensor(batch["next_info/state" if following else "info/state"], features.device)
+        return self(torch.cat([features, state if self.normaliser is None else self.normaliser(state)], 1))
 
 
 class ActionCritics(nn.Module):

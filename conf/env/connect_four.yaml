@@ -1,0 +1,2 @@
+name: pettingzoo
+id: classic/connect_four_v3

@@ -1,0 +1,2 @@
+name: pettingzoo
+id: runner_plugins.envs.opposites:Opposites

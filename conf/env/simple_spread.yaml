@@ -1,0 +1,2 @@
+name: pettingzoo
+id: mpe/simple_spread_v4

@@ -1,0 +1,2 @@
+name: pettingzoo
+id: classic/tictactoe_v3

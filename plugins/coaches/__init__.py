@@ -1,0 +1,1 @@
+"""Coaches: what the learners face."""

@@ -1,0 +1,122 @@
+"""Playing a fixed number of games for an evaluator. A game is one episode of the env, with all of its players."""
+
+import contextlib
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import runner
+from runner import InputError, setting
+
+from ..agents.random import Random
+
+
+@dataclass
+class GameSettings(runner.Evaluator.Settings):
+    episodes: int = setting(10, "Episodes in each evaluation.", low=1)
+    copies: int = setting(10, "Copies of the env that share them.", low=1)
+    max_steps: int = setting(10_000, "An episode is cut here, and counted as capped.", low=1)
+    explore: bool = setting(False, "Act as in training, and not greedily.")
+    lesson: str | None = setting(None, "The lesson of a curriculum that is played; the last if null.")
+
+
+@dataclass
+class Game:
+    """The episodes of the policy's players and of the stand-ins, and whether it was cut short."""
+
+    own: list[runner.Episode]
+    others: list[runner.Episode]
+    capped: bool
+
+
+def check_lesson(settings: GameSettings, config: runner.Config) -> None:
+    names = [lesson.name for coach in config.parts("coach") for lesson in coach.declared("lessons")]
+    if settings.lesson is not None and settings.lesson not in names:
+        known = f"The lessons are: {', '.join(names)}" if names else "The run has no curriculum."
+        raise InputError(f"evaluator.lesson={settings.lesson} is no lesson. {known}")
+
+
+class Arena:
+    """An evaluator's own env, and the agents that play in it."""
+
+    def __init__(
+        self, evaluator: runner.Evaluator, env: runner.Env, behaviours: Mapping[str, runner.Behaviour]
+    ) -> None:
+        self.settings, self.context, self.env = evaluator.settings, evaluator.context, env
+        self.behaviours = behaviours
+        names = [lesson.name for lesson in env.lessons]
+        self.lesson = self.settings.lesson or (names[-1] if names else None)
+        if self.lesson is not None:
+            env.set_lesson(names.index(self.lesson))
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, evaluator: runner.Evaluator, behaviours: Mapping[str, runner.Behaviour]) -> Iterator["Arena"]:
+        context, copies = evaluator.context, min(evaluator.settings.copies, evaluator.settings.episodes)
+        with contextlib.closing(context.build(context.config.part("env"), copies=copies, workers=0)) as env:
+            yield cls(evaluator, env, behaviours)
+
+    def context_of(self, behaviour: str) -> runner.Context:
+        return self.context.child(behaviour, behaviour=behaviour, spaces=self.env.spaces(behaviour))
+
+    def random_agent(self, behaviour: str) -> runner.Agent:
+        return Random(Random.Settings(), self.context_of(behaviour))
+
+    def agent(self, name: str) -> runner.Agent:
+        if name not in self.behaviours:
+            if runner.DEFAULT in (name, *self.behaviours):
+                raise InputError(
+                    f"The policy has the behaviours {', '.join(self.behaviours)}, and this env has {name}."
+                )
+            runner.tell(f"The behaviour {name} has not appeared in training, so it is evaluated at random.", "warning")
+            return self.random_agent(name)
+        agent = self.behaviours[name].agent
+        if self.env.spaces(name) != agent.spaces:
+            raise InputError(f"The policy has {agent.spaces}, and this env has {self.env.spaces(name)}.")
+        return agent
+
+    def play(self, count: int, cast: Any = None) -> list[Game]:
+        """The same seeded games each time. Each copy plays a fixed number, so short ones are not favoured."""
+        rng = self.context.streams.generator("explore") if self.settings.explore else None
+        collector = runner.Collector(self.env, self.agent, rng, record=False, cast=cast)
+        games: list[Game] = []
+        while len(games) < count:
+            games += self._play_round(collector, min(self.env.copies, count - len(games)))
+        return games
+
+    def verdict(self, games: Sequence[Game], metrics: Mapping[str, float] | None = None) -> runner.Evaluation:
+        """A game's return is the mean of its players', and so is each behaviour's."""
+        if capped := sum(game.capped for game in games):
+            limit = self.settings.max_steps
+            runner.tell(f"{capped} of {len(games)} episodes were cut at evaluator.max_steps={limit}.", "warning")
+        names = {episode.behaviour for game in games for episode in game.own} - {runner.DEFAULT}
+        each = {name: runner.Evaluation(*_scores(games, name)) for name in sorted(names)}
+        return runner.Evaluation(*_scores(games), metrics or {}, each, self.lesson)
+
+    def _play_round(self, collector: runner.Collector, count: int) -> list[Game]:
+        numbers = list(collector.episodes)
+        playing = set(range(count))
+        for _ in range(self.settings.max_steps):
+            collector.tick(playing)
+            playing = {copy for copy in playing if collector.episodes[copy] == numbers[copy]}
+            if not playing:
+                break
+        for copy in sorted(playing):
+            collector.cut(copy)
+        tally, games = collector.drain(), [Game([], [], copy in playing) for copy in range(count)]
+        for episode in tally.episodes:
+            games[episode.copy].own.append(episode)
+        for episode in tally.stood_in:
+            games[episode.copy].others.append(episode)
+        return games
+
+
+def _scores(games: Sequence[Game], behaviour: str | None = None) -> tuple[tuple[float, ...], tuple[int, ...], int]:
+    returns, lengths, capped = [], [], 0
+    for game in games:
+        if episodes := [it for it in game.own if behaviour in (None, it.behaviour)]:
+            returns.append(statistics.fmean(it.total_reward for it in episodes))
+            lengths.append(max(it.length for it in episodes))
+            capped += game.capped
+    return tuple(returns), tuple(lengths), capped
