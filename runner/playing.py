@@ -46,7 +46,8 @@ class _OneEpisode(Copy):
 def frames(saved: Saved, episode: int = 0, most_steps: int = 10_000) -> Iterator[Frame]:
     """One greedy episode: a frame for its start, and one after each step. `episode` decides the env's seed."""
     env = saved.context.config.part("env")
-    plan = CopyPlan(saved.context.streams.child("play", episode), env.settings.frame_stack, env.settings.masks)
+    streams, lessons = saved.context.streams.child("play", episode), saved.context.config.lessons
+    plan = CopyPlan(streams, env.settings.frame_stack, env.settings.masks, lessons=lessons)
     copy: Any = _OneEpisode(functools.partial(env.cls.make_game, env.settings, "rgb_array"), 0, plan)
 
     def agent_for(name: str) -> Agent:

@@ -31,7 +31,7 @@ class Game:
 
 
 def check_lesson(settings: GameSettings, config: runner.Config) -> None:
-    names = [lesson.name for coach in config.parts("coach") for lesson in coach.declared("lessons")]
+    names = [lesson.name for lesson in config.lessons]
     if settings.lesson is not None and settings.lesson not in names:
         known = f"The lessons are: {', '.join(names)}" if names else "The run has no curriculum."
         raise InputError(f"evaluator.lesson={settings.lesson} is no lesson. {known}")

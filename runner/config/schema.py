@@ -174,6 +174,11 @@ class Config(RunSettings):
         return configs
 
     @property
+    def lessons(self) -> tuple[Any, ...]:
+        """Those of its curriculum, if it has one."""
+        return tuple(lesson for coach in self.parts("coach") for lesson in coach.declared("lessons"))
+
+    @property
     def learns(self) -> bool:
         return not self.frozen and self.part("agent").cls.learns
 

@@ -35,7 +35,9 @@ class CopyPlan:
 class Copy:
     """One game, which begins its next episode as soon as one is over."""
 
-    def __init__(self, make_game: Callable[[], Game], index: int, plan: CopyPlan, spaces: dict[str, Spaces]) -> None:
+    def __init__(
+        self, make_game: Callable[[], Game], index: int, plan: CopyPlan, spaces: dict[str, Spaces] | None = None
+    ) -> None:
         """`spaces` are those of the behaviours met so far, by any copy."""
         self.index = index
         self.plan = plan
@@ -45,7 +47,7 @@ class Copy:
         self.episode = -1
         #: The lesson of the running episode, and of those to come.
         self.lesson = self.next_lesson = max(0, len(plan.lessons) - 1)
-        self.spaces = spaces
+        self.spaces = {} if spaces is None else spaces
         self._players: dict[str, tuple[str, Spaces, str]] = {}
         self._latest: dict[str, np.ndarray] = {}
         self._moves: list[Move] | None = []

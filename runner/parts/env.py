@@ -41,7 +41,7 @@ class Env(Part):
         self.copies: int = settings.copies if copies is None else copies
         self._spaces: dict[str, Spaces] = {}
         #: The run's lessons. The env is in the last until it is told otherwise.
-        self.lessons = tuple(lesson for it in context.config.parts("coach") for lesson in it.declared("lessons"))
+        self.lessons = context.config.lessons
         self._games = self.open(settings.workers if workers is None else workers)
 
     def open(self, workers: int) -> Copies | RemoteCopies:
