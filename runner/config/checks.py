@@ -80,6 +80,9 @@ def _check_pairing(config: Config) -> None:
 
 
 def _mismatch(updater: Any, trainer: Any) -> tuple[str, str] | None:
+    if updater.offline != trainer.offline:
+        steps = ("the agent's own steps", "recorded games")
+        return f"learns from {steps[updater.offline]}", f"hands over {steps[trainer.offline]}"
     if updater.max_lag is not None and trainer.lag > updater.max_lag:
         return f"takes steps at most {updater.max_lag} updates old", f"hands over steps {trainer.lag} update old"
     if updater.whole_episodes and not trainer.whole_episodes:

@@ -95,7 +95,9 @@ def _non_default(settings: Any, cls: type, prefix: str) -> dict[str, Any]:
     return flatten(changed, prefix)
 
 
-def _file_hash(file: Path) -> str:
+def _file_hash(file: Path | bytes) -> str:
+    if isinstance(file, bytes):
+        return hashlib.sha256(file).hexdigest()
     try:
         with Path(file).open("rb") as opened:
             return hashlib.file_digest(opened, "sha256").hexdigest()

@@ -91,8 +91,11 @@ class Declared:
         return ()
 
     @classmethod
-    def input_files(cls, settings: Any) -> Sequence[Path]:
-        """Files whose contents decide the weights. They become part of the run's identity."""
+    def input_files(cls, settings: Any) -> Sequence[Path | bytes]:
+        """Files whose contents decide the weights. They become part of the run's identity.
+
+        Where only some of a file counts, as when it may have comments, give the bytes that do count in its place.
+        """
         return ()
 
 

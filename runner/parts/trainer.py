@@ -24,6 +24,8 @@ class Trainer(Part):
     lag: ClassVar[int] = 0
     #: Whether it hands over only episodes that are complete.
     whole_episodes: ClassVar[bool] = False
+    #: Whether it hands over recorded games, once, in place of the agent's own steps.
+    offline: ClassVar[bool] = False
 
     def __init__(self, settings: Any, stage: Stage, context: Context) -> None:
         super().__init__(settings, context)

@@ -131,6 +131,8 @@ class Updater(Learner):
     max_lag: ClassVar[int | None] = 0
     #: Whether it can learn only from episodes that are complete.
     whole_episodes: ClassVar[bool] = False
+    #: Whether it learns from recorded games, which it is given once, and can then update any number of times.
+    offline: ClassVar[bool] = False
     #: Whether it can train an encoder that has memory.
     recurrent: ClassVar[bool] = False
 

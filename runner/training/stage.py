@@ -165,6 +165,14 @@ class Stage(Stateful):
             behaviour.mark_learned()
             self.last_learned = self.counters.steps
 
+    def learn_offline(self, name: str, update: Callable[[], Mapping[str, float]]) -> None:
+        """Run one update that follows no env step. It counts as the stage's step."""
+        self.before_update(name)
+        with self.timers["train/update"]:
+            metrics = update()
+        self.count(Tally(total=1))
+        self.after_update(name, metrics)
+
     def before_update(self, behaviour: str) -> None:
         self.run.bus.before_update(run=self.run.view, update=Update(behaviour, self.counters.updates + 1))
 
