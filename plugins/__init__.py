@@ -23,6 +23,7 @@ PARTS = {
         "ornstein_uhlenbeck": "explorations.noise:OrnsteinUhlenbeck",
     },
     "updater": {
+        "bc": "updaters.bc:BC",
         "dqn": "updaters.dqn:DQN",
         "ddpg": "updaters.ddpg:DDPG",
         "td3": "updaters.td3:TD3",
@@ -34,6 +35,7 @@ PARTS = {
         "reinforce": "updaters.reinforce:Reinforce",
     },
     "trainer": {
+        "offline": "trainers.offline:Offline",
         "steps": "trainers.steps:StepsTrainer",
         "episodes": "trainers.episodes:EpisodesTrainer",
     },
@@ -89,6 +91,8 @@ PARTS = {
         "curiosity": "rewards.novelty:Curiosity",
         "rnd": "rewards.novelty:RND",
         "env": "rewards.env:EnvReward",
+        "gail": "rewards.gail:GAIL",
+        "trex": "rewards.trex:TRex",
     },
     "launcher": {
         "local": "launchers.local:LocalLauncher",

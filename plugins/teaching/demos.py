@@ -42,6 +42,18 @@ class Demos:
             return games
         raise InputError(f"{self.dir} holds no games. Make some with: runner record env=NAME demos=DIR")
 
+    def best(self, count: int | None) -> list[int]:
+        """The numbers of the games that are ranked highest, or with None, of all games, ranked or not."""
+        games = self.required_games()
+        if count is None:
+            return [game.number for game in games]
+        ranked = [number for rank in self.ranking() for number in rank]
+        if len(ranked) < count:
+            raise InputError(
+                f"The best {count} games are wanted, and {self.ranking_file} ranks {len(ranked)}. Use: runner rank DIR"
+            )
+        return sorted(ranked[:count])
+
     def plays(self, numbers: Sequence[int]) -> list[Play]:
         return [self._dataset.play(index) for index in self._indices(numbers)]
 
@@ -123,11 +135,11 @@ class Demos:
             games.append(rows)
         return games
 
-    def digest(self, numbers: Sequence[int], rewards: bool = False) -> bytes:
-        """A hash of what was seen and done in these games, for a run's identity."""
+    def digest(self, numbers: Sequence[int]) -> bytes:
+        """A hash of what was seen and done in these games, for a run's identity. Their rewards do not count."""
         digest = hashlib.sha256()
         for play in self.plays(numbers):
-            _feed(digest, (play.observations, play.actions, play.masks, play.terminated, rewards and play.rewards))
+            _feed(digest, (play.observations, play.actions, play.masks, play.terminated))
         return digest.digest()
 
     def _indices(self, numbers: Sequence[int]) -> list[int]:

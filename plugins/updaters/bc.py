@@ -1,0 +1,53 @@
+"""Behavioural cloning (Pomerleau 1991)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import runner
+from runner import Schedule, setting
+from runner.toolkit import Adam, Batch, mean_entropy, policy_gradient
+
+
+class BC(runner.Updater):
+    """Raises the likelihood of the recorded actions, by one gradient step in each update."""
+
+    @dataclass
+    class Settings(runner.Updater.Settings):
+        lr: Schedule = setting("linear:1e-3:0", "The learning rate.", low=0)
+        batch_size: int = setting(128, "Rows in a gradient step.", low=1)
+        entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
+
+    needs = "distributions"
+    offline = True
+    max_lag = None
+    settings: Settings
+    agent: Any
+
+    @classmethod
+    def check(cls, settings: Settings, config: runner.Config) -> None:
+        for signal in config.parts("reward"):
+            if signal.part != "env":
+                raise runner.InputError(
+                    f"updater=bc copies actions and uses no reward. Leave out reward=[{signal.name}]"
+                )
+
+    def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
+        super().__init__(settings, agent, context)
+        self.optimiser = Adam(agent, self.aux)
+        self.rows: dict[str, np.ndarray] = {}
+
+    def observe(self, steps: runner.Steps) -> None:
+        self.rows = steps.rows()
+
+    def update(self) -> dict[str, Any]:
+        settings, agent = self.settings, self.agent
+        lr, entropy_weight = settings.lr(self.progress), settings.entropy(self.progress)
+        batch = Batch(self.rows, self.rng.integers(len(self.rows["action"]), size=settings.batch_size))
+        features = agent.features(batch)
+        policy = agent.distribution(features, batch.mask)
+        # With every advantage at 1, the policy gradient's loss is the negative log-likelihood.
+        loss, entropy = policy_gradient(policy, batch.action, np.ones(len(batch), np.float32)), mean_entropy(policy)
+        self.optimiser.minimise(loss - entropy_weight * entropy + self.aux(batch, features), lr)
+        return {"policy_loss": loss, "entropy": entropy, "lr": lr}
