@@ -14,7 +14,7 @@ class Checkpoint(runner.Stateful):
         every: Interval = setting("3min", "How often the whole state is saved.")
         keep: int = setting(5, "How many numbered policies are spread over the run.", low=0, high=10_000)
 
-    transient = ("settings", "cadence", "stage", "numbered_at")
+    transient = ("settings", "cadence", "numbered_at")
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -23,7 +23,7 @@ class Checkpoint(runner.Stateful):
 
     @runner.hookimpl
     def on_train_begin(self, run: runner.RunView) -> None:
-        self.stage, self.cadence = run.stage, runner.Cadence(self.settings.every, run.counters)
+        self.cadence = runner.Cadence(self.settings.every, run.counters)
         self.numbered_at = run.progress if run.stage == "train" else 0.0
         run.folder.checkpoints.mkdir(exist_ok=True)
         # The run will pass these points again, perhaps by another way.
@@ -33,8 +33,7 @@ class Checkpoint(runner.Stateful):
 
     @runner.hookimpl
     def on_boundary(self, run: runner.RunView, evaluation: runner.Evaluation | None) -> None:
-        if self.cadence.due(run.counters) or run.stage != self.stage:
-            self.stage = run.stage
+        if self.cadence.due(run.counters) or (run.stage != "train" and run.progress >= 1):
             run.checkpoint()
         if run.stage != "train":
             return

@@ -38,11 +38,13 @@ class Progress:
     def on_train_begin(self, run: runner.RunView) -> None:
         config = run.config
         preset = "" if config.preset == "none" else f", with the tuned preset {config.preset}"
-        verb = f"Resuming at step {run.step:,}:" if run.step else "Training"
+        verb = f"Resuming at {run.place}:" if run.step else "Training"
         env = config.part("env")
         task = getattr(env.settings, "id", env.name) if env.name == env.part else env.name
         runner.tell(f"{verb} {config.part('agent').name} on {task}, seed {config.seed}{preset}")
         self._start_stage(run)
+        if run.stage != "train":
+            runner.tell(f"The stage {run.stage} comes first.")
         if sys.stderr is not None and sys.stderr.isatty():
             columns = (
                 TextColumn("{task.description}"),
@@ -88,11 +90,11 @@ class Progress:
         if self.bar is not None:
             with contextlib.suppress(OSError):
                 self.bar.stop()
-        runner.tell(f"Paused and saved at step {run.step:,}.")
+        runner.tell(f"Paused and saved at {run.place}.")
 
     @runner.hookimpl
     def on_resume(self, run: runner.RunView) -> None:
-        runner.tell(f"Going on from step {run.step:,}.")
+        runner.tell(f"Going on from {run.place}.")
         self._start_stage(run)
         if self.bar is not None:
             with contextlib.suppress(OSError):
@@ -107,7 +109,8 @@ class Progress:
         seconds = record["seconds"]["train"]
         speed = f" in {_clock(seconds)}, {record['steps'] / seconds:,.0f} a second" if seconds else ""
         cause = f" by {record.get('stopped_by') or 'a signal'}" if outcome.status == "stopped" else ""
-        lines = [f"{outcome.status.capitalize()}{cause}: {record['steps']:,} steps{speed}"]
+        done = f"{record['steps']:,} steps{speed}" if run.stage == "train" else f"at {run.place}"
+        lines = [f"{outcome.status.capitalize()}{cause}: {done}"]
         if outcome.status == "finished" and run.evaluation is not None and (returns := run.evaluation.returns):
             score = f"{run.evaluation.mean:.4g} ± {statistics.pstdev(returns):.3g}"
             lines.append(f"  return  {score} over {len(returns)} evaluation episodes")

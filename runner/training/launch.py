@@ -162,7 +162,7 @@ def _record_break(run: Run, error: BaseException) -> Outcome:
         outcome = Outcome("stopped")
     else:
         cause = str(error) if isinstance(error, RunError | InputError) else f"{type(error).__name__}: {error}"
-        outcome = Outcome("failed", redact(f"{cause}\nThe run was at step {run.stage.counters.steps:,}."))
+        outcome = Outcome("failed", redact(f"{cause}\nThe run was at {run.view.place}."))
     with contextlib.suppress(OSError, RunError):
         run.journal.record["weights_sha256"] = run.write_policy(run.folder.policy_file)["weights_sha256"]
     with contextlib.suppress(OSError):

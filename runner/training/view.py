@@ -50,6 +50,11 @@ class RunView:
         return self._run.stage.counters.steps
 
     @property
+    def place(self) -> str:
+        """The step in words, with its stage if that is one of those before training."""
+        return f"step {self.step:,}" + ("" if self._run.stage is self._run.main else f" of the stage {self.stage}")
+
+    @property
     def progress(self) -> float:
         """The share of the present stage's budget that is spent."""
         return self._run.stage.progress
