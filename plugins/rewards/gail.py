@@ -85,7 +85,9 @@ class GAIL(runner.RewardSignal):
         ends = (self.demos["terminated"], self.own["terminated"][: self.seen])
         floor = 0.5 / max(map(len, ends))
         self.end_log_odds = math.log((ends[0].mean() + floor) / (ends[1].mean() + floor))
-        self.returns.observe(steps, self)
+        reward = np.zeros_like(steps.reward)
+        reward.T[steps.valid.T] = self(Batch(rows))
+        self.returns.observe(reward, steps)
 
     def update(self) -> Mapping[str, float]:
         metrics: dict[str, float] = {}

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 import runner
-from runner.toolkit import Batch
 
 from ..grids import draw_heatmap, find_grid
 
@@ -25,11 +24,11 @@ class Returns(runner.Stateful):
         self.recent: deque[list[float]] = deque(maxlen=100)
         self.unreported: list[list[float]] = []
 
-    def observe(self, steps: runner.Steps, signal: Callable[[Batch], np.ndarray]) -> None:
-        rows = steps.rows()
-        slots = np.repeat(np.arange(len(steps.lengths)), steps.lengths)
-        self.running += [[0.0, 0.0] for _ in range(len(self.running), len(steps.lengths))]
-        columns = (slots, signal(Batch(rows)), rows["reward"], rows["first"], rows["terminated"] | rows["truncated"])
+    def observe(self, reward: np.ndarray, steps: runner.Steps) -> None:
+        """`reward` is the learned one, `[time, slot]`."""
+        self.running += [[0.0, 0.0] for _ in range(len(self.running), reward.shape[1])]
+        grids = (reward, steps.reward, steps.first, steps.terminated | steps.truncated)
+        columns = (np.nonzero(steps.valid)[1], *(grid[steps.valid] for grid in grids))
         for slot, learned, true, first, last in zip(*(column.tolist() for column in columns), strict=True):
             so_far = [0.0, 0.0] if first else self.running[slot]
             self.running[slot] = [so_far[0] + learned, so_far[1] + true]

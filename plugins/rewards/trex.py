@@ -12,7 +12,7 @@ import torch
 
 import runner
 from runner import InputError, setting
-from runner.toolkit import Batch, array
+from runner.toolkit import Batch, ReturnScale, array
 
 from ..teaching.demos import Demos
 from .fitting import Fit, FitSettings
@@ -30,6 +30,7 @@ class TRex(runner.RewardSignal):
         hidden: list[int] = setting([64, 64], "The reward network's hidden layers.", low=1, high=65_536)
         members: int = setting(3, "Networks in the ensemble. The reward is their mean.", low=1, high=100)
         actions: bool = setting(False, "Let the reward see the action, and not only the observation after it.")
+        scale: bool = setting(True, "Give it to the agent over the running spread of its discounted return.")
 
     settings: Settings
 
@@ -51,7 +52,7 @@ class TRex(runner.RewardSignal):
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.returns = Returns()
+        self.returns, self.scale = Returns(), ReturnScale()
         #: The reward is the ensemble's mean, less `offset`, over `unit`. The unit is 0 until the fit has ended.
         self.offset, self.unit = 0.0, 0.0
         self.shape = {"hidden": settings.hidden, "members": settings.members, "actions": settings.actions}
@@ -71,7 +72,8 @@ class TRex(runner.RewardSignal):
         return [runner.StagePlan(own_name(self.context, "reward"), runner.Budget(steps=self.settings.updates), make)]
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        return self.reward(batch.next_observation, batch.action)
+        reward = self.reward(batch.next_observation, batch.action)
+        return self.scale(reward) if self.settings.scale else reward
 
     def reward(self, observation: np.ndarray, action: np.ndarray) -> np.ndarray:
         """The reward for arriving at each observation by each action."""
@@ -82,7 +84,10 @@ class TRex(runner.RewardSignal):
         return (self.ensemble.scores(observation, action).mean(0) - self.offset) / self.unit
 
     def observe(self, steps: runner.Steps) -> None:
-        self.returns.observe(steps, self)
+        reward = np.zeros_like(steps.reward)
+        reward[steps.valid] = self.reward(steps.next_observation[steps.valid], steps.action[steps.valid])
+        self.returns.observe(reward, steps)
+        self.scale.observe(reward, steps, self.context.config.part("updater").settings.gamma)
 
     def update(self) -> Mapping[str, float]:
         return self.returns.report()

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from support import fingerprint, in_pieces, train
+from teaching import Corridor, balance, corridor, ranked_games
+
+import runner
+
+SHORT = ("env=cartpole", "env.max_episode_steps=100")
+CLONE = ("agent=bc", "trainer.demos=games", "evaluator.episodes=3")
+GAIL = ("reward=[gail]", "reward.gail.demos=games", "reward.gail.every=16", "updater.horizon=32", "updater.epochs=4")
+
+
+def test_a_clone_balances_the_pole_and_ppo_starts_from_it():
+    ranked_games("games", SHORT, 3, balance)
+    clone = train(*SHORT, *CLONE, "steps=400", "updater.lr=3e-3", "run_dir=clone").record
+    assert (clone["eval"]["mean"], clone["steps"], clone["updates"], clone["episodes"]) == (100, 400, 400, 0)
+    ppo = (*SHORT, "agent=ppo", "steps=1", "updater.epochs=1", "updater.lr=0", "evaluator.episodes=3")
+    assert train(*ppo).record["eval"]["mean"] < 60
+    assert train(*ppo, "init_from=clone").record["weights_sha256"] == clone["weights_sha256"]
+
+
+def test_a_clone_of_the_best_games_copies_their_continuous_action_in_the_envs_units():
+    env, pushes = ("env=pendulum", "env.max_episode_steps=30"), iter([1.5] * 30 + [-2] * 30)
+    demos = ranked_games("games", env, 2, lambda observation: [next(pushes)])
+    demos.rank([[0], [1]])
+    run = train(*env, *CLONE, "trainer.best=1", "steps=300", "agent.hidden=[]", "updater.lr=linear:3e-2:0")
+    observation = demos.plays([0])[0].observations[9]
+    assert runner.load_policy(run.dir).act(observation) == pytest.approx([1.5], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("words", "stop_after"),
+    [((*CLONE, "steps=30", "agent.normalise=true"), 12), ((*GAIL, "steps=700", "reward.gail.recent=300"), 256)],
+    ids=["bc", "gail"],
+)
+def test_imitation_resumes_exactly_and_never_sees_the_envs_reward(words, stop_after):
+    ranked_games("games", corridor(), 3)
+    whole = fingerprint(train(*corridor(), *words))
+    assert fingerprint(in_pieces(*corridor(), *words, "run_dir=pieces", stop_after=stop_after)) == whole
+    assert fingerprint(train(*corridor(scrambled=True), *words))[0] == whole[0]
+
+
+@pytest.mark.parametrize(("step", "length"), [(1, Corridor.CELLS // 2), (0, Corridor.LIMIT)], ids=["leaves", "stays"])
+def test_gail_ends_its_episodes_only_if_the_games_do(step, length):
+    ranked_games("games", corridor(door=True), 3, lambda observation: step)
+    run = train(*corridor(door=True), *GAIL, "steps=3000", "evaluator.episodes=1")
+    assert run.record["eval"]["lengths"] == [length]
+    assert abs(np.mean([it for _, it in run.curve("episode/length")[-30:]]) - length) < 2
+    assert (run.dir / "figures" / "reward_gail.png").exists()
+
+
+def test_gail_trains_an_agent_that_replays():
+    ranked_games("games", corridor(), 3, lambda observation: 0)
+    dqn = ("agent=dqn", "agent.hidden=[16]", "updater.warmup=200", "updater.lr=3e-3", "updater.gamma=0.8", "steps=1500")
+    run = train(*corridor(), *dqn, *GAIL[:3], "evaluator.episodes=1")
+    # From the middle, straight to the left end, which the env itself pays least for.
+    assert run.record["eval"]["mean"] == 3 + 2 + 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["agent=bc"], "trainer.demos must name"),
+        (["agent=bc", "demos=games"], "Did you mean trainer.demos"),
+        (["agent=bc", "trainer=steps"], "These would work: trainer=offline"),
+        (["agent=ppo", "trainer=offline"], "learns from the agent's own steps"),
+        ([*CLONE, "episodes=3"], "plays none"),
+        ([*CLONE, "trainer.best=9"], "ranking.yaml ranks 2"),
+        ([*CLONE, *GAIL[:2]], "uses no reward"),
+        ([*CLONE, "env=pendulum"], "metadata.json describes games with"),
+        (["reward=[gail]", "reward.gail.demos=nowhere"], "nowhere holds no games"),
+    ],
+)
+def test_what_cannot_work_is_refused(words, message):
+    ranked_games("games", SHORT, 2)
+    with pytest.raises(runner.InputError, match=message):
+        train(*words)
