@@ -32,7 +32,11 @@ def tensor(values: Any, device: Any = "cpu") -> Tensor:
     """An array as a tensor on `device`. It may share the array's memory."""
     if isinstance(values, Tensor):
         return values.to(device)
-    result = torch.from_numpy(values if values.flags.carray else np.array(values, order="C"))
+    try:
+        result = torch.from_numpy(values if values.flags.carray else np.array(values, order="C"))
+    except ValueError:
+        # A field of a single record counts as contiguous, though its stride is the whole record's.
+        result = torch.from_numpy(values.copy())
     if device != "cpu":
         return result.to(device, non_blocking=True)
     # MKL rounds differently at different alignments, and NumPy's vary from one launch to the next.
