@@ -25,6 +25,9 @@ class Saved:
     steps: int
     context: Context
     behaviours: dict[str, Behaviour]
+    weights_sha256: str
+    #: The folder of its run, if the file still lies in one.
+    run_dir: Path
 
 
 def open_saved(source: str, overrides: Sequence[str] = ()) -> Saved:
@@ -41,9 +44,8 @@ def open_saved(source: str, overrides: Sequence[str] = ()) -> Saved:
     config = Composition(overrides, base=Document(stored)).config()
     device = choose_device(config.device)
     behaviours = {name: load_behaviour(name, it, config.registry, device) for name, it in policy["behaviours"].items()}
-    return Saved(
-        Path(os.path.relpath(file)), policy["steps"], Context(config, Streams(config.seed), device), behaviours
-    )
+    context = Context(config, Streams(config.seed), device)
+    return Saved(Path(os.path.relpath(file)), policy["steps"], context, behaviours, policy["weights_sha256"], run_dir)
 
 
 def _with_copied_code(value: Any, code: Path) -> Any:

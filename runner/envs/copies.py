@@ -129,6 +129,8 @@ class Copy:
             mask = spaces.mask(raw, info) if self.plan.masks else None
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise self._fault(f"an observation or action mask that does not fit its {spaces} ({error})") from None
+        if mask is not None:
+            spaces.masked = True
         try:
             reward = reward if type(reward) is float else float(np.asarray(reward).item())
         except (TypeError, ValueError):

@@ -21,6 +21,8 @@ class Spaces:
         #: The size of the global state. Only critics see it, so spaces that differ in it are still equal.
         self.state_size = state_size
         self.mask_in_observation = isinstance(observation, gym.spaces.Dict) and MASK in observation.spaces
+        #: Whether the env has been seen to give action masks. No space declares those that come in `info`.
+        self.masked = False
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -48,11 +50,14 @@ class Spaces:
             "action": action,
             "frames": self.observation.frames,
             "state": self.state_size,
+            "masked": self.masked,
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        return cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"], plain.get("state", 0))
+        spaces = cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"], plain.get("state", 0))
+        spaces.masked = plain.get("masked", False)
+        return spaces
 
 
 def _describe(space: Any) -> dict[str, Any]:

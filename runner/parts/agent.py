@@ -145,7 +145,7 @@ class Agent(Declared, nn.Module):
 
     def recall(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
         """One step of a recurrent encoder: the features, and the memory after it."""
-        return self.encoder.unroll(inputs, memory[None], memory.new_ones(1, len(memory), dtype=torch.bool))
+        return self.encoder.unroll(inputs, memory[None], memory.new_ones(1, memory.shape[0], dtype=torch.bool))
 
     def features(self, batch: Batch, following: bool = False) -> Tensor:
         """The features of a batch's observations, or of those that follow them, with gradients."""
