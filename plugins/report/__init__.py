@@ -1,0 +1,1 @@
+"""`runner report`: from run folders to figures, tables and one page."""

@@ -1,0 +1,105 @@
+"""What a reader should know before trusting a comparison."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from .comparison import MOST_DRAWN, MOST_PAIRED, Comparison
+from .entries import Entry, grouped
+from .estimates import ENOUGH_SEEDS
+
+
+def cautions(comparison: Comparison) -> list[str]:
+    checks = (_left_out, _few_seeds, _uneven_ground, _mixed_code, _too_many)
+    return [text for check in checks for text in check(comparison)]
+
+
+def _left_out(comparison: Comparison) -> Iterator[str]:
+    unscored = [entry for entry in comparison.entries if entry.score is None]
+    for state, entries in grouped(unscored, lambda it: it.state).items():
+        bias = " Leaving failures out flatters a group." if state in ("failed", "dead") else ""
+        what = "finished without a return" if state == "finished" else state
+        yield f"Seeds that are {what}, and so left out: {_seeds(entries)}.{bias}"
+    cells = grouped(comparison.entries, lambda it: (it.task, it.group))
+    missing = []
+    for task, entries in grouped(comparison.entries, lambda it: it.task).items():
+        expected = {entry.seed for entry in entries}
+        for group in sorted({entry.group for entry in entries}):
+            if absent := expected - {entry.seed for entry in cells[task, group]}:
+                missing.append(f"{group} on {task} (seed {_listed(map(str, sorted(absent)), ', ')})")
+    if missing:
+        yield f"Missing seeds, which other groups have: {_listed(missing)}."
+    if comparison.repeated:
+        yield f"Seeds that were run twice, and count once: {_seeds(comparison.repeated)}."
+
+
+def _few_seeds(comparison: Comparison) -> Iterator[str]:
+    fewest = min(map(len, comparison.cells.values()))
+    if fewest < ENOUGH_SEEDS:
+        single = " One seed gives no interval at all." if fewest == 1 else ""
+        yield (
+            f"Some groups have only {fewest} seed{'s' * (fewest > 1)} on a task. With fewer than {ENOUGH_SEEDS} the "
+            f"intervals are too narrow: they miss the truth more often than one time in twenty.{single}"
+        )
+
+
+def _uneven_ground(comparison: Comparison) -> Iterator[str]:
+    aspects: dict[str, Callable[[Entry], str]] = {
+        "Unequal budgets": lambda it: it.budget,
+        "Unequal tuning": lambda it: "no preset" if it.preset == "none" else "a tuned preset",
+        "Different wrappers": lambda it: it.shown("env.wrappers") or "[]",
+        "Different evaluations": _evaluation,
+    }
+    for title, aspect in aspects.items():
+        for task, entries in grouped(comparison.counted, lambda it: it.task).items():
+            if len(kinds := grouped(entries, aspect)) > 1:
+                yield f"{title} on {task}: {_who_has(kinds)}."
+    if apart := [task for task in comparison.tasks if task not in comparison.shared]:
+        result = "those are left out of the pooled scores" if comparison.shared else "no scores are pooled"
+        yield f"Not every group has finished runs on {_listed(apart, ', ')}, so {result}."
+
+
+def _mixed_code(comparison: Comparison) -> Iterator[str]:
+    versions: dict[str, set[str]] = {}
+    for entry in comparison.counted:
+        record, git = entry.record, entry.record.get("git") or {}
+        found = [pair for launch in (record, *record["resumes"]) for pair in launch.get("versions", {}).items()]
+        found += [(file, digest[:6]) for file, digest in record["identity"]["code"].items()]
+        found += [("the git commit", git["commit"][:8] + " with changes" * git["dirty"])] if git else []
+        for name, version in found:
+            versions.setdefault(name, set()).add(version)
+    if mixed := [f"{name} ({_listed(sorted(seen), ', ')})" for name, seen in versions.items() if len(seen) > 1]:
+        yield f"Mixed code. The runs differ in {_listed(mixed)}."
+    machines = {(it.record.get("hardware") or {}).get("cpu") or "unknown" for it in comparison.counted}
+    if len(machines) > 1:
+        yield f"The runs used different processors, so their times do not compare: {_listed(sorted(machines))}."
+
+
+def _too_many(comparison: Comparison) -> Iterator[str]:
+    count = len(comparison.groups)
+    if count > MOST_PAIRED:
+        yield (
+            f"Only the first of the {count} groups is compared with the others. The best of many is partly the "
+            "luckiest: score it again on new seeds."
+        )
+    if count > MOST_DRAWN:
+        yield f"The figures show the first {MOST_DRAWN} groups. The tables show all {count}."
+
+
+def _evaluation(entry: Entry) -> str:
+    scoring = entry.record.get("scored_with") or {}
+    return (
+        f"{len(entry.record['eval'].get('returns', ()))} {'exploring' if scoring.get('explore') else 'greedy'} episodes"
+    )
+
+
+def _who_has(kinds: dict[str, list[Entry]]) -> str:
+    return _listed(f"{kind} for {_listed(sorted({it.group for it in same}), ', ')}" for kind, same in kinds.items())
+
+
+def _seeds(entries: Iterable[Entry]) -> str:
+    cells = grouped(entries, lambda it: f"{it.group} on {it.task}")
+    return _listed(f"{name} (seed {_listed((str(it.seed) for it in same), ', ')})" for name, same in cells.items())
+
+
+def _listed(items: Iterable[str], between: str = "; ", most: int = 12) -> str:
+    every = list(items)
+    return between.join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")

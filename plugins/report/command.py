@@ -1,0 +1,103 @@
+"""Compare the runs under a folder: one HTML page, figures as PNG and PDF, and tables as CSV, Markdown and LaTeX."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import runner
+from runner import InputError
+
+from .cautions import cautions
+from .comparison import Comparison
+from .curves import TRAINING_RETURN
+from .entries import Entry, name_entries
+from .figures import save_figures
+from .page import page
+from .tables import Table, make_tables
+
+#: What one report may have and the next may not. Left in place, they would pass for the new one's.
+_OPTIONAL = ("summary", "normalisation", "improvement", "iqm", "profiles", "curves-steps", "curves-time")
+_TABLE_FORMS = {"csv": Table.csv, "md": Table.markdown, "tex": Table.latex}
+
+
+def main(words: Sequence[str]) -> None:
+    parser = runner.Parser("report", __doc__)
+    parser.add_argument("roots", nargs="*", metavar="ROOT", help="roots, studies or runs (default: runs)")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="where to write (default: ROOT/report)")
+    parser.add_argument("--metric", default=TRAINING_RETURN, help="what the curves show (default: %(default)s)")
+    parser.add_argument(
+        "--range", action="append", default=[], metavar="TASK=LOW:HIGH", help="the returns that count as 0 and 1"
+    )
+    options = parser.read(words)
+    roots = [Path(root.removeprefix("root=")).expanduser() for root in options.roots or ["runs"]]
+    ranges = dict(map(_range, options.range))
+    entries, damaged = _read(roots)
+    comparison = Comparison(entries, options.metric, ranges)
+    _check_metric(comparison)
+    warnings, tables = [*damaged, *cautions(comparison)], make_tables(comparison)
+    out = (options.out or roots[0] / "report").expanduser()
+    try:
+        _clear(out)
+        for name, table in tables.items():
+            for suffix, form in _TABLE_FORMS.items():
+                (out / f"{name}.{suffix}").write_text(form(table), encoding="utf-8")
+        figures = {name: out / f"{name}.png" for name in save_figures(comparison, out)}
+        title = ", ".join(root.resolve().name for root in roots)
+        (out / "report.html").write_text(page(title, comparison, warnings, figures, tables), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror}. Choose another with --out DIR") from None
+    names = ("scores", *(["summary"] if comparison.scales else []), "improvement")
+    print("\n\n".join(tables[name].text() for name in names if name in tables) + "\n", flush=True)
+    for warning in warnings:
+        runner.tell(warning, "warning")
+    runner.tell(f"Wrote {os.path.relpath(out / 'report.html')}, with its figures and tables beside it.")
+
+
+def _read(roots: Sequence[Path]) -> tuple[list[Entry], list[str]]:
+    """The runs that can be read, named, and a warning for each of the others."""
+    folders = {}
+    for root in roots:
+        if not (found := runner.RunFolder.under(root)):
+            raise InputError(f"There are no runs under {root}. Name their folder: runner report ROOT")
+        folders |= {folder.dir.resolve(): folder for folder in found}
+    entries, damaged = [], []
+    for folder in folders.values():
+        try:
+            entries.append(Entry.read(folder))
+        except InputError as error:
+            damaged.append(f"A run is left out. {error}")
+    if all(entry.score is None for entry in entries):
+        states = Counter([entry.state for entry in entries] + ["damaged"] * len(damaged))
+        raise InputError(
+            f"No run has finished with a return ({', '.join(f'{count} {state}' for state, count in states.items())}).\n"
+            "A report compares final scores. Wait for the runs, or run their command again to finish them."
+        )
+    name_entries(entries)
+    return entries, damaged
+
+
+def _range(word: str) -> tuple[str, tuple[float, float]]:
+    task, _, ends = word.rpartition("=")
+    try:
+        low, high = map(float, ends.split(":"))
+    except ValueError:
+        low = high = math.nan
+    if not (task and -math.inf < low < high < math.inf):
+        raise InputError(f"--range {word} must be TASK=LOW:HIGH with LOW below HIGH, such as acrobot=-500:-70")
+    return task, (low, high)
+
+
+def _check_metric(comparison: Comparison) -> None:
+    if comparison.metric != TRAINING_RETURN and not any(len(it.values) for it in comparison.series.values()):
+        keys = sorted({key for row, _ in comparison.counted[0].folder.metrics() for key in row} - set(runner.ROW_KEYS))
+        hint = runner.suggest(comparison.metric, keys)
+        raise InputError(f"No run has the metric {comparison.metric}.{hint}\nOne of them has: {', '.join(keys)}")
+
+
+def _clear(out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    for name in _OPTIONAL if (out / "report.html").exists() else ():
+        for suffix in ("png", "pdf", *_TABLE_FORMS):
+            (out / f"{name}.{suffix}").unlink(missing_ok=True)

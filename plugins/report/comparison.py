@@ -1,0 +1,113 @@
+"""What the runs under a folder show: scores by task and group, and the estimates that are made from them."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+import runner
+
+from .curves import TRAINING_RETURN, Series, read_series
+from .entries import Entry, grouped
+from .estimates import Estimate, Sample, improvement, iqm_estimate
+
+#: Figures show this many groups, the best. Tables show all.
+MOST_DRAWN = 8
+#: With more groups than this, only the best is compared with the others.
+MOST_PAIRED = 6
+
+
+class Scale(NamedTuple):
+    """The returns on a task that count as 0 and as 1."""
+
+    zero: float
+    one: float
+    source: str
+
+    def apply(self, scores: np.ndarray) -> np.ndarray:
+        return (scores - self.zero) / (self.one - self.zero) if self.one > self.zero else np.ones_like(scores)
+
+
+@dataclass(frozen=True)
+class Pair:
+    first: str
+    second: str
+    tasks: list[str]
+    chance: Estimate
+
+    @property
+    def verdict(self) -> str:
+        if math.isnan(self.chance.low):
+            return "too few seeds to tell"
+        if self.chance.low <= 0.5 <= self.chance.high:
+            return "no detectable difference"
+        return f"{self.first if self.chance.value > 0.5 else self.second} is better"
+
+
+class Comparison:
+    """Only runs with a final score count, and each seed of a group counts once on a task."""
+
+    def __init__(self, entries: Sequence[Entry], metric: str, ranges: Mapping[str, tuple[float, float]]) -> None:
+        self.entries, self.metric = entries, metric
+        scored = grouped((it for it in entries if it.score is not None), lambda it: (it.task, it.group, it.seed))
+        self.counted = [scored[key][0] for key in sorted(scored)]
+        self.repeated = [it for same in scored.values() for it in same[1:]]
+        self.cells: dict[tuple[str, str], list[Entry]] = grouped(self.counted, lambda it: (it.task, it.group))
+        self.tasks = sorted({task for task, _ in self.cells})
+        for task in ranges.keys() - set(self.tasks):
+            hint = runner.suggest(task, self.tasks) or f" The tasks are {', '.join(self.tasks)}."
+            raise runner.InputError(f"--range names {task}, and no finished run is on that task.{hint}")
+        self.series = {it.path: read_series(it.folder, metric) for it in self.counted}
+        self.scales = {task: self._scale(task, ranges) for task in self.tasks} if len(self.tasks) > 1 or ranges else {}
+        self.by_task = {cell: iqm_estimate([self.returns(*cell)]) for cell in self.cells}
+        groups = sorted({group for _, group in self.cells})
+        #: The tasks that every group has. Pooling over any others would compare groups on different ground.
+        self.shared = [task for task in self.tasks if all((task, group) in self.cells for group in groups)]
+        self.overall = {group: iqm_estimate(self.pooled(group)) for group in groups if self.shared}
+        self.groups = sorted(groups, key=lambda it: -self.overall[it].value) if self.shared else groups
+        pairs = itertools.combinations(self.groups, 2)
+        wanted = [pair for pair in pairs if len(groups) <= MOST_PAIRED or pair[0] == self.groups[0]]
+        self.pairs = [pair for first, second in wanted if (pair := self._pair(first, second))]
+
+    @property
+    def unit(self) -> str:
+        return "normalised score" if self.scales else "return"
+
+    def returns(self, task: str, group: str) -> np.ndarray:
+        return np.array([entry.score for entry in self.cells[task, group]], float)
+
+    def pooled(self, group: str) -> Sample:
+        """The group's scores on the shared tasks, normalised unless there is only one task."""
+        returns = {task: self.returns(task, group) for task in self.shared}
+        return [self.scales[task].apply(it) if self.scales else it for task, it in returns.items()]
+
+    def curves(self, task: str, group: str) -> list[Series]:
+        return [self.series[it.path] for it in self.cells.get((task, group), []) if len(self.series[it.path].values)]
+
+    def presets(self, group: str) -> list[str]:
+        return sorted({entry.preset for entry in self.counted if entry.group == group} - {"none"})
+
+    def _scale(self, task: str, ranges: Mapping[str, tuple[float, float]]) -> Scale:
+        if task in ranges:
+            return Scale(*ranges[task], "given with --range")
+        entries = [entry for entry in self.counted if entry.task == task]
+        scores = [entry.score or 0.0 for entry in entries]
+        training = [
+            self.series[it.path] if self.metric == TRAINING_RETURN else read_series(it.folder, TRAINING_RETURN)
+            for it in entries
+        ]
+        # From the worst run alone, a task that every run solves would have its noise stretched from 0 to 1.
+        starts = [float(series.values[:10].mean()) for series in training if len(series.values)]
+        if starts and (start := float(np.median(starts))) < min(scores):
+            return Scale(start, max(scores), "the start of training, and the best run")
+        return Scale(min(scores), max(scores), "the worst run, and the best run")
+
+    def _pair(self, first: str, second: str) -> Pair | None:
+        tasks = [task for task in self.tasks if (task, first) in self.cells and (task, second) in self.cells]
+        if not tasks:
+            return None
+        samples = [[self.returns(task, group) for task in tasks] for group in (first, second)]
+        return Pair(first, second, tasks, improvement(*samples))

@@ -1,0 +1,175 @@
+"""The report's figures. A group has the same colour and dashes in all of them, so they read in grey too."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from .comparison import MOST_DRAWN, Comparison
+from .curves import TRAINING_RETURN, band
+from .estimates import Estimate, profile
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#999933")
+_DASHES = ("-", "--", "-.", ":")
+_WIDTH = 7.0
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    # A dollar sign in a name is no formula, and publishers refuse Type 3 fonts.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "pdf.fonttype": 42,
+}
+
+
+def save_figures(comparison: Comparison, out: Path) -> list[str]:
+    """Write each figure that the runs allow as PNG and PDF, and return their names."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figures = {
+            "curves-steps": _curves(comparison, "steps"),
+            "curves-time": _curves(comparison, "seconds"),
+            "iqm": _iqm(comparison),
+            "improvement": _improvement(comparison),
+            "profiles": _profiles(comparison),
+        }
+        for name, figure in figures.items():
+            if figure is not None:
+                figure.savefig(out / f"{name}.png", dpi=200)
+                figure.savefig(out / f"{name}.pdf", metadata={"CreationDate": None})
+    return [name for name, figure in figures.items() if figure is not None]
+
+
+def _curves(comparison: Comparison, axis: str) -> Figure | None:
+    styles = _styles(comparison)
+    tasks = [task for task in comparison.tasks if any(comparison.curves(task, group) for group in styles)]
+    if not tasks:
+        return None
+    columns = 2 if len(tasks) == 4 else min(len(tasks), 3)
+    rows = math.ceil(len(tasks) / columns)
+    figure = _with_legend(comparison, rows * (3.2, 2.7, 2.1)[columns - 1])
+    for index, task in enumerate(tasks):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        bands = {group: band(runs, axis) for group in styles if (runs := comparison.curves(task, group))}
+        for group, (x, centre, low, high) in bands.items():
+            axes.plot(x, centre, marker="o" if len(x) == 1 else "", **styles[group])
+            axes.fill_between(x, low, high, color=styles[group]["color"], alpha=0.16, linewidth=0)
+        ends = [it.x[-1] for it in bands.values()]
+        # On a plain axis a much quicker group would be a sliver.
+        if 0 < 10 * min(ends) < max(ends):
+            axes.set_xscale("log")
+        else:
+            axes.set_xlim(left=0)
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:g}")
+        axes.xaxis.set_minor_formatter("")
+        axes.set(title=_wrapped(task, 80 // columns), xlabel="env steps" if axis == "steps" else "seconds")
+        if index % columns == 0:
+            axes.set_ylabel("training return" if comparison.metric == TRAINING_RETURN else comparison.metric)
+    return figure
+
+
+def _iqm(comparison: Comparison) -> Figure | None:
+    if not comparison.overall:
+        return None
+    styles = _styles(comparison)
+    rows = [(_named(comparison, group), comparison.overall[group], it["color"]) for group, it in styles.items()]
+    figure, axes = _intervals(rows)
+    for place, (group, style) in enumerate(styles.items()):
+        scores = np.concatenate(comparison.pooled(group))
+        axes.plot(scores, np.full(len(scores), place + 0.33), "|", color=style["color"], alpha=0.6, markersize=4)
+    axes.set_xlabel(f"IQM {comparison.unit}")
+    return figure
+
+
+def _improvement(comparison: Comparison) -> Figure | None:
+    styles = _styles(comparison)
+    pairs = [it for it in comparison.pairs if it.first in styles and it.second in styles]
+    if not pairs:
+        return None
+    colours = [styles[it.first]["color"] if it.chance.low > 0.5 or it.chance.high < 0.5 else "#888888" for it in pairs]
+    figure, axes = _intervals([(it.first, it.chance, colour) for it, colour in zip(pairs, colours, strict=True)], 26)
+    axes.axvline(0.5, color="#333333", linewidth=0.8, linestyle="--")
+    axes.set(xlim=(-0.02, 1.02), xlabel="P(A beats B)", ylabel="A")
+    right = axes.secondary_yaxis("right")
+    right.set_yticks(range(len(pairs)), [_wrapped(it.second, 26) for it in pairs])
+    right.set_ylabel("B")
+    right.tick_params(length=0)
+    right.spines["right"].set_visible(False)
+    return figure
+
+
+def _profiles(comparison: Comparison) -> Figure | None:
+    if not comparison.overall:
+        return None
+    styles = _styles(comparison)
+    scores = np.concatenate([stratum for group in styles for stratum in comparison.pooled(group)])
+    low, high = min(scores.min(), 0 if comparison.scales else math.inf), scores.max()
+    margin = 0.02 * (high - low or 1)
+    thresholds = np.unique([low - margin, *scores, high + margin])
+    figure = _with_legend(comparison, 3.0)
+    axes = figure.add_subplot()
+    for group, style in styles.items():
+        share, *bounds = profile(comparison.pooled(group), thresholds)
+        axes.step(thresholds, share, where="pre", **style)
+        axes.fill_between(thresholds, *bounds, step="pre", color=style["color"], alpha=0.12, linewidth=0)
+    axes.set(xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02), xlabel=comparison.unit, ylabel="share of runs that reach it")
+    return figure
+
+
+def _intervals(rows: Sequence[tuple[str, Estimate, str]], width: int = 40) -> tuple[Figure, Axes]:
+    labels = [_wrapped(label, width) for label, _, _ in rows]
+    lines = max(label.count("\n") for label in labels)
+    figure = Figure((_WIDTH, 0.7 + len(rows) * (0.36 + 0.12 * lines)))
+    axes = figure.add_subplot()
+    for place, (_, (value, low, high), colour) in enumerate(rows):
+        axes.plot([low, high], [place, place], color=colour, linewidth=9, alpha=0.4, solid_capstyle="butt")
+        axes.plot(value, place, "o", color=colour, markersize=5.5)
+    axes.set_yticks(range(len(rows)), labels)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(False, axis="y")
+    axes.spines["left"].set_visible(False)
+    return figure, axes
+
+
+def _with_legend(comparison: Comparison, height: float) -> Figure:
+    styles = _styles(comparison)
+    labels = [_wrapped(_named(comparison, group), 90) for group in styles]
+    columns = min(max(100 // (max(map(len, labels)) + 8), 1), len(labels))
+    figure = Figure((_WIDTH, height + 0.2 * math.ceil(len(labels) / columns)))
+    figure.legend([Line2D([], [], **it) for it in styles.values()], labels, loc="outside lower center", ncols=columns)
+    return figure
+
+
+def _styles(comparison: Comparison) -> dict[str, dict[str, Any]]:
+    """In order of rank, but coloured in order of name, so that more seeds do not swap the colours."""
+    drawn = comparison.groups[:MOST_DRAWN]
+    numbers = {group: sorted(drawn).index(group) for group in drawn}
+    return {it: {"color": _COLOURS[n], "linestyle": _DASHES[n % len(_DASHES)]} for it, n in numbers.items()}
+
+
+def _named(comparison: Comparison, group: str) -> str:
+    return f"{group} (preset)" if comparison.presets(group) and "preset=" not in group else group
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width, max_lines=5, placeholder=" …")

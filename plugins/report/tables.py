@@ -1,0 +1,131 @@
+"""The report's tables, and their forms: CSV, Markdown, LaTeX, HTML and plain text. A name is always just text."""
+
+import csv
+import html
+import io
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .comparison import Comparison
+from .estimates import Estimate
+
+Cell = str | int | float | Estimate | None
+
+_LATEX = {
+    **{letter: f"\\{letter}" for letter in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "−": "$-$", "–": "--"},
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+    def csv(self) -> str:
+        """In full precision, with an interval's ends in columns of their own."""
+        out = io.StringIO()
+        writer = csv.writer(out, lineterminator="\n")
+        ends = [("", " low", " high") if isinstance(cell, Estimate) else ("",) for cell in self.rows[0]]
+        writer.writerow(header + end for header, own in zip(self.headers, ends, strict=True) for end in own)
+        for row in self.rows:
+            writer.writerow(_inert(it) for cell in row for it in (cell if isinstance(cell, Estimate) else [cell]))
+        return out.getvalue()
+
+    def markdown(self) -> str:
+        header, *rows = self._texts(lambda text: re.sub(r"([\\`*_|<>&$~]|\](?=[(\[]))", r"\\\1", text))
+        rule = ["---:" if numeric else "---" for numeric in self._numeric]
+        return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+
+    def latex(self) -> str:
+        header, *rows = (
+            " & ".join(row) + r" \\" for row in self._texts(lambda it: it.translate(str.maketrans(_LATEX)))
+        )
+        begin = rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in self._numeric)}}}"
+        lines = [r"% Needs \usepackage{booktabs}", begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        return "\n".join([*lines, r"\end{tabular}", ""])
+
+    def html(self) -> str:
+        styles = [' class="number"' if numeric else "" for numeric in self._numeric]
+        lines = []
+        for index, row in enumerate(self._texts(html.escape)):
+            tag = "td" if index else "th"
+            lines.append("".join(f"<{tag}{style}>{it}</{tag}>" for style, it in zip(styles, row, strict=True)))
+        return '<div class="table"><table>' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
+
+    def text(self) -> str:
+        rows = self._texts(str)
+        columns = [(max(map(len, it)), numeric) for it, numeric in zip(zip(*rows), self._numeric)]  # noqa: B905
+        padded = [
+            [it.rjust(width) if numeric else it.ljust(width) for it, (width, numeric) in zip(row, columns, strict=True)]
+            for row in rows
+        ]
+        return "\n".join("  ".join(row).rstrip() for row in padded)
+
+    @property
+    def _numeric(self) -> list[bool]:
+        return [not isinstance(cell, str) for cell in self.rows[0]]
+
+    def _texts(self, escape: Callable[[str], str]) -> list[list[str]]:
+        return [[escape(shown(cell)) for cell in row] for row in (self.headers, *self.rows)]
+
+
+def shown(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return "".join(letter if letter.isprintable() else " " for letter in cell)
+    if isinstance(cell, Estimate):
+        value, low, high = (_number(it, np.nanmax(np.abs(cell))) for it in cell)
+        return value if math.isnan(cell.low) else f"{value} [{low}, {high}]"
+    return "–" if cell is None else f"{cell:,}" if isinstance(cell, int) else _number(cell, abs(cell))
+
+
+def _number(value: float, size: float) -> str:
+    """To three figures of `size`, so that a value and its interval have the same decimals."""
+    decimals = 2 if not size or 0.1 <= size < 1 else max(2 - math.floor(math.log10(size)), 0)
+    return f"{value:z,.{decimals}f}".replace("-", "−")
+
+
+def _inert(cell: Cell) -> Cell:
+    if isinstance(cell, str):
+        # A spreadsheet would run these as a formula.
+        return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return None if isinstance(cell, float) and math.isnan(cell) else cell
+
+
+def make_tables(comparison: Comparison) -> dict[str, Table]:
+    """By the name of their files. One that would be empty is left out."""
+    summary, scores = [], []
+    for group, estimate in sorted(comparison.overall.items(), key=lambda pair: -pair[1].value):
+        runs = sum(map(len, comparison.pooled(group)))
+        summary.append((group, len(comparison.shared), runs, estimate, ", ".join(comparison.presets(group)) or "none"))
+    for task, group in sorted(comparison.cells, key=lambda it: (it[0], comparison.groups.index(it[1]))):
+        entries, returns = comparison.cells[task, group], comparison.returns(task, group)
+        spread = float(returns.std(ddof=1)) if len(returns) > 1 else None
+        steps, seconds = np.median([(it.record["steps"], it.record["seconds"]["train"]) for it in entries], 0)
+        numbers = (comparison.by_task[task, group], float(returns.mean()), spread, int(steps), float(seconds))
+        scores.append((task, group, len(entries), *numbers, ", ".join(sorted({it.preset for it in entries}))))
+    tables = {
+        "summary": Table(("group", "tasks", "runs", f"IQM {comparison.unit}", "presets"), summary),
+        "scores": Table(("task", "group", "seeds", "IQM return", "mean", "s.d.", "steps", "seconds", "preset"), scores),
+        "improvement": Table(
+            ("A", "B", "tasks", "P(A beats B)", "verdict"),
+            [(it.first, it.second, len(it.tasks), it.chance, it.verdict) for it in comparison.pairs],
+        ),
+        "normalisation": Table(
+            ("task", "return at 0", "return at 1", "taken from"),
+            [(task, *scale) for task, scale in comparison.scales.items()],
+        ),
+        "runs": Table(
+            ("task", "group", "seed", "state", "return", "steps", "folder"),
+            [
+                (it.task, it.group, it.seed, it.state, it.score, it.record["steps"], it.path)
+                for it in sorted(comparison.entries, key=lambda it: (it.task, it.group, it.seed))
+            ],
+        ),
+    }
+    return {name: table for name, table in tables.items() if table.rows}

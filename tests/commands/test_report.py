@@ -1,0 +1,178 @@
+"""`runner report`, on copies of real runs whose scores are set by the test."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from support import train
+
+import runner
+from runner.cli import run_command
+from runner_plugins.report.curves import band, read_series
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    settings = ("env=cartpole", "preset=none", "steps=100", "updater.horizon=16", "evaluator.episodes=1")
+    return train(*settings, f"root={tmp_path_factory.mktemp('template')}").dir
+
+
+@pytest.fixture
+def make(template):
+    made = []
+
+    def make(scores, agent="ppo", env="cartpole", settings=None, record=None, start=0):
+        """One run for each score, whose training return rises straight from `start` to that score."""
+        for seed, score in enumerate(scores):
+            made.append(folder := Path("runs/default", f"run-{len(made)}", f"seed-{seed}"))
+            shutil.copytree(template, folder, ignore=shutil.ignore_patterns("*.safetensors"))
+            config, facts = runner.RunFolder(folder).config, runner.RunFolder(folder).record
+            given = {"seed": seed, "agent.name": agent, "env.name": env, "env.id": f"{env}-v1", **(settings or {})}
+            for key, value in given.items():
+                part, _, name = key.rpartition(".")
+                (config[part] if part else config)[name] = value
+            facts["identity"]["settings"] |= {key: it for key, it in given.items() if key != "preset"}
+            facts["eval"]["mean"] = score
+            (folder / "config.yaml").write_text(yaml.safe_dump(config))
+            (folder / "run.json").write_text(json.dumps(facts | (record or {})))
+            values = [start] * 10 + np.linspace(start, score, 90).tolist()
+            rows = [{"step": step, "seconds": step / 9, "episode/return": it} for step, it in enumerate(values, 1)]
+            (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return runner.RunFolder(made[-1])
+
+    return make
+
+
+@pytest.fixture
+def report(monkeypatch, capsys):
+    """Drawing takes most of the time, so most tests leave the figures out."""
+
+    def report(*words, figures=False):
+        if not figures:
+            monkeypatch.setattr("runner_plugins.report.command.save_figures", lambda *_: [])
+        assert run_command(["report", *words]) == 0
+        return capsys.readouterr().err
+
+    return report
+
+
+def table(name):
+    return list(csv.DictReader(Path(f"runs/report/{name}.csv").read_text().splitlines()))
+
+
+def test_a_clear_winner_is_named_and_equals_are_not_told_apart(make, report):
+    for env, top in (("cartpole", 500), ("acrobot", 50)):
+        make(top * np.linspace(0.8, 1, 10), "ppo", env)
+        make(top * np.linspace(0.1, 0.5, 10), "a2c", env)
+        make(top * np.linspace(0.09, 0.5, 10), "dqn", env)
+    assert "warning" not in report("runs", figures=True)
+    assert [it["verdict"] for it in table("improvement")] == ["ppo is better"] * 2 + ["no detectable difference"]
+    assert [float(it["IQM normalised score"]) for it in table("summary")] == pytest.approx([0.9, 0.3, 0.295])
+    page = Path("runs/report/report.html").read_text()
+    assert page.count('src="data:image/png') == page.count("src=") == 5
+    assert len([file for file in Path("runs/report").glob("*.pdf") if file.read_bytes().startswith(b"%PDF")]) == 5
+
+
+def test_groups_are_named_by_what_differs_and_tuning_for_a_task_is_no_difference(make, report):
+    for env, epochs in (("cartpole", 20), ("acrobot", 4)):
+        for lr in (0.1, 0.2):
+            make([1, 2], "ppo", env, {"updater.lr": lr, "updater.epochs": epochs, "preset": f"ppo_{env}"})
+        make([1, 2], "dqn", env, {"updater.lr": 0.5})
+    assert "Unequal tuning on cartpole" in report()
+    assert {it["group"]: (it["tasks"], it["presets"]) for it in table("summary")} == {
+        "ppo updater.lr=0.1": ("2", "ppo_acrobot, ppo_cartpole"),
+        "ppo updater.lr=0.2": ("2", "ppo_acrobot, ppo_cartpole"),
+        "dqn": ("2", "none"),
+    }
+
+
+def test_a_preset_or_a_part_stands_for_the_settings_that_come_with_it(make, report):
+    make([1], settings={"preset": "ppo_cartpole", "updater.epochs": 20, "updater.gamma": 0.98})
+    make([2])
+    make([3], "a2c", settings={"updater.name": "trpo", "updater.max_kl": 0.1})
+    make([4], "a2c")
+    make([5], "a2c", settings={"env.max_episode_steps": 9})
+    report()
+    assert [(it["task"], it["group"]) for it in table("runs")] == [
+        ("cartpole", "a2c updater=ppo"),
+        ("cartpole", "a2c updater=trpo"),
+        ("cartpole", "ppo preset=none"),
+        ("cartpole", "ppo preset=tuned"),
+        ("cartpole env.max_episode_steps=9", "a2c updater=ppo"),
+    ]
+
+
+def test_it_warns_of_all_that_makes_a_comparison_unfair(make, report):
+    make([1, 2, 3])
+    make([1, 2], "a2c", settings={"steps": 900}, record={"versions": {"torch": "0.1"}})
+    make([9], "dqn", record={"status": "failed"})
+    make([9], "sac", record={"status": "running"})
+    make([1], env="acrobot")
+    make([1])
+    (make([1], "td3").dir / "run.json").write_text("{")
+    said, page = report(), Path("runs/report/report.html").read_text()
+    for warning in (
+        "failed, and so left out: dqn on cartpole (seed 0)",
+        "dead, and so left out: sac on cartpole",
+        "Missing seeds, which other groups have: a2c on cartpole (seed 2)",
+        "run twice, and count once: ppo on cartpole (seed 0)",
+        "Unequal budgets on cartpole: 900 steps for a2c; 100 steps for ppo",
+        "Mixed code. The runs differ in torch (0.1,",
+        "the intervals are too narrow",
+        "Not every group has finished runs on acrobot",
+        "A run is left out",
+    ):
+        assert warning in said
+        assert warning in page
+    assert [(it["group"], it["runs"]) for it in table("summary")] == [("ppo", "3"), ("a2c", "2")]
+
+
+def test_a_range_fixes_a_tasks_scale_and_the_default_is_stated(make, report):
+    make([-100.0, -100.0], env="acrobot", start=-500)
+    make([300, 300], start=20)
+    report("--range", "cartpole=100:500")
+    assert [list(it.values())[:3] for it in table("normalisation")] == [
+        ["acrobot", "-500.0", "-100.0"],
+        ["cartpole", "100.0", "500.0"],
+    ]
+    assert float(table("summary")[0]["IQM normalised score"]) == pytest.approx((1 + 0.5) / 2)
+
+
+def test_names_stay_text(make, report):
+    make([1, 2], "=1+1", "<b>x</b>")
+    make([1, 2], r"_a|b & $\oops$ 100%", "<b>x</b>")
+    report(figures=True)
+    out = Path("runs/report")
+    assert "<b>" not in (out / "report.html").read_text()
+    assert table("scores")[0]["group"] == "'=1+1"
+    assert r"\_a\textbar{}b \& \$\textbackslash{}oops\$ 100\%" in (out / "scores.tex").read_text()
+    assert r"| \<b\>x\</b\> | \_a\|b" in (out / "scores.md").read_text()
+
+
+def test_a_curve_is_the_middle_of_its_seeds_and_leaves_other_stages_out(make):
+    folders = [make([score], start=score) for score in (0, 10, 20, 1000)]
+    with folders[1].metrics_file.open("a") as file:
+        file.write(json.dumps({"step": 50, "stage": "clone", "episode/return": 1e6}) + "\n")
+    curve = band([read_series(folder, "episode/return") for folder in folders], "steps")
+    assert (curve.x[-1], curve.centre.tolist()) == (100, [15] * 50)
+
+
+def test_bad_input_is_refused_with_the_fix(make, capsys):
+    make([1], record={"status": "stopped"})
+    assert run_command(["report"]) == 2
+    assert "1 stopped" in capsys.readouterr().err
+    make([1])
+    for words, fix in [
+        (["nowhere"], "no runs under nowhere"),
+        (["--range", "cartpole=5:1"], "LOW below HIGH"),
+        (["--range", "cartpol=1:5"], "Did you mean cartpole?"),
+        (["--metric", "episode/retrun"], "Did you mean episode/return?"),
+        (["--out", "runs/default/run-0/seed-0/run.json"], "--out DIR"),
+    ]:
+        assert run_command(["report", *words]) == 2
+        assert fix in capsys.readouterr().err
+    assert not Path("runs/report").exists()
