@@ -99,6 +99,7 @@ PARTS = {
     },
     "callback": {
         "checkpoint": "callbacks.checkpoint:Checkpoint",
+        "export": "callbacks.export:Export",
         "mlflow": "callbacks.mlflow:MLflow",
         "progress": "callbacks.progress:Progress",
     },

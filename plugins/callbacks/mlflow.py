@@ -7,7 +7,7 @@ from typing import Any
 import runner
 from runner import setting
 
-from ..tracking.address import Address
+from ..tracking.address import Address, check_model_name
 from ..tracking.feed import Feed
 
 
@@ -17,10 +17,15 @@ class MLflow:
     @dataclass
     class Settings:
         uri: str | None = setting(None, "A server or a database. By default MLFLOW_TRACKING_URI, or ROOT/mlflow.db.")
+        model: bool = setting(False, "Log a finished run's policy as an MLflow model. It needs +callbacks=export.")
+        register: str | None = setting(None, "Log it, and add it to the model registry under this name.")
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
         Address.choose(settings.uri, config.root)
+        check_model_name(settings.register, "callbacks.mlflow.register")
+        if (settings.model or settings.register) and all(it.part != "export" for it in config.parts("callbacks")):
+            raise runner.InputError("The MLflow model is made from the run's ONNX export. Add +callbacks=export")
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -82,6 +82,11 @@ class Address:
     __repr__ = __str__
 
 
+def check_model_name(name: str | None, key: str) -> None:
+    if name is not None and not re.fullmatch(r"\w[\w .-]{0,199}", name):
+        raise InputError(f"{key} must be a name of letters, digits, spaces, dots, _ and -, not {name!r}.")
+
+
 def _sqlite_uri(path: str) -> str:
     return _SQLITE + re.sub(r"\?|%(?=[0-9a-fA-F]{2})", lambda found: quote(found[0]), path)
 

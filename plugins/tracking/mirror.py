@@ -34,6 +34,11 @@ class Mirror:
         self._uploaded: Stamps = {}
         self._seen: Any = None
 
+    @property
+    def run_id(self) -> str | None:
+        """The MLflow run's id, once it has been updated."""
+        return None if self._points is None else self._points.run_id
+
     def update(self) -> None:
         # Opening a new store takes a second, which is best spent while the run is still starting.
         client = connect(self.address)
@@ -52,6 +57,8 @@ class Mirror:
             self._points.send(len(record["resumes"]), state)
             try:
                 self._send_files(run, at_rest=status != "RUNNING")
+                if state == "finished":
+                    self._send_models(run, record, config.get("callbacks", {}).get("mlflow", {}))
             finally:
                 # An artifact store that refuses must not leave a finished run looking alive.
                 ended = _milliseconds(record.get("updated", record["created"]))
@@ -60,7 +67,12 @@ class Mirror:
         self._seen = seen
 
     def _look(self) -> tuple[str, Stamps]:
-        return self.folder.state, self._stamps([self.folder.dir / "run.json", self.folder.metrics_file])
+        return self.folder.state, self._stamps([self.folder.dir / "run.json", self.folder.metrics_file, *self._files()])
+
+    def _files(self) -> list[Path]:
+        folder = self.folder.dir
+        figures = [file for file in (folder / "figures").rglob("[!.]*") if file.suffix.lower() in _IMAGES]
+        return [folder / "config.yaml", self.folder.policy_file, *folder.glob("policy*.onnx"), *figures]
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -115,11 +127,8 @@ class Mirror:
 
     def _send_files(self, run: Run, at_rest: bool) -> None:
         folder, client = self.folder.dir, connect(self.address)
-        files = [folder / "config.yaml", self.folder.policy_file, *folder.glob("policy*.onnx")]
-        files += [file for file in (folder / "figures").rglob("[!.]*") if file.suffix.lower() in _IMAGES]
         # It changes every second while the run is alive. A copy of `run.json` would pass for a run under the root.
-        files += [folder / "timers.json"] if at_rest else []
-        stamps = self._stamps(files)
+        stamps = self._stamps([*self._files(), *([folder / "timers.json"] if at_rest else [])])
         digest = hashlib.sha256(json.dumps(stamps, sort_keys=True).encode()).hexdigest()[:16]
         if run.data.tags.get(_FILES) == digest:
             self._uploaded = stamps
@@ -129,6 +138,15 @@ class Mirror:
                 client.log_artifact(run.info.run_id, str(folder / name), name.rpartition("/")[0] or None)
                 self._uploaded[name] = stamp
         client.set_tag(run.info.run_id, _FILES, digest, synchronous=True)
+
+    def _send_models(self, run: Run, record: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        if settings.get("model") or settings.get("register"):
+            from .models import facts_of, log_model
+
+            for file in sorted(self.folder.dir.glob("policy*.onnx")):
+                # The file may still be that of an earlier launch.
+                if facts_of(file).get("runner.weights_sha256") == record["weights_sha256"]:
+                    log_model(self.address, run.info.experiment_id, run.info.run_id, file, settings.get("register"))
 
     def _stamps(self, files: list[Path]) -> Stamps:
         stamps = {}

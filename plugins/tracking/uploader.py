@@ -1,6 +1,7 @@
 """The uploader: a low-priority process that follows the run folders named on its standard input."""
 
 import gc
+import importlib
 import json
 import os
 import signal
@@ -31,6 +32,7 @@ class Orders:
     def __init__(self) -> None:
         self.folders: dict[Path, Address] = {}
         self.over = threading.Event()
+        self.sending = threading.Event()
 
     def listen(self) -> None:
         for line in sys.stdin.buffer:
@@ -44,6 +46,8 @@ class Orders:
             while time.monotonic() < deadline and any(runner.RunFolder(it).alive for it in self.folders):
                 time.sleep(0.05)
         self.over.set()
+        # A server is not to blame for the time that importing MLflow takes on a busy machine.
+        self.sending.wait()
         time.sleep(_EMBEDDED_PATIENCE if all(it.file for it in self.folders.values()) else PATIENCE + 1)
         os._exit(1)
 
@@ -57,6 +61,8 @@ def main() -> None:
     configure_mlflow()
     # Importing MLflow makes many objects and no garbage: collecting meanwhile takes a quarter of the time.
     gc.disable()
+    importlib.import_module(f"{__package__}.mirror")
+    orders.sending.set()
     mirrors: dict[Path, Mirror] = {}
     pause = _PERIOD
     while True:
