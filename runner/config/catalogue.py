@@ -142,12 +142,19 @@ class Catalogue:
         return [{f"override /{key}": name}]
 
     def _task_with_id(self, env_id: str, node: dict[str, Any]) -> str:
-        """`env=CartPole-v1` means the plainest task with that id, or else `env=gym env.id=CartPole-v1`."""
+        """`env=CartPole-v1` means the plainest task with that id.
+
+        Another id gets the family of a task whose id has the same first word, such as ALE, or else `gym`.
+        """
+        family = "gym"
         for name in sorted(self.options("env"), key=len):
-            if _as_mapping(self.document(f"env/{name}").values.get("env", {})).get("id") == env_id:
+            task = _as_mapping(self.document(f"env/{name}").values.get("env", {}))
+            if task.get("id") == env_id:
                 return name
+            if family == "gym" and re.split("[/-]", str(task.get("id")))[0] == re.split("[/-]", env_id)[0]:
+                family = task.get("name", family)
         node.setdefault("id", env_id)
-        return "gym"
+        return family
 
 
 def _is_default(entry: Any) -> bool:
