@@ -70,6 +70,8 @@ from .storage.folder import RunFolder as RunFolder
 from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.policies import read_policy as read_policy
 from .storage.state import Stateful as Stateful
+from .storage.state import capture as capture
+from .storage.state import restore as restore
 from .streams import OwnGlobals as OwnGlobals
 from .sweeps.job import Ending as Ending
 from .sweeps.job import Job as Job

@@ -163,6 +163,7 @@ class Copies:
     def __init__(self, make_game: Callable[[], Game], indices: Iterable[int], plan: CopyPlan) -> None:
         self._spaces: dict[str, Spaces] = {}
         self.copies = {index: Copy(make_game, index, plan, self._spaces) for index in indices}
+        self.uses_globals = any(copy.game.uses_globals for copy in self.copies.values())
 
     def start(self, episodes: Mapping[int, int]) -> list[Turn]:
         return [turn for index, episode in episodes.items() for turn in self.copies[index].start(episode)]

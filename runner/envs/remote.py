@@ -20,6 +20,8 @@ def make_copies(config: Config, indices: Sequence[int], plan: CopyPlan) -> Copie
 
 
 class RemoteCopies:
+    uses_globals = False
+
     def __init__(self, config: Config, copies: int, workers: int, plan: CopyPlan, note: Callable[..., None]) -> None:
         self._recipe = (config, plan)
         self._settings = config.part("env").settings

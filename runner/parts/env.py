@@ -46,13 +46,21 @@ class Env(Part):
 
     def open(self, workers: int) -> Copies | RemoteCopies:
         config = self.context.config
-        extras = sorted({key for selection in config.selections() for key in selection.declared("env_extras")})
         plan = CopyPlan(
-            self.context.streams, self.settings.frame_stack, self.settings.masks, tuple(extras), self.lessons
+            self.context.streams, self.settings.frame_stack, self.settings.masks, self.wanted_extras(), self.lessons
         )
         if workers:
             return RemoteCopies(config, self.copies, workers, plan, self.context.note)
         return make_copies(config, range(self.copies), plan)
+
+    def wanted_extras(self) -> tuple[str, ...]:
+        """The keys of `info` that the run's parts have asked for."""
+        return tuple(sorted({key for it in self.context.config.selections() for key in it.declared("env_extras")}))
+
+    @property
+    def uses_globals(self) -> bool:
+        """Whether stepping it swaps the global generators of this process."""
+        return self._games.uses_globals
 
     def spaces(self, behaviour: str) -> Spaces:
         """The spaces of a behaviour that has had a turn."""

@@ -78,6 +78,7 @@ class Collector(Stateful):
         timers: Timers | None = None,
         record: bool = True,
         cast: Cast | None = None,
+        episode: int = 0,
     ) -> None:
         self.env, self.agent_for, self.rng, self.record = env, agent_for, rng, record
         self.timers = Timers() if timers is None else timers
@@ -85,10 +86,10 @@ class Collector(Stateful):
         self.agents: dict[str, Agent] = {}
         self.seats: list[dict[str, Seat]] = [{} for _ in range(env.copies)]
         #: The number of the episode that each copy is in.
-        self.episodes = [0] * env.copies
+        self.episodes = [episode] * env.copies
         self.tables: dict[str, Table] = {}
         self.tally = Tally()
-        self.receive(env.start())
+        self.receive(env.start(episode))
 
     def tick(self, copies: Container[int] | None = None) -> None:
         """Let every waiting player act, in all copies or in these, and step them."""

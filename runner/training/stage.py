@@ -64,6 +64,11 @@ class Stage(Stateful):
         self.trainer = plan.make_trainer(self)
 
     @property
+    def behaviours(self) -> Mapping[str, Behaviour]:
+        """Those that have been seen so far."""
+        return self.run.behaviours
+
+    @property
     def by_behaviour(self) -> bool:
         """Whether each behaviour spends a budget of its own. The one player of a plain task spends the stage's."""
         return self.name == TRAIN and not self.run.behaviours.keys() <= _ONE_PLAYER
