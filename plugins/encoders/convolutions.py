@@ -32,6 +32,8 @@ class FeatureMaps(nn.Module):
 
     def __init__(self, shape: Sequence[int], layers: Sequence[Layer]) -> None:
         super().__init__()
+        # cuDNN's fastest gradients sum in an order that varies, which would make a resume differ from an unbroken run.
+        torch.backends.cudnn.deterministic = True
         self.layers = nn.ModuleList()
         channels, *sides = shape
         for count, kernel, stride, padding in layers:

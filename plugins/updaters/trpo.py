@@ -84,9 +84,12 @@ class TRPO(runner.Updater):
             gain = ((policy.log_prob(batch.action) - old_log_prob).exp() * advantage).mean()
             return -gain - entropy_weight * policy.entropy().mean(), old.kl(policy).mean()
 
-        features = agent.features(batch)
-        loss = measure(features)[0]
-        gradient = _gradient(loss + self.aux(batch, features), weights)
+        loss = measure(agent.features(batch))[0]
+        gradient = _gradient(Loss.of(loss), weights)
+        if self.aux.parts:
+            # The step has a fixed length, so a larger gradient would take all of it from the policy.
+            auxiliary = _gradient(self.aux(batch, agent.features(batch)), weights)
+            gradient += auxiliary * (gradient.norm() / (auxiliary.norm() + 1e-12)).clamp(max=1)
         with plain_torch():
             slope = _flat(torch.autograd.grad(measure(agent.features(batch))[1], weights, create_graph=True))
 
