@@ -38,6 +38,8 @@ PARTS = {
         "offline": "trainers.offline:Offline",
         "steps": "trainers.steps:StepsTrainer",
         "episodes": "trainers.episodes:EpisodesTrainer",
+        "pool": "trainers.pool:PoolTrainer",
+        "threaded": "trainers.threaded:ThreadedTrainer",
     },
     "env": {
         "gym": "envs.gym:GymEnv",
@@ -46,6 +48,8 @@ PARTS = {
         "box2d": "envs.physics:Box2D",
         "mujoco": "envs.physics:MuJoCo",
         "atari": "envs.atari:Atari",
+        "vector": "envs.batched:Vector",
+        "envpool": "envs.batched:EnvPool",
     },
     "encoder": {
         "auto": "encoders.fields:Auto",

@@ -1,0 +1,173 @@
+"""Envs that step all their copies in one call: Gymnasium's vector envs, and EnvPool (Weng et al. 2022)."""
+
+import copy
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+
+import runner
+from runner import InputError, setting
+
+from .gym import call
+from .gym_game import LIBRARIES
+from .lockstep import AllCopies, SingleCopy
+
+
+class BatchedEnv(runner.Env):
+    """A subclass supplies `make_batch`. Training uses one batch of all copies; evaluation, a batch for each copy."""
+
+    @dataclass
+    class Settings(runner.Env.Settings):
+        id: str = setting("", "The task.")
+        kwargs: dict[str, Any] = setting({}, "Arguments for the env.")
+        replay_limit: int = setting(
+            1_000_000, "A resume replays the run up to this many steps; later it is inexact.", low=0, identity=False
+        )
+
+    steps_subsets = False
+
+    @classmethod
+    def check(cls, settings: Any, config: runner.Config) -> None:
+        name = config.part("env").name
+        if not settings.id:
+            raise InputError(f"env={name} needs env.id, such as env.id=CartPole-v1")
+        if settings.workers:
+            raise InputError(f"env.workers does not apply to env={name}, which steps its own copies. Leave it at 0.")
+        if any(coach.declared("lessons") for coach in config.parts("coach")):
+            raise InputError(
+                f"A curriculum sets parameters for each episode, and env={name} resets itself. Use env=gym."
+            )
+
+    @classmethod
+    def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:
+        """A `gymnasium.vector.VectorEnv`."""
+        raise NotImplementedError
+
+    @classmethod
+    def make_game(cls, settings: Any, render_mode: str | None = None) -> runner.Game:
+        kwargs = settings.kwargs | ({"render_mode": render_mode} if render_mode else {})
+        return SingleCopy(cls.make_batch(settings, 1, kwargs))
+
+    def __init__(self, settings: Any, context: runner.Context, copies: int | None = None, workers: Any = None) -> None:
+        self.as_one = copies is None
+        super().__init__(settings, context, copies, workers)
+
+    def open(self, workers: int) -> Any:
+        if not self.as_one:
+            return super().open(workers)
+        if workers:
+            raise InputError("A batched env cannot be moved to workers.")
+        env, own_code = self.make_batch(self.settings, self.copies, self.settings.kwargs), self.user_code(self.settings)
+        return AllCopies(env, self.settings, self.context, self.wanted_extras(), bool(own_code))
+
+
+class Vector(BatchedEnv):
+    """A Gymnasium vector env, in any autoreset mode."""
+
+    @dataclass
+    class Settings(BatchedEnv.Settings):
+        id: str = setting("", "A Gymnasium id, module:Id, or path/to/file.py:ClassOrFunction, called with num_envs.")
+        mode: Literal["auto", "sync", "async"] = setting("auto", "For an id: auto takes its own vector env, if any.")
+        autoreset: Literal["next_step", "same_step", "disabled"] = setting("next_step", "For sync and async.")
+
+    @classmethod
+    def user_code(cls, settings: Any) -> Sequence[str]:
+        spec = gym.registry.get(settings.id)
+        points = [spec.entry_point, spec.vector_entry_point] if spec else [settings.id]
+        names = [it if isinstance(it, str) else f"{getattr(it, '__module__', 'builtins')}:" for it in points if it]
+        return [name for name in names if ":" in name and name.partition(":")[0].partition(".")[0] not in LIBRARIES]
+
+    @classmethod
+    def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:
+        where, _, name = settings.id.rpartition(":")
+        if where and "-v" not in name:
+            env = call(runner.import_object(settings.id), "env.kwargs with num_envs", num_envs=copies, **kwargs)
+            if not isinstance(env, gym.vector.VectorEnv) or env.num_envs != copies:
+                raise InputError(
+                    f"{settings.id} must give a gymnasium.vector.VectorEnv of num_envs={copies} copies, not {env}.\n"
+                    "For an env of one copy, use env=gym."
+                )
+            return env
+        if where:
+            runner.import_object(f"{where}:__name__")
+        try:
+            if settings.mode == "auto" and settings.autoreset == "next_step" and gym.spec(name).vector_entry_point:
+                return gym.make_vec(name, copies, "vector_entry_point", **kwargs)
+            mode = "async" if settings.mode == "async" and copies > 1 else "sync"
+            autoreset = gym.vector.AutoresetMode[settings.autoreset.upper()]
+            wrappers = [_with_copied_observations] if settings.autoreset == "same_step" else []
+            return gym.make_vec(name, copies, mode, {"autoreset_mode": autoreset}, wrappers, **kwargs)
+        except gym.error.Error as error:
+            raise InputError(f"env.id={settings.id}: {error}") from None
+        except TypeError as error:
+            raise _about_kwargs(error, settings.id) from None
+
+
+class EnvPool(BatchedEnv):
+    """A task of EnvPool, which steps its copies in C++."""
+
+    @dataclass
+    class Settings(BatchedEnv.Settings):
+        threads: int = setting(1, "Threads that step the copies.", low=1, high=1024, identity=False)
+
+    @classmethod
+    def check(cls, settings: Any, config: runner.Config) -> None:
+        super().check(settings, config)
+        known = runner.require("envpool", "envpool").list_all_envs()
+        if settings.id not in known:
+            raise InputError(f"env.id={settings.id} is not in EnvPool.{runner.suggest(settings.id, known, 'env.id=')}")
+        for key in settings.kwargs.keys() & {"num_envs", "batch_size", "num_threads", "seed"}:
+            raise InputError(f"env.kwargs.{key} is set by Runner, from env.copies, env.threads and seed. Leave it out.")
+
+    @classmethod
+    def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:
+        make = runner.require("envpool", "envpool").make_gymnasium
+        threads = min(settings.threads, copies)
+        try:
+            return _Reseeded(functools.partial(make, settings.id, num_envs=copies, num_threads=threads, **kwargs))
+        except TypeError as error:
+            raise _about_kwargs(error, settings.id) from None
+
+
+class _Reseeded:
+    """EnvPool takes a seed only when a pool is made, so seeding makes a new one."""
+
+    def __init__(self, make: Callable[..., Any]) -> None:
+        self._make = make
+        with warnings.catch_warnings(action="ignore"):
+            self._pool = make()
+            self.single_observation_space = self._pool.single_observation_space
+            self.single_action_space = self._pool.single_action_space
+        self.num_envs, self.metadata = self._pool.num_envs, self._pool.metadata
+        self.observation_space = gym.vector.utils.batch_space(self.single_observation_space, self.num_envs)
+
+    def reset(self, seed: int) -> Any:
+        self._pool.close()
+        with warnings.catch_warnings(action="ignore"):
+            self._pool = self._make(seed=seed % 2**30)
+            # It casts its spaces, with a warning, when each is first read.
+            _ = self._pool.observation_space, self._pool.action_space
+            return self._pool.reset()
+
+    def step(self, actions: Any) -> Any:
+        return self._pool.step(actions)
+
+    def render(self) -> Any:
+        return self._pool.render()
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _with_copied_observations(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    """Gymnasium keeps `final_obs` without copying it, so an env that reuses its array would lose it in the reset."""
+    return gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
+
+
+def _about_kwargs(error: TypeError, task: str) -> Exception:
+    fits = "unexpected keyword argument" not in str(error)
+    return error if fits else InputError(f"env.kwargs does not fit {task}: {error}")
