@@ -1,0 +1,57 @@
+"""Every agent in every trainer."""
+
+import pytest
+import torch
+from probing import AGENTS, INVALID, VALID, probe, small
+from support import fingerprint, in_pieces, kill_after_checkpoint, train
+
+import runner
+
+ALWAYS = {("trpo", "steps"), ("reinforce", "episodes"), ("sac", "threaded"), ("dqn", "episodes")}
+
+
+def settings_for(agent, trainer=None):
+    task = ("env=pendulum", "env.max_episode_steps=25") if agent in ("ddpg", "td3", "sac") else ("env=cartpole",)
+    return *small(agent, trainer), *task, "updater.lr=linear:1e-3:0"
+
+
+@pytest.mark.parametrize(("agent", "trainer"), sorted(ALWAYS))
+def test_a_pair_in_pieces_equals_an_unbroken_run(agent, trainer):
+    settings = (*settings_for(agent, trainer), "steps=400")
+    assert fingerprint(in_pieces(*settings, "run_dir=a", stop_after=150)) == fingerprint(train(*settings, "run_dir=b"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("agent", "trainer"), VALID)
+def test_every_valid_pair_resumes_bit_for_bit_after_kill_9(agent, trainer):
+    settings = (*settings_for(agent, trainer), "steps=1500")
+    kill_after_checkpoint("a", *settings, "callbacks=[]", "callbacks.checkpoint.every=200", delay=0.01)
+    run = train(*settings, "run_dir=a")
+    assert [(0 < resume["step"] < 1500, resume["exact"]) for resume in run.record["resumes"]] == [(True, True)]
+    assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))
+
+
+@pytest.mark.parametrize(("agent", "trainer"), INVALID)
+def test_every_invalid_pair_is_refused_with_the_reason_and_the_trainers_that_work(agent, trainer):
+    with pytest.raises(runner.InputError, match=f"(?s){INVALID[agent, trainer]}.*trainer=episodes, trainer=pool"):
+        train(f"agent={agent}", f"trainer={trainer}")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *(pytest.param(settings_for(agent), id=agent) for agent in AGENTS),
+        *(pytest.param(settings_for("ppo", it), id=it) for it in ("episodes", "pool", "threaded")),
+        *(
+            pytest.param((*small("ppo"), *probe("Mixed"), f"encoder={it}"), id=it)
+            for it in ("mlp", "conv", "combined", "lstm", "conv_lstm")
+        ),
+    ],
+)
+def test_a_run_on_a_gpu_resumes_exactly_and_opens_without_one(settings):
+    settings = (*settings, "steps=400", "device=cuda")
+    run = in_pieces(*settings, "run_dir=a", stop_after=150)
+    assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))
+    policy = runner.load_policy(run.dir)
+    assert policy.action_space.contains(policy.act(policy.observation_space.sample()))

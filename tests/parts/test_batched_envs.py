@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from probing import PROBES, SPYING, series, small, spy
+from support import ENVS, fingerprint, in_pieces, refusal, train, write
+
+MODES = ["next_step", "same_step", "disabled"]
+BATCHES = f"""
+    import gymnasium as gym
+    import runner
+
+    def make(num_envs, mode="next_step", task="{ENVS}:Clock", **kwargs):
+        copies = [lambda: runner.import_object(task)(**kwargs)] * num_envs
+        return gym.vector.SyncVectorEnv(copies, copy=False, autoreset_mode=gym.vector.AutoresetMode[mode.upper()])
+
+    gym.register("ReusedArray-v0", lambda: runner.import_object("{ENVS}:Clock")(), disable_env_checker=True)
+
+    class Saving(gym.vector.SyncVectorEnv):
+        def __init__(self, num_envs):
+            copies = [runner.import_object("{PROBES}:Counting")] * num_envs
+            super().__init__(copies, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+
+        def state_dict(self):
+            return [env.state_dict() for env in self.envs]
+
+        def load_state_dict(self, state):
+            for env, own in zip(self.envs, state):
+                env.load_state_dict(own)
+"""
+
+
+def own(name, *more):
+    return "env=vector", f"env.id={write('batches.py', BATCHES)}:{name}", *more
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_no_row_spans_two_episodes_and_the_last_observation_is_the_true_one(mode):
+    run = train(*small("ppo"), *SPYING, *own("ReusedArray-v0", f"env.autoreset={mode}"), "updates=2")
+    for slot in (0, 1):
+        rows = {
+            name: np.concatenate([getattr(it, name)[it.valid[:, slot], slot].ravel() for it in spy().seen])
+            for name in ("observation", "next_observation", "reward", "terminated", "first")
+        }
+        time = np.arange(32) % 3
+        expected = (time, time + 1, time + 1, time == 2, time == 0)
+        assert [column.tolist() for column in rows.values()] == [column.tolist() for column in expected]
+    assert set(series(run, "episode/return")) == {run.record["eval"]["mean"]} == {6}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_masks_in_a_batchs_info_are_honoured(mode):
+    task = own("make", f"env.kwargs.mode={mode}", f"env.kwargs.task={PROBES}:Recall", "env.kwargs.masked=true")
+    assert train(*small("ppo"), *task, "updates=2").record["status"] == "finished"
+    with pytest.raises(AssertionError, match="forbidden"):
+        train(*small("ppo"), *task, "updates=2", "env.masks=false")
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        ("env=vector", "env.id=CartPole-v1"),
+        *(
+            ("env=vector", "env.id=Pendulum-v1", "env.kwargs.max_episode_steps=25", f"env.autoreset={it}")
+            for it in MODES
+        ),
+        ("env=vector", "env.id=CartPole-v1", "env.mode=async", "trainer=threaded"),
+        ("env=envpool", "env.id=CartPole-v1", "env.threads=2", "env.frame_stack=2"),
+    ],
+    ids=["native", *MODES, "async", "envpool"],
+)
+def test_a_batch_resumes_exactly_by_replay(task):
+    settings = (*small("ppo"), *task, "steps=250")
+    pieces = in_pieces(*settings, "run_dir=a", stop_after=90)
+    assert [resume["exact"] for resume in pieces.record["resumes"]] == [True, True]
+    assert fingerprint(pieces) == fingerprint(train(*settings, "run_dir=b"))
+
+
+def test_past_the_replay_limit_only_a_batch_with_a_state_dict_resumes_exactly(capsys):
+    settings = (*small("ppo"), "steps=150", "env.replay_limit=10")
+    saving = in_pieces(*settings, *own("Saving"), "run_dir=a", stop_after=90)
+    assert fingerprint(saving) == fingerprint(train(*settings, *own("Saving"), "run_dir=b"))
+    plain = in_pieces(*settings, *own("make"), stop_after=90)
+    assert [run.record["resumes"][0]["exact"] for run in (saving, plain)] == [True, False]
+    assert "inexact" in capsys.readouterr().err
+
+
+def test_envpool_learns_cartpole_and_its_seeds_differ():
+    settings = ("env=envpool", "env.id=CartPole-v1", "preset=ppo_cartpole")
+    early = [train(*settings, "updates=1", f"seed={seed}", "updater.lr=0") for seed in (0, 1)]
+    assert series(early[0], "episode/return") != series(early[1], "episode/return")
+    assert early[0].record["recent_return"] < 40 < 150 < train(*settings, "steps=8000").record["eval"]["mean"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("env=vector",), "needs env.id"),
+        (("env=vector", "env.id=CartPole-v1", "env.workers=2"), "steps its own copies"),
+        (("env=vector", "env.id=CartPole-v1", "trainer=episodes"), "trainer=steps, trainer=threaded"),
+        (("env=vector", "env.id=CartPole-v1", "env.kwargs.gravty=1"), "gravty"),
+        (("env=vector", f"env.id={ENVS}:Clock"), "num_envs"),
+        (("env=envpool", "env.id=CartPol-v1"), "Did you mean env.id=CartPole-v1?"),
+    ],
+)
+def test_what_a_batch_cannot_do_is_refused(arguments, words, capsys):
+    assert words in refusal(capsys, "callbacks=[]", *arguments)
