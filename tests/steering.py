@@ -1,11 +1,14 @@
 """A run that cannot finish before the test has steered it."""
 
+import contextlib
+import functools
+import tempfile
 from pathlib import Path
 
-from support import toy
+from support import fingerprint, toy, train
 
 QUICK = ("updater.horizon=4", "updater.epochs=1", "updater.lr=linear:1e-3:0", "env.copies=4", "callbacks=[]")
-HELD = (*toy("Held"), *QUICK, "evaluator.episodes=2", "evaluator.max_steps=20", "steps=4000")
+HELD = (*toy("Held"), *QUICK, "evaluator.episodes=2", "evaluator.max_steps=10", "steps=4000")
 
 
 def hold():
@@ -15,3 +18,15 @@ def hold():
 
 def let_go():
     Path("hold").unlink(missing_ok=True)
+
+
+def everything(run):
+    """The weights, every row of metrics but for its times, and the final score."""
+    rows = [{key: it for key, it in row.items() if key not in ("seconds", "timestamp")} for row, _ in run.metrics()]
+    return fingerprint(run), rows, run.record["eval"]
+
+
+@functools.cache
+def unbroken():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return everything(train(*HELD))

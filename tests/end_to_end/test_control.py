@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from steering import HELD, hold, let_go
-from support import COMMAND, ENVS, fingerprint, train, wait_until
+from steering import HELD, everything, hold, let_go, unbroken
+from support import COMMAND, ENVS, train, wait_until
 
 import runner
 from runner.cli import run_command
@@ -21,18 +21,6 @@ from runner.cli import run_command
 SHORT = (*HELD, "steps=640")
 #: Makes standard input the controlling terminal of a new session, and then becomes the command.
 LOG_IN = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
-
-
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    with contextlib.chdir(tmp_path_factory.mktemp("unbroken")):
-        return everything(train(*HELD))
-
-
-def everything(run):
-    """The weights, every row of metrics but for its times, and the final score."""
-    rows = [{key: it for key, it in row.items() if key not in ("seconds", "timestamp")} for row, _ in run.metrics()]
-    return fingerprint(run), rows, run.record["eval"]
 
 
 @pytest.fixture(autouse=True)
@@ -90,7 +78,7 @@ class Ask:
         self.heard.append(("resume", run.step, run.folder.state))
 
 
-def test_the_shell_inspects_a_run_without_changing_it(unbroken):
+def test_the_shell_inspects_a_run_without_changing_it():
     hold()
     terminal, run = Terminal(*COMMAND, *HELD, "callbacks=[progress]", "run_dir=run"), runner.RunFolder("run")
     terminal.expect("Press Enter")
@@ -111,7 +99,7 @@ def test_the_shell_inspects_a_run_without_changing_it(unbroken):
     assert terminal.process.wait() == 0
     let_go()
     assert run_command(["resume", "run"]) == 0
-    assert everything(run) == unbroken
+    assert everything(run) == unbroken()
 
 
 def test_a_background_job_leaves_the_terminal_alone_until_it_is_brought_forward():
@@ -140,7 +128,7 @@ def test_input_that_is_no_terminal_is_never_read(monkeypatch):
         assert os.lseek(typed.fileno(), 0, os.SEEK_CUR) == 0
 
 
-def test_a_second_ctrl_c_exits_at_once_and_the_last_checkpoint_stands(unbroken):
+def test_a_second_ctrl_c_exits_at_once_and_the_last_checkpoint_stands():
     run = train(*HELD, "run_dir=run", "stop_after=100")
     hold()
     terminal = Terminal(*COMMAND, "resume", "run")
@@ -155,10 +143,10 @@ def test_a_second_ctrl_c_exits_at_once_and_the_last_checkpoint_stands(unbroken):
     Path("hang").unlink()
     let_go()
     assert run_command(["resume", "--all", "."]) == 0
-    assert everything(run) == unbroken
+    assert everything(run) == unbroken()
 
 
-def test_the_commands_steer_a_run_without_changing_it(unbroken, capsys):
+def test_the_commands_steer_a_run_without_changing_it(capsys):
     hold()
     run = runner.start(*HELD).wait_for_start()
     assert run_command(["pause", "Held"]) == 0
@@ -172,10 +160,10 @@ def test_the_commands_steer_a_run_without_changing_it(unbroken, capsys):
     assert run_command(["pause", "Held"]) == 2
     let_go()
     assert run_command(["resume", "Held"]) == 0
-    assert everything(run) == unbroken
+    assert everything(run) == unbroken()
 
 
-def test_python_steers_several_runs_without_changing_them(unbroken):
+def test_python_steers_several_runs_without_changing_them():
     hold()
     run, other = runner.start(*HELD), runner.start(*HELD, "seed=1")
     assert run.training and other.training
@@ -199,7 +187,7 @@ def test_python_steers_several_runs_without_changing_them(unbroken):
     run.stop()
     let_go()
     run.resume()
-    assert everything(run.wait()) == unbroken
+    assert everything(run.wait()) == unbroken()
 
 
 def test_a_background_run_that_is_refused_says_why_and_leaves_nothing():

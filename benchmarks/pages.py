@@ -1,0 +1,82 @@
+"""How long the web page takes to open with 500 runs, one of which has a million rows of metrics.
+
+    python benchmarks/pages.py
+
+Each time runs from the request until the content is on screen, in Chromium with an empty cache. The first visit
+also finds the server cold: it has read no run before. Exits with 1 if any visit takes more than 2 s.
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import runner
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from browsing import Server, chromium
+
+RUNS, ROWS, VISITS, BAR = 500, 1_000_000, 3, 2.0
+#: By page: its address, and what has to be on screen.
+PAGES = {
+    "all runs": ("/?", "a.run-name >> nth=24"),
+    "the run with a million rows": ("/run?name=study/long/seed-0&", ".large canvas"),
+    "a short run": ("/run?name=study/short-1/seed-0&", ".large canvas"),
+    "start a run": ("/start?", "input[aria-label=steps]"),
+    "teach": ("/teach?", "text=minigrid_empty"),
+}
+
+
+def fill(root: Path) -> None:
+    """Copies of one real run."""
+    long = runner.train("steps=2000", "callbacks=[]", f"run_dir={root}/study/long/seed-0")
+    for number in range(1, RUNS):
+        shutil.copytree(long.dir, root / f"study/short-{number // 5}/seed-{number % 5}")
+    losses = next(row for row, _ in long.metrics() if "train/value_loss" in row)
+    returns = np.linspace(20, 480, ROWS) + np.random.default_rng(0).normal(0, 20, ROWS)
+    with long.metrics_file.open("w") as file:
+        for index, value in enumerate(returns.tolist()):
+            metrics = {"episode/return": value, "episode/length": round(value)} if index % 10 else losses
+            place = {"step": 100 * index, "stage": "train", "seconds": index / 100, "timestamp": 1_800_000_000 + index}
+            file.write(json.dumps(metrics | place) + "\n")
+
+
+def settle(server: Server) -> None:
+    """Wait until the server and its workers have nothing left to do."""
+    process, before = psutil.Process(server.process.pid), -1.0
+    while (used := sum(sum(it.cpu_times()[:2]) for it in (process, *process.children()))) - before > 0.03:
+        before = used
+        time.sleep(1)
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        fill(Path(folder))
+        server, slowest = Server(folder), 0.0
+        try:
+            for name, (path, content) in PAGES.items():
+                seconds = []
+                for _ in range(VISITS):
+                    page = browser.new_page()
+                    settle(server)
+                    start = time.perf_counter()
+                    page.goto(f"{server.origin}{path}token={server.token}", wait_until="commit", timeout=0)
+                    page.locator(content).wait_for(timeout=0)
+                    seconds.append(time.perf_counter() - start)
+                    page.close()
+                slowest = max(slowest, *seconds)
+                print(f"{name:<28}", *(f"{it:5.2f} s" for it in seconds), flush=True)
+        finally:
+            server.close()
+    print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    return int(slowest > BAR)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,97 @@
+"""The folder that the page shows. Every name from a browser becomes a path here, and none leads outside it."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import runner
+from runner import InputError
+
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_DEMOS = "demos"
+
+
+class Root:
+    def __init__(self, path: Path) -> None:
+        self.dir = path.resolve()
+        self.shown = str(path)
+
+    def holds(self, path: Path) -> bool:
+        """Whether a path is inside, once its links are followed."""
+        try:
+            return Path(os.path.realpath(path)).is_relative_to(self.dir)
+        except ValueError:
+            return False
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.dir).as_posix()
+
+    def run(self, name: str) -> runner.RunHandle:
+        run = runner.RunHandle(os.path.normpath(self.dir / name))
+        if not (run.dir.is_relative_to(self.dir) and self.holds(run.dir) and os.path.isfile(run.dir / "run.json")):
+            raise InputError(f"There is no run {name} under {self.shown}.")
+        for entry in os.scandir(run.dir):
+            if entry.is_symlink() and not self.holds(Path(entry)):
+                raise InputError(f"{name}/{entry.name} is a link that leads out of {self.shown}, so it is not shown.")
+        run.by = "the web page"
+        return run
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A summary of each run, the newest first."""
+        rows = [self.summary(self.name(run.dir)) for run in runner.RunFolder.under(self.dir)]
+        return sorted(rows, key=lambda row: row["created"], reverse=True)
+
+    def summary(self, name: str) -> dict[str, Any]:
+        """One damaged run must not hide the others, so it counts as failed."""
+        row = {"name": name, "state": "failed", "progress": 0, "steps": 0, "score": None, "seconds": 0, "created": ""}
+        try:
+            run = self.run(name)
+            state, record = run.state, run.record
+            score = (record["eval"] or {}).get("mean") if state == "finished" else record.get("recent_return")
+            return row | {
+                "state": str(state),
+                "stage": str(record.get("stage", "train")),
+                "progress": float(record.get("progress", 0)),
+                "steps": int(record["steps"]),
+                "score": None if score is None else float(score),
+                "seconds": float(record.get("seconds", {}).get("total", 0)),
+                "created": str(record["created"]),
+                "error": record["error"] and str(record["error"]),
+            }
+        except (InputError, OSError) as error:
+            return row | {"error": str(error)}
+        except (KeyError, TypeError, ValueError, AttributeError):
+            return row | {"error": f"{name}/run.json is damaged."}
+
+    def delete(self, name: str) -> None:
+        run = self.run(name)
+        if run.dir == self.dir:
+            raise InputError("This run is the page's own root, so the page does not delete it.")
+        if run.alive:
+            raise InputError(f"{name} is still {run.state}. Stop it first.")
+        with run.locked():
+            # Renamed first, so that it is gone at once for everyone who reads folders.
+            gone = run.dir.rename(run.dir.with_name(f".{run.dir.name}.{os.getpid()}.deleted"))
+        shutil.rmtree(gone)
+
+    def figures(self, run: runner.RunFolder) -> list[Path]:
+        found = (run.dir / "figures").rglob("[!.]*")
+        return sorted(it for it in found if it.suffix.lower() in _PICTURES and self.holds(it) and it.is_file())
+
+    def policies(self, run: runner.RunFolder) -> list[Path]:
+        """The numbered policies in order, and then the last one."""
+        files = [*sorted(run.checkpoints.glob("policy-*.safetensors")), run.policy_file]
+        return [file for file in files if self.holds(file) and file.is_file()]
+
+    def demos(self, name: str) -> Path:
+        """The folder of a set of games, which need not exist yet."""
+        path = self.dir / _DEMOS / name
+        if not name or name.startswith(".") or "/" in name or not name.isprintable() or len(name.encode()) > 200:
+            raise InputError(f"A set of games needs a folder's name, without a slash or a leading dot, not {name!r}.")
+        if not all(self.holds(it) for it in (path, *path.rglob("*")) if it.is_symlink() or it == path):
+            raise InputError(f"{name} holds a link that leads out of {self.shown}, so it is not shown.")
+        return path
+
+    def demo_names(self) -> list[str]:
+        return sorted(path.parent.name for path in (self.dir / _DEMOS).glob("[!.]*/data") if self.holds(path))

@@ -1,0 +1,42 @@
+"""Values as people type and read them."""
+
+import json
+import re
+import shlex
+from typing import Any
+
+import runner
+from runner import InputError
+
+
+def typed(value: Any) -> str:
+    """A value as it is written on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(typed, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{typed(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if re.fullmatch(r"[\w./:+-]+", value, re.ASCII) and runner.parse_value("key", value) == value:
+        return value
+    # In Hydra's grammar, a backslash is special only on the way to a quote.
+    return "'" + re.sub(r"(\\*)('|$)", lambda found: 2 * found[1] + "\\'" * len(found[2]), value) + "'"
+
+
+def split(line: str) -> list[str]:
+    """A line of further settings, as a shell would split it."""
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise InputError(f"The further settings cannot be read: {error}.") from None
+
+
+def number(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes = int(seconds // 60)
+    return f"{minutes} min {int(seconds % 60)} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
