@@ -100,6 +100,8 @@ PARTS = {
     },
     "launcher": {
         "local": "launchers.local:LocalLauncher",
+        "ray": "ray.launcher:RayLauncher",
+        "slurm": "launchers.slurm:SlurmLauncher",
     },
     "callback": {
         "checkpoint": "callbacks.checkpoint:Checkpoint",

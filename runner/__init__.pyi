@@ -66,6 +66,7 @@ from .steps import Steps as Steps
 from .storage.archive import read_archive as read_archive
 from .storage.archive import replacing as replacing
 from .storage.archive import write_archive as write_archive
+from .storage.archive import write_json as write_json
 from .storage.folder import RunFolder as RunFolder
 from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.policies import read_policy as read_policy
@@ -73,6 +74,7 @@ from .storage.state import Stateful as Stateful
 from .storage.state import capture as capture
 from .storage.state import restore as restore
 from .streams import OwnGlobals as OwnGlobals
+from .sweeps.code import PackedCode as PackedCode
 from .sweeps.job import Ending as Ending
 from .sweeps.job import Job as Job
 from .sweeps.processes import JobProcesses as JobProcesses

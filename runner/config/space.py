@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -164,7 +165,9 @@ def _axis(key: str, override: Override, composition: Composition) -> Axis:
         low, high, log = sweep.start or 0, sweep.end or 0, "log" in sweep.tags
         if not low < high < math.inf or low <= (0 if log else -math.inf):
             raise InputError(f"{key}: an interval goes from a lower number to a higher one, both above 0 with log.")
-        return Axis(key, low=low, high=high, log=log)
+        # `interval(0,1)` holds every number between the two. Only `int(interval(0,1))` does not.
+        number = int if re.search(r"\bint\s*\(", override.get_value_string()) else float
+        return Axis(key, low=number(low), high=number(high), log=log)
     if isinstance(sweep, RangeSweep):
         size = ((sweep.stop or 0) - (sweep.start or 0)) / sweep.step if sweep.step else math.inf
         if size > MOST_JOBS:

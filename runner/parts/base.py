@@ -91,6 +91,11 @@ class Declared:
         return ()
 
     @classmethod
+    def worker_count(cls, settings: Any, config: Config) -> int:
+        """How many workers it keeps busy on the run's host. A sweep reserves a CPU for each."""
+        return 0
+
+    @classmethod
     def input_files(cls, settings: Any) -> Sequence[Path | bytes]:
         """Files whose contents decide the weights. They become part of the run's identity.
 

@@ -36,6 +36,10 @@ class Env(Part):
     def make_game(cls, settings: Any, render_mode: str | None = None) -> Game:
         raise NotImplementedError
 
+    @classmethod
+    def worker_count(cls, settings: Any, config: Any) -> int:
+        return min(settings.workers, settings.copies)
+
     def __init__(self, settings: Any, context: Context, copies: int | None = None, workers: int | None = None) -> None:
         super().__init__(settings, context)
         self.copies: int = settings.copies if copies is None else copies

@@ -22,7 +22,7 @@ _STYLES = {
     "running": "cyan",
     "paused": "yellow",
     "elsewhere": "magenta",
-    "starting": "dim",
+    "submitted": "dim",
     "stopped": "yellow",
     "queued": "dim",
     "finished": "green",
@@ -45,7 +45,7 @@ class Row:
             record = folder.record
             self.steps, self.progress = record.get("steps"), record.get("progress")
             self.score = (record["eval"] or {}).get("mean") if self.state == "finished" else record.get("recent_return")
-            if self.state in ("starting", "running", "paused") and folder.state in ("running", "paused"):
+            if self.state in ("submitted", "running", "paused") and folder.state in ("running", "paused"):
                 self.state = record["status"] if record["status"] == "paused" else "running"
 
     def cells(self) -> list[str]:
@@ -59,7 +59,7 @@ class Board:
         self.line_per_job = line_per_job
         self._live: Live | None = None
         self._due = 0.0
-        self._next_line = time.monotonic() + _LINE_SECONDS
+        self._next_line = 0.0
 
     def set(self, job: Job, state: str) -> None:
         before = self.rows.get(job.dir)
@@ -77,14 +77,15 @@ class Board:
         if (now := time.monotonic()) < self._due:
             return
         for row in self.rows.values():
-            if row.state in ("starting", "running", "paused", "elsewhere"):
+            if row.state in ("submitted", "running", "paused", "elsewhere"):
                 row.read()
         if sys.stderr is not None and sys.stderr.isatty():
             with contextlib.suppress(OSError):
                 self._draw()
         elif now >= self._next_line:
+            if self._next_line:
+                tell(self.counts())
             self._next_line = now + _LINE_SECONDS
-            tell(self.counts())
         # However many folders there are, and however slow their disk, watching takes a small share of one core.
         self._due = time.monotonic() + max(0.5, 20 * (time.monotonic() - now))
 

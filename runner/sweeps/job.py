@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,11 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from runner.config.identity import folder_for, identify
 from runner.config.schema import Config
+from runner.storage.archive import write_json
 from runner.storage.folder import RunFolder
 from runner.sweeps.code import PackedCode
 
 if TYPE_CHECKING:
     from runner.sweeps.processes import JobProcesses
+
+_OF_ONE_LAUNCH = ("fresh", "stop_after")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,15 @@ class Ending:
     error: str = ""
     #: Whether the error is a mistake in the input.
     refused: bool = False
+
+    def write(self, file: Path) -> None:
+        """For a launcher whose jobs answer through the shared disk. The file does not outlast the sweep."""
+        write_json(file, vars(self) | {"dir": str(self.dir)})
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        values = json.loads(file.read_bytes())
+        return cls(**values | {"dir": Path(values["dir"])})
 
 
 @dataclass(frozen=True)
@@ -44,9 +57,11 @@ class Job:
     @classmethod
     def of(cls, config: Config, label: str) -> Self:
         folder, root = RunFolder(folder_for(config, identify(config))), RunFolder(config.root)
-        workers = [getattr(config.part(key).settings, "workers", 0) or 0 for key in ("env", "trainer")]
+        # A trainer with workers of its own steps the env in those, so the counts are not added up.
+        parts = [it for it in config.selections() if hasattr(it.cls, "worker_count")]
+        workers = max(it.cls.worker_count(it.settings, config) for it in parts)
         code = PackedCode.of(config)
-        return cls(label, folder.dir, root.dir, config.plain(), config.arguments, code, config.threads + sum(workers))
+        return cls(label, folder.dir, root.dir, config.plain(), config.arguments, code, config.threads + workers)
 
     @property
     def folder(self) -> RunFolder:
@@ -72,7 +87,9 @@ class Job:
         for key, value in values.items():
             *branches, leaf = key.split(".")
             functools.reduce(lambda node, name: node.setdefault(name, {}), branches, settings)[leaf] = value
-        return dataclasses.replace(self, settings=settings, dir=RunFolder(values.get("run_dir", self.dir)).dir)
+        words = [f"{key}={'null' if it is None else it}" for key, it in values.items() if key not in _OF_ONE_LAUNCH]
+        folder = RunFolder(values.get("run_dir", self.dir))
+        return dataclasses.replace(self, settings=settings, dir=folder.dir, arguments=(*self.arguments, *words))
 
     def run(self, should_stop: Callable[[], bool]) -> Ending:
         """Launch it in a child of this process, on any host, and wait. It saves and stops once `should_stop()`."""

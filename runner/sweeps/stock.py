@@ -1,8 +1,6 @@
 """A stock `hydra/launcher`, such as joblib, as one of Runner's launchers."""
 
-import dataclasses
 import functools
-import json
 import os
 import threading
 import time
@@ -12,7 +10,6 @@ from typing import Any
 
 from runner.errors import InputError, RunError
 from runner.parts.launcher import Launcher
-from runner.storage.archive import write_json
 from runner.sweeps.job import Ending, Job
 from runner.sweeps.processes import JobProcesses
 from runner.workers import Worker, die_with
@@ -49,7 +46,8 @@ class StockLauncher(Launcher):
         time.sleep(seconds)
         over, endings = self.batch is None or not self.batch.is_alive(), []
         for file in self.scratch.glob("[0-9]*.json"):
-            endings.append(Ending(self.started.pop(int(file.stem)).dir, **json.loads(file.read_text())))
+            del self.started[int(file.stem)]
+            endings.append(Ending.read(file))
             file.unlink()
         while over and self.started:
             endings.append(Ending(self.started.popitem()[1].dir, "failed", self.fault))
@@ -69,8 +67,7 @@ class StockLauncher(Launcher):
 def _run(jobs: Mapping[int, Job], stop_file: Path, launching_process: int, number: int) -> None:
     if os.getppid() == launching_process:
         _die_with(launching_process)
-    ending = dataclasses.asdict(jobs[number].run(stop_file.exists))
-    write_json(stop_file.with_name(f"{number}.json"), {key: it for key, it in ending.items() if key != "dir"})
+    jobs[number].run(stop_file.exists).write(stop_file.with_name(f"{number}.json"))
 
 
 _die_with = functools.cache(die_with)

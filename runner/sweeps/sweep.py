@@ -154,7 +154,7 @@ class Sweep:
         count = self.launcher.start(self._queued) if self._queued else 0
         for job in self._queued[:count]:
             self._started.add(job.dir)
-            self.board.set(job, "starting")
+            self.board.set(job, "submitted")
         del self._queued[:count]
 
     def _take_endings(self) -> list[Ending]:
