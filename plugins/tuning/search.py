@@ -1,0 +1,164 @@
+"""What every search method shares: its settings, its folder, and the way from sampled values to jobs."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+
+import runner
+from runner import Axis, InputError, Job, setting
+
+FORMAT = 1
+Values = Mapping[str, Any]
+
+_MOST_CHECKED_CHOICES = 20
+
+
+@dataclass
+class TuneSettings:
+    method: Literal["optuna", "asha", "pbt"] = setting("optuna", "asha and pbt run on Ray Tune.")
+    trials: int = setting(20, "Trials in all; with pbt, members of the population.", low=1, high=10_000)
+    seeds: int = setting(3, "Seeds that each trial is scored on. A member of a population has one.", low=1, high=100)
+    rungs: int = setting(4, "Equal parts of the budget. Between them trials are pruned or replaced.", low=1, high=1000)
+    confirm: int = setting(5, "New seeds on which the winner is scored again.", low=1, high=100)
+    seed: int = setting(0, "The seed of the sampling.", low=0, high=2**31)
+    parallel: int | None = setting(None, "Trials at once. By default enough to fill the launcher.", low=1)
+
+
+class HaltedError(Exception):
+    """One of the search's runs was stopped from outside, which stops the search."""
+
+
+@dataclass
+class Winner:
+    name: str
+    score: float
+    jobs: Sequence[Job]
+    #: The values in force until each share of the budget. Only a population's winner has more than one.
+    schedule: list[tuple[float, Values]] = field(default_factory=list)
+
+
+class Search:
+    """A search is a study: its runs and its own files lie in `ROOT/STUDY`."""
+
+    def __init__(self, space: runner.Space, settings: TuneSettings) -> None:
+        self.space, self.settings, self.axes = space, settings, space.axes
+        self.lowest = {axis.key: axis.choices[0] if axis.choices else axis.low for axis in self.axes}
+        self.config = config = space.config(*_words(self.lowest))
+        self._refuse_unsearchable()
+        first = Job.of(config, "")
+        #: What makes it this search. More trials, or other seeds for the winner, go on with it.
+        self.fingerprint = {
+            "run": first.dir.parent.name,
+            "space": [vars(axis) | {"choices": list(axis.choices)} for axis in self.axes],
+            "evaluator": config.part("evaluator").plain(),
+            "first_seed": config.seed,
+            **{key: getattr(settings, key) for key in ("method", "seeds", "rungs", "seed")},
+            **({"members": settings.trials} if settings.method == "pbt" else {}),
+        }
+        digest = hashlib.sha256(json.dumps(self.fingerprint, sort_keys=True).encode()).hexdigest()[:8]
+        named = config.study != "default"
+        self.study = config.study if named else f"tune-{first.dir.parent.name.rpartition('-')[0]}-{digest}"
+        self.dir = first.root / self.study
+        self.shares = [(rung + 1) / settings.rungs for rung in range(settings.rungs)]
+        self.seeds = range(config.seed, config.seed + settings.seeds)
+        first_new = config.seed + max(1000, settings.trials)
+        self.new_seeds = range(first_new, first_new + settings.confirm)
+
+    def jobs(self, name: str, values: Values, seeds: Sequence[int]) -> list[Job]:
+        points = [(*_words(values), f"study={self.study}", f"seed={seed}") for seed in seeds]
+        label = f"{name}  {describe(values)}"
+        return [Job.of(config, f"{label} seed={config.seed}") for config in self.space.configs(points)]
+
+    def corners(self) -> list[Job]:
+        """Jobs at both ends of each interval and at each choice, to be checked before the first trial."""
+        points = [self.lowest]
+        for axis in self.axes:
+            points += [self.lowest | {axis.key: it} for it in axis.choices[1:_MOST_CHECKED_CHOICES] or [axis.high]]
+        return list({job.dir: job for it in points for job in self.jobs("at", it, self.seeds[:1])}.values())
+
+    def start(self) -> dict[str, Any]:
+        """The values that the run would have without the search, where they lie in the space."""
+        try:
+            plain = runner.flatten(self.space.config().plain())
+        except InputError:
+            return {}
+        found = {axis.key: _within(axis, plain.get(axis.key, plain.get(f"{axis.key}.name"))) for axis in self.axes}
+        return {key: value for key, value in found.items() if value is not None}
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Hold the search's folder, which must not hold another search."""
+        shown, file = os.path.relpath(self.dir), self.dir / "search.json"
+        self.dir.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.dir / ".search.lock", timeout=0).acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another process is running the search in {shown}. Wait for it, or stop it.") from None
+        with lock:
+            if not file.exists():
+                self.record()
+            elif changed := [key for key, it in _read(file).items() if self.fingerprint.get(key) != it]:
+                raise InputError(f"{shown} holds a search with another {', '.join(changed)}. Choose another study=NAME")
+            yield
+
+    def record(self, **facts: Any) -> None:
+        runner.write_json(self.dir / "search.json", {"format": FORMAT, "search": self.fingerprint, **facts})
+
+    def _refuse_unsearchable(self) -> None:
+        config, settings = self.config, self.settings
+        for key in ("run_dir", "stop_after", "fresh"):
+            if getattr(config, key):
+                raise InputError(
+                    f"A search places and stops its own runs, so it takes no {key}. For a new one: study=X"
+                )
+        if settings.rungs > 1 and config.steps is None:
+            raise InputError("Rungs divide a budget of steps. Give steps=N, or tune.rungs=1 to prune nothing.")
+        if settings.method == "pbt" and min(settings.rungs, settings.trials) < 2:
+            raise InputError("Population-based training needs tune.trials and tune.rungs of 2 or more.")
+        for axis in self.axes if settings.method == "pbt" else ():
+            where, _, name = axis.key.rpartition(".")
+            owner = next((it.settings for it in config.selections() if it.where == where), None)
+            if axis.choices or not isinstance(getattr(owner, name, None), float | runner.Schedule):
+                raise InputError(
+                    f"{axis.key}: members of a population go on from each other's state, so they can differ only in "
+                    "rates, such as updater.lr, each given as an interval. For other settings use tune.method=asha."
+                )
+
+
+def describe(values: Values) -> str:
+    texts = [f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()]
+    return re.sub(r"\\(.)", r"\1", " ".join(texts))
+
+
+def tell_trial(name: str, outcome: str, score: float, values: Values) -> None:
+    runner.tell(f"{name:9}  {outcome:13}  {'-' if math.isnan(score) else format(score, '.4g'):>7}  {describe(values)}")
+
+
+def _words(values: Values) -> list[str]:
+    return [f"{key}={value}" for key, value in values.items()]
+
+
+def _within(axis: Axis, value: Any) -> Any:
+    if axis.choices:
+        written = str(value).lower().replace(" ", "")
+        return next((it for it in axis.choices if it.lower().replace("\\", "") == written), None)
+    return type(axis.low)(value) if isinstance(value, int | float) and axis.low <= value <= axis.high else None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] > FORMAT:
+            raise InputError(f"{file} has format {stored['format']}, from a newer Runner. Upgrade to open it.")
+        return dict(stored["search"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{file} is damaged. Delete it to go on with the search.") from None

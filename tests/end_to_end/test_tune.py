@@ -1,0 +1,146 @@
+import json
+import statistics
+from pathlib import Path
+
+import pytest
+from support import train
+from sweeping import SMALL, runs
+
+import runner
+from runner.cli import run_command
+from runner_plugins.tuning import optuna_search
+
+#: The reward is `quality` whatever the agent does, so the best trial is known beforehand.
+KNOWN = """
+import gymnasium as gym, numpy as np
+
+class Known(gym.Env):
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, quality):
+        self.quality = quality
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        if self.quality > 0.9:
+            raise ValueError("too good to be true")
+        return np.zeros(1, np.float32), self.quality, True, False, {}
+"""
+LR = "updater.lr=tag(log,interval(1e-7,1e-2))"
+TUNE = ("-m", "runner", "tune")
+
+
+def winner(study="s"):
+    return json.loads(Path("runs", study, "search.json").read_text())["winner"]
+
+
+def test_a_search_that_is_interrupted_goes_on_prunes_and_finds_the_known_best(monkeypatch, capsys):
+    import optuna
+
+    Path("known.py").write_text(KNOWN)
+    Path("search.yaml").write_text(
+        "env: {name: gym, id: 'known.py:Known', kwargs: {quality: 0.5}}\nsteps: 64\nstudy: s\n"
+        "tune: {trials: 9, seeds: 2, rungs: 2, confirm: 2, parallel: 1}\n"
+    )
+    words = ["tune", "search.yaml", *SMALL, "env.kwargs.quality=interval(0,1)", "launcher.rehearse=false"]
+    advance = optuna_search.OptunaSearch._advance
+
+    def interrupted(self, attempt):
+        if (attempt.trial.number, attempt.rung) == (2, 1):
+            raise KeyboardInterrupt
+        advance(self, attempt)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(optuna_search.OptunaSearch, "_advance", interrupted)
+        assert run_command(words) == 130
+    assert run_command(words) == 0
+    assert "Resuming after 2 trials" in capsys.readouterr().err
+
+    trials = optuna.load_study(study_name="search", storage="sqlite:///runs/s/optuna.db").trials
+    qualities = [trial.params["env.kwargs.quality"] for trial in trials]
+    assert qualities[0] == 0.5 and len(set(qualities)) == 9
+    assert [trial.state.name == "FAIL" for trial in trials] == [quality > 0.9 for quality in qualities]
+    pruned = [name for trial in trials if trial.state.name == "PRUNED" for name in trial.user_attrs["runs"]]
+    assert pruned and {runner.RunFolder(f"runs/s/{name}").record["steps"] for name in pruned} == {32}
+    best = max(quality for quality in qualities if quality <= 0.9)
+    assert winner()["new_seeds"] == [1000, 1001] and winner()["new_returns"] == pytest.approx([best, best])
+
+    again = train("runs/s/best.yaml", "seed=1001", "root=again")
+    (original,) = (run for run in runs() if run.dir.name == "seed-1001")
+    assert again.record["weights_sha256"] == original.record["weights_sha256"]
+    assert run_command([*words, "tune.seeds=3"]) == 2 and "with another seeds" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["updater.lr=0.1"], "nothing to search"),
+        ([LR, "tune.trails=3"], "Did you mean tune.trials?"),
+        ([LR, "seed=0,1"], "tune.seeds=N"),
+        (["updater.gamma=interval(0.9,1.1)"], "updater.gamma must be from 0 to 1"),
+        ([LR, "episodes=10"], "Rungs divide a budget of steps"),
+        (["updater.epochs=int(interval(1,9))", "tune.method=pbt"], "differ only in rates"),
+        ([LR, "tune.method=asha", "launcher=local"], "runs on Ray Tune"),
+    ],
+)
+def test_a_search_that_cannot_work_is_refused_before_anything_is_written(words, message, capsys):
+    assert run_command(["tune", *words]) == 2
+    assert message in capsys.readouterr().err and not Path("runs").exists()
+
+
+def takeovers():
+    """Each run of a population that went on from another member's, with that run."""
+    pairs = [(run, runner.RunFolder(run.record["parent"]["dir"])) for run in runs() if "parent" in run.record]
+    return [(run, parent) for run, parent in pairs if run.dir.parent != parent.dir.parent]
+
+
+def test_a_weak_member_of_a_population_takes_over_a_strong_ones_state(offline_ray):
+    settings = (*SMALL, "updater.horizon=256", "updater.epochs=5", "steps=4096", "updater.lr=1e-7", LR, "study=s")
+    search = "tune.method=pbt tune.trials=2 tune.rungs=2 tune.confirm=1 tune.seed=5 launcher.rehearse=false"
+    output = offline_ray(*TUNE, *settings, *search.split(), "launcher.cpus=1", "tune.parallel=2")
+    assert "member 0 took over the state of member 1 at 50%" in output
+    ((weak, strong),) = takeovers()
+    assert weak.record["parent"] == {"dir": str(strong.dir), "step": 2048, "exact": True}
+    assert weak.record["identity"]["settings"]["continue_from"].startswith(strong.record["weights_sha256"])
+    assert weak.config["updater"]["lr"] != strong.config["updater"]["lr"]
+    assert len(winner()["schedule"]) == 2 and len(winner()["new_returns"]) == 1
+
+
+@pytest.mark.slow
+def test_a_search_from_a_bad_learning_rate_solves_cartpole_on_new_seeds():
+    settings = ("agent=ppo", "env=cartpole", "steps=40_000", "updater.lr=1e-7", "callbacks=[]")
+    assert train(*settings, "root=bad").record["eval"]["mean"] < 200
+    assert run_command(["tune", *settings, LR, "tune.trials=8", "tune.seeds=2", "study=s"]) == 0
+    assert statistics.fmean(winner()["new_returns"]) >= 475
+
+
+@pytest.mark.slow
+def test_a_population_from_a_bad_learning_rate_learns_and_is_not_trained_twice(offline_ray):
+    settings = ("agent=ppo", "env=cartpole", "steps=20_480", "updater.lr=1e-7", LR, "study=s", "callbacks=[]")
+    search = (*TUNE, *settings, "tune.method=pbt", "tune.trials=4", "tune.confirm=2")
+    offline_ray(*search)
+    for weak, strong in takeovers():
+        rung = strong.dir.name.split("-")[1]
+        (own,) = (runner.RunFolder(path) for path in weak.dir.parent.glob(f"rung-{rung}-*"))
+        assert recent(own) < recent(strong)
+    assert takeovers() and winner()["score"] > 200
+    before = {run.dir: run.record["updated"] for run in runs()}
+    offline_ray(*search)
+    assert {run.dir: run.record["updated"] for run in runs()} == before
+
+
+def recent(run):
+    return statistics.fmean(value for step, value in run.curve()[-50:])
+
+
+@pytest.mark.slow
+def test_asha_stops_weak_trials_early_and_finds_the_known_best(offline_ray):
+    Path("known.py").write_text(KNOWN)
+    settings = (*SMALL, "env=gym", "env.id=known.py:Known", "steps=128", "env.kwargs.quality=interval(0,1)", "study=s")
+    offline_ray(*TUNE, *settings, "tune.method=asha", "tune.trials=10", "tune.seeds=2", "tune.confirm=1")
+    states = {run.config["env"]["kwargs"]["quality"]: run.state for run in runs()}
+    assert {quality for quality in states if quality > 0.9} == {it for it in states if states[it] == "failed"}
+    assert "stopped" in states.values()
+    assert winner()["new_returns"] == pytest.approx([max(quality for quality in states if quality <= 0.9)])
