@@ -78,6 +78,7 @@ from .sweeps.code import PackedCode as PackedCode
 from .sweeps.job import Ending as Ending
 from .sweeps.job import Job as Job
 from .sweeps.processes import JobProcesses as JobProcesses
+from .sweeps.processes import usable_cores as usable_cores
 from .sweeps.sweep import Sweep as Sweep
 from .training.behaviour import Behaviour as Behaviour
 from .training.collector import Collector as Collector

@@ -8,7 +8,7 @@ import time
 import psutil
 from ray.cluster_utils import Cluster
 from support import command, start, wait_until
-from sweeping import SMALL, TWELVE, runs
+from sweeping import POOL, SMALL, TWELVE, runs
 
 from runner.storage import liveness
 
@@ -42,6 +42,12 @@ def lose_a_node(cluster, second):
     cluster.remove_node(second, allow_graceful=False)
     print(process.communicate()[1], file=sys.stderr)
     assert process.returncode == 0
+
+
+def pool_on_two_nodes(cluster, second):
+    words = ("trainer.placement=ray", f"trainer.address={cluster.address}", "trainer.workers=2", "run_dir=on-ray")
+    done = command(*POOL, *words)
+    assert done.returncode == 0, done.stderr
 
 
 def unshared_root(cluster, second):

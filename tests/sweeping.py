@@ -16,6 +16,7 @@ SMALL = (
     "evaluator.episodes=1",
     "callbacks=[]",
 )
+POOL = (*SMALL, "trainer=pool", "env=gym", "env.id=faulty.py:Faulty", "env.copies=3", "steps=600")
 TWELVE = ("agent=ppo,a2c,dqn", "env=cartpole,acrobot", "seed=0,1", "steps=4000", "evaluator.episodes=1")
 
 #: A CartPole that misbehaves at its 100th step, if `fault` says so and the file `armed` exists.

@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
-import os
+import importlib.util
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import runner
 from runner import InputError, setting
 
+from ..ray.cluster import ADDRESS
+from ..ray.workers import RayWorkers
 from .episodes import Batch, BatchSettings, due, sample_and_learn
 from .pool_link import Pool
 from .pool_worker import Played
@@ -25,12 +27,20 @@ class PoolTrainer(runner.Trainer):
         workers: int | None = setting(
             None, "Processes that play; env.workers or else one a core if null.", low=1, high=1024, identity=False
         )
+        placement: Literal["local", "ray"] = setting("local", "Where the workers run.", identity=False)
+        address: str | None = setting(None, f"With placement=ray. {ADDRESS}", identity=False)
 
     whole_episodes = True
-    transient = ("pool",)
+    transient = ("pool", "on_ray")
+
+    @classmethod
+    def worker_count(cls, settings: Any, config: runner.Config) -> int:
+        return _workers(settings, config) if settings.placement == "local" else 0
 
     @classmethod
     def check(cls, settings: Any, config: runner.Config) -> None:
+        if settings.placement == "ray" and not importlib.util.find_spec("ray"):
+            runner.require("ray", "ray")
         for coach in config.parts("coach"):
             if coach.cls.casts:
                 raise InputError(
@@ -44,7 +54,9 @@ class PoolTrainer(runner.Trainer):
         # One copy, here, shows which behaviours there are, and any mistake in the env with its own traceback.
         with contextlib.closing(context.build(env, copies=1, workers=0)) as sample:
             stage.collector(sample)
-        workers = settings.workers or env.settings.workers or _cores()
+        workers, self.on_ray = _workers(settings, context.config), None
+        if settings.placement == "ray":
+            self.on_ray = RayWorkers(context.config, settings.address, "trainer.address", workers)
         self.pool = Pool(stage, self.start_worker, env.settings, workers, settings.max_steps)
         self.pool.lesson = 0 if sample.lessons else None
         stage.envs.append(self.pool)  # type: ignore[arg-type]
@@ -55,7 +67,7 @@ class PoolTrainer(runner.Trainer):
 
     def start_worker(self, factory: str, *arguments: Any) -> Any:
         """Override this to place workers elsewhere. The result needs `send`, `receive` and `close`, as a Worker's."""
-        return runner.Worker(factory, *arguments)
+        return (self.on_ray.start if self.on_ray else runner.Worker)(factory, *arguments)
 
     def advance(self) -> None:
         sample_and_learn(self.stage, self.settings, self.sample)
@@ -83,6 +95,8 @@ class PoolTrainer(runner.Trainer):
 
     def close(self) -> None:
         self.pool.close()
+        if self.on_ray:
+            self.on_ray.close()
 
     def _keep(self, copy: int, played: Played, batch: Batch) -> None:
         self.episodes[copy] += 1
@@ -118,5 +132,6 @@ def _column(piece: Mapping[str, np.ndarray], key: str, like: np.ndarray) -> np.n
     return np.full((len(piece["reward"]), *like.shape[1:]), True if like.dtype == bool else np.nan, like.dtype)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _workers(settings: Any, config: runner.Config) -> int:
+    env = config.part("env").settings
+    return min(settings.workers or env.workers or runner.usable_cores(), env.copies)

@@ -67,8 +67,8 @@ def rehearse(config: Config) -> None:
         run = Run(config, RunFolder(folder_for(config, identity)), "cpu", (), exits)
         if config.continue_from:
             origins.take_state(run, identity, config.continue_from)
-        elif config.init_from:
-            origins.take_weights(run, config.init_from)
+        else:
+            take_weights(run.behaviours.values())
 
 
 def is_done(folder: RunFolder, config: Config) -> bool:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import wait_until
-from sweeping import SMALL, TWELVE, faulty, hashes, hashes_alone, mlflow_statuses, runs
+from support import fingerprint, train, wait_until
+from sweeping import POOL, SMALL, TWELVE, faulty, hashes, hashes_alone, mlflow_statuses, runs
 
 import runner
 from runner_plugins.launchers import local
@@ -118,3 +118,10 @@ def test_twelve_jobs_on_two_ray_nodes_of_which_one_is_removed_equal_the_jobs_run
     assert any(resume["step"] > 0 for run in runs() for resume in run.record["resumes"])
     assert len(hashes()) == 12 and hashes() == hashes_alone(*TWELVE)
     wait_until(lambda: mlflow_statuses() == ["FINISHED"] * 12, 600)
+
+
+@pytest.mark.slow
+def test_the_pools_workers_play_the_same_episodes_on_ray(offline_ray):
+    faulty()
+    offline_ray("-m", "ray_cluster", "pool_on_two_nodes")
+    assert fingerprint("on-ray") == fingerprint(train(*POOL, "trainer.workers=1"))

@@ -1,0 +1,85 @@
+"""Workers as Ray actors, behind the three methods of `runner.Worker`."""
+
+import contextlib
+import os
+import pickle
+import traceback
+from collections import deque
+from typing import Any
+
+import runner
+
+from .cluster import connected
+
+
+class RayWorkers:
+    """Starts workers, each with one CPU. It connects when the first is wanted."""
+
+    def __init__(self, config: runner.Config, address: str | None, key: str, count: int) -> None:
+        self.code = runner.PackedCode.of(config)
+        self.connection = connected(address, key, count)
+        self.exits = contextlib.ExitStack()
+        self.ray: Any = None
+
+    def start(self, factory: str, *arguments: Any) -> "RayWorker":
+        self.ray = self.ray or self.exits.enter_context(self.connection)
+        worker = RayWorker(self.ray, self.ray.remote(num_cpus=1)(Host).remote(self.code))
+        worker.send(factory, *arguments)
+        return worker
+
+    def close(self) -> None:
+        self.exits.close()
+
+
+class RayWorker:
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self.ray, self.actor = ray, actor
+        self.answers: deque[Any] = deque()
+
+    def send(self, method: str, *arguments: Any) -> None:
+        # As bytes, because reading a config loads the user's plugin files, which must be unpacked first.
+        self.answers.append(self.actor.call.remote(method, pickle.dumps(arguments)))
+
+    def receive(self, timeout: float | None = None) -> Any:
+        try:
+            reply = pickle.loads(self.ray.get(self.answers.popleft(), timeout=timeout))
+        except self.ray.exceptions.GetTimeoutError:
+            raise runner.WorkerLostError(
+                f"A worker on Ray gave no answer for {timeout:g} s, or found no CPU."
+            ) from None
+        except self.ray.exceptions.RayError as error:
+            raise runner.WorkerLostError(f"A worker on Ray, or its node, died ({type(error).__name__}).") from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def close(self, grace: float = 2.0) -> None:
+        with contextlib.suppress(self.ray.exceptions.RayError):
+            self.ray.get(self.actor.close.remote(), timeout=grace)
+        self.ray.kill(self.actor)
+
+
+class Host:
+    """The actor. Its first call makes the object, and later ones call that object's methods."""
+
+    def __init__(self, code: runner.PackedCode) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        code.unpack()
+        self.served: Any = None
+
+    def call(self, name: str, arguments: bytes) -> bytes:
+        reply: Any = None
+        try:
+            if self.served is None:
+                self.served = runner.import_object(name)(*pickle.loads(arguments))
+            else:
+                reply = getattr(self.served, name)(*pickle.loads(arguments))
+        except (runner.InputError, runner.RunError) as error:
+            reply = error
+        except Exception:
+            reply = runner.RunError(f"A worker raised an exception.\n{traceback.format_exc().rstrip()}")
+        return pickle.dumps(reply)
+
+    def close(self) -> None:
+        if self.served is not None:
+            self.served.close()
