@@ -26,6 +26,7 @@ class Horde(runner.Updater):
     needs = "demons"
     max_lag = 1
     recurrent = True
+    seeks_reward = False
     settings: Settings
     agent: Any
 

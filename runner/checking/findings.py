@@ -28,6 +28,10 @@ class Finding:
         return f"  {self.verdict:<8} {self.name}: {first}" + textwrap.indent(more and f"\n{more}", " " * 11)
 
 
+#: A title, and the findings under it, which are made as they are read.
+Section = tuple[str, Iterable[Finding]]
+
+
 def attempt(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
     """The findings of one check. If the code under test raises, that is the finding, and the other checks go on."""
     try:

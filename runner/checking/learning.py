@@ -52,7 +52,8 @@ _CHECKS = {
 class Examiner:
     """Takes readings ever further apart, and stops the run once they have been right for half of its updates."""
 
-    def __init__(self) -> None:
+    def __init__(self, task: quiz.Quiz) -> None:
+        self.task = task
         self.readings: list[dict[str, float]] = []
         self.updates: list[int] = []
         self.right_in_a_row = 0
@@ -64,7 +65,7 @@ class Examiner:
             return
         (behaviour,) = behaviours_of(run).values()
         assert behaviour.updater is not None
-        self.readings.append(reading := _read(behaviour))
+        self.readings.append(reading := _read(behaviour, self.task))
         self.updates.append(updates)
         # Returns of whole episodes, with no critic, have nothing to bootstrap from.
         self.bootstraps = "once" in reading or not behaviour.updater.whole_episodes
@@ -78,10 +79,12 @@ class Examiner:
         return [name for name in _CHECKS if self.bootstraps or name != "time limits"]
 
 
-def check_learning(words: Sequence[str], continuous: bool) -> Iterator[Finding]:
-    task = ("env=gym", f"env.id={quiz.__name__}:Quiz", f"env.kwargs.continuous={continuous}")
+def check_learning(words: Sequence[str], task: quiz.Quiz) -> Iterator[Finding]:
+    if not compose(words).part("updater").cls.seeks_reward:
+        yield Finding("learning", "skipped", "this updater does not seek the reward")
+        return
     known_rewards = (f"updater.gamma={quiz.GAMMA}", "reward=[env]", "reward.env={scale:false,clip:null,weight:1}")
-    run = launch(compose([*_BUDGET, *words, *task, *known_rewards]), [examiner := Examiner()])
+    run = launch(compose([*_BUDGET, *words, *task.words(), *known_rewards]), [examiner := Examiner(task)])
     if not examiner.readings:
         yield Finding("learning", "FAILED", f"no update in {run.record['steps']:,} steps", "ready() is never true.")
         return
@@ -97,13 +100,13 @@ def check_learning(words: Sequence[str], continuous: bool) -> Iterator[Finding]:
             yield Finding(name, "skipped", "it needs an agent that learns")
 
 
-def _read(behaviour: Behaviour) -> dict[str, float]:
+def _read(behaviour: Behaviour, task: quiz.Quiz) -> dict[str, float]:
     """The leaning in each state with a choice, and half the gap between the values of each pair of twins."""
     agent, policy, reading = behaviour.agent, Policy(behaviour.agent), {}
     for state in quiz.STATES[len(quiz.FIXED) :]:
         policy.reset()
-        reading[state] = quiz.leaning(state, policy.act(quiz.observe(state)))
-    observation = np.array([agent.spaces.observation.encode(quiz.observe(state)) for state in quiz.FIXED])
+        reading[state] = quiz.leaning(state, policy.act(task.show({state: 1})))
+    observation = np.array([agent.spaces.observation.encode(task.show({state: 1})) for state in quiz.FIXED])
     memory = np.zeros((len(observation), agent.memory_size + agent.noise_size), np.float32)
     action, extras = agent.act(observation, memory)
     batch = Batch({"observation": observation, "action": action, "reward": np.zeros(len(action)), **extras})

@@ -36,7 +36,7 @@ VALUES = {"once": 1.0, "later": GAMMA, "forever": 1 / (1 - GAMMA)}
 
 #: States with a choice: the better branch, then the worse. In the + twin the better is action 1, or one above 0.
 CHOICES = {
-    "cue": (Branch(0.25, "once+", "terminated"), Branch(-0.25, "once+", "terminated")),
+    "cue": (Branch(0.25, "once+", "terminated"), Branch(-0.25, "once-", "terminated")),
     # Worth 0.5 against 0. Without the future, 0 against 0.5.
     "wait": (Branch(0, "once+"), Branch(0.5, "once-")),
     # Worth 1 against 0.5. Without a discount, 0.5 against 1.
@@ -50,36 +50,45 @@ STATES = [*FIXED, *(name + twin for name in CHOICES for twin in "+-")]
 
 
 class Quiz(gym.Env[np.ndarray, Any]):
-    """The observation is the state, one-hot. A continuous action is the chance of each branch."""
+    """The observation is the state, one-hot: as a vector, or with `pixels` as a 4×4 image.
 
-    def __init__(self, continuous: bool = False) -> None:
-        self.continuous = continuous
-        self.observation_space = gym.spaces.Box(0, 1, (len(STATES),))
+    A continuous action takes a share of each branch, and the state is then a blend of twins. Drawing one branch would
+    hide the action's effect in noise from an agent that explores only nearby.
+    """
+
+    def __init__(self, continuous: bool = False, pixels: bool = False) -> None:
+        self.continuous, self.pixels = continuous, pixels
+        self.observation_space = gym.spaces.Box(0, 255, (4, 4), np.uint8) if pixels else gym.spaces.Box(0, 1, (16,))
         self.action_space = gym.spaces.Box(-1, 1, (1,)) if continuous else gym.spaces.Discrete(2)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state = STATES[self.np_random.integers(len(STATES))]
-        return observe(self.state), {}
+        self.shares = {STATES[self.np_random.integers(len(STATES))]: 1.0}
+        return self.show(self.shares), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        if self.state in FIXED:
-            branch = FIXED[self.state]
-            reward = branch.reward
+        state, cost = next(iter(self.shares)), 0.0
+        if state in FIXED:
+            branches = [(FIXED[twin], share) for twin, share in self.shares.items()]
         else:
-            better, worse = CHOICES[self.state[:-1]]
-            lean = leaning(self.state, action)
-            chance = (1 + lean) / 2
-            branch = better if self.np_random.random() < chance else worse
-            reward = chance * better.reward + (1 - chance) * worse.reward - self.continuous * _ACTION_COST * lean**2
-        self.state = branch.state
-        return observe(self.state), reward, branch.end == "terminated", branch.end == "truncated", {}
+            (better, worse), lean = CHOICES[state[:-1]], leaning(state, action)
+            branches = [(better, (1 + lean) / 2), (worse, (1 - lean) / 2)]
+            cost = _ACTION_COST * lean**2 if self.continuous else 0.0
+        self.shares = {branch.state: share for branch, share in branches}
+        reward, end = sum(branch.reward * share for branch, share in branches) - cost, branches[0][0].end
+        return self.show(self.shares), reward, end == "terminated", end == "truncated", {}
 
+    def show(self, shares: dict[str, float]) -> np.ndarray:
+        vector = np.array([shares.get(state, 0) for state in STATES], np.float32)
+        return (vector * 255).astype(np.uint8).reshape(4, 4) if self.pixels else vector
 
-def observe(state: str) -> np.ndarray:
-    observation = np.zeros(len(STATES), np.float32)
-    observation[STATES.index(state)] = 1
-    return observation
+    def words(self) -> list[str]:
+        """The arguments that select this form of the quiz."""
+        return [
+            "env=gym",
+            f"env.id={__name__}:Quiz",
+            f"env.kwargs={{continuous:{self.continuous},pixels:{self.pixels}}}",
+        ]
 
 
 def leaning(state: str, action: Any) -> float:

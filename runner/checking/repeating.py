@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from runner.checking.findings import Finding, attempt
+from runner.checking.quiz import Quiz
 from runner.config.compose import compose
 from runner.errors import RunError
 from runner.events import hookimpl
@@ -48,14 +49,15 @@ class Witness:
         found = {}
         for key, part in (("agent", self.behaviour.agent), ("updater", self.behaviour.updater)):
             for name, value in vars(part).items():
-                if name not in ("settings", "context", "spaces", "agent") and not name.startswith("__"):
+                if name not in ("settings", "context", "spaces", "agent"):
                     with contextlib.suppress(RunError, RecursionError):
                         found[f"{key}.{name}"] = _digest(capture(value))
         return found
 
 
-def check_repeating(words: Sequence[str], continuous: bool) -> Iterator[Finding]:
-    task = [*words, "env=pendulum" if continuous else "env=cartpole", "fresh=false"]
+def check_repeating(words: Sequence[str], like: Quiz) -> Iterator[Finding]:
+    # Episodes longer than the quiz's are stopped in the middle, where there is more to lose.
+    task = [*words, *(like.words() if like.pixels else ["env=pendulum" if like.continuous else "env=cartpole"])]
     folder = compose(task).run_dir
 
     def train(name: str, budget: Sequence[str], witness: Witness) -> RunFolder:
@@ -96,7 +98,8 @@ def check_repeating(words: Sequence[str], continuous: bool) -> Iterator[Finding]
 
 def _compare(live: Policy, run: RunFolder) -> Finding:
     saved = load_policy(run.policy_file, plugins=run.config["plugins"])
-    observations = np.random.default_rng(0).normal(size=(_OBSERVATIONS, *(live.observation_space.shape or ())))
+    live.observation_space.seed(0)
+    observations = [live.observation_space.sample() for _ in range(_OBSERVATIONS)]
     same = sum(np.allclose(live.act(it), saved.act(it), atol=1e-4) for it in observations)
     return Finding.of(
         "saved policy",

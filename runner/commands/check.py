@@ -1,18 +1,12 @@
 """Test an algorithm against known answers, or an env against what training needs of it. Nothing is kept."""
 
-import functools
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from runner.checking.findings import Finding, attempt
+from runner.checking.findings import Finding, Section
 from runner.commands.parsing import Parser
 from runner.config.compose import compose
-
-_QUIET = ("callbacks=[]", "callbacks.checkpoint.keep=0", "evaluator=episodes", "evaluator.episodes=1", "evaluators=[]")
-_WIDEST_LAYER = 64
-
-Section = tuple[str, Iterable[Finding]]
 
 
 def main(words: Sequence[str]) -> int:
@@ -26,8 +20,12 @@ def main(words: Sequence[str]) -> int:
     findings: list[Finding] = []
     with tempfile.TemporaryDirectory(prefix="runner-check-") as scratch:
         sections = _env_sections(given, Path(scratch)) if of_env else []
-        rest = [word for word in given if not (of_env and _key(word).partition(".")[0] == "env")]
-        for title, section in sections + (list(_agent_sections(rest, Path(scratch))) if of_agent else []):
+        if of_agent:
+            from runner.checking.agents import check_agent
+
+            rest = [word for word in given if not (of_env and _key(word).partition(".")[0] == "env")]
+            sections += check_agent(rest, Path(scratch))
+        for title, section in sections:
             print(title, flush=True)
             for finding in section:
                 findings.append(finding)
@@ -47,22 +45,3 @@ def _env_sections(words: Sequence[str], scratch: Path) -> list[Section]:
 
     env = config.part("env")
     return [(f"env={env.values.get('id') or env.name}", check_env(config, scratch))]
-
-
-def _agent_sections(words: Sequence[str], scratch: Path) -> Iterator[Section]:
-    words = ["preset=none", *words, *_QUIET]
-    config = compose(words)
-    from runner.checking.learning import check_learning
-    from runner.checking.repeating import check_repeating
-
-    agent, updater = config.part("agent"), config.part("updater")
-    # The tasks are tiny, and a wide network would only cost time.
-    if isinstance(hidden := agent.values.get("hidden"), list):
-        words.insert(0, f"agent.hidden={[min(size, _WIDEST_LAYER) for size in hidden]}")
-    kinds = [kind for kind in ("discrete", "continuous") if kind in agent.cls.actions] or ["discrete"]
-    title = f"agent={agent.name}" + ("" if updater.name == agent.name else f" updater={updater.name}")
-    for kind in kinds:
-        for topic, check in (("learning", check_learning), ("repeating", check_repeating)):
-            settings = [*words, f"run_dir={scratch / f'{topic}-{kind}'}"]
-            findings = attempt(topic, functools.partial(check, settings, kind == "continuous"))
-            yield f"{title}, {topic} with {kind} actions", findings

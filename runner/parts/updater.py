@@ -133,6 +133,8 @@ class Updater(Learner):
     whole_episodes: ClassVar[bool] = False
     #: Whether it learns from recorded games, which it is given once, and can then update any number of times.
     offline: ClassVar[bool] = False
+    #: Whether it makes the agent earn the run's reward. `runner check` asks that of it only if so.
+    seeks_reward: ClassVar[bool] = True
     #: Whether it can train an encoder that has memory.
     recurrent: ClassVar[bool] = False
 

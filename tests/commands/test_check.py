@@ -89,9 +89,9 @@ def test_the_quizs_answers_are_those_of_value_iteration():
     env, values = quiz.Quiz(), dict.fromkeys(quiz.STATES, 0.0)
 
     def worth(state, action):
-        env.state = state
-        _, reward, terminated, _, _ = env.step(action)
-        return reward + 0.5 * values[env.state] * (not terminated)
+        env.shares = {state: 1.0}
+        following, reward, terminated, _, _ = env.step(action)
+        return reward + 0.5 * values[quiz.STATES[following.argmax()]] * (not terminated)
 
     for _ in range(40):
         values = {state: max(worth(state, 0), worth(state, 1)) for state in values}
@@ -120,7 +120,8 @@ def test_a_planted_bug_fails_for_the_right_reason(capsys, bug):
 @pytest.mark.parametrize("agent", sorted(file.stem for file in (built_in_folder() / "agent").glob("*.yaml")))
 def test_every_built_in_agent_passes(capsys, agent):
     status, verdicts, _ = check(capsys, f"agent={agent}")
-    assert (status, verdicts["skipped"]) == (0, [])
+    # A horde only predicts: it has no reward to earn.
+    assert (status, set(verdicts["skipped"])) == (0, {"learning"} if agent == "horde" else set())
 
 
 @slow
