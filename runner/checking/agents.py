@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.checking.findings import Section, attempt
+from runner.checking.findings import Finding, Section, attempt
 from runner.checking.learning import check_learning
 from runner.checking.quiz import Quiz
 from runner.checking.repeating import check_repeating
-from runner.config.compose import compose
+from runner.config.compose import Composition, compose
 from runner.errors import InputError
 from runner.storage.folder import RunFolder
 from runner.training.run import Run
@@ -18,9 +19,10 @@ _QUIET = ("callbacks=[]", "callbacks.checkpoint.keep=0", "evaluator=episodes", "
 _WIDEST_LAYER = 64
 
 
-def check_agent(words: Sequence[str], scratch: Path) -> list[Section]:
+def check_agent(words: Sequence[str], own_env: Sequence[str], scratch: Path) -> list[Section]:
+    """`own_env` selects an env for an algorithm that cannot take the quiz, if the user has named one."""
     words = ["preset=none", *words, *_QUIET]
-    config = compose(words)
+    config = Composition(words).unchecked()
     agent, updater = config.part("agent"), config.part("updater")
     # The tasks are tiny, and a wide network would only cost time.
     if isinstance(hidden := agent.values.get("hidden"), list) and all(isinstance(size, int) for size in hidden):
@@ -31,13 +33,24 @@ def check_agent(words: Sequence[str], scratch: Path) -> list[Section]:
     for kind in [kind for kind in ("discrete", "continuous") if kind in agent.cls.actions] or ["discrete"]:
         tasks = (Quiz(kind == "continuous", pixels) for pixels in (False, True))
         if task := next((it for it in tasks if _takes([*words, *it.words()], scratch, refusals)), None):
-            for topic, check in (("learning", check_learning), ("repeating", check_repeating)):
-                settings = [*words, f"run_dir={scratch / f'{topic}-{kind}'}"]
-                findings = attempt(topic, functools.partial(check, settings, task))
-                sections.append((f"{title}, {topic} with {kind} actions{' from images' * task.pixels}", findings))
-    if not sections:
-        raise refusals[0]
-    return sections
+            # Episodes longer than the quiz's are stopped in the middle, where there is more to lose.
+            longer = task.words() if task.pixels else ["env=pendulum" if task.continuous else "env=cartpole"]
+            learning = functools.partial(check_learning, [*words, f"run_dir={scratch / kind / 'quiz'}"], task)
+            repeating = functools.partial(check_repeating, [*words, *longer], scratch / kind)
+            findings = itertools.chain(attempt("learning", learning), attempt("same seed", repeating))
+            sections.append((f"{title}, with {kind} actions{' from images' * task.pixels}", findings))
+    if sections:
+        return sections
+    if not own_env:
+        raise InputError(
+            f"{title} cannot be trained on the tiny envs with known answers:\n{refusals[0]}\n"
+            "To check that its runs repeat and resume, add an env=... and the settings that it trains with."
+        )
+    if not _takes([*words, *own_env], scratch, refusals):
+        raise refusals[-1]
+    skipped = Finding("learning", "skipped", "it cannot be trained on the tiny envs with known answers")
+    repeating = functools.partial(check_repeating, [*words, *own_env], scratch)
+    return [(title, itertools.chain([skipped], attempt("same seed", repeating)))]
 
 
 def _takes(words: Sequence[str], scratch: Path, refusals: list[InputError]) -> bool:

@@ -4,18 +4,20 @@ import contextlib
 import hashlib
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from runner.checking.findings import Finding, attempt
-from runner.checking.quiz import Quiz
 from runner.config.compose import compose
+from runner.envs.spaces import MASK
 from runner.errors import RunError
 from runner.events import hookimpl
 from runner.policy import Policy, load_policy
 from runner.storage.folder import RunFolder
 from runner.storage.state import capture
+from runner.training.behaviour import Behaviour
 from runner.training.launch import launch
 from runner.training.view import RunView, behaviours_of
 
@@ -33,7 +35,7 @@ class Witness:
 
     @hookimpl
     def on_train_begin(self, run: RunView) -> None:
-        (self.behaviour,) = behaviours_of(run).values()
+        self.behaviour = next(it for it in behaviours_of(run).values() if it.updater)
         self.at_start = self._attributes()
 
     @hookimpl
@@ -55,13 +57,9 @@ class Witness:
         return found
 
 
-def check_repeating(words: Sequence[str], like: Quiz) -> Iterator[Finding]:
-    # Episodes longer than the quiz's are stopped in the middle, where there is more to lose.
-    task = [*words, *(like.words() if like.pixels else ["env=pendulum" if like.continuous else "env=cartpole"])]
-    folder = compose(task).run_dir
-
+def check_repeating(words: Sequence[str], folder: Path) -> Iterator[Finding]:
     def train(name: str, budget: Sequence[str], witness: Witness) -> RunFolder:
-        return launch(compose([*task, *budget, f"run_dir={folder}/{name}"]), [witness])
+        return launch(compose([*words, *budget, f"run_dir={folder}/{name}"]), [witness])
 
     budget: Sequence[str] = _BUDGET
     first = train("first", budget, live := Witness())
@@ -93,14 +91,17 @@ def check_repeating(words: Sequence[str], like: Quiz) -> Iterator[Finding]:
 
     skipped = [Finding("exact resume", "skipped", "it needs runs that repeat")]
     yield from attempt("exact resume", resume) if repeats else skipped
-    yield from attempt("saved policy", lambda: [_compare(Policy(live.behaviour.agent), first)])
+    yield from attempt("saved policy", lambda: [_compare(live.behaviour, first)])
 
 
-def _compare(live: Policy, run: RunFolder) -> Finding:
-    saved = load_policy(run.policy_file, plugins=run.config["plugins"])
+def _compare(behaviour: Behaviour, run: RunFolder) -> Finding:
+    live, saved = Policy(behaviour.agent), load_policy(run.policy_file, behaviour.name, run.config["plugins"])
     live.observation_space.seed(0)
     observations = [live.observation_space.sample() for _ in range(_OBSERVATIONS)]
-    same = sum(np.allclose(live.act(it), saved.act(it), atol=1e-4) for it in observations)
+    for observation in observations if behaviour.agent.spaces.mask_in_observation else ():
+        observation[MASK] = np.ones_like(observation[MASK])
+    encode = behaviour.agent.spaces.action.encode
+    same = sum(np.allclose(encode(live.act(it)), encode(saved.act(it)), atol=1e-4) for it in observations)
     return Finding.of(
         "saved policy",
         same == _OBSERVATIONS,

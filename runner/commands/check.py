@@ -23,8 +23,8 @@ def main(words: Sequence[str]) -> int:
         if of_agent:
             from runner.checking.agents import check_agent
 
-            rest = [word for word in given if not (of_env and _key(word).partition(".")[0] == "env")]
-            sections += check_agent(rest, Path(scratch))
+            own_env = [word for word in given if of_env and _key(word).partition(".")[0] == "env"]
+            sections += check_agent([word for word in given if word not in own_env], own_env, Path(scratch))
         for title, section in sections:
             print(title, flush=True)
             for finding in section:

@@ -119,9 +119,12 @@ def test_a_planted_bug_fails_for_the_right_reason(capsys, bug):
 @slow
 @pytest.mark.parametrize("agent", sorted(file.stem for file in (built_in_folder() / "agent").glob("*.yaml")))
 def test_every_built_in_agent_passes(capsys, agent):
-    status, verdicts, _ = check(capsys, f"agent={agent}")
+    needs = {"bc": ("env=cartpole", "trainer.demos=demos"), "mappo": ("env=simple_spread",)}
+    if agent == "bc":
+        assert run_command(["record", "env=cartpole", "demos=demos", "episodes=3", "by=random"]) == 0
+    status, verdicts, _ = check(capsys, f"agent={agent}", *needs.get(agent, ()))
     # A horde only predicts: it has no reward to earn.
-    assert (status, set(verdicts["skipped"])) == (0, {"learning"} if agent == "horde" else set())
+    assert (status, set(verdicts["skipped"])) == (0, {"learning"} if agent in ("horde", *needs) else set())
 
 
 @slow
@@ -156,4 +159,5 @@ def test_an_env_gets_the_findings_that_it_deserves(capsys, env, failed, warned):
 def test_a_mistake_in_the_command_is_bad_input_and_no_finding(capsys):
     assert "runner check agent=NAME" in refusal(capsys, "check")
     assert "Did you mean agent=ppo?" in refusal(capsys, "check", "agent=pop")
+    assert "add an env=" in refusal(capsys, "check", "agent=mappo")
     assert "There is no file" in refusal(capsys, "check", "env=missing.py:Env")

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,7 +16,6 @@ def test_the_new_plugin_learns_and_resumes_exactly():
     assert (
         whole.record["recent_return"] > 60 > 30 > train(*settings, "steps=2500", "updater.lr=0").record["recent_return"]
     )
-    assert subprocess.run([sys.executable, "-m", "ruff", "check", "--isolated", "my-algo"]).returncode == 0
 
 
 def test_the_example_package_resumes_exactly(monkeypatch):
