@@ -149,7 +149,17 @@ class Seven(runner.AuxiliaryLoss):
         return {"error": self.error}
 
 
+class Killer:
+    """Sends its own process SIGKILL in mid-advance, once the run is half done."""
+
+    @runner.hookimpl
+    def before_update(self, run):
+        if run.progress > 0.5:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
 @runner.hookimpl
 def runner_register(registry):
+    registry.add("callback", "killer", Killer)
     registry.add("reward", "spy", Spy)
     registry.add("aux", "seven", Seven)

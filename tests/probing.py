@@ -1,6 +1,9 @@
 """Ways to use probes.py, and the agents and trainers that tests go through."""
 
+import signal
 from pathlib import Path
+
+from support import command, fingerprint, train
 
 import runner
 
@@ -45,3 +48,12 @@ def small(agent, trainer=None):
 
 def series(run, key):
     return [row[key] for row, _ in run.metrics() if key in row]
+
+
+def assert_resumes_after_kill_9(*settings, steps):
+    settings = (*settings, f"steps={steps}", PLUGINS)
+    killed = command(*settings, "run_dir=a", "callbacks=[killer]", f"callbacks.checkpoint.every={steps // 5}")
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    run = train(*settings, "run_dir=a")
+    assert [(0 < resume["step"] < steps, resume["exact"]) for resume in run.record["resumes"]] == [(True, True)]
+    assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))

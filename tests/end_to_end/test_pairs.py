@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from probing import AGENTS, INVALID, VALID, probe, small
-from support import fingerprint, in_pieces, kill_after_checkpoint, train
+from probing import AGENTS, INVALID, VALID, assert_resumes_after_kill_9, probe, small
+from support import fingerprint, in_pieces, train
 
 import runner
 
@@ -24,11 +24,7 @@ def test_a_pair_in_pieces_equals_an_unbroken_run(agent, trainer):
 @pytest.mark.slow
 @pytest.mark.parametrize(("agent", "trainer"), VALID)
 def test_every_valid_pair_resumes_bit_for_bit_after_kill_9(agent, trainer):
-    settings = (*settings_for(agent, trainer), "steps=1500")
-    kill_after_checkpoint("a", *settings, "callbacks=[]", "callbacks.checkpoint.every=200", delay=0.01)
-    run = train(*settings, "run_dir=a")
-    assert [(0 < resume["step"] < 1500, resume["exact"]) for resume in run.record["resumes"]] == [(True, True)]
-    assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))
+    assert_resumes_after_kill_9(*settings_for(agent, trainer), steps=500)
 
 
 @pytest.mark.parametrize(("agent", "trainer"), INVALID)

@@ -4,8 +4,8 @@ import gymnasium as gym
 import minigrid.wrappers
 import numpy as np
 import pytest
-from probing import SPYING, small, spy
-from support import fingerprint, in_pieces, kill_after_checkpoint, refusal, train
+from probing import SPYING, assert_resumes_after_kill_9, small, spy
+from support import fingerprint, in_pieces, refusal, train
 
 import runner
 from runner.config.catalogue import built_in_folder
@@ -44,14 +44,10 @@ def test_each_family_resumes_in_mid_episode(task):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("task", "steps"), [("lunarlander", 3000), ("hopper", 3000), ("minigrid_doorkey", 3000), ("pong", 1200)]
+    ("task", "steps"), [("lunarlander", 1000), ("hopper", 1000), ("minigrid_doorkey", 1000), ("pong", 400)]
 )
 def test_each_family_resumes_bit_for_bit_after_kill_9(task, steps):
-    settings = (*QUICK, f"env={task}", "env.copies=1", f"steps={steps}")
-    kill_after_checkpoint("a", *settings, "callbacks=[]", f"callbacks.checkpoint.every={steps // 3}", delay=0.02)
-    run = train(*settings, "run_dir=a")
-    assert [(0 < resume["step"] < steps, resume["exact"]) for resume in run.record["resumes"]] == [(True, True)]
-    assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))
+    assert_resumes_after_kill_9(*QUICK, f"env={task}", "env.copies=1", steps=steps)
 
 
 @pytest.mark.parametrize(
