@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -142,6 +143,8 @@ def plug_in(manager: pluggy.PluginManager, plugin: object, name: str, owner: str
             raise InputError(f"{owner} has a hook {attribute}, which does not exist.{hint}")
         if attribute in known and not marked:
             raise InputError(f"{attribute} in {owner} would never be called. Put @runner.hookimpl above it.")
+        if attribute == "on_train_end" and marked and inspect.isgeneratorfunction(getattr(plugin, attribute)):
+            raise InputError(f"{attribute} in {owner} cannot be a wrapper. Use @runner.hookimpl(trylast=True).")
     try:
         manager.register(plugin, name)
     except pluggy.PluginValidationError as error:

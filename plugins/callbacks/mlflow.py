@@ -1,8 +1,6 @@
 """MLflow, kept off the training path: another process reads the run folder and sends what it finds."""
 
-from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
 
 import runner
 from runner import setting
@@ -47,10 +45,7 @@ class MLflow:
         if self.feed is not None:
             self.feed.close()
 
-    @runner.hookimpl(wrapper=True)
-    def on_train_end(self) -> Generator[None, Any, Any]:
+    @runner.hookimpl(trylast=True)
+    def on_train_end(self) -> None:
         # After every other callback, so that their files are sent and their summary is not kept waiting.
-        try:
-            return (yield)
-        finally:
-            self.on_sweep_end()
+        self.on_sweep_end()
