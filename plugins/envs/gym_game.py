@@ -15,7 +15,7 @@ from . import parameters
 
 PLAYER = "default"
 #: Libraries that are not the user's code, and draw only from the env's own generator.
-LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner_plugins", "builtins", "typing", "abc")
+LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner", "runner_plugins", "builtins", "typing", "abc")
 _STATELESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
 

@@ -16,7 +16,7 @@ from runner.training.launch import launch
 from runner.training.view import RunView, behaviours_of
 
 # Whichever comes first. A sound algorithm is stopped long before either.
-_BUDGET = ("steps=100000", "updates=6000")
+_BUDGET = ("steps=60000", "updates=6000")
 _TOLERANCE = 0.2
 _FEWEST_READINGS = 4
 
