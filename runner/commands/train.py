@@ -1,6 +1,8 @@
 """`runner [FILE.yaml] KEY=VALUE...`: train, or show the config, with Hydra's flags."""
 
-from collections.abc import Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -52,8 +54,19 @@ def _train_alone(words: Sequence[str], folders: Sequence[Path]) -> bool:
         return False
     if hydra["sweeper"].get("params"):
         raise InputError("hydra.sweeper.params describes a sweep. To run it, add -m")
-    config = composition.config()
-    from runner.training.launch import launch
-
+    with _importing():
+        config = composition.config()
+        from runner.training.launch import launch
     launch(config)
     return True
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """torch's import makes objects that live for good. Searching them for cycles slows both start-up and exit."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()

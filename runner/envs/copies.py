@@ -102,11 +102,13 @@ class Copy:
             self._moves.append(move)
             if len(self._moves) > MOST_REPLAYED:
                 self._moves = None
-        actions = {player: self._players[player][1].action.decode(action) for player, action in move.items()}
+        actions = {}
+        for player, action in move.items():
+            actions[player] = self._players[player][1].action.decode(action)
         if self._globals is None:
-            return [self._turn(sighting) for sighting in self.game.step(actions)]
+            return list(map(self._turn, self.game.step(actions)))
         with self._globals:
-            return [self._turn(sighting) for sighting in self.game.step(actions)]
+            return list(map(self._turn, self.game.step(actions)))
 
     def _meet(self, player: str) -> tuple[str, Spaces, str]:
         behaviour = self.game.behaviour(player)
@@ -132,7 +134,7 @@ class Copy:
         if mask is not None:
             spaces.masked = True
         try:
-            reward = reward if type(reward) is float else float(np.asarray(reward).item())
+            reward = float(reward) if isinstance(reward, float) else float(np.asarray(reward).item())
         except (TypeError, ValueError):
             raise self._fault(f"the reward {reward!r}") from None
         if not math.isfinite(reward):
@@ -142,7 +144,7 @@ class Copy:
         elif mask is not None and not mask.any():
             # Many games allow nothing once they are over, but a bootstrap after a time limit needs an action.
             mask = None
-        extras = {key: np.array(info[key], np.float32) for key in self.plan.extras if key in info} or None
+        extras = _wanted(info, self.plan.extras) if self.plan.extras else None
         facts = (bool(terminated), bool(truncated), previous is None, extras, team, self.lesson)
         return Turn(self.index, self.episode, player, behaviour, observation, mask, reward, *facts)
 
@@ -151,6 +153,10 @@ class Copy:
         # The very first observation comes before the run has a folder, and is a mistake in the env as it was given.
         error = InputError if self.episode == 0 == step else RunError
         return error(f"The env gave {what}, in copy {self.index} at step {step} of its episode {self.episode}.")
+
+
+def _wanted(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, np.ndarray]:
+    return {key: np.array(info[key], np.float32) for key in keys if key in info}
 
 
 def _contents(observations: Mapping[str, np.ndarray]) -> dict[str, bytes]:
