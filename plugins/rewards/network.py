@@ -31,7 +31,8 @@ class Scorer(nn.Module):
                 channels, sides = 16, [side // 2 - 1 for side in sides]
             self.towers.append(nn.Sequential(*layers, nn.Flatten()))
             width += channels * math.prod(sides)
-        self.head = MLP(width, hidden, 1, "relu", gain=0.01)
+        # Beyond the games a ReLU network keeps rising, and the agent goes there. With tanh it levels off.
+        self.head = MLP(width, hidden, 1, "tanh", gain=0.01)
 
     def forward(self, inputs: Inputs) -> Tensor:
         vector, *pictures = inputs
