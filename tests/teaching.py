@@ -47,6 +47,22 @@ def wander(observation):
     return np.random.choice(3, p=[0.25, 0.25, 0.5])
 
 
+class Clumsy:
+    """In Pendulum: every half second, either play well or hold a random key. Each game has its own share of each."""
+
+    def reset(self):
+        self.skill, self.time = np.random.random(), 0
+
+    def __call__(self, observation):
+        cos, sin, speed = observation
+        if self.time % 10 == 0:
+            self.key = None if np.random.random() < self.skill else np.random.choice([-2.0, 0.0, 2.0])
+        self.time += 1
+        if self.key is not None:
+            return [self.key]
+        return [-10 * sin - 2 * speed if cos > 0.9 else speed * (15 * (1 - cos) - speed**2 / 2)]
+
+
 def balance(observation):
     """In CartPole: push the way that the pole falls."""
     return int(observation @ [0.1, 0.5, 10, 2] > 0)
@@ -59,6 +75,9 @@ def ranked_games(folder, env, count, player=None, seed=0, at_most=math.inf, reve
     with contextlib.closing(Recorder(demos, config, "a script", draws=False)) as recorder:
         while len(games) < count:
             game = play_game(recorder, player)
-            games.append(game) if game.total_reward <= at_most else demos.delete(game.number)
+            if game.total_reward <= at_most:
+                games.append(game)
+            else:
+                demos.delete(game.number)
     demos.rank(by_score(games, lambda game: -game.total_reward if reverse else game.total_reward))
     return demos

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import train
-from teaching import ranked_games, wander
+from teaching import Clumsy, ranked_games, wander
 
 from runner.cli import run_command
 
@@ -21,7 +21,7 @@ def score(*arguments, seed, episodes=100):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_pendulum_follows_the_ranking_far_beyond_its_games(seed, reverse):
-    demos = ranked_games("games", ["env=pendulum"], 30, seed=seed, at_most=-700, reverse=reverse)
+    demos = ranked_games("games", ["env=pendulum"], 30, Clumsy(), seed=seed, at_most=-700, reverse=reverse)
     _, mean = score("agent=ppo", "env=pendulum", *TREX, seed=seed)
     print("best game", max(game.total_reward for game in demos.games()))
     assert mean < -1000 if reverse else mean > -250
