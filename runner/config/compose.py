@@ -137,10 +137,14 @@ class Composition:
         return choices
 
     def _preset_for(self, choices: dict[str, list[str]]) -> str:
-        """A preset is named for an agent and an env or its family, and holds only for the updater that it names."""
+        """A preset is named for an agent and an env or its family, and holds only for the updater that it names.
+
+        One whose name ends in the selected rewards, as `ppo_pendulum_trex` does, comes first.
+        """
         task = self.catalogue.document(f"env/{choices['env'][0]}").values.get("env")
         family = task.get("name") if isinstance(task, dict) else task
-        names = (f"{choices['agent'][0]}_{env}" for env in (choices["env"][0], family))
+        stems = [f"{choices['agent'][0]}_{env}" for env in (choices["env"][0], family)]
+        names = (name for stem in stems for name in ("_".join([stem, *choices["reward"]]), stem))
         name = next((name for name in names if self.catalogue.has(f"preset/{name}")), None)
         if name is None:
             return "none"
