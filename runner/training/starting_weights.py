@@ -30,6 +30,8 @@ def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> No
                 # Its count alone would freeze a normaliser at statistics that it never measured.
                 fit.pop("normaliser.count", None)
             behaviour.agent.load_state_dict(fit, strict=False)
+            if fit:
+                _keep_inputs_as_trained(behaviour, source, normalised="normaliser.mean" in weights)
             loaded += len(fit)
             left += sorted((own.keys() | weights.keys()) - fit.keys())
             if fit and behaviour.updater is not None:
@@ -38,6 +40,17 @@ def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> No
             raise InputError(f"init_from={source} has no tensor whose name and shape match this agent's.")
         rest = f" These do not match: {', '.join(left)}" if left else ""
         tell(f"Loaded {loaded} tensors from {source}.{rest}", "note")
+
+
+def _keep_inputs_as_trained(behaviour: Behaviour, source: str, normalised: bool) -> None:
+    """Weights are of no use on observations that are scaled otherwise than those they were trained on."""
+    normaliser = behaviour.agent.normaliser
+    if normaliser is not None and not normalised:
+        # With this much behind it, no new observation moves it.
+        normaliser.count.fill_(1e18)
+        tell(f"{source} was trained on observations as they are, so this run's normaliser stays off.", "note")
+    elif normaliser is None and normalised:
+        tell(f"{source} was trained on normalised observations. To keep its skill, add agent.normalise=true", "warning")
 
 
 def saved_behaviour(source: str, context: Context) -> Behaviour:
