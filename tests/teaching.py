@@ -47,22 +47,6 @@ def wander(observation):
     return np.random.choice(3, p=[0.25, 0.25, 0.5])
 
 
-class Clumsy:
-    """In Pendulum: every half second, either play well or hold a random key. Each game has its own share of each."""
-
-    def reset(self):
-        self.skill, self.time = np.random.random(), 0
-
-    def __call__(self, observation):
-        cos, sin, speed = observation
-        if self.time % 10 == 0:
-            self.key = None if np.random.random() < self.skill else np.random.choice([-2.0, 0.0, 2.0])
-        self.time += 1
-        if self.key is not None:
-            return [self.key]
-        return [-10 * sin - 2 * speed if cos > 0.9 else speed * (15 * (1 - cos) - speed**2 / 2)]
-
-
 def balance(observation):
     """In CartPole: push the way that the pole falls."""
     return int(observation @ [0.1, 0.5, 10, 2] > 0)

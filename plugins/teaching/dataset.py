@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,7 @@ class Dataset:
         for index in range(storage.total_episodes):
             facts = self._facts(storage, index)
             if "runner" not in metadata:
-                play = self.play(index)
+                play = self._play(storage, index)
                 facts |= {"game": index, "by": author, "terminated": play.terminated}
                 facts |= {"total_steps": len(play.actions), "rewards_sum": sum(play.rewards)}
             with _reading(self._file(index, _METADATA)):
@@ -85,24 +85,9 @@ class Dataset:
                 found.append(Summary(facts["game"], facts["by"], facts.get("seed"), *scores, facts.get("recorded", "")))
         return found
 
-    def play(self, index: int) -> Play:
-        storage, file = self._open(), self._file(index, _MOVES)
-        facts = self._facts(storage, index)
-        with _reading(file):
-            if "sha256" in facts and facts["sha256"] != _checksum(file):
-                raise ValueError("its checksum does not match its contents")
-            (episode,) = storage.get_episodes([index])
-            count = len(episode["rewards"])
-            if not count or count != facts.get("total_steps", count):
-                raise ValueError(f"{count} steps of episode {index} can be read")
-            masks = (episode["infos"] or {}).get(MASK, ())
-            return Play(
-                [_item(episode["observations"], time) for time in range(count + 1)],
-                [_item(episode["actions"], time) for time in range(count)],
-                np.ravel(episode["rewards"]).tolist(),
-                list(masks) if len(masks) == count + 1 else [],
-                bool(episode["terminations"][-1]),
-            )
+    def plays(self, indices: Sequence[int]) -> list[Play]:
+        storage = self._open()
+        return [self._play(storage, index) for index in indices]
 
     def append(self, summary: Summary, play: Play, spaces: runner.Spaces, env: Mapping[str, Any], spec: Any) -> None:
         """Add a game. `env` is Runner's config of the env, and `spec` is Gymnasium's, if it has one."""
@@ -142,6 +127,24 @@ class Dataset:
         rebuilt.rename(self.data)
         for leftover in (self._replaced, self._scratch):
             shutil.rmtree(leftover)
+
+    def _play(self, storage: Any, index: int) -> Play:
+        facts, file = self._facts(storage, index), self._file(index, _MOVES)
+        with _reading(file):
+            if "sha256" in facts and facts["sha256"] != _checksum(file):
+                raise ValueError("its checksum does not match its contents")
+            (episode,) = storage.get_episodes([index])
+            count = len(episode["rewards"])
+            if not count or count != facts.get("total_steps", count):
+                raise ValueError(f"{count} steps of episode {index} can be read")
+            masks = (episode["infos"] or {}).get(MASK, ())
+            return Play(
+                [_item(episode["observations"], time) for time in range(count + 1)],
+                [_item(episode["actions"], time) for time in range(count)],
+                np.ravel(episode["rewards"]).tolist(),
+                list(masks) if len(masks) == count + 1 else [],
+                bool(episode["terminations"][-1]),
+            )
 
     def _write_alone(self, summary: Summary, play: Play, spaces: runner.Spaces, spec: Any) -> Path:
         minari, observation, action = require_minari(), spaces.observation.space, spaces.action.space

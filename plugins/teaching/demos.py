@@ -55,7 +55,8 @@ class Demos:
         return sorted(ranked[:count])
 
     def plays(self, numbers: Sequence[int]) -> list[Play]:
-        return [self._dataset.play(index) for index in self._indices(numbers)]
+        indices = self._indices(numbers)
+        return self._dataset.plays(indices) if indices else []
 
     def next_number(self) -> int:
         return self._own()["next_game"] if self.exists else 0

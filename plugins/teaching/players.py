@@ -52,6 +52,7 @@ def play_game(recorder: Recorder, player: Any, noise: float = 0.0) -> Summary:
 
 
 def _chooser(player: Any, recorder: Recorder) -> Callable[[Any], Any]:
+    # Naming the class imports torch, which a function does not need.
     if not hasattr(player, "agent") or not isinstance(player, runner.Policy):
         return player
     own = recorder.spaces

@@ -17,6 +17,10 @@ def test_a_clone_balances_the_pole_and_ppo_starts_from_it():
     ppo = (*SHORT, "agent=ppo", "steps=1", "updater.epochs=1", "updater.lr=0", "evaluator.episodes=3")
     assert train(*ppo).record["eval"]["mean"] < 60
     assert train(*ppo, "init_from=clone").record["weights_sha256"] == clone["weights_sha256"]
+    # Without the preset PPO has a normaliser, which must not move the clone's inputs.
+    run = train(*ppo, "init_from=clone", "preset=none", "updater.horizon=16")
+    normaliser = runner.load_policy(run.dir).agent.normaliser
+    assert run.record["eval"]["mean"] == 100 and normaliser.scale.tolist() == pytest.approx([1] * 4)
 
 
 def test_a_clone_of_the_best_games_copies_their_continuous_action_in_the_envs_units():

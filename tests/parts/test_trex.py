@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import fingerprint, in_pieces, kill_after_checkpoint, train
+from support import command, fingerprint, in_pieces, train
 from teaching import Corridor, corridor, ranked_games, wander
 
 import runner
@@ -155,15 +156,39 @@ def test_both_stages_send_events_stop_and_resume_exactly(demos, capsys):
     assert all(it in said for it in ("reward  50%", "train  50%", "Resuming at step 10 of the stage reward"))
 
 
+KILLER = """
+import os
+import runner
+
+
+class Killer:
+    @runner.hookimpl
+    def after_update(self, run):
+        if run.place == os.environ["KILL_AT"]:
+            os.kill(os.getpid(), 9)
+
+
+@runner.hookimpl
+def runner_register(registry):
+    registry.add("callback", "killer", Killer)
+"""
+
+
 def test_a_kill_in_either_stage_loses_nothing(demos):
-    words = (*TINY, "reward.trex.updates=500", "steps=8000", "callbacks=[]")
-    broken = runner.RunFolder("broken")
-    kill_after_checkpoint("broken", *words, "callbacks.checkpoint.every=30")
-    train(*words, "run_dir=broken", "stop_after=600")
-    kill_after_checkpoint("broken", *words, "callbacks.checkpoint.every=300")
-    assert fingerprint(train(*words, "run_dir=broken")) == fingerprint(train(*words, "run_dir=whole"))
-    first, _, last = (resume["step"] for resume in broken.record["resumes"])
-    assert 0 < first < 500 and 0 < last < 8000 and last % 64 == 0
+    Path("killer.py").write_text(KILLER)
+    words = (*TINY, "run_dir=broken", "plugins=[killer.py]", "callbacks=[killer]", "callbacks.checkpoint.every=6")
+    for place in ("step 15 of the stage reward", "step 192"):
+        assert command(*words, env=os.environ | {"KILL_AT": place}).returncode == -9
+    broken, whole = train(*TINY, "run_dir=broken"), train(*TINY, "run_dir=whole")
+    assert fingerprint(broken) == fingerprint(whole)
+    assert broken.curve("reward/trex/loss") == whole.curve("reward/trex/loss")
+    assert [(it["step"], it["exact"]) for it in broken.record["resumes"]] == [(12, True), (128, True)]
+
+
+def test_a_preset_for_a_reward_applies_only_with_that_reward():
+    assert runner.compose(["env=pendulum", *FIT]).preset == "ppo_pendulum_trex"
+    assert runner.compose(["env=pendulum"]).preset == "ppo_pendulum"
+    assert runner.compose(["env=cartpole", *FIT]).preset == "ppo_cartpole"
 
 
 def test_a_fitted_reward_trains_another_run_as_it_did_its_own(demos, capsys):
