@@ -51,7 +51,7 @@ def reset(layers: Sequence[Any], seed: int, parameters: Mapping[str, Any]) -> An
         for name in parameters.keys() - options.read:
             _warn_once(
                 f"{type(task).__name__} has no attribute {name}, and its reset did not read options[{name!r}], so "
-                f"that parameter of the lesson does nothing.{runner.suggest(name, vars(task))}"
+                f"that parameter of the lesson does nothing.{runner.suggest(name, dir(task))}"
             )
     return result
 

@@ -27,6 +27,9 @@ class ZooGame(runner.Game):
 
     def __init__(self, env: Any, settings: Any) -> None:
         self.env, self.task, self.settings = env, env.unwrapped, settings
+        if not hasattr(self.task, "metadata"):
+            # PettingZoo reads it to word the error which says that an env has no state.
+            self.task.metadata = {}
         modules = [sys.modules[base.__module__] for base in type(self.task).__mro__]
         self.uses_torch = any(is_torch(value) for module in modules for value in vars(module).values())
         self.parameters: Mapping[str, Any] = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config.schema import BEHAVIOUR_KEYS, Config, RunSettings, Selection, flatten
+from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, Config, RunSettings, Selection, flatten
 from runner.errors import InputError
 from runner.registry import OBSERVERS
 from runner.settings import build_settings, declaration, defaults, field_types, to_plain
@@ -54,8 +54,7 @@ def code_files(config: Config) -> dict[str, Path]:
 def identify(config: Config) -> Identity:
     settings = _non_default(config, RunSettings, "")
     for name, entry in config.behaviours.items():
-        own = config.of(name)
-        settings |= {f"behaviours.{name}.{key}": getattr(own, key) for key in BEHAVIOUR_KEYS if key in entry}
+        settings |= {f"behaviours.{name}.{it}": getattr(config.of(name), it) for it in BEHAVIOUR_KEYS if it in entry}
     for key in settings:
         if re.fullmatch(r"(behaviours\.[^.]+\.)?init_from|continue_from", key):
             parent = read_policy(settings[key], config.root)
@@ -65,6 +64,8 @@ def identify(config: Config) -> Identity:
         settings |= _non_default(selection.settings, type(selection.settings), f"{selection.where}.")
         if files := selection.declared("input_files"):
             settings[f"{selection.where}.files"] = [_file_hash(file) for file in files]
+    for name in config.behaviours:
+        _keep_differences(settings, f"behaviours.{name}.")
     code = {name: meaning_hash(file) for name, file in code_files(config).items()}
     return Identity(json.loads(json.dumps(settings)), code)
 
@@ -85,6 +86,16 @@ def describe_change(key: str, before: Mapping[str, Any], after: Mapping[str, Any
     if old.get(shown) == new.get(shown):
         return f"  {key}: the contents differ"
     return f"  {shown.removesuffix('.name')}: {old.get(shown)} there, {new.get(shown)} here"
+
+
+def _keep_differences(settings: dict[str, Any], prefix: str) -> None:
+    """A behaviour's parts count only where they differ from the run's, so an entry that changes nothing is as none."""
+    own = {key.removeprefix(prefix) for key in settings if key.startswith(prefix)}
+    for key in own | settings.keys():
+        if key.partition(".")[0] in BEHAVIOUR_KINDS:
+            value = settings.pop(prefix + key, "its default")
+            if value != settings.get(key, "its default"):
+                settings[prefix + key] = value
 
 
 def _non_default(settings: Any, cls: type, prefix: str) -> dict[str, Any]:
