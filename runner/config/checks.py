@@ -52,6 +52,8 @@ def check_config(config: Config) -> None:
 def _check_pairing(config: Config) -> None:
     agent, updater, trainer, env = (config.part(key) for key in ("agent", "updater", "trainer", "env"))
     if not config.learns:
+        if trainer.cls.offline:
+            raise InputError(f"trainer={trainer.name} does nothing but learn, and this agent is frozen or random.")
         return
     if updater.cls.needs not in ("", agent.cls.offers):
         raise InputError(

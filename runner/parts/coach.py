@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from runner.config.checks import alternatives
 from runner.errors import InputError
 from runner.parts.base import Context, Part
 
@@ -27,10 +26,12 @@ class Coach(Part):
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:
         trainer, coaches = config.part("trainer"), config.parts("coach")
-        if trainer.cls.lag:
+        if trainer.cls.offline:
+            raise InputError(f"trainer={trainer.name} plays no episodes for a coach to change. Add coach=[]")
+        if cls.casts and trainer.cls.lag:
             raise InputError(
-                f"trainer={trainer.name} collects ahead of the updates, where a coach cannot change the episodes."
-                + alternatives(config, "trainer", lambda other: not other.lag)
+                f"trainer={trainer.name} collects during updates, so a coach's opponents would change in mid-move.\n"
+                "Use a trainer that collects between updates, as the default one does."
             )
         if sum(it.cls.casts for it in coaches) > 1 or sum(bool(it.declared("lessons")) for it in coaches) > 1:
             raise InputError("Only one coach can choose the opponents, and only one the lessons. Remove the other.")

@@ -124,10 +124,8 @@ class Stage(Stateful):
         """Tell each agent how far its schedules have come. Those of one that never learns are at their end."""
         own = self.by_behaviour
         for behaviour in self.run.behaviours.values():
-            budget, counters = (
-                (behaviour.context.config.budget, behaviour.counters) if own else (self.budget, self.counters)
-            )
-            behaviour.agent.progress = 1.0 if behaviour.updater is None else budget.spent(counters)
+            spent = behaviour.context.config.budget.spent(behaviour.counters) if own else self.progress
+            behaviour.agent.progress = 1.0 if behaviour.updater is None else spent
 
     def count(self, tally: Tally) -> None:
         """Add collected steps to the counters, and announce the episodes that they ended."""
@@ -166,17 +164,16 @@ class Stage(Stateful):
             with self.timers["train/update"]:
                 metrics = behaviour.update()
             self.after_update(name, metrics)
-        if self.by_behaviour:
-            behaviour.mark_learned()
-            self.last_learned = self.counters.steps
+        self._has_learned(behaviour)
 
     def learn_offline(self, name: str, update: Callable[[], Mapping[str, float]]) -> None:
         """Run one update that follows no env step. It counts as the stage's step."""
         self.before_update(name)
         with self.timers["train/update"]:
             metrics = update()
-        self.count(Tally(total=1))
+        self.count(Tally(1, {name: 1} if self.by_behaviour else {}))
         self.after_update(name, metrics)
+        self._has_learned(self.run.behaviours[name])
 
     def before_update(self, behaviour: str) -> None:
         self.run.bus.before_update(run=self.run.view, update=Update(behaviour, self.counters.updates + 1))
@@ -207,3 +204,8 @@ class Stage(Stateful):
         if self.unwritten:
             self.log({key: total / count for key, (total, count) in self.unwritten.items()})
             self.unwritten = {}
+
+    def _has_learned(self, behaviour: Behaviour) -> None:
+        if self.by_behaviour:
+            behaviour.mark_learned()
+            self.last_learned = self.counters.steps

@@ -130,7 +130,9 @@ def test_a_latecomer_starts_from_its_own_init_from():
     assert weights(run, "late") == weights(teacher, "late")
 
 
-@pytest.mark.parametrize("trainer", ["steps", "episodes"])
+@pytest.mark.parametrize(
+    "trainer", ["steps", "episodes", *(pytest.param(it, marks=pytest.mark.slow) for it in ("threaded", "pool"))]
+)
 def test_comings_and_goings_resume_exactly(trainer):
     settings = (*game("Comings"), *QUICK, f"trainer={trainer}", *(it.replace("blue", "late") for it in DQN))
     assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=350)) == fingerprint(train(*settings))

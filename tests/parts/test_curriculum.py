@@ -84,6 +84,16 @@ def test_draws_and_lessons_are_the_same_in_workers_and_after_a_resume():
     assert (fingerprint(pieces), starts(pieces)) == (fingerprint(whole), [("1", 20)])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("trainer", ["episodes", "threaded", "pool"])
+def test_lessons_advance_and_resume_under_every_trainer(trainer):
+    plan = lessons("parameters:{pay:1},until_return:0.9,min_episodes:5", "parameters:{pay:{uniform:[2,3]}}")
+    settings = (*PAID, *plan, f"trainer={trainer}", "steps=60")
+    whole = train(*settings)
+    assert series(whole, "episode/return")[0] == 1 < series(whole, "episode/return")[-1]
+    assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=30)) == fingerprint(whole)
+
+
 def test_a_parameter_that_the_env_ignores_is_reported(capsys):
     train(*PAID, *lessons("parameters:{pay:1,lenght:2}"), "steps=10")
     assert capsys.readouterr().err.count("warning: Paid has no attribute lenght") == 1
