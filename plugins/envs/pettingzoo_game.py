@@ -2,6 +2,7 @@
 
 import copy
 import fnmatch
+import functools
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -60,7 +61,7 @@ class ZooGame(runner.Game):
             return given
         if marked := _TEAM.search(player):
             return marked[1]
-        return self.behaviour(player) if len({self.behaviour(it) for it in self.players()}) > 1 else player
+        return self.behaviour(player) if self._mixed else player
 
     def state_size(self) -> int:
         if self._state_size is None:
@@ -97,6 +98,10 @@ class ZooGame(runner.Game):
 
     def close(self) -> None:
         self.env.close()
+
+    @functools.cached_property
+    def _mixed(self) -> bool:
+        return len({self.behaviour(player) for player in self.players()}) > 1
 
     def _reset(self, seed: int) -> Any:
         self.seen, self.owed, self.elapsed, self.over = {}, {}, 0, False
@@ -169,7 +174,7 @@ class ParallelGame(ZooGame):
     ) -> list[Sighting]:
         for agent, reward in rewards.items():
             self.owed[agent] = self.owed.get(agent, 0.0) + reward
-        present = [it for it in self.env.agents if not (terminations.get(it) or truncations.get(it))]
+        present = dict.fromkeys(it for it in self.env.agents if not (terminations.get(it) or truncations.get(it)))
         self.over = out_of_time or not present
         sightings = []
         for agent in dict.fromkeys([*self.seen, *present]):

@@ -17,6 +17,7 @@ class Pool:
     def __init__(self, stage: runner.Stage, start: Callable[..., Any], env: Any, workers: int, max_steps: int) -> None:
         """`env` is the env's settings."""
         self.stage, self.env, self.count = stage, env, min(workers, env.copies)
+        self.copies: int = env.copies
         context = _portable(stage.context)
         self._start = lambda: start(f"{PoolWorker.__module__}:PoolWorker", context, max_steps)
         self.lesson: int | None = None

@@ -58,23 +58,6 @@ def test_a_curriculum_solves_doorkey_where_the_same_budget_without_it_does_not()
     assert statistics.median(untaught) < 0.2
 
 
-def test_mappo_beats_random_play_on_simple_spread():
-    experiment = "experiment=mappo_spread"
-    for seed in SEEDS:
-        run = train(experiment, f"seed={seed}", callbacks=[] if seed else [Fork()])
-        random = train(experiment, f"seed={seed}", "agent=random", "steps=1", "env.copies=1")
-        independent = train(experiment, f"seed={seed}", "agent=ppo")
-        returns = [it.record["eval"]["returns"] for it in (run, random, independent)]
-        means, errors = map(statistics.fmean, returns), [statistics.stdev(it) / math.sqrt(len(it)) for it in returns]
-        mappo, chance, ppo = means
-        margin = (mappo - chance) / math.hypot(*errors[:2])
-        print(f"seed {seed}: {mappo=:.2f} {chance=:.2f} {ppo=:.2f} {errors=} {margin=:.1f}", flush=True)
-        assert len(returns[0]) == 100
-        assert margin >= 5
-        if not seed:
-            check_kill(run, experiment)
-
-
 def test_self_play_beats_a_random_player_at_tictactoe_without_an_illegal_move(monkeypatch):
     illegal, experiment = [], "experiment=tictactoe_self_play"
     monkeypatch.setattr(EnvLogger, "warn_on_illegal_move", lambda: illegal.append(1))
@@ -109,3 +92,19 @@ def test_two_behaviours_learn_opposite_actions_though_one_comes_late():
         ).record["eval"]["mean"]
         == 5
     )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("agent", ["mappo", "ppo"])
+def test_central_and_independent_critics_beat_random_play_on_simple_spread(agent, seed):
+    arguments, killed = ("experiment=mappo_spread", f"agent={agent}", f"seed={seed}"), (agent, seed) == ("mappo", 0)
+    run = train(*arguments, callbacks=[Fork()] if killed else [])
+    random = train(*arguments, "agent=random", "steps=1", "env.copies=1")
+    returns = [it.record["eval"]["returns"] for it in (run, random)]
+    (learned, chance), errors = map(statistics.fmean, returns), [statistics.stdev(it) / 10 for it in returns]
+    margin = (learned - chance) / math.hypot(*errors)
+    print(f"{agent} {seed}: {learned:.2f} against {chance:.2f}, {errors=}, {margin=:.1f}", flush=True)
+    assert [len(it) for it in returns] == [100, 100]
+    assert margin >= 5
+    if killed:
+        check_kill(run, *arguments)

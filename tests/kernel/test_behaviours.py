@@ -1,4 +1,5 @@
 import json
+import signal
 
 import numpy as np
 import pytest
@@ -105,7 +106,8 @@ def test_a_behaviour_that_leaves_for_good_does_not_keep_the_run_alive(capsys):
 
 
 def test_behaviours_can_be_frozen_random_or_loaded(capsys):
-    teacher = train(*game("Crowd", names="[old_0]"), *QUICK, "agent.hidden=[5]", "updater.lr=0.1")
+    thorough = ("agent.hidden=[5]", "updater.lr=0.02", "updater.gamma=0", "updater.epochs=10", "steps=256")
+    teacher = train(*game("Crowd", names="[old_0]"), *QUICK, *thorough)
     assert teacher.record["eval"]["mean"] == 4
     crowd = (*game("Crowd", names="[red_0,ice_0,dice_0,old_0,pupil_0]"), *QUICK, "evaluator.episodes=100")
     roles = ["ice.frozen=true", "dice.agent=random", "old.frozen=true", f"old.init_from={teacher.dir}"]
@@ -136,6 +138,20 @@ def test_a_latecomer_starts_from_its_own_init_from():
 def test_comings_and_goings_resume_exactly(trainer):
     settings = (*game("Comings"), *QUICK, f"trainer={trainer}", *(it.replace("blue", "late") for it in DQN))
     assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=350)) == fingerprint(train(*settings))
+
+
+def test_ctrl_c_leaves_every_policy_and_a_run_that_resumes():
+    class Interrupt:
+        @runner.hookimpl
+        def before_update(self, update):
+            if update.number == 3:
+                signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(*CROWD, *DQN, "run_dir=stopped", callbacks=[Interrupt()])
+    assert runner.RunFolder("stopped").record["status"] == "stopped"
+    assert set(runner.read_policy("stopped")["behaviours"]) == {"red", "blue"}
+    assert fingerprint(train(*CROWD, *DQN, "run_dir=stopped")) == fingerprint(train(*CROWD, *DQN))
 
 
 def test_a_failing_env_leaves_every_policy_and_the_timers_and_a_run_that_resumes():

@@ -102,7 +102,15 @@ def test_versus_counts_results_from_each_seat():
 
 
 def test_versus_plays_a_saved_opponent():
-    settings = (*DUEL, "updater.lr=0.01", "updater.gamma=0", "steps=256", "evaluator=versus", "evaluator.episodes=40")
+    settings = (
+        *DUEL,
+        "updater.lr=0.01",
+        "updater.gamma=0",
+        "updater.epochs=10",
+        "steps=512",
+        "evaluator=versus",
+        "evaluator.episodes=40",
+    )
     best = train(*settings)
     assert best.record["eval"]["wins"] > 30
     assert train(*settings, "seed=1", f"evaluator.opponent={best.dir}").record["eval"]["draws"] == 40
