@@ -45,7 +45,7 @@ def reset(layers: Sequence[Any], seed: int, parameters: Mapping[str, Any]) -> An
         if owner is not None and _settable(owner, name):
             setattr(owner, name, value)
             options.read.add(name)
-    result = layers[0].reset(seed=seed, **({"options": options} if _takes_options(type(layers[0])) else {}))
+    result = layers[0].reset(seed=seed, **({"options": options} if _takes_options(layers[0].__class__) else {}))
     # An env that keeps its options may read them later.
     if not any(value is options for layer in layers for value in vars(layer).values()):
         for name in parameters.keys() - options.read:

@@ -39,7 +39,7 @@ class Versus(runner.Evaluator):
             teams = list(opponent.teams)
             if len(teams) < 2:
                 raise InputError(f"evaluator=versus needs two teams, and saw only {teams[0]}. Set env.teams.")
-            games, by_seat = [], {}
+            games, by_seat = list[Game](), dict[str, float]()
             for seat, team in enumerate(teams):
                 opponent.faces = team
                 played = arena.play(len(range(seat, self.settings.episodes, len(teams))), opponent)

@@ -38,7 +38,8 @@ class Turn:
 class Lesson(Protocol):
     """Parameters for an env, drawn afresh for each episode. It is sent to workers."""
 
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def draw(self, rng: np.random.Generator) -> dict[str, Any]: ...
 
