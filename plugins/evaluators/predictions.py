@@ -38,10 +38,8 @@ class Predictions(runner.Evaluator):
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
-        hordes = [it for it in (config.part("agent"), *config.parts("aux")) if it.part == "horde"]
+        hordes = [it for it in config.selections() if it.part == "horde" and it.key in ("agent", "aux")]
         names = [demon.name for horde in hordes for demon in demons_of(horde)]
-        if getattr(config, "behaviours", None):
-            return
         if not names:
             raise InputError("The evaluator predictions scores demons, and there are none. Add aux=[horde].")
         for name in settings.demons:

@@ -39,20 +39,19 @@ class Surprise(runner.RewardSignal):
 
     @dataclass
     class Settings(runner.RewardSignal.Settings):
-        weight: float = setting(0.01)
+        weight: float = setting(0.1)
         lr: Schedule = setting(1e-3, "The model's learning rate.", low=0)
         batch_size: int = setting(256, "Rows in one of its gradient steps.", low=1)
         hidden: list[int] = setting([64], "Its hidden layers.", low=1, high=65_536)
         features: int = setting(32, "The size of the embedding that it predicts.", low=1, high=65_536)
-        memory: int = setting(4096, "Errors are scaled by their spread over about so many of the latest steps.", low=2)
-        centre: bool = setting(True, "Subtract their mean too, so that merely staying alive earns nothing.")
 
     optimiser: Adam
 
     def __init__(self, settings: Any, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        #: Of the observation's numbers, and of the errors.
-        self.seen, self.errors = Moments(), Moments()
+        self.seen = {name: Moments() for name in agent.spaces.observation.fields}
+        #: Of the whole run, so that the reward fades as the world becomes known.
+        self.errors = Moments()
         self.waiting: list[dict[str, np.ndarray]] = []
 
     def error(self, batch: Batch) -> Tensor:
@@ -63,42 +62,41 @@ class Surprise(runner.RewardSignal):
         return self.error(batch).mean()
 
     def inputs(self, observation: np.ndarray) -> dict[str, Tensor]:
-        """Images from 0 to 1, and all other numbers standardised."""
+        """Each number and pixel is standardised by itself, so that one which is seldom lit stands out."""
         fields = {}
         for name, field in self.agent.spaces.observation.split(observation).items():
-            if name == "vector":
-                scores = ((field - self.seen.mean) / self.seen.std).clip(-_LIMIT, _LIMIT)
-                fields[name] = self.context.tensor(scores.astype(np.float32))
-            else:
-                fields[name] = self.agent.rescale(name, self.context.tensor(field))
+            scores = field - np.float32(self.seen[name].mean)
+            scores *= np.float32(1 / self.seen[name].std)
+            fields[name] = self.context.tensor(scores.clip(-_LIMIT, _LIMIT, out=scores))
         return fields
 
     def observe(self, steps: runner.Steps) -> None:
-        rollout, codec = Rollout(steps), self.agent.spaces.observation
-        if "vector" in codec.fields:
-            self.seen.add(codec.split(rollout.next_observation)["vector"])
-        self.errors.count = min(self.errors.count, self.settings.memory)
-        self.errors.add(rollout.predict(self.error))
-        self.waiting.append({name: rollout[name] for name in _COLUMNS})
+        rollout = Rollout(steps)
+        for name, field in self.agent.spaces.observation.split(rollout.next_observation).items():
+            self.seen[name].add(field)
+        error = rollout.predict(self.error)
+        self.errors.add(error)
+        self.waiting.append({name: rollout[name] for name in _COLUMNS} | {"bonus": self._scaled(error)})
 
     def __call__(self, batch: Batch) -> np.ndarray:
         with torch.no_grad():
-            error = array(self.error(batch))
-        shift = self.errors.mean if self.settings.centre else 0
-        return ((error - shift) / (math.sqrt(self.errors.variance) + 1e-12)).clip(-_LIMIT, _LIMIT)
+            return self._scaled(array(self.error(batch)))
+
+    def _scaled(self, error: np.ndarray) -> np.ndarray:
+        return np.minimum(error / (math.sqrt(self.errors.variance) + 1e-12), _LIMIT)
 
     def update(self) -> dict[str, float]:
         """An off-policy updater calls this after every few steps, so rows wait until they fill a batch."""
         count, size = sum(len(rows["reward"]) for rows in self.waiting), self.settings.batch_size
         if count < size:
             return {}
-        columns = {name: np.concatenate([rows[name] for rows in self.waiting]) for name in _COLUMNS}
+        columns = {name: np.concatenate([rows[name] for rows in self.waiting]) for name in self.waiting[0]}
         self.waiting, losses = [], []
         for rows in np.array_split(self.rng.permutation(count), count // size):
             loss = self.loss(Batch(columns, rows))
             self.optimiser.minimise(loss, self.settings.lr(self.progress))
             losses.append(loss.item())
-        return {"loss": float(np.mean(losses)), "error": float(self.errors.mean)}
+        return {"loss": float(np.mean(losses)), "bonus": float(columns["bonus"].mean())}
 
 
 class RND(Surprise):
@@ -150,6 +148,8 @@ class Curiosity(Surprise):
         columns = [action[:, [index]] == np.arange(size) for index, size in enumerate(choices)]
         encoded = np.concatenate([*columns, action[:, len(choices) :].clip(-1, 1)], 1, dtype=np.float32)
         before, after = (self.embed(self.inputs(it)) for it in (batch.observation, batch.next_observation))
+        # Left free, the features grow as the inverse model gets surer, and the forward error grows with them.
+        before, after = (nn.functional.layer_norm(it, it.shape[1:]) for it in (before, after))
         return before, after, tensor(encoded, before.device)
 
     def _forward_error(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:

@@ -180,7 +180,7 @@ def test_masks_bind_target_policies_and_control_demons():
 
 def test_a_control_demon_can_be_the_behaviour_and_is_saved_as_the_policy():
     demons = {
-        "left": {"scale": -1, "continuation": 0.9, "policy": "greedy"},
+        "left": {"cumulant": "feature", "continuation": 0.5, "policy": "greedy"},
         "right": {"continuation": 0.7, "policy": "greedy"},
     }
     for name, paid in (("right", 1), ("left", 0)):
