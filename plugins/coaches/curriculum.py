@@ -69,7 +69,7 @@ class Curriculum(runner.Coach):
         super().check(settings, config)
 
     @classmethod
-    def lessons(cls, settings: Settings) -> list[Lesson]:
+    def lessons(cls, settings: Settings) -> list[Any]:
         lessons: list[Lesson] = []
         for index, given in enumerate(settings.lessons):
             own = {key: sampler(it, f"{_LESSONS}.{index}.parameters.{key}") for key, it in given.parameters.items()}
