@@ -33,6 +33,9 @@ def write_all(agents: Mapping[str, runner.Agent], path: Path, facts: Mapping[str
     """One file for each behaviour. With several, each has its behaviour's name before the suffix."""
     files = []
     for name, agent in agents.items():
+        if not agent.learns:
+            runner.tell(f"The behaviour {name} has no learned policy, so it gets no file.", "note")
+            continue
         tail = "" if len(agents) == 1 else "-" + re.sub(r"[^\w-]", "_", name)
         files.append(path.with_name(path.stem + tail + path.suffix))
         write_onnx(agent, files[-1], {**facts, "behaviour": name})

@@ -100,6 +100,6 @@ def _print_one(console: Console, catalogue: Catalogue, key: str, name: str, over
         return
     config = Composition([*overrides, _selecting(key, name), "preset=none"]).unchecked()
     chosen = next(it for it in config.parts(key) if it.name == name)
-    for selection in (chosen, config.part("updater")) if key == "agent" else (chosen,):
+    for selection in (chosen, config.part("updater")) if key == "agent" and config.learns else (chosen,):
         values = to_plain(selection.values)
         console.print(settings_table(selection.entry.settings_class, f"{selection.where}.", values))

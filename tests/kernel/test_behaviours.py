@@ -125,6 +125,13 @@ def test_behaviours_can_be_frozen_random_or_loaded(capsys):
     assert "the behaviour red has" in refusal(capsys, *game("Crowd", odd="red_0"), *loaded)
 
 
+@pytest.mark.slow
+def test_export_writes_each_behaviour_but_a_random_one(tmp_path):
+    run = train(*CROWD, "behaviours.blue.agent=random")
+    assert run_command(["export", str(run.dir), "--onnx", "it.onnx"]) == 0
+    assert [file.name for file in tmp_path.glob("*.onnx")] == ["it-red.onnx"]
+
+
 def test_a_latecomer_starts_from_its_own_init_from():
     settings = (*game("Comings"), *QUICK, "agent.normalise=false")
     teacher = train(*settings, "seed=1")
