@@ -15,7 +15,9 @@ def settings_for(agent, trainer=None):
     return *small(agent, trainer), *task, "updater.lr=linear:1e-3:0"
 
 
-@pytest.mark.parametrize(("agent", "trainer"), sorted(ALWAYS))
+@pytest.mark.parametrize(
+    ("agent", "trainer"), [pytest.param(*pair, marks=() if pair in ALWAYS else pytest.mark.slow) for pair in VALID]
+)
 def test_a_pair_in_pieces_equals_an_unbroken_run(agent, trainer):
     settings = (*settings_for(agent, trainer), "steps=400")
     assert fingerprint(in_pieces(*settings, "run_dir=a", stop_after=150)) == fingerprint(train(*settings, "run_dir=b"))
