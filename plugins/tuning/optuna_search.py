@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import optuna
+import sqlalchemy
 from optuna.trial import TrialState
 
 import runner
@@ -39,7 +39,8 @@ class OptunaSearch:
         filling = min(math.ceil(slots / len(search.seeds)) + (slots > 1), _MOST_PARALLEL, search.settings.trials // 3)
         self.parallel = search.settings.parallel or max(1, filling)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(search.dir / 'optuna.db'))}")
+        address = sqlalchemy.URL.create("sqlite", database=str(search.dir / "optuna.db"))
+        self.storage = optuna.storages.RDBStorage(address.render_as_string())
         pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS)
         self.study = optuna.create_study(
             storage=self.storage, pruner=pruner, study_name="search", direction="maximize", load_if_exists=True

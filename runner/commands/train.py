@@ -27,6 +27,8 @@ def main(words: Sequence[str]) -> int | None:
     for folder in options.config_dir:
         if not folder.is_dir():
             raise InputError(f"--config-dir {folder} is not a folder.")
+    if options.multirun and (options.cfg or options.info):
+        raise InputError("--cfg and --info show one run. Leave out -m, and give one value for each key.")
     if options.version:
         print(f"runner {version('rl-runner')}")
     elif options.help or not words:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from runner.errors import InputError
-from runner.storage.archive import write_json
 
 FORMAT = 1
 Action = Literal["pause", "resume", "stop", "save", "eval"]
@@ -35,6 +34,9 @@ class Request:
 
 
 def leave_request(run_dir: Path, action: Action, by: str) -> Request:
+    # Not at the top: it brings NumPy, which would double the time that `runner status` takes to start.
+    from runner.storage.archive import write_json
+
     if action not in get_args(Action):
         raise InputError(f"A run cannot be asked to {action}. Choose from: {', '.join(get_args(Action))}")
     file = run_dir / _FOLDER / f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.json"

@@ -102,11 +102,15 @@ def test_slurm_jobs_outlast_their_time_limit():
     assert hashes() == hashes_alone(*settings)
 
 
-@pytest.mark.slow
 def test_a_sweep_on_a_ray_of_its_own_runs_the_users_env_and_survives_a_segfault(offline_ray):
     sweep = ("-m", "runner", "-m", *SMALL, *faulty("segfault", "none"), "steps=200", "launcher=ray")
-    assert "killed by SIGSEGV" in offline_ray(*sweep, status=1)
+    assert "killed by SIGSEGV" in offline_ray(*sweep, "launcher.jobs=1", "launcher.rehearse=false", status=1)
     assert sorted(run.state for run in runs()) == ["failed", "finished"]
+
+
+@pytest.mark.slow
+def test_a_ray_that_cannot_run_the_jobs_is_refused(offline_ray):
+    sweep = ("-m", "runner", "-m", *SMALL, "launcher=ray")
     assert "No node has 1 CPUs, 3 GPUs" in offline_ray(*sweep, "launcher.gpus=3", "launcher.rehearse=false", status=2)
     assert "cannot be joined" in offline_ray(*sweep, "launcher.address=127.0.0.1:", "launcher.rehearse=false", status=2)
 

@@ -96,6 +96,7 @@ def takeovers():
     return [(run, parent) for run, parent in pairs if run.dir.parent != parent.dir.parent]
 
 
+@pytest.mark.slow
 def test_a_weak_member_of_a_population_takes_over_a_strong_ones_state(offline_ray):
     settings = (*SMALL, "updater.horizon=256", "updater.epochs=5", "steps=4096", "updater.lr=1e-7", LR, "study=s")
     search = "tune.method=pbt tune.trials=2 tune.rungs=2 tune.confirm=1 tune.seed=5 launcher.rehearse=false"
