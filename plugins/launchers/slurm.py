@@ -91,11 +91,11 @@ class SlurmLauncher(runner.Launcher):
 
     def _executor(self, job: Job) -> Any:
         settings, (cpus, gpus) = self.settings, self._resources(job)
-        shared = {"signal_delay_s": math.ceil(settings.warning.amount), "stderr_to_stdout": True}
+        shared: dict[str, Any] = {"signal_delay_s": math.ceil(settings.warning.amount), "stderr_to_stdout": True}
         shared |= {"setup": settings.setup, "gpus_per_node": gpus or None}
         if settings.executor == "local":
             executor = self.submitit.LocalExecutor(self.scratch, settings.requeues)
-            own = {"timeout_min": settings.time.amount / 60}
+            own: dict[str, Any] = {"timeout_min": settings.time.amount / 60}
         else:
             executor = self.submitit.SlurmExecutor(self.scratch, settings.requeues)
             own = {

@@ -30,7 +30,7 @@ class Plan:
 class Trial(tune.Trainable):
     """A trial with fixed settings, for ASHA."""
 
-    def setup(self, config: dict[str, Any], plan: Plan) -> None:
+    def setup(self, config: dict[str, Any], plan: Plan) -> None:  # type: ignore[override]
         self.plan = plan
         self.reset_config(config)
 
