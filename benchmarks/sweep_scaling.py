@@ -45,9 +45,7 @@ def main() -> None:
     for count in (2, 1):
         results.append(time_sweep(cores[:count], options.jobs, options.steps))
         seconds = results[-1][0]
-        print(
-            f"{count} core{'s' if count > 1 else ' '}  {seconds:6.1f} s  {60 * options.jobs / seconds:5.1f} jobs a minute"
-        )
+        print(f"cores {count}  {seconds:6.1f} s  {60 * options.jobs / seconds:5.1f} jobs a minute")
     (two, hashes), (one, hashes_on_one) = results
     if hashes != hashes_on_one or len(hashes) != options.jobs:
         sys.exit("The two sweeps did not end with the same weights.")
