@@ -58,7 +58,8 @@ class Auto(runner.Encoder):
     def forward(self, inputs: Any) -> Tensor:
         if isinstance(inputs, dict):
             return torch.cat([_encode(network, inputs[name]) for name, network in self._by_field.items()], 1)
-        return _encode(*self._by_field.values(), inputs)  # type: ignore[call-arg]
+        (network,) = self._by_field.values()
+        return _encode(network, inputs)
 
 
 def _encode(network: Any, values: Tensor) -> Tensor:

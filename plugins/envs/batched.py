@@ -163,7 +163,7 @@ class _Reseeded:
         self._pool.close()
 
 
-def _with_copied_observations(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+def _with_copied_observations(env: gym.Env[Any, Any]) -> gym.Wrapper[Any, Any, Any, Any]:
     """Gymnasium keeps `final_obs` without copying it, so an env that reuses its array would lose it in the reset."""
     return gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
 

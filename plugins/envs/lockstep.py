@@ -37,7 +37,8 @@ class Lockstep:
     def step(self, actions: Sequence[Any]) -> Iterator[Report]:
         """Use each report before asking for the next: the env may write over its arrays."""
         space = self.env.single_action_space
-        batch = utils.concatenate(space, actions, utils.create_empty_array(space, len(actions)))
+        empty: Any = utils.create_empty_array(space, len(actions))
+        batch = utils.concatenate(space, actions, empty)
         observations, rewards, terminated, truncated, info = self.env.step(batch)
         outcomes = zip(np.asarray(rewards, float).tolist(), map(bool, terminated), map(bool, truncated), strict=True)
         ended = np.logical_or(terminated, truncated)
@@ -109,7 +110,8 @@ class AllCopies:
     def start(self, episodes: Mapping[int, int]) -> list[runner.Turn]:
         self.seeded_at = max(episodes.values())
         self.episodes = [self.seeded_at - 1] * self.env.num_envs
-        self.latest: list[np.ndarray | None] = [None] * self.env.num_envs
+        #: The latest observation of each copy, or None between its episodes.
+        self.latest: list[Any] = [None] * self.env.num_envs
         self.history = None if self._saves else bytearray()
         seed = self.streams.seed("batch", self.seeded_at)
         self._globals = runner.OwnGlobals(seed, with_torch=True) if self.uses_globals else None

@@ -38,8 +38,9 @@ class PoolWorker:
         for name, latest in weights.items():
             latest.give(self.actors[name])
         self.lesson = lesson
-        for collector in self.collectors.values() if lesson is not None else ():
-            collector.env.set_lesson(lesson)
+        if lesson is not None:
+            for collector in self.collectors.values():
+                collector.env.set_lesson(lesson)
 
     def play(self, episodes: Mapping[int, int]) -> dict[int, Played]:
         """Play the episode with this number in each of these copies."""
