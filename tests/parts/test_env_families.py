@@ -34,7 +34,7 @@ def test_every_task_of_a_family_trains_and_resumes(task):
     assert fingerprint(pieces) == fingerprint(train(*settings, "run_dir=b"))
 
 
-@pytest.mark.parametrize("task", ["lunarlander", "hopper", "minigrid_doorkey", "pong"])
+@pytest.mark.parametrize("task", ["lunarlander", "bipedalwalker", "hopper", "minigrid_doorkey", "pong"])
 def test_each_family_resumes_in_mid_episode(task):
     settings = (*QUICK, f"env={task}", "env.max_episode_steps=40", "env.copies=1", "steps=96", "encoder=identity")
     pieces = in_pieces(*settings, "run_dir=a", stop_after=60)
