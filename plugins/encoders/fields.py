@@ -14,7 +14,7 @@ from runner.toolkit import MLP
 
 from .convolutions import NATURE, SMALLEST_FOR_NATURE, ConvNet, small_layers
 
-#: On a grid this small, such as MiniGrid's view, dense layers learn faster by the clock than convolutions.
+#: On a grid this small, such as MiniGrid's view, dense layers do well, for a fraction of the arithmetic.
 _MOST_FLAT_CELLS = 64
 _CHANNELS, _CONV_FEATURES, _NATURE_FEATURES = [16, 32, 32], 128, 512
 
