@@ -49,7 +49,8 @@ class Graph(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         agent, given = self.agent, dict(zip(self.inputs, tensors, strict=True))
         leaves = {path: given[name] for name, path in self.observed.items()}
-        fields, kept = self._fields(leaves), []
+        fields = self._fields(leaves)
+        kept: list[Tensor] = []
         if self.spaces.observation.frames > 1:
             fields, kept = self._stacked(fields, given[MEMORY][:, agent.memory_size :])
         # `rescale` works in place, and the frames that are kept must stay as they came.

@@ -31,6 +31,10 @@ def require_onnx() -> None:
 
 def write_all(agents: Mapping[str, runner.Agent], path: Path, facts: Mapping[str, Any]) -> list[Path]:
     """One file for each behaviour. With several, each has its behaviour's name before the suffix."""
+    if not any(agent.learns for agent in agents.values()):
+        raise runner.InputError(
+            "There is no policy to export: the agent learns nothing. Export a run of one that does."
+        )
     files = []
     for name, agent in agents.items():
         if not agent.learns:
@@ -110,7 +114,8 @@ def _agreement(graph: Graph, model: Any, rows: int) -> float:
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     policies = [runner.Policy(graph.agent) for _ in range(rows)]
-    same, carried = [], {}
+    same: list[bool] = []
+    carried: dict[str, np.ndarray] = {}
     for step in range(3 * _CHECKED_ROWS // rows):
         observations, inputs = _samples(graph, rows, step)
         outputs = dict(zip(graph.outputs, session.run(graph.outputs, inputs | carried), strict=True))

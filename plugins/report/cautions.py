@@ -37,7 +37,7 @@ def _few_seeds(comparison: Comparison) -> Iterator[str]:
         single = " One seed gives no interval at all." if fewest == 1 else ""
         yield (
             f"Some groups have only {fewest} seed{'s' * (fewest > 1)} on a task. With fewer than {ENOUGH_SEEDS} the "
-            f"intervals are too narrow: they miss the truth more often than one time in twenty.{single}"
+            f"intervals can be too narrow, and miss the truth more often than one time in twenty.{single}"
         )
 
 

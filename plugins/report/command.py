@@ -57,7 +57,7 @@ def main(words: Sequence[str]) -> None:
 
 def _read(roots: Sequence[Path]) -> tuple[list[Entry], list[str]]:
     """The runs that can be read, named, and a warning for each of the others."""
-    folders = {}
+    folders: dict[Path, runner.RunFolder] = {}
     for root in roots:
         if not (found := runner.RunFolder.under(root)):
             raise InputError(f"There are no runs under {root}. Name their folder: runner report ROOT")

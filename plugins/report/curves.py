@@ -43,7 +43,7 @@ def band(runs: Sequence[Series], axis: str) -> Band:
     edges = np.linspace(0, end, _SLICES + 1)[1:]
     table = np.array([_sliced(getattr(run, axis), run.values, edges) for run in runs])
     complete = ~np.isnan(table).any(0)
-    estimates = [iqm_estimate([column], resamples=1000) for column in table.T[complete]]
+    estimates = [iqm_estimate([column]) for column in table.T[complete]]
     return Band(edges[complete], *np.array(estimates).T)
 
 

@@ -61,15 +61,16 @@ class Entry:
     def code(self) -> str:
         """A short name for the user's own code, or `none`."""
         files = self.record["identity"]["code"]
-        return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:6] if files else "none"
+        return _short_hash(files) if files else "none"
 
     def shown(self, key: str) -> str | None:
         """A setting as it stands in a label, or None if the run has no such setting."""
         if key in ("code", "preset"):
             return self.code if key == "code" else "none" if self.preset == "none" else "tuned"
         if key not in self.values:
-            inputs = self.record["identity"]["settings"].get(key)
-            return None if inputs is None else hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:6]
+            # The identity alone holds the names of inner parts, and the hashes of input files.
+            known = self.record["identity"]["settings"].get(key)
+            return known if known is None or key.endswith(".part") else _short_hash(known)
         value = self.values[key]
         if key in ("init_from", "continue_from") and value:
             # Seeds that each start from their own parent are still one group.
@@ -103,7 +104,7 @@ def _varied(entries: Sequence[Entry]) -> list[str]:
     What differs only between tasks is tuning, not a variant. And where a preset or a part differs, the many settings
     that come with it are not listed too.
     """
-    deciding = {key for it in entries for key in it.record["identity"]["settings"] if not key.endswith(".part")}
+    deciding = {key for it in entries for key in it.record["identity"]["settings"]}
     parts = {f"{key.partition('.')[0]}.name" for it in entries for key in it.record["identity"]["settings"]}
     levels = (sorted(parts & entries[0].values.keys()), ["preset"], sorted(deciding), ["code"])
     varied: list[str] = []
@@ -123,5 +124,13 @@ def _differing(sets: Sequence[Sequence[Entry]], keys: Sequence[str]) -> list[str
 
 
 def _label(name: str, entry: Entry, keys: Sequence[str]) -> str:
-    settings = [f"{key.removesuffix('.name')}={entry.shown(key)}" for key in keys if entry.shown(key) is not None]
+    settings = [
+        f"{key.removesuffix('.name').removesuffix('.part')}={entry.shown(key)}"
+        for key in keys
+        if entry.shown(key) is not None
+    ]
     return " ".join([name, *settings])
+
+
+def _short_hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:6]

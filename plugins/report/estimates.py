@@ -3,6 +3,7 @@
 A sample is a sequence of strata, one for each task: an array with one score for each seed.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,11 +13,10 @@ from scipy import stats
 
 Sample = Sequence[np.ndarray]
 
-#: With fewer seeds than this, the intervals miss the truth more often than they say.
+#: With fewer seeds than this, the intervals can miss the truth more often than they say.
 ENOUGH_SEEDS = 10
 _TAIL = 0.025
 _RESAMPLES = 5000
-_MOST_CELLS = 4_000_000
 
 
 class Estimate(NamedTuple):
@@ -27,26 +27,17 @@ class Estimate(NamedTuple):
     high: float
 
 
-def iqm(sample: Sample) -> np.ndarray:
-    """The mean of the middle half, along the last axis. Every task weighs the same, however many seeds it has."""
-    scores = np.concatenate(sample, -1)
-    weights = np.concatenate([np.full(it.shape[-1], 1 / it.shape[-1] / len(sample)) for it in sample])
-    order = scores.argsort(-1)
-    # A score that straddles a quartile counts in part, so that the estimate moves smoothly with the seeds.
-    shares = np.diff(weights[order].cumsum(-1).clip(0.25, 0.75), prepend=0.25)
-    return 2 * (shares * np.take_along_axis(scores, order, -1)).sum(-1)
+def iqm(sample: Sample) -> float:
+    """The mean of the middle half. Every task weighs the same, however many seeds it has."""
+    return float(_middle_mean(sample, [np.full(len(it), 1 / len(it)) for it in sample]))
 
 
-def iqm_estimate(sample: Sample, resamples: int = _RESAMPLES) -> Estimate:
+def iqm_estimate(sample: Sample) -> Estimate:
     """With a stratified bootstrap interval: seeds are drawn again within each task."""
-    value = float(iqm(sample))
     if _fewest(sample) < 2:
-        return Estimate(value, math.nan, math.nan)
-    rng = np.random.default_rng(0)
-    size = max(_MOST_CELLS // sum(map(len, sample)), 1)
-    sizes = [min(size, resamples - start) for start in range(0, resamples, size)]
-    again = np.concatenate([iqm([rng.choice(np.sort(it), (count, len(it))) for it in sample]) for count in sizes])
-    return Estimate(value, *_percentiles(again, sample))
+        return Estimate(iqm(sample), math.nan, math.nan)
+    again = _middle_mean([np.sort(it) for it in sample], [_redraws(len(it), task) for task, it in enumerate(sample)])
+    return Estimate(iqm(sample), *_percentiles(again, sample))
 
 
 def improvement(first: Sample, second: Sample) -> Estimate:
@@ -58,12 +49,8 @@ def improvement(first: Sample, second: Sample) -> Estimate:
     value = float(np.mean([table.mean() for table in wins]))
     if _fewest([*first, *second]) < 2:
         return Estimate(value, math.nan, math.nan)
-    rng = np.random.default_rng(0)
-
-    def redrawn(count: int) -> np.ndarray:
-        return rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES) / count
-
-    again = np.mean([(redrawn(len(it)) @ it * redrawn(it.shape[1])).sum(1) for it in wins], 0)
+    redrawn = [(_redraws(len(it), 2 * task), it, _redraws(it.shape[1], 2 * task + 1)) for task, it in enumerate(wins)]
+    again = np.mean([np.vecdot(rows @ table, columns) for rows, table, columns in redrawn], 0)
     bounds = [*_percentiles(again, [*first, *second]), *_score_interval(value, [it.shape for it in wins])]
     return Estimate(value, max(min(bounds), 0.0), min(max(bounds), 1.0))
 
@@ -75,6 +62,21 @@ def profile(sample: Sample, thresholds: np.ndarray) -> np.ndarray:
     reached, missed = share * runs, (1 - share) * runs
     low, high = stats.beta.ppf(_TAIL, reached, missed + 1), stats.beta.ppf(1 - _TAIL, reached + 1, missed)
     return np.array([share, np.nan_to_num(low, nan=0), np.nan_to_num(high, nan=1)])
+
+
+def _middle_mean(sample: Sample, weights: Sequence[np.ndarray]) -> np.ndarray:
+    """`weights` are `[..., seed]` for each task, and sum to 1 in each."""
+    scores = np.concatenate(sample)
+    order = scores.argsort(kind="stable")
+    below = np.concatenate(weights, -1)[..., order].cumsum(-1) / len(sample)
+    # A score that straddles a quartile counts in part, so that the estimate moves smoothly with the seeds.
+    return 2 * np.diff(below.clip(0.25, 0.75), prepend=0.25) @ scores[order]
+
+
+@functools.lru_cache(16)
+def _redraws(seeds: int, stratum: int) -> np.ndarray:
+    """The share that each seed has in each resample: `[resample, seed]`."""
+    return np.random.default_rng(stratum).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES) / seeds
 
 
 def _percentiles(again: np.ndarray, sample: Sample) -> tuple[float, float]:

@@ -108,10 +108,11 @@ def _improvement(comparison: Comparison) -> Figure | None:
     colours = [styles[it.first]["color"] if it.chance.low > 0.5 or it.chance.high < 0.5 else "#888888" for it in pairs]
     figure, axes = _intervals([(it.first, it.chance, colour) for it, colour in zip(pairs, colours, strict=True)], 26)
     axes.axvline(0.5, color="#333333", linewidth=0.8, linestyle="--")
-    axes.set(xlim=(-0.02, 1.02), xlabel="P(A beats B)", ylabel="A")
+    axes.set(xlim=(-0.02, 1.02), xlabel="P(A beats B)")
     right = axes.secondary_yaxis("right")
     right.set_yticks(range(len(pairs)), [_wrapped(it.second, 26) for it in pairs])
-    right.set_ylabel("B")
+    for name, place, side in (("A ", 0, "right"), (" B", 1, "left")):
+        axes.text(place, 1, name, transform=axes.transAxes, horizontalalignment=side, fontweight="bold")
     right.tick_params(length=0)
     right.spines["right"].set_visible(False)
     return figure
@@ -128,9 +129,9 @@ def _profiles(comparison: Comparison) -> Figure | None:
     figure = _with_legend(comparison, 3.0)
     axes = figure.add_subplot()
     for group, style in styles.items():
-        share, *bounds = profile(comparison.pooled(group), thresholds)
+        share, lower, upper = profile(comparison.pooled(group), thresholds)
         axes.step(thresholds, share, where="pre", **style)
-        axes.fill_between(thresholds, *bounds, step="pre", color=style["color"], alpha=0.12, linewidth=0)
+        axes.fill_between(thresholds, lower, upper, step="pre", color=style["color"], alpha=0.08, linewidth=0)
     axes.set(xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02), xlabel=comparison.unit, ylabel="share of runs that reach it")
     return figure
 
@@ -168,7 +169,10 @@ def _styles(comparison: Comparison) -> dict[str, dict[str, Any]]:
 
 
 def _named(comparison: Comparison, group: str) -> str:
-    return f"{group} (preset)" if comparison.presets(group) and "preset=" not in group else group
+    tuned = {entry.preset != "none" for entry in comparison.counted if entry.group == group}
+    if "preset=" in group or not any(tuned):
+        return group
+    return f"{group} (preset)" if all(tuned) else f"{group} (preset on some tasks)"
 
 
 def _wrapped(text: str, width: int) -> str:

@@ -67,8 +67,8 @@ def page(
     figures: Mapping[str, Path],
     tables: Mapping[str, Table],
 ) -> str:
-    counts = {"finished run": comparison.counted, "group": comparison.groups, "task": comparison.tasks}
-    lead = ", ".join(f"{len(items):,} {name}{'s' * (len(items) != 1)}" for name, items in counts.items())
+    counts = {"finished run": len(comparison.counted), "group": len(comparison.groups), "task": len(comparison.tasks)}
+    lead = ", ".join(f"{count:,} {name}{'s' * (count != 1)}" for name, count in counts.items())
     body = [f"<h1>{escape(title)}</h1><p>{lead}</p>"]
     if cautions:
         body.append(f'<ul class="cautions">{"".join(f"<li>{escape(text)}</li>" for text in cautions)}</ul>')

@@ -36,7 +36,9 @@ def experiment_id(address: Address, study: str) -> str:
     found = client.get_experiment_by_name(study)
     if found is None:
         try:
-            return client.create_experiment(study, address.artifacts)
+            # Without the kind, MLflow's page opens on its view for language models.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return client.create_experiment(study, address.artifacts, kind)
         except MlflowException:
             # Another uploader may have been first.
             if (found := client.get_experiment_by_name(study)) is None:

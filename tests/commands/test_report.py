@@ -122,7 +122,7 @@ def test_it_warns_of_all_that_makes_a_comparison_unfair(make, report):
         "run twice, and count once: ppo on cartpole (seed 0)",
         "Unequal budgets on cartpole: 900 steps for a2c; 100 steps for ppo",
         "Mixed code. The runs differ in torch (0.1,",
-        "the intervals are too narrow",
+        "the intervals can be too narrow",
         "Not every group has finished runs on acrobot",
         "A run is left out",
     ):
@@ -158,7 +158,7 @@ def test_a_curve_is_the_middle_of_its_seeds_and_leaves_other_stages_out(make):
     with folders[1].metrics_file.open("a") as file:
         file.write(json.dumps({"step": 50, "stage": "clone", "episode/return": 1e6}) + "\n")
     curve = band([read_series(folder, "episode/return") for folder in folders], "steps")
-    assert (curve.x[-1], curve.centre.tolist()) == (100, [15] * 50)
+    assert (curve.x[-1], curve.centre.tolist()) == (100, pytest.approx([15] * 50))
 
 
 def test_bad_input_is_refused_with_the_fix(make, capsys):
