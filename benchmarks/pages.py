@@ -3,9 +3,11 @@
     python benchmarks/pages.py
 
 Each time runs from the request until the content is on screen, in Chromium with an empty cache. The first visit
-also finds the server cold: it has read no run before. Exits with 1 if any visit takes more than 2 s.
+also finds the server cold: it has read no run before. The CPU time is that of the browser and the server
+together, which tells more on a busy machine. Exits with 1 if any visit takes more than 2 s.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -47,6 +49,15 @@ def fill(root: Path) -> None:
             file.write(json.dumps(metrics | place) + "\n")
 
 
+def processor_seconds() -> dict[int, float]:
+    """By process: the browser's, the server and its workers."""
+    used = {}
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            used[process.pid] = sum(process.cpu_times()[:2])
+    return used
+
+
 def settle(server: Server) -> None:
     """Wait until the server and its workers have nothing left to do."""
     process, before = psutil.Process(server.process.pid), -1.0
@@ -61,17 +72,20 @@ def main() -> int:
         server, slowest = Server(folder), 0.0
         try:
             for name, (path, content) in PAGES.items():
-                seconds = []
+                seconds, work = [], []
                 for _ in range(VISITS):
                     page = browser.new_page()
                     settle(server)
-                    start = time.perf_counter()
+                    before, start = processor_seconds(), time.perf_counter()
                     page.goto(f"{server.origin}{path}token={server.token}", wait_until="commit", timeout=0)
                     page.locator(content).wait_for(timeout=0)
                     seconds.append(time.perf_counter() - start)
+                    work.append(sum(used - before.get(pid, 0) for pid, used in processor_seconds().items()))
                     page.close()
                 slowest = max(slowest, *seconds)
-                print(f"{name:<28}", *(f"{it:5.2f} s" for it in seconds), flush=True)
+                print(
+                    f"{name:<28}", *(f"{it:5.2f} s" for it in seconds), f"  CPU at most {max(work):.2f} s", flush=True
+                )
         finally:
             server.close()
     print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")

@@ -11,7 +11,7 @@ from typing import IO, Any, Self
 
 from runner.errors import InputError, RunError
 from runner.storage.folder import RunFolder, State
-from runner.storage.requests import Action, Request, leave_request
+from runner.storage.requests import STOP_ALL, Action, Request, leave_request
 
 #: What a background process writes over the first byte of its early output when it begins to train.
 BEGUN = b"+"
@@ -99,6 +99,13 @@ class RunHandle(RunFolder):
         if not self.alive:
             raise InputError(f"{os.path.relpath(self.dir)} is {self.state}, so it cannot {action}.")
         return leave_request(self.dir, action, self.by)
+
+    @classmethod
+    def ask_all_to_stop(cls, root: str | os.PathLike[str]) -> None:
+        """Leave a stop for every live run under `root`, and return at once. A sweep of theirs starts no more jobs."""
+        for run in cls.under(root):
+            if run.alive:
+                leave_request(run.dir, "stop", STOP_ALL)
 
     def restart(self, accept_code: bool = False) -> Self:
         """Start the run again from its folder, in the background, and return at once."""

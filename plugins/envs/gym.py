@@ -42,7 +42,14 @@ class GymEnv(runner.Env):
 
     @classmethod
     def make_game(cls, settings: Settings, render_mode: str | None = None) -> runner.Game:
-        env = cls.make_env(settings, settings.kwargs | ({"render_mode": render_mode} if render_mode else {}))
+        try:
+            env = cls.make_env(settings, settings.kwargs | ({"render_mode": render_mode} if render_mode else {}))
+        except InputError as error:
+            if not render_mode or "'render_mode'" not in str(error):
+                raise
+            raise InputError(
+                f"{settings.id} draws no pictures. Give it an argument render_mode, and a render that returns an array."
+            ) from None
         for name, arguments in map(_wrapper, settings.wrappers):
             known = gym.wrappers.__all__
             if ":" not in name and name not in known:

@@ -1,7 +1,5 @@
 """What the buttons do to a run: the same requests that the commands leave."""
 
-import contextlib
-
 from nicegui import ui
 
 from runner import InputError
@@ -43,11 +41,3 @@ async def act(root: Root, name: str, action: str) -> bool:
             return False
         await in_thread(run.resume, None, True)
     return True
-
-
-def stop_all(root: Root) -> None:
-    for row in root.rows():
-        if row["state"] in ACTIONS["stop"][1]:
-            # One that has ended meanwhile needs no stopping.
-            with contextlib.suppress(InputError):
-                root.run(row["name"]).ask("stop")

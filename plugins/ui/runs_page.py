@@ -5,7 +5,9 @@ from typing import Any
 
 from nicegui import events, ui
 
-from .actions import ACTIONS, act, stop_all
+import runner
+
+from .actions import ACTIONS, act
 from .root import Root
 from .widgets import Problem, address, box, button, confirm, empty, in_thread
 from .words import duration, number
@@ -89,7 +91,8 @@ class RunsPage:
 
     async def stop_all(self) -> None:
         if await confirm("Stop every run?", "Each saves at its next boundary, and can be resumed.", "Stop all"):
-            await in_thread(stop_all, self.root)
+            with self.problem.catching():
+                await in_thread(runner.RunHandle.ask_all_to_stop, self.root.dir)
 
     def _for_table(self, row: dict[str, Any]) -> dict[str, Any]:
         stage = "" if row.get("stage", "train") == "train" else f" {row['stage']}"

@@ -13,8 +13,8 @@ from .words import split, typed
 
 _MAIN_KEYS = ("agent", "env")
 _MAIN_SETTINGS = ("steps", "seed", "study")
-#: The page decides where a run goes.
-_LEFT_OUT = ("root", "run_dir")
+#: The page decides where a run goes, and starts no sweeps.
+_LEFT_OUT = ("root", "run_dir", "launcher")
 #: Settings that change which parts and values there are.
 _RESHAPING = ("preset", "plugins")
 
@@ -73,7 +73,7 @@ class StartPage:
                     self._field(setting)
             with box("card sections"):
                 for key, about in keys.items():
-                    if about["options"]:
+                    if about["options"] and key not in _LEFT_OUT:
                         self._section(key, about)
                 with self._expansion("run", "budget, start, device"), box("fields"):
                     for setting in (it for it in own if it["key"] not in _MAIN_SETTINGS):

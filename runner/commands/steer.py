@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from runner.commands.parsing import Parser
 from runner.errors import InputError, RunError, tell
 from runner.handle import RunHandle
-from runner.storage.requests import Action
+from runner.storage.requests import STOP_ALL, Action
 
 #: Seconds to wait for the runs to obey. A request stands after that.
 _PATIENCE = 60
@@ -23,7 +23,8 @@ def pause(words: Sequence[str]) -> None:
 def stop(words: Sequence[str]) -> None:
     parser = _parser("stop", "Have runs save at their next boundary, and exit. `runner resume` starts them again.")
     options = parser.read(words)
-    _ask("stop", _chosen(parser, options, ("running", "paused"), already=("stopped", "finished", "failed", "dead")))
+    runs = _chosen(parser, options, ("running", "paused"), already=("stopped", "finished", "failed", "dead"))
+    _ask("stop", runs, STOP_ALL if options.all else "")
 
 
 def resume(words: Sequence[str]) -> int:
@@ -87,11 +88,11 @@ def _state(run: RunHandle) -> str | None:
         return None
 
 
-def _ask(action: Action, runs: Sequence[RunHandle]) -> None:
+def _ask(action: Action, runs: Sequence[RunHandle], by: str = "") -> None:
     """Ask all first and wait afterwards, so that none waits for another."""
     asked = []
     for run in runs:
-        run.by = f"runner {action}"
+        run.by = by or f"runner {action}"
         asked.append(run.ask(action) if run.alive else None)
     deadline = time.monotonic() + _PATIENCE
     for run, request in zip(runs, asked, strict=True):

@@ -14,6 +14,9 @@ from runner.errors import InputError
 FORMAT = 1
 Action = Literal["pause", "resume", "stop", "save", "eval"]
 
+#: The `by` of a stop that is meant for every run, so that a sweep starts no more of its jobs either.
+STOP_ALL = "a request to stop all"
+
 _FOLDER = "requests"
 
 

@@ -11,6 +11,7 @@ from runner.config.schema import Config
 from runner.errors import InputError, tell
 from runner.events import event_bus
 from runner.parts.launcher import Launcher
+from runner.storage.requests import STOP_ALL
 from runner.sweeps import checks
 from runner.sweeps.board import Board
 from runner.sweeps.job import Ending, Job
@@ -178,7 +179,15 @@ class Sweep:
             if ending.status == "failed":
                 record_failure(job.folder, ending.error)
             endings.append(self._end(ending))
+            if ending.status == "stopped" and job.folder.exists and job.folder.record.get("stopped_by") == STOP_ALL:
+                endings += self._stop_the_rest()
         return endings
+
+    def _stop_the_rest(self) -> list[Ending]:
+        """Jobs that are queued or still starting hold no folder, so no request has reached them."""
+        self.launcher.stop()
+        waiting, self._queued, self._elsewhere = [*self._queued, *self._elsewhere], [], []
+        return [self._end(Ending(job.dir, "stopped")) for job in waiting]
 
     def _end(self, ending: Ending) -> Ending:
         self.board.set(self.pending.pop(ending.dir), ending.status)

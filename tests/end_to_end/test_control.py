@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from steering import HELD, everything, hold, let_go, unbroken
-from support import COMMAND, ENVS, train, wait_until
+from support import COMMAND, ENVS, start, train, wait_until
 
 import runner
 from runner.cli import run_command
@@ -156,11 +156,20 @@ def test_the_commands_steer_a_run_without_changing_it(capsys):
     assert run_command(["resume", "--all"]) == 0
     assert run.state == "running"
     assert run_command(["pause", "--all"]) == run_command(["stop", "--all"]) == 0
-    assert (run.state, run.record["stopped_by"]) == ("stopped", "runner stop")
+    assert (run.state, run.record["stopped_by"]) == ("stopped", "a request to stop all")
     assert run_command(["pause", "Held"]) == 2
     let_go()
     assert run_command(["resume", "Held"]) == 0
     assert everything(run) == unbroken()
+
+
+def test_stop_all_also_keeps_a_sweep_from_starting_its_other_jobs():
+    hold()
+    sweep = start("-m", *HELD, "seed=0,1,2", "launcher.jobs=1")
+    wait_until(lambda: runner.RunFolder.under("runs"))
+    assert run_command(["stop", "--all"]) == 0
+    assert "3 stopped" in sweep.communicate()[1]
+    assert (sweep.returncode, [run.state for run in runner.RunFolder.under("runs")]) == (0, ["stopped"])
 
 
 def test_python_steers_several_runs_without_changing_them():

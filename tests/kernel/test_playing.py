@@ -16,7 +16,7 @@ def test_an_episode_has_a_frame_for_its_start_and_for_each_step():
 
 def test_an_env_that_cannot_draw_says_so():
     run = train(*toy("Constant"), "env.kwargs.length=2", "updater.horizon=8", "steps=64")
-    with pytest.raises(runner.InputError, match="render"):
+    with pytest.raises(runner.InputError, match="draws no pictures"):
         next(runner.frames(runner.open_saved(str(run.dir))))
 
 
