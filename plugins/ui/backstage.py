@@ -48,3 +48,11 @@ class Backstage:
 desk = Backstage("desk:Desk")
 #: Slow ones, which must not hold up a key press.
 cinema = Backstage("films:Cinema")
+
+#: The latest `runner.describe()` of a run without settings, so that a form can be drawn before the desk answers.
+usual: dict[str, Any] = {}
+
+
+async def describe_usual() -> dict[str, Any]:
+    usual.update(await desk.call("describe", []))
+    return dict(usual)

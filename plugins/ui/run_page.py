@@ -35,7 +35,7 @@ class RunPage:
         self.drawn: dict[ui.element, Any] = {}
         self._lay_out()
         self.draw(self.curves.read())
-        self.timer = ui.timer(1.0, self.refresh, immediate=False)
+        self.timer = ui.timer(0.5, self.refresh, immediate=False)
 
     def _lay_out(self) -> None:
         with box("heading"):
@@ -72,7 +72,11 @@ class RunPage:
         except runner.InputError as error:
             self.error.text = str(error)
             return
-        self.draw(await in_thread(self.curves.read))
+        points = await in_thread(self.curves.read)
+        self.draw(points)
+        # Not in the first drawing: they are below the fold, and would delay what is above it.
+        self.metrics.draw(points)
+        self.metrics_card.visible = bool(self.metrics.charts)
         self.player.refresh()
         self.timer.interval = 0.05 if self.curves.sampled else 1.0
 
@@ -93,8 +97,6 @@ class RunPage:
         returns = sorted(filter(is_return, points), key=lambda name: (not name[1].endswith("episode/return"), name))
         if returns:
             self.returns.draw(points, returns)
-        self.metrics.draw(points)
-        self.metrics_card.visible = len(points) > len(returns)
         sampled = "Drawn from a sample while the whole file is read." if self.curves.sampled else ""
         self.curve_note.text = sampled if returns else "No episode has ended yet."
 

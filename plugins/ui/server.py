@@ -62,7 +62,7 @@ def serve(root: Root, listener: socket.socket) -> None:
 async def _warm_up() -> None:
     """Importing the parts takes seconds, which are best spent before a form is opened. The form reports a failure."""
     with contextlib.suppress(runner.InputError, runner.RunError):
-        await backstage.desk.call("describe", [])
+        await backstage.describe_usual()
 
 
 def _add_routes(site: FastAPI, root: Root) -> None:

@@ -2,11 +2,14 @@
 
 import functools
 import shlex
+from collections.abc import Callable
 from typing import Any
 
 from nicegui import events, ui
 
-from .backstage import desk
+from runner import InputError, RunError
+
+from .backstage import describe_usual, desk, usual
 from .root import Root
 from .widgets import Problem, box, button, card, start_and_open
 from .words import split, typed
@@ -27,6 +30,7 @@ class StartPage:
         self.chosen: dict[str, str] = {}
         self.given: dict[str, str] = {}
         self.opened: set[str] = set()
+        self.described: dict[str, Any] = {}
         with box("heading"):
             ui.label("Start a run").classes("title").props("role=heading aria-level=1")
             ui.label("It runs in a process of its own, and outlives this page.").classes("muted")
@@ -42,7 +46,9 @@ class StartPage:
                 self.problem = Problem()
             side.classes("sticky")
         self.show_command()
-        ui.timer(0, self.load, once=True)
+        if usual:
+            self.draw(dict(usual))
+        ui.timer(1 if usual else 0, self.catch_up, once=True)
 
     def words(self) -> list[str]:
         return [f"{key}={text}" for key, text in (self.chosen | self.given).items()]
@@ -55,12 +61,24 @@ class StartPage:
         with self.problem.catching(self.starter):
             await start_and_open(self.root, [*self.words(), *split(self.further.value)])
 
+    async def catch_up(self) -> None:
+        """The user's conf folder may have changed since the parts were last described."""
+        drawn = self.described
+        try:
+            described = await describe_usual()
+        except (InputError, RunError) as error:
+            self.problem.text = str(error)
+            return
+        if described != drawn and self.described is drawn:
+            self.draw(described)
+
     async def load(self) -> None:
         with self.problem.catching():
             shaping = self.chosen | {key: text for key, text in self.given.items() if key in _RESHAPING}
             self.draw(await desk.call("describe", [f"{key}={text}" for key, text in shaping.items()]))
 
     def draw(self, described: dict[str, Any]) -> None:
+        self.described = described
         keys, own = described["keys"], [it for it in described["settings"] if it["key"] not in _LEFT_OUT]
         known = {it["key"] for key in keys.values() for part in key["parts"] for it in part["settings"]}
         self.given = {key: text for key, text in self.given.items() if key in known | {it["key"] for it in own}}
@@ -74,27 +92,36 @@ class StartPage:
             with box("card sections"):
                 for key, about in keys.items():
                     if about["options"] and key not in _LEFT_OUT:
-                        self._section(key, about)
-                with self._expansion("run", "budget, start, device"), box("fields"):
-                    for setting in (it for it in own if it["key"] not in _MAIN_SETTINGS):
-                        self._field(setting)
+                        names = ", ".join(part["name"] for part in about["parts"])
+                        self._section(key, names or "none", functools.partial(self._parts, key, about))
+                rest = [it for it in own if it["key"] not in _MAIN_SETTINGS]
+                self._section("run", "budget, start, device", functools.partial(self._fields, rest))
         self.show_command()
 
-    def _section(self, key: str, about: dict[str, Any]) -> None:
-        with self._expansion(key, ", ".join(part["name"] for part in about["parts"]) or "none"):
-            if key not in _MAIN_KEYS:
-                self._select(key, about)
-            for part in about["parts"]:
-                ui.label(f"{part['name']}: {part['about']}").classes("muted")
-                with box("fields"):
-                    for setting in part["settings"]:
-                        self._field(setting)
+    def _section(self, name: str, caption: str, fill: Callable[[], None]) -> None:
+        """It is filled when first opened: a hundred fields at once would slow the page down."""
 
-    def _expansion(self, name: str, caption: str) -> ui.expansion:
-        def remember(event: events.ValueChangeEventArguments[Any]) -> None:
-            self.opened = self.opened | {name} if event.value else self.opened - {name}
+        def on_toggle() -> None:
+            self.opened = self.opened | {name} if section.value else self.opened - {name}
+            if section.value and not section.default_slot.children:
+                with section:
+                    fill()
 
-        return ui.expansion(name, caption=caption, value=name in self.opened, on_value_change=remember).props("dense")
+        section = ui.expansion(name, caption=caption, value=name in self.opened, on_value_change=on_toggle)
+        section.props("dense")
+        on_toggle()
+
+    def _parts(self, key: str, about: dict[str, Any]) -> None:
+        if key not in _MAIN_KEYS:
+            self._select(key, about)
+        for part in about["parts"]:
+            ui.label(f"{part['name']}: {part['about']}").classes("muted")
+            self._fields(part["settings"])
+
+    def _fields(self, settings: list[dict[str, Any]]) -> None:
+        with box("fields"):
+            for setting in settings:
+                self._field(setting)
 
     def _select(self, key: str, about: dict[str, Any]) -> None:
         names = [part["name"] for part in about["parts"]]
@@ -104,14 +131,14 @@ class StartPage:
         select.on_value_change(functools.partial(self._on_select, key))
 
     def _field(self, setting: dict[str, Any]) -> None:
-        key, usual = setting["key"], "" if setting["value"] in (None, "") else typed(setting["value"])
+        key, applying = setting["key"], "" if setting["value"] in (None, "") else typed(setting["value"])
         field: ui.input | ui.select
         if setting["choices"]:
-            field = ui.select([typed(it) for it in setting["choices"]], label=key, value=self.given.get(key, usual))
+            field = ui.select([typed(it) for it in setting["choices"]], label=key, value=self.given.get(key, applying))
         else:
-            field = ui.input(key, placeholder=usual, value=self.given.get(key, ""))
+            field = ui.input(key, placeholder=applying, value=self.given.get(key, ""))
         field.props("dense outlined stack-label").props["hint"] = setting["meaning"]
-        field.on_value_change(lambda event: self._on_type(key, event.value.strip(), usual))
+        field.on_value_change(lambda event: self._on_type(key, event.value.strip(), applying))
         if key in _RESHAPING:
             field.on("change", self.load)
 
@@ -122,8 +149,8 @@ class StartPage:
         self.chosen[key] = typed(event.value)
         await self.load()
 
-    def _on_type(self, key: str, text: str, usual: str) -> None:
+    def _on_type(self, key: str, text: str, applying: str) -> None:
         self.given.pop(key, None)
-        if text and text != usual:
+        if text and text != applying:
             self.given[key] = text
         self.show_command()

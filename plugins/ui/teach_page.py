@@ -1,10 +1,12 @@
 """Teach: play some games, rank them, and train on the reward that is learned from the ranking."""
 
+from typing import Any
+
 from nicegui import ui
 
 from runner import InputError
 
-from .backstage import desk
+from .backstage import describe_usual, desk, usual
 from .board import Board
 from .games_list import GamesList
 from .root import Root
@@ -17,12 +19,15 @@ _begun: dict[str, list[str]] = {}
 
 
 def choose_games(root: Root) -> None:
+    def offer(described: dict[str, Any]) -> None:
+        options = described["keys"]["env"]["options"]
+        env.set_options(options, value=next(it for it in (env.value, _FIRST_ENV, *options) if it in options))
+        env.props(remove="loading")
+        beginner.enable()
+
     async def load() -> None:
         with problem.catching():
-            options = (await desk.call("describe", []))["keys"]["env"]["options"]
-            env.set_options(options, value=_FIRST_ENV if _FIRST_ENV in options else options[0])
-            beginner.enable()
-        env.props(remove="loading")
+            offer(await describe_usual())
 
     def begin() -> None:
         with problem.catching():
@@ -48,7 +53,9 @@ def choose_games(root: Root) -> None:
             if not names:
                 ui.label("None yet. Sets that runner record writes there are listed too.").classes("muted")
     beginner.disable()
-    ui.timer(0, load, once=True)
+    if usual:
+        offer(usual)
+    ui.timer(1 if usual else 0, load, once=True)
 
 
 class TeachPage:
@@ -80,7 +87,7 @@ class TeachPage:
     async def load(self) -> None:
         await self.games.load()
         with self.problem.catching():
-            self.agent.set_options((await desk.call("describe", []))["keys"]["agent"]["options"])
+            self.agent.set_options((usual or await describe_usual())["keys"]["agent"]["options"])
 
     async def train(self) -> None:
         with self.problem.catching(self.trainer):

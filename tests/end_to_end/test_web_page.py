@@ -149,9 +149,12 @@ def test_the_page_starts_and_steers_a_run_without_changing_it(page):
     hold()
     page.get_by_role("link", name="Start a run").click()
     page.get_by_label("study").fill("steered")
-    page.get_by_label("Further settings").fill("updater.gamma=1.5")
+    page.get_by_text("updater", exact=True).click()
+    page.get_by_label("updater.gamma").fill("1.5")
+    expect(page.get_by_text("runner agent=ppo env=cartpole study=steered updater.gamma=1.5")).to_be_visible()
     press(page, "Start")
     expect(page.get_by_role("alert").filter(has_text="updater.gamma must be from 0 to 1")).to_be_visible()
+    page.get_by_label("updater.gamma").fill("")
     page.get_by_label("Further settings").fill(shlex.join(HELD))
     press(page, "Start")
     page.wait_for_url("**/run?*")
@@ -186,6 +189,7 @@ def test_names_stay_text_and_a_run_is_deleted_only_after_confirmation(page):
     expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
     expect(page.get_by_text(f"because {MARKUP}")).to_be_visible()
     expect(page.locator(".large .u-legend")).to_contain_text(MARKUP)
+    expect(page.locator(".small-chart", has_text=MARKUP).locator("canvas")).to_be_visible()
     assert page.title() == f"{MARKUP} · Runner"
     assert page.locator("b, img[src=x]").count() == 0
     figure = page.get_by_alt_text("heat")
