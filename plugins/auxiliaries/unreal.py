@@ -139,7 +139,7 @@ class RewardPrediction(Replayed):
 class ValueReplay(Replayed):
     """Trains the updater's critic again on recent sequences."""
 
-    Settings = SequenceSettings  # type: ignore[assignment]
+    Settings = SequenceSettings
 
     transient = ("updater",)
 

@@ -128,5 +128,5 @@ class Questions(runner.Stateful):
                 "is learned off-policy, and this agent does not say how likely its actions are.\n"
                 "Use policy: behaviour, or an agent that samples its actions, such as ppo or sac."
             )
-        ratio = self.policies.ask(batch, self.is_off_policy, rest=1, within=(0, np.finfo(np.float32).max))
+        ratio = self.policies.ask(batch, self.is_off_policy, rest=1, within=(0, float(np.finfo(np.float32).max)))
         return np.divide(ratio, np.exp(batch.log_prob)[:, None], out=ratio, where=self.is_off_policy)

@@ -86,7 +86,7 @@ class Trial:
     def run(self, file_prefix: str) -> tuple[dict[str, float], dict[str, Any]]:
         """The chosen demons' scores, and every demon's values: in each state of a grid, or else at the starts."""
         heads, chosen = self.heads, self.chosen()
-        scores, curves, starts = {}, {}, None
+        scores, curves, starts = dict[str, float](), {}, None
         for indices in self.by_policy(chosen):
             rollout = self.play(indices[0])
             outputs, next_outputs = rollout.values(self.outputs)
@@ -139,7 +139,7 @@ class Trial:
     def play(self, demon: int) -> Rollout:
         """One episode in each copy of the env, under a demon's policy."""
         context, copies = self.context, self.settings.episodes
-        agents = self.agents | {self.name: Following(self, demon)}
+        agents: dict[str, Any] = self.agents | {self.name: Following(self, demon)}
         with contextlib.closing(context.build(context.config.part("env"), copies=copies, workers=0)) as env:
             collector = runner.Collector(env, agents.__getitem__, context.streams.generator("play"))
             playing = set(range(copies))
