@@ -23,15 +23,22 @@ class UnknownSettingError(InputError):
 
 
 def setting(
-    default: Any, meaning: str = "", *, low: float | None = None, high: float | None = None, identity: bool = True
+    default: Any,
+    meaning: str = "",
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    identity: bool = True,
+    initial: bool = False,
 ) -> Any:
     """Declare a field of a settings dataclass.
 
     `default` is written as a user would write it. `low` and `high` are inclusive, and apply to each item of a list
     and to both ends of a schedule. `identity=False` says that the value cannot change the trained weights.
+    `initial=True` says that it is read only when a run starts, so that `continue_from` cannot change it.
     To change only the default of an inherited field, give nothing else: its meaning and range are kept.
     """
-    metadata = {"meaning": meaning, "low": low, "high": high, "identity": identity}
+    metadata = {"meaning": meaning, "low": low, "high": high, "identity": identity, "initial": initial}
     return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
 
 

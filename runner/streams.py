@@ -76,4 +76,6 @@ class OwnGlobals:
         numpy_state = self._own[0]
         numpy_state.state = state["numpy"]
         version, words, gauss = state["python"]
-        self._own = (numpy_state, (version, tuple(words.tolist()), gauss), state["torch"])
+        # A worker that never loaded torch has saved nothing for it.
+        torch_state = self._own[2] if state["torch"] is None else state["torch"]
+        self._own = (numpy_state, (version, tuple(words.tolist()), gauss), torch_state)

@@ -20,7 +20,7 @@ class Settings(runner.Agent.Settings):
 class Deterministic(runner.Agent):
     """One action for each observation."""
 
-    Settings = Settings  # type: ignore[assignment]
+    Settings = Settings
     offers = explores = "actions"
     actions = ("continuous",)
 
@@ -40,7 +40,7 @@ class Deterministic(runner.Agent):
 class Squashed(runner.Agent):
     """A Gaussian whose mean and spread both depend on the observation."""
 
-    Settings = Settings  # type: ignore[assignment]
+    Settings = Settings
     offers = "differentiable samples"
     actions = ("continuous",)
 

@@ -19,7 +19,9 @@ class Stochastic(runner.Agent):
     class Settings(runner.Agent.Settings):
         hidden: list[int] = setting([64, 64], "The policy's hidden layers, after the encoder.", low=1, high=65_536)
         activation: Activation = setting("tanh", "Their activation.")
-        log_std: float = setting(0.0, "The log of the first spread of continuous actions, which run from −1 to 1.")
+        log_std: float = setting(
+            0.0, "The log of the first spread of continuous actions, which run from −1 to 1.", initial=True
+        )
 
     offers = "distributions"
 

@@ -27,7 +27,7 @@ class Checkpoint(runner.Stateful):
         self.numbered_at = run.progress if run.stage == "train" else 0.0
         run.folder.checkpoints.mkdir(exist_ok=True)
         # The run will pass these points again, perhaps by another way.
-        for path in run.folder.checkpoints.glob("policy-*.safetensors"):
+        for path in run.folder.checkpoints.glob(f"policy-{'[0-9]' * 10}.safetensors"):
             if int(path.stem.removeprefix("policy-")) > (run.step if run.stage == "train" else 0):
                 path.unlink()
 

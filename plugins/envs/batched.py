@@ -12,8 +12,7 @@ import gymnasium as gym
 import runner
 from runner import InputError, setting
 
-from .gym import call
-from .gym_game import LIBRARIES
+from .gym import call, own_code
 from .lockstep import AllCopies, SingleCopy
 
 
@@ -61,8 +60,8 @@ class BatchedEnv(runner.Env):
             return super().open(workers)
         if workers:
             raise InputError("A batched env cannot be moved to workers.")
-        env, own_code = self.make_batch(self.settings, self.copies, self.settings.kwargs), self.user_code(self.settings)
-        return AllCopies(env, self.settings, self.context, self.wanted_extras(), bool(own_code))
+        env = self.make_batch(self.settings, self.copies, self.settings.kwargs)
+        return AllCopies(env, self.settings, self.context, self.wanted_extras(), bool(self.user_code(self.settings)))
 
 
 class Vector(BatchedEnv):
@@ -76,10 +75,7 @@ class Vector(BatchedEnv):
 
     @classmethod
     def user_code(cls, settings: Any) -> Sequence[str]:
-        spec = gym.registry.get(settings.id)
-        points = [spec.entry_point, spec.vector_entry_point] if spec else [settings.id]
-        names = [it if isinstance(it, str) else f"{getattr(it, '__module__', 'builtins')}:" for it in points if it]
-        return [name for name in names if ":" in name and name.partition(":")[0].partition(".")[0] not in LIBRARIES]
+        return own_code(settings.id)
 
     @classmethod
     def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:

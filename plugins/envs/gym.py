@@ -32,13 +32,7 @@ class GymEnv(runner.Env):
 
     @classmethod
     def user_code(cls, settings: Settings) -> Sequence[str]:
-        spec = gym.registry.get(settings.id)
-        point = spec.entry_point if spec else settings.id
-        names = [
-            point if isinstance(point, str) else f"{point.__module__}:",
-            *(_wrapper(it)[0] for it in settings.wrappers),
-        ]
-        return [name for name in names if ":" in name and name.partition(":")[0].partition(".")[0] not in LIBRARIES]
+        return own_code(settings.id, *(_wrapper(it)[0] for it in settings.wrappers))
 
     @classmethod
     def make_game(cls, settings: Settings, render_mode: str | None = None) -> runner.Game:
@@ -61,7 +55,7 @@ class GymEnv(runner.Env):
                 env,
                 **arguments,
             )
-        return GymGame(env)
+        return GymGame(env, own_code=bool(cls.user_code(settings)))
 
     @classmethod
     def make_env(cls, settings: Settings, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
@@ -81,6 +75,17 @@ class GymEnv(runner.Env):
             if "unexpected keyword argument" not in str(error):
                 raise
             raise InputError(f"env.kwargs does not fit {settings.id}: {error}") from None
+
+
+def own_code(env_id: str, *others: str) -> list[str]:
+    """Those of these names that lead to the user's code, with the entry points that `env_id` is registered with."""
+    where, _, name = env_id.rpartition(":")
+    if where and "-v" in name:
+        runner.import_object(f"{where}:__name__")
+    spec = None if where and "-v" not in name else gym.registry.get(name)
+    points = [env_id, *others, *((spec.entry_point, spec.vector_entry_point) if spec else ())]
+    names = [it if isinstance(it, str) else f"{getattr(it, '__module__', 'builtins')}:" for it in points if it]
+    return [it for it in names if ":" in it and it.partition(":")[0].partition(".")[0] not in LIBRARIES]
 
 
 def call(function: Any, key: str, *arguments: Any, **keywords: Any) -> Any:

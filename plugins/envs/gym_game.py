@@ -16,7 +16,14 @@ from . import parameters
 PLAYER = "default"
 #: Libraries that are not the user's code, and draw only from the env's own generator.
 LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner", "runner_plugins", "builtins", "typing", "abc")
-_STATELESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+_STATELESS = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.TransformObservation,
+    gym.wrappers.TransformAction,
+    gym.wrappers.TransformReward,
+)
 
 
 def layers(env: Any) -> list[Any]:
@@ -25,14 +32,15 @@ def layers(env: Any) -> list[Any]:
 
 
 class GymGame(runner.Game):
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env[Any, Any], own_code: bool = False) -> None:
+        """`own_code` says that the user's code made it, and may have left a function of theirs in any layer."""
         self.env = env
         self.layers = layers(env)
         self.parameters: Mapping[str, Any] = {}
         modules = {base.__module__ for layer in self.layers for base in type(layer).__mro__}
         foreign = [sys.modules[name] for name in modules if name.partition(".")[0] not in LIBRARIES]
-        self.uses_globals = bool(foreign)
-        self.uses_torch = any(is_torch(value) for module in foreign for value in vars(module).values())
+        self.uses_globals = own_code or bool(foreign)
+        self.uses_torch = self.uses_globals and reaches_torch(foreign)
         # sb3-contrib's convention for masks.
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
         for space in ("observation_space", "action_space"):
@@ -106,6 +114,15 @@ def saves(layer: Any) -> bool:
     return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
 
 
-def is_torch(value: Any) -> bool:
+def reaches_torch(modules: list[ModuleType]) -> bool:
+    """Whether these modules use torch, or any of the user's own that are loaded."""
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or "site-packages"
+        if "site-packages" not in file and name.partition(".")[0] not in (*LIBRARIES, *sys.stdlib_module_names):
+            modules = [*modules, module]
+    return any(_is_torch(value) for module in modules for value in list(vars(module).values()))
+
+
+def _is_torch(value: Any) -> bool:
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
     return isinstance(name, str) and name.partition(".")[0] == "torch"

@@ -165,7 +165,7 @@ class AllCopies:
             reward = 0.0
         try:
             observation = spaces.observation.encode(raw, previous)
-            mask = spaces.mask(raw, info) if self.settings.masks else None
+            mask = spaces.mask(raw, info, terminated or truncated) if self.settings.masks else None
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise self._fault(f"an observation or action mask that does not fit its {spaces} ({error})", copy) from None
         if not math.isfinite(reward):

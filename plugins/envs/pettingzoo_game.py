@@ -15,7 +15,7 @@ import runner
 from runner import InputError, Sighting
 
 from . import parameters
-from .gym_game import is_torch, saves
+from .gym_game import reaches_torch, saves
 
 _TEAM = re.compile(r"\?team=([0-9]+)")
 _NUMBER = re.compile(r"(?<=.)_[0-9]+$")
@@ -32,7 +32,7 @@ class ZooGame(runner.Game):
             # PettingZoo reads it to word the error which says that an env has no state.
             self.task.metadata = {}
         modules = [sys.modules[base.__module__] for base in type(self.task).__mro__]
-        self.uses_torch = any(is_torch(value) for module in modules for value in vars(module).values())
+        self.uses_torch = reaches_torch(modules)
         self.parameters: Mapping[str, Any] = {}
         #: The env's own id of each player, which need not be text.
         self.ids: dict[str, Any] = {}

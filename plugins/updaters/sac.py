@@ -17,7 +17,7 @@ class SAC(runner.ReplayUpdater):
     @dataclass
     class Settings(runner.ReplayUpdater.Settings):
         warmup: int = setting(100)
-        temperature: float = setting(1.0, "The first weight of the entropy.", low=1e-12)
+        temperature: float = setting(1.0, "The first weight of the entropy.", low=1e-12, initial=True)
         learn_temperature: bool = setting(True, "Move it so that the entropy meets its target.")
         target_entropy: float | None = setting(None, "That target; minus the number of actions if null.")
 

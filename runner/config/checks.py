@@ -37,6 +37,8 @@ def check_config(config: Config) -> None:
                     f"{selection.where}.{field.name} decides the weights here, so it cannot be clock time. "
                     "Give it in steps, episodes or updates."
                 )
+    if not (config.steps or config.episodes or any(config.of(name).learns for name in ("", *config.behaviours))):
+        raise InputError("updates is the only budget, and nothing here learns. Give steps or episodes.")
     _check_pairing(config)
     for name in config.behaviours:
         own = config.of(name)

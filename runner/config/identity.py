@@ -1,5 +1,6 @@
 """A run's identity is what decides its weights: the config, the seed, the user's own code and its input files."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -12,8 +13,11 @@ from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, Config, RunSet
 from runner.errors import InputError
 from runner.registry import OBSERVERS
 from runner.settings import build_settings, declaration, defaults, field_types, to_plain
+from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy
 from runner.user_code import meaning_hash, source_file, with_local_imports
+
+_PARENT = re.compile(r"(behaviours\.[^.]+\.)?init_from|continue_from")
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,6 @@ def identify(config: Config) -> Identity:
     settings = _non_default(config, RunSettings, "")
     for name, entry in config.behaviours.items():
         settings |= {f"behaviours.{name}.{it}": getattr(config.of(name), it) for it in BEHAVIOUR_KEYS if it in entry}
-    for key in settings:
-        if re.fullmatch(r"(behaviours\.[^.]+\.)?init_from|continue_from", key):
-            parent = read_policy(settings[key], config.root)
-            settings[key] = f"{parent['weights_sha256']} at step {parent['steps']}"
     for selection in deciding_parts(config):
         settings[f"{selection.where}.part"] = selection.part
         settings |= _non_default(selection.settings, type(selection.settings), f"{selection.where}.")
@@ -67,7 +67,42 @@ def identify(config: Config) -> Identity:
     for name in config.behaviours:
         _keep_differences(settings, f"behaviours.{name}.")
     code = {name: meaning_hash(file) for name, file in code_files(config).items()}
-    return Identity(json.loads(json.dumps(settings)), code)
+    return _with_parents(config, Identity(json.loads(json.dumps(settings)), code))
+
+
+def _with_parents(config: Config, named: Identity) -> Identity:
+    """Put the weights of each run that this one starts from in the place of its name.
+
+    A run that has begun keeps the parents that it began with, even if they have since trained on or gone.
+    """
+    parents = {key: name for key, name in named.settings.items() if _PARENT.fullmatch(key)}
+    if not parents:
+        return named
+    begun = [] if config.fresh else list(_earlier_runs(config, named, parents))
+    for status, weights in begun:
+        if status != "finished":
+            return Identity(named.settings | weights, named.code)
+    try:
+        policies = {key: read_policy(name, config.root) for key, name in parents.items()}
+        weights = {key: f"{it['weights_sha256']} at step {it['steps']}" for key, it in policies.items()}
+    except InputError:
+        if not begun:
+            raise
+        weights = begun[0][1]
+    return Identity(named.settings | weights, named.code)
+
+
+def _earlier_runs(config: Config, named: Identity, parents: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """The status and the parents' weights of each run that was started with these very settings and names."""
+    path = folder_for(config, named).expanduser()
+    pattern = f"{path.parent.name.rpartition('-')[0]}-*/{path.name}"
+    for folder in map(RunFolder, [path] if config.run_dir else sorted(path.parent.parent.glob(pattern))):
+        with contextlib.suppress(InputError, KeyError):
+            record, stored = folder.record, flatten(folder.config)
+            settings = record["identity"]["settings"]
+            same_code = config.run_dir or record["identity"]["code"] == named.code
+            if record["checkpointed"] and same_code and settings | {it: stored[it] for it in parents} == named.settings:
+                yield record["status"], {key: settings[key] for key in parents}
 
 
 def folder_for(config: Config, identity: Identity) -> Path:

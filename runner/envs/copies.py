@@ -50,12 +50,14 @@ class Copy:
         self.spaces = {} if spaces is None else spaces
         self._players: dict[str, tuple[str, Spaces, str]] = {}
         self._latest: dict[str, np.ndarray] = {}
+        #: The episode's rewards so far. With the latest observations, it shows whether a replay has arrived.
+        self._earned = 0.0
         self._moves: list[Move] | None = []
         self._globals: OwnGlobals | None = None
 
     def start(self, episode: int) -> list[Turn]:
         """Begin the episode with this number. Its seed depends on nothing else."""
-        self.episode, self._latest, self._moves = episode, {}, []
+        self.episode, self._latest, self._earned, self._moves = episode, {}, 0.0, []
         seed = self.plan.streams.seed(self.index, episode)
         self._globals = OwnGlobals(seed + 1, self.game.uses_torch) if self.game.uses_globals else None
         self.lesson = self.next_lesson
@@ -74,7 +76,7 @@ class Copy:
         return turns + self.start(self.episode + 1) if self.game.over else turns
 
     def save(self) -> dict[str, Any]:
-        own = {"game": self.game.snapshot(), "globals": self._globals, "latest": self._latest}
+        own = {"game": self.game.snapshot(), "globals": self._globals, "latest": self._latest, "earned": self._earned}
         moves = self._moves if self.game.needs_replay() else []
         lessons = [self.lesson, self.next_lesson]
         return {"episode": self.episode, "lessons": lessons, "moves": moves, "own": capture(own, "env")}
@@ -88,11 +90,12 @@ class Copy:
             if not self.game.over and move.keys() <= self._latest.keys():
                 self._play(move)
         own = restore({"game": self.game.snapshot(), "globals": self._globals}, saved["own"], "env")
-        arrived = not self.game.over and _contents(self._latest) == _contents(own["latest"])
+        same = _contents(self._latest) == _contents(own["latest"]) and self._earned == own["earned"]
+        arrived = (same and not self.game.over) or (self.game.holds_own_state() and not self.game.needs_replay())
         self.game.restore(own["game"])
-        if saved["moves"] is None or not (arrived or self.game.holds_own_state()):
+        if saved["moves"] is None or not arrived:
             return self.start(saved["episode"] + 1)
-        self._latest, self._moves = own["latest"], list(saved["moves"])
+        self._latest, self._earned, self._moves = own["latest"], own["earned"], list(saved["moves"])
         for player in self._latest:
             self._meet(player)
         return None
@@ -128,11 +131,9 @@ class Copy:
         previous = self._latest.pop(player, None)
         try:
             observation = spaces.observation.encode(raw, previous)
-            mask = spaces.mask(raw, info) if self.plan.masks else None
+            mask = spaces.mask(raw, info, terminated or truncated) if self.plan.masks else None
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise self._fault(f"an observation or action mask that does not fit its {spaces} ({error})") from None
-        if mask is not None:
-            spaces.masked = True
         try:
             reward = float(reward) if isinstance(reward, float) else float(np.asarray(reward).item())
         except (TypeError, ValueError):
@@ -141,9 +142,7 @@ class Copy:
             raise self._fault(f"the reward {reward}")
         if not (terminated or truncated):
             self._latest[player] = observation
-        elif mask is not None and not mask.any():
-            # Many games allow nothing once they are over, but a bootstrap after a time limit needs an action.
-            mask = None
+        self._earned += reward
         extras = _wanted(info, self.plan.extras) if self.plan.extras else None
         facts = (bool(terminated), bool(truncated), previous is None, extras, team, self.lesson)
         return Turn(self.index, self.episode, player, behaviour, observation, mask, reward, *facts)

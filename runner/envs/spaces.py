@@ -35,13 +35,15 @@ class Spaces:
     def __repr__(self) -> str:
         return f"observations {self.observation.space} and actions {self.action.space}"
 
-    def mask(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray | None:
+    def mask(self, observation: Any, info: Mapping[str, Any], ended: bool = False) -> np.ndarray | None:
         """Which options are allowed, choice after choice, if the observation or `info` has an `action_mask`."""
         mask = observation[MASK] if self.mask_in_observation else info.get(MASK)
         if mask is None or not self.action.choices:
             return None
         mask = np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple | list) else mask
-        return np.array(mask, bool).reshape(sum(self.action.choices))
+        allowed, self.masked = np.array(mask, bool).reshape(sum(self.action.choices)), True
+        # Many games allow nothing once they are over, but a bootstrap after a time limit needs an action.
+        return None if ended and not allowed.any() else allowed
 
     def plain(self) -> dict[str, Any]:
         observation, action = _describe(self.observation.space), _describe(self.action.space)

@@ -35,7 +35,7 @@ class ReplayUpdater(Updater):
         tau: float = setting(0.005, "The share of the way that a sync moves the targets.", low=0, high=1)
         n_step: int = setting(1, "Rewards that are summed before the bootstrap.", low=1, high=1000)
         prioritised: bool = setting(False, "Draw rows by the size of their last error.")
-        priority_alpha: float = setting(0.6, "How much priorities count; 0 is evenly.", low=0)
+        priority_alpha: float = setting(0.6, "How much priorities count; 0 is evenly.", low=0, initial=True)
         priority_beta: Schedule = setting("linear:0.4:1", "How fully the bias of priorities is undone.", low=0, high=1)
 
     max_lag: ClassVar[int | None] = None

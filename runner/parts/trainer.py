@@ -37,7 +37,10 @@ class Trainer(Part):
 
 
 class Evaluator(Part):
-    """A subclass implements `evaluate`, on envs and streams of its own. It changes nothing that training reads."""
+    """A subclass implements `evaluate`, on envs and streams of its own. It changes nothing that training reads.
+
+    It is not saved in checkpoints: each evaluation should draw its streams anew, from `context.streams`.
+    """
 
     @dataclass
     class Settings:

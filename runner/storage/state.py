@@ -43,16 +43,59 @@ class Stateful:
             setattr(self, name, value)
 
 
-def capture(value: Any, path: str = "state", seen: dict[int, Any] | None = None) -> Any:
+def capture(value: Any, path: str = "state") -> Any:
     """The state of `value` as a tree. Arrays are shared with it, not copied: write the tree before going on."""
-    # The objects are held, because one that is freed leaves its id to the next.
-    seen = {} if seen is None else seen
+    seen = _Seen()
+    tree = _capture(value, path, seen)
+    return _label_shared(tree, seen.shared, {}) if seen.shared else tree
+
+
+def restore(live: Any, tree: Any, path: str = "state") -> Any:
+    """Put the state in `tree` back. Returns the restored value, which is `live` itself wherever that can be."""
+    return _restore(live, tree, path, {})
+
+
+class _Seen(dict[int, tuple[Any, Any]]):
+    """Each value by its id, with its tree. The value is held, because one that is freed leaves its id to the next."""
+
+    def __init__(self) -> None:
+        #: The ids of the trees of values that two owners hold.
+        self.shared: set[int] = set()
+
+
+def _capture(value: Any, path: str, seen: _Seen) -> Any:
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if id(value) in seen:
+        tree = seen[id(value)][1]
+        seen.shared.update([] if tree is _KEEP else [id(tree)])
+        return tree
+    tree = _capture_new(value, path, seen)
+    if isinstance(tree, dict | list | np.ndarray) and not isinstance(value, tuple | np.generic):
+        seen.setdefault(id(value), (value, tree))
+    return tree
+
+
+def _label_shared(tree: Any, shared: set[int], labels: dict[int, int]) -> Any:
+    """Keep a shared value where it first stands, and only its label elsewhere, so that it is one value again."""
+    if id(tree) in labels:
+        return {TAG: "shared", "label": labels[id(tree)]}
+    if isinstance(tree, dict):
+        inner: Any = {name: _label_shared(item, shared, labels) for name, item in tree.items()}
+    else:
+        inner = [_label_shared(item, shared, labels) for item in tree] if isinstance(tree, list) else tree
+    if id(tree) not in shared:
+        return inner
+    return {TAG: "shared", "label": labels.setdefault(id(tree), len(labels)), "value": inner}
+
+
+def _capture_new(value: Any, path: str, seen: _Seen) -> Any:
     torch = sys.modules.get("torch")
     if isinstance(value, np.generic):
         return {TAG: "scalar", "value": np.asarray(value)}
     if isinstance(value, enum.Enum):
         return {TAG: "enum", "class": _class_name(value), "name": value.name}
-    if value is None or isinstance(value, bool | int | float | str):
+    if isinstance(value, int | float | str):
         return value
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value
@@ -67,42 +110,48 @@ def capture(value: Any, path: str = "state", seen: dict[int, Any] | None = None)
         return _KEEP
 
     def children(items: Any) -> dict[str, Any]:
-        return {name: capture(item, f"{path}.{name}", seen) for name, item in items}
+        return {name: _capture(item, f"{path}.{name}", seen) for name, item in items}
 
     if isinstance(value, dict):
         if all(isinstance(name, str) and not name.startswith(TAG) for name in value):
             return children(value.items())
-        return {TAG: "dict", "items": [capture([name, item], f"{path}.{name}", seen) for name, item in value.items()]}
+        return {TAG: "dict", "items": [_capture([name, item], f"{path}.{name}", seen) for name, item in value.items()]}
     if _is_record(type(value)):
         names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
         return {TAG: "record", "class": _class_name(value), "fields": children((n, getattr(value, n)) for n in names)}
     if isinstance(value, list | tuple | set | frozenset | deque):
-        items = [capture(item, f"{path}.{index}", seen) for index, item in enumerate(value)]
+        items = [_capture(item, f"{path}.{index}", seen) for index, item in enumerate(value)]
         kind = next((name for name, cls in _SEQUENCES.items() if isinstance(value, cls)), None)
         return {TAG: kind, "items": items, "maxlen": getattr(value, "maxlen", None)} if kind else items
-    if id(value) in seen:
-        return _KEEP
-    seen[id(value)] = value
+    # An object is restored in place, so its other owners keep what they have.
+    seen[id(value)] = (value, _KEEP)
     if type(value) is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
         # Often made on first use, as a Gymnasium space's is, so it must not need a live one to go back into.
         return {TAG: "generator", "state": value.bit_generator.state}
-    return {TAG: "object", "state": capture(_accessors(value, path)[0](), path, seen)}
+    return {TAG: "object", "state": _capture(_accessors(value, path)[0](), path, seen)}
 
 
-def restore(live: Any, tree: Any, path: str = "state") -> Any:
-    """Put the state in `tree` back. Returns the restored value, which is `live` itself wherever that can be."""
+def _restore(live: Any, tree: Any, path: str, shared: dict[int, Any]) -> Any:
     if isinstance(tree, list):
-        return _restore_items(live, tree, path)
+        return _restore_items(live, tree, path, shared)
     if not isinstance(tree, dict):
         return tree
     kind = tree.get(TAG)
     if kind is None or kind == "dict":
-        pairs = tree.items() if kind is None else [(restore(None, name), item) for name, item in tree["items"]]
+        pairs = (
+            tree.items()
+            if kind is None
+            else [(_restore(None, name, path, shared), item) for name, item in tree["items"]]
+        )
         old = live if isinstance(live, dict) else {}
-        return _like(live, {name: restore(old.get(name), item, f"{path}.{name}") for name, item in pairs})
+        return _like(live, {name: _restore(old.get(name), item, f"{path}.{name}", shared) for name, item in pairs})
     if kind in _SEQUENCES:
-        items = _restore_items(live, tree["items"], path)
+        items = _restore_items(live, tree["items"], path, shared)
         return deque(items, tree["maxlen"]) if kind == "deque" else _SEQUENCES[kind](items)
+    if kind == "shared":
+        if "value" in tree:
+            shared[tree["label"]] = _restore(live, tree["value"], path, shared)
+        return shared.get(tree["label"], live)
     if kind == "keep":
         return live
     if kind == "scalar":
@@ -114,13 +163,13 @@ def restore(live: Any, tree: Any, path: str = "state") -> Any:
     if kind == "tensor":
         return _restore_tensor(live, tree)
     if kind == "record":
-        return _restore_record(live, tree, path)
+        return _restore_record(live, tree, path, shared)
     if live is None and kind == "generator":
         live = np.random.default_rng()
     if live is None:
         raise RunError(f"{path} cannot be restored, because it does not exist yet. Create it in __init__.")
     read, write = _accessors(live, path)
-    write(restore(_template(read), tree["state"], path))
+    write(_restore(_template(read), tree["state"], path, shared))
     return live
 
 
@@ -163,9 +212,9 @@ def _like(live: Any, restored: dict[Any, Any]) -> dict[Any, Any]:
     return mapping
 
 
-def _restore_items(live: Any, items: list[Any], path: str) -> list[Any]:
+def _restore_items(live: Any, items: list[Any], path: str, shared: dict[int, Any]) -> list[Any]:
     old = list(live) if isinstance(live, list | tuple | deque) else []
-    return [restore(old[i] if i < len(old) else None, item, f"{path}.{i}") for i, item in enumerate(items)]
+    return [_restore(old[i] if i < len(old) else None, item, f"{path}.{i}", shared) for i, item in enumerate(items)]
 
 
 def _restore_tensor(live: Any, tree: dict[str, Any]) -> Any:
@@ -180,9 +229,12 @@ def _restore_tensor(live: Any, tree: dict[str, Any]) -> Any:
     return saved.to(live.device)
 
 
-def _restore_record(live: Any, tree: dict[str, Any], path: str) -> Any:
+def _restore_record(live: Any, tree: dict[str, Any], path: str, shared: dict[int, Any]) -> Any:
     cls = _find_class(tree["class"], type(live), path)
-    fields = {name: restore(getattr(live, name, None), item, f"{path}.{name}") for name, item in tree["fields"].items()}
+    fields = {
+        name: _restore(getattr(live, name, None), item, f"{path}.{name}", shared)
+        for name, item in tree["fields"].items()
+    }
     if issubclass(cls, tuple):
         return tuple.__new__(cls, fields.values())
     record = live if type(live) is cls and not cls.__dataclass_params__.frozen else object.__new__(cls)

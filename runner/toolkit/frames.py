@@ -18,7 +18,7 @@ class Frames:
     def __init__(self, capacity: int, codec: ObservationCodec) -> None:
         self.codec, self.depth = codec, codec.frames
         self.size = int(self.SLACK * capacity) + 2 * self.depth + 2
-        dtypes = {name: codec.dtype[name].base if codec.structured else codec.dtype for name in codec.fields}
+        dtypes = {name: field.dtype for name, field in codec.split(np.empty(1, codec.dtype)).items()}
         shapes = {name: (self.size, shape[0] // self.depth, *shape[1:]) for name, shape in codec.fields.items()}
         self.rings = {name: np.zeros(shapes[name], dtypes[name]) for name in codec.fields}
         self.numbers = np.zeros((capacity, self.depth + 1), np.int64)

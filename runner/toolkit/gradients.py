@@ -75,7 +75,7 @@ class Loss:
                 rest.append((output, gradient))
         if rest:
             # Scalars, because handing the engine gradients makes it import sympy, which takes most of a second.
-            scalars = [(output * (it if np.isscalar(it) else tensor(it))).sum() for output, it in rest]
+            scalars = [(output * (tensor(it) if isinstance(it, np.ndarray) else it)).sum() for output, it in rest]
             torch.autograd.backward(scalars, inputs=list(parameters))
 
 

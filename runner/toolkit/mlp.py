@@ -149,4 +149,4 @@ class MLPNode(torch.autograd.Function):
 
 
 # `Function.apply` first prepares for functorch, which costs as much as a small layer.
-_apply_node = super(torch.autograd.Function, MLPNode).apply  # type: ignore[misc]
+_apply_node = super(torch.autograd.Function, MLPNode).apply

@@ -13,7 +13,7 @@ class Target:
     def __init__(self, source: nn.Module) -> None:
         shared = [getattr(source, name, None) for name in ("normaliser", "spaces", "settings", "exploration")]
         self.net: Any = copy.deepcopy(source, {id(it): it for it in shared}).requires_grad_(False)
-        self._parameters = (list(self.net.parameters()), list(source.parameters()))
+        self._parameters: Any = (list(self.net.parameters()), list(source.parameters()))
         self._buffers = [
             pair for pair in zip(self.net.buffers(), source.buffers(), strict=True) if pair[0] is not pair[1]
         ]

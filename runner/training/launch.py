@@ -103,6 +103,11 @@ def _start(run: Run, identity: Identity) -> None:
     if resuming:
         run.exits.enter_context(folder.locked())
     checkpoint = read_checkpoint(folder.checkpoints, set_aside=True) if resuming else None
+    if resuming and checkpoint is None and folder.record.get("checkpointed"):
+        raise InputError(
+            f"The checkpoints of {folder.dir} are gone, so it can be neither resumed nor scored again in place.\n"
+            "To score its policy, use runner eval. To start again and keep this folder, add fresh=true"
+        )
     parent, exact = None, True
     if checkpoint is not None:
         exact = run.load(checkpoint)

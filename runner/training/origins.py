@@ -10,6 +10,7 @@ from runner.config.identity import Identity, deciding_parts, describe_change
 from runner.config.schema import BUDGET_KEYS, Config
 from runner.errors import InputError, RunError, tell
 from runner.schedules import Schedule
+from runner.settings import declaration
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
 from runner.training.run import Run
@@ -106,6 +107,7 @@ def _may_change(key: str, config: Config) -> bool:
         values = {
             f"{selection.where}.{it.name}": getattr(selection.settings, it.name)
             for it in dataclasses.fields(selection.settings)
+            if not declaration(type(selection.settings), it.name).get("initial")
         }
         if isinstance(values.get(key), float | Schedule):
             return True

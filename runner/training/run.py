@@ -166,7 +166,7 @@ class Run:
             launch["metrics_bytes"] = self.journal.metrics.flush(durable=True)
             write_checkpoint(self.folder.checkpoints, {"policy": policy, "state": self.capture(), **launch})
             write_archive(self.folder.policy_file, "policy", policy)
-        self.write_record(weights_sha256=policy["weights_sha256"])
+        self.write_record(weights_sha256=policy["weights_sha256"], checkpointed=True)
 
     def capture(self) -> Any:
         return capture(self._state(), "run")
@@ -198,7 +198,7 @@ class Run:
 
     def _state(self) -> dict[str, Any]:
         return {
-            "behaviours": self.behaviours,
+            "behaviours": dict(self.behaviours),
             "progress": {name: behaviour.agent.progress for name, behaviour in self.behaviours.items()},
             "stages": {stage.name: stage for stage in self.stages},
             "callbacks": {name: it for name, it in self.callbacks.items() if hasattr(it, "state_dict")},
