@@ -63,7 +63,7 @@ def test_two_seeds_with_eight_copies_each_share_no_env_stream():
 @pytest.mark.parametrize(("ending", "value"), [("env.max_episode_steps=5", 10), ("env.kwargs.length=1", 1)])
 def test_the_critic_bootstraps_at_a_time_limit_and_not_at_an_end(ending, value):
     settings = ("updater.gamma=0.9", "updater.lr=1e-2", "updater.epochs=5", "steps=2000", "log_every=1")
-    run = train(*TINY, *toy("Constant"), ending, *settings)
+    run = train(*TINY, *toy("Constant"), ending, *settings, "reward.env.scale=false")
     assert run.curve("train/value")[-1][1] == pytest.approx(value, abs=0.2)
 
 
@@ -86,7 +86,13 @@ def test_a_last_minibatch_of_one_row_gives_no_nan():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_bad_number_fails_the_run_at_once_and_the_last_checkpoint_is_clean(fault, message):
     with pytest.raises(runner.RunError, match=message):
-        train(*TINY, *awkward("Faulty", fault=fault), "callbacks.checkpoint.every=1", "run_dir=run")
+        train(
+            *TINY,
+            *awkward("Faulty", fault=fault),
+            "reward.env.scale=false",
+            "callbacks.checkpoint.every=1",
+            "run_dir=run",
+        )
     run = runner.RunFolder("run")
     saved = read_policy(max(run.checkpoints.glob("state-*")))
     assert (run.record["status"], saved["steps"]) == ("failed", 64)
