@@ -42,13 +42,23 @@ def connected(address: str | None, key: str, cpus: int) -> Iterator[Any]:
             constants.ENABLE_RAY_CLUSTERS_ENV_VAR, sys.platform == "linux"
         )
         if address is None:
-            ray.init("local", num_cpus=cpus, include_dashboard=False, **_QUIET)
+            _start(ray, cpus)
         else:
             _join(ray, address, key)
     try:
         yield ray
     finally:
         ray.shutdown()
+
+
+def _start(ray: Any, cpus: int) -> None:
+    try:
+        ray.init("local", num_cpus=cpus, include_dashboard=False, **_QUIET)
+    except Exception as error:
+        # Ray raises a bare Exception when its node takes over 30 s to start, and that limit has no setting.
+        raise runner.RunError(
+            f"Ray did not start on this machine: {error}\nIf the machine was busy, run the same command again."
+        ) from None
 
 
 def _join(ray: Any, address: str, key: str) -> None:
