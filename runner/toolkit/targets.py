@@ -13,7 +13,8 @@ class Target:
     def __init__(self, source: nn.Module) -> None:
         shared = [getattr(source, name, None) for name in ("normaliser", "spaces", "settings", "exploration")]
         self.net: Any = copy.deepcopy(source, {id(it): it for it in shared}).requires_grad_(False)
-        self._parameters: Any = (list(self.net.parameters()), list(source.parameters()))
+        self._own: list[torch.Tensor] = list(self.net.parameters())
+        self._source: list[torch.Tensor] = list(source.parameters())
         self._buffers = [
             pair for pair in zip(self.net.buffers(), source.buffers(), strict=True) if pair[0] is not pair[1]
         ]
@@ -21,8 +22,8 @@ class Target:
     def follow(self, tau: float) -> None:
         """Move the share `tau` of the way to the source (Lillicrap et al. 2016). 1 copies it."""
         with torch.no_grad():
-            if self._parameters[0]:
-                torch._foreach_lerp_(*self._parameters, tau)
+            if self._own:
+                torch._foreach_lerp_(self._own, self._source, tau)
             for own, source in self._buffers:
                 own.copy_(source)
 
