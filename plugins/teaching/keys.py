@@ -83,7 +83,7 @@ def as_action(value: Any, space: Any) -> Any:
     """`value`, which may be plain numbers and lists, as a member of `space`, or None if it is not one."""
     try:
         if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-            names = list(space.keys()) if isinstance(space, gym.spaces.Dict) else range(len(space))
+            names: Any = list(space.keys()) if isinstance(space, gym.spaces.Dict) else range(len(space))
             parts = {name: as_action(value[name], space[name]) for name in names}
             if len(value) != len(parts) or any(part is None for part in parts.values()):
                 return None
