@@ -97,9 +97,9 @@ def _announce(games: Iterator[Summary], demos: Demos) -> None:
             count += 1
             runner.tell(f"Game {game.number}: {game}")
     except KeyboardInterrupt:
-        runner.tell(f"Interrupted. The {count} finished games are kept in {shown}")
+        runner.tell(f"Interrupted. Finished games are kept in {shown}: {count} new.")
         raise
     total = len(demos.games())
-    runner.tell(f"Added {count} games to {shown}, which holds {total}.")
+    runner.tell(f"Games in {shown}: {total}, of which {count} new.")
     if total > 1:
         runner.tell(f"To order them: runner rank {shlex.quote(shown)}")

@@ -102,15 +102,15 @@ def play_at_keyboard(recorder: Recorder, count: int, fps: float | None) -> Itera
             lines = (f"Game {stored + 1} of {count}: {state}", str(keys), "Backspace starts it again. Escape stops.")
             pressed = window.show([recorder.frame()], lines, fps)
             waited = 0 if pressed else waited + 1
+            if "backspace" in pressed:
+                recorder.begin()
+                moves, pressed = 0, pressed[len(pressed) - pressed[::-1].index("backspace") :]
             if keys.real_time:
                 # A tap that is over before the next frame still counts.
                 turns = [[*pressed, *window.held]] if moves or pressed else []
             else:
                 repeats = [window.held] if moves and waited > _REPEAT_AFTER * fps else []
                 turns = [[*window.held, key] for key in pressed if key in keys.keys] or repeats
-            if "backspace" in pressed:
-                recorder.begin()
-                continue
             for held in turns:
                 if stored < count and recorder.press(held) and recorder.over:
                     stored += 1

@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -141,17 +140,23 @@ def test_the_built_in_keys_walk_to_a_minigrid_goal():
 @pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs Xvfb and xdotool")
 def test_keys_pressed_on_an_x_server_are_recorded():
-    server = subprocess.Popen(["Xvfb", "-displayfd", "1", "-nolisten", "tcp"], stdout=subprocess.PIPE, text=True)
+    server = subprocess.Popen(
+        ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset"], stdout=subprocess.PIPE, text=True
+    )
     with contextlib.ExitStack() as exits:
         exits.callback(server.terminate)
         env = os.environ | {"DISPLAY": f":{server.stdout.readline().strip()}", "SDL_VIDEODRIVER": "x11"}
         process = start("record", "env=cartpole", "env.max_episode_steps=4", "demos=games", "episodes=1", env=env)
         exits.callback(process.kill)
-        find = ["xdotool", "search", "--sync", "--onlyvisible", "--name", "runner record", "windowfocus", "--sync"]
-        subprocess.run(find, env=env, check=True, timeout=180)
-        time.sleep(1)
-        subprocess.run(["xdotool", "key", "Left", "Right", "Right", "Left"], env=env, check=True)
-        assert process.wait(180) == 0
+
+        def type_a_game():
+            """Keys are lost until the window is open, so each attempt begins by starting the game again."""
+            subprocess.run(["xdotool", "key", "BackSpace", *keys, "sleep", "1"], env=env)
+            return process.poll() is not None
+
+        keys = ("Left", "Right", "Right", "Left")
+        wait_until(type_a_game)
+        assert process.returncode == 0
     assert actions(Demos("games")) == [0, 1, 1, 0]
 
 
