@@ -33,7 +33,7 @@ def test_pendulum_follows_the_ranking_far_beyond_its_games(seed, reverse):
 @pytest.mark.parametrize("reverse", [False, True])
 def test_wandering_games_teach_going_to_the_goal_or_staying_away(seed, agent, reverse):
     ranked_games("games", GRID, 30, wander, seed=seed, at_most=0.6, reverse=reverse)
-    steps = {"ppo": 20_000, "reinforce": 60_000}[agent]
+    steps = {"ppo": 100_000, "reinforce": 60_000}[agent]
     run, mean = score(f"agent={agent}", *GRID, *TREX, f"steps={steps}", seed=seed, episodes=1)
     # An untrained agent that acts greedily stays away too. One that explores does not.
     arrived = np.array([value > 0 for _, value in run.curve()])
