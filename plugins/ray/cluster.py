@@ -52,6 +52,10 @@ def connected(address: str | None, key: str, cpus: int) -> Iterator[Any]:
 
 
 def _start(ray: Any, cpus: int) -> None:
+    # With the dashboard off, Ray's API server holds only the usage statistics, which ask the cloud metadata addresses
+    # even when they are off. No setting leaves it out, so this answers for it: no address, and no process.
+    services = ray._private.services
+    start_api_server, services.start_api_server = services.start_api_server, lambda *_, **__: ("", None)
     try:
         ray.init("local", num_cpus=cpus, include_dashboard=False, **_QUIET)
     except Exception as error:
@@ -59,6 +63,8 @@ def _start(ray: Any, cpus: int) -> None:
         raise runner.RunError(
             f"Ray did not start on this machine: {error}\nIf the machine was busy, run the same command again."
         ) from None
+    finally:
+        services.start_api_server = start_api_server
 
 
 def _join(ray: Any, address: str, key: str) -> None:
