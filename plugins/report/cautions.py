@@ -8,7 +8,7 @@ from .estimates import ENOUGH_SEEDS
 
 
 def cautions(comparison: Comparison) -> list[str]:
-    checks = (_left_out, _few_seeds, _uneven_ground, _mixed_code, _too_many)
+    checks = (_left_out, _few_seeds, _related_seeds, _uneven_ground, _mixed_code, _too_many)
     return [text for check in checks for text in check(comparison)]
 
 
@@ -39,6 +39,24 @@ def _few_seeds(comparison: Comparison) -> Iterator[str]:
             f"Some groups have only {fewest} seed{'s' * (fewest > 1)} on a task. With fewer than {ENOUGH_SEEDS} the "
             f"intervals can be too narrow, and miss the truth more often than one time in twenty.{single}"
         )
+
+
+def _related_seeds(comparison: Comparison) -> Iterator[str]:
+    ties: dict[str, Callable[[Entry], str | None]] = {
+        "start from one parent": _parent,
+        "end with the same weights": lambda it: it.record["weights_sha256"],
+    }
+    cells = grouped(comparison.counted, lambda it: (it.task, it.group)).values()
+    for tie, key in ties.items():
+        related = [it for cell in cells for on, same in grouped(cell, key).items() if on and same[1:] for it in same]
+        if related:
+            yield f"Seeds that {tie} are not independent, so their intervals can be too narrow: {_seeds(related)}."
+
+
+def _parent(entry: Entry) -> str | None:
+    """The identity names a parent by its weights."""
+    settings = entry.record["identity"]["settings"]
+    return settings.get("continue_from") or settings.get("init_from")
 
 
 def _uneven_ground(comparison: Comparison) -> Iterator[str]:

@@ -11,8 +11,16 @@ from typing import Any, Self
 
 import runner
 
-#: These change what a return means, so runs that differ in them are on different tasks.
-_TASK_KEYS = re.compile(r"env\.(id|max_episode_steps|kwargs(\..*)?)")
+from ..envs.task_settings import NOT_THE_TASK
+
+#: By env part, the settings that change how a task is shown or played, and leave its returns comparable.
+_OF_THE_METHOD = {
+    "minigrid": ("view", "pixels", "tile_size"),
+    "atari": ("screen_size", "terminal_on_life_loss"),
+    "pettingzoo": ("api", "behaviours", "teams"),
+    "vector": ("mode", "autoreset", "replay_limit"),
+    "envpool": ("threads", "replay_limit"),
+}
 _NOT_SETTINGS = ("seed", "agent.name", "env.name", "env.part")
 
 
@@ -63,6 +71,15 @@ class Entry:
         files = self.record["identity"]["code"]
         return _short_hash(files) if files else "none"
 
+    def task_keys(self) -> set[str]:
+        """The settings that change what a return means, so that runs that differ in them are on different tasks."""
+        part = self.values.get("env.part", self.values["env.name"])
+        others = (*NOT_THE_TASK, "wrappers", *_OF_THE_METHOD.get(part, ()))
+        # The identity leaves out defaults, and settings that decide nothing.
+        names = {key.split(".")[1] for key in self.record["identity"]["settings"] if key.startswith("env.")}
+        names = {*names, "id", "max_episode_steps", "kwargs"} - set(others)
+        return {key for key in self.values if key.startswith("env.") and key.split(".")[1] in names}
+
     def shown(self, key: str) -> str | None:
         """A setting as it stands in a label, or None if the run has no such setting."""
         if key in ("code", "preset"):
@@ -82,7 +99,7 @@ def name_entries(entries: Sequence[Entry]) -> None:
     for same in grouped(entries, lambda it: it.values.get("env.id") or it.values["env.name"]).values():
         names = [it.values["env.name"] for it in same if "env.part" in it.values]
         name = min(names, default=same[0].values.get("env.id") or same[0].values["env.name"])
-        keys = _differing([same], sorted({key for it in same for key in it.values if _TASK_KEYS.fullmatch(key)}))
+        keys = _differing([same], sorted({key for it in same for key in it.task_keys()}))
         for entry in same:
             entry.task = _label(name, entry, [key for key in keys if entry.values.get(key) not in (None, {})])
     for agent, same in grouped(entries, lambda it: it.values["agent.name"]).items():
@@ -107,6 +124,7 @@ def _varied(entries: Sequence[Entry]) -> list[str]:
     deciding = {key for it in entries for key in it.record["identity"]["settings"]}
     parts = {f"{key.partition('.')[0]}.name" for it in entries for key in it.record["identity"]["settings"]}
     levels = (sorted(parts & entries[0].values.keys()), ["preset"], sorted(deciding), ["code"])
+    of_tasks = {".".join(key.split(".")[:2]) for it in entries for key in it.task_keys()}
     varied: list[str] = []
 
     def kind(entry: Entry) -> tuple[str | None, ...]:
@@ -114,7 +132,8 @@ def _varied(entries: Sequence[Entry]) -> list[str]:
 
     for level in levels:
         alike = grouped(entries, kind)
-        keys = [key for key in level if key not in (*_NOT_SETTINGS, *varied) and not _TASK_KEYS.fullmatch(key)]
+        keys = [key for key in level if key not in (*_NOT_SETTINGS, *varied)]
+        keys = [key for key in keys if ".".join(key.split(".")[:2]) not in of_tasks]
         varied += _differing(list(alike.values()), keys)
     return varied
 

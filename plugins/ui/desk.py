@@ -8,14 +8,12 @@ from typing import Any
 import runner
 from runner import InputError
 
+from ..envs.task_settings import NOT_THE_TASK
 from ..teaching.demos import Demos
 from ..teaching.ranking import Ranks
 from ..teaching.recorder import Recorder
 from .films import draw_off_screen, still
 from .words import typed
-
-#: Settings of an env that say how it is stepped, and not which task it is.
-_NOT_THE_TASK = ("name", "part", "copies", "workers", "frame_stack", "masks", "timeout", "restarts")
 
 
 class Desk:
@@ -61,7 +59,7 @@ class Desk:
         selecting = [*plugins, f"env={stored['env']['name']}"]
         (part,) = runner.describe(selecting)["keys"]["env"]["parts"]
         usual = {it["key"]: it["value"] for it in part["settings"]}
-        settings = {f"env.{key}": value for key, value in stored["env"].items() if key not in _NOT_THE_TASK}
+        settings = {f"env.{key}": value for key, value in stored["env"].items() if key not in NOT_THE_TASK}
         return selecting + [f"{key}={typed(value)}" for key, value in settings.items() if value != usual.get(key)]
 
     def sit_down(self, tab: str, folder: Path, words: Sequence[str]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def make(template):
                 part, _, name = key.rpartition(".")
                 (config[part] if part else config)[name] = value
             facts["identity"]["settings"] |= {key: it for key, it in given.items() if key != "preset"}
-            facts["eval"]["mean"] = score
+            facts["eval"]["mean"], facts["weights_sha256"] = score, str(len(made))
             (folder / "config.yaml").write_text(yaml.safe_dump(config))
             (folder / "run.json").write_text(json.dumps(facts | (record or {})))
             values = [start] * 10 + np.linspace(start, score, 90).tolist()
@@ -129,6 +129,25 @@ def test_it_warns_of_all_that_makes_a_comparison_unfair(make, report):
         assert warning in said
         assert warning in page
     assert [(it["group"], it["runs"]) for it in table("summary")] == [("ppo", "3"), ("a2c", "2")]
+
+
+def test_seeds_with_one_parent_or_the_same_weights_are_not_passed_off_as_independent(make, report):
+    make([1, 2], "ppo", settings={"init_from": "clone"})
+    make([1, 2], "a2c", record={"weights_sha256": "same"})
+    make([1], "dqn", settings={"init_from": "clone"}, record={"weights_sha256": "same"})
+    said, consequence = report(), "are not independent, so their intervals can be too narrow"
+    assert f"one parent {consequence}: ppo on cartpole (seed 0, 1)." in said
+    assert f"the same weights {consequence}: a2c on cartpole (seed 0, 1)." in said
+
+
+def test_an_envs_own_settings_make_tasks_and_how_it_is_stepped_makes_groups(make, report):
+    for size in (5, 20):
+        for copies in (1, 2):
+            make([1], env="maze", settings={"env.size": size, "env.copies": copies})
+    report()
+    assert {(it["task"], it["group"]) for it in table("runs")} == {
+        (f"maze env.size={size}", f"ppo env.copies={copies}") for size in (5, 20) for copies in (1, 2)
+    }
 
 
 def test_a_range_fixes_a_tasks_scale_and_the_default_is_stated(make, report):
