@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def main(words: Sequence[str]) -> None:
     else:
         space = runner.Space(["launcher=ray", *options.words], options.config_dir, section="tune")
     with runner.Sweep(space.stock_launcher, line_per_job=False) as sweep:
-        search = Search(space, settings)
+        search = Search(space, settings, shlex.join(["runner", "tune", *words]))
         try:
             summary = _search(search, sweep)
         except HaltedError:

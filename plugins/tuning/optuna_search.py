@@ -56,6 +56,7 @@ class OptunaSearch:
             # The search is held by this process, so trials marked as running were interrupted.
             for frozen in self.study.get_trials(states=[TrialState.RUNNING]):
                 self._begin(optuna.Trial(self.study, frozen._trial_id), len(frozen.intermediate_values))
+            self._queue_retries()
             while self._ask():
                 self._step()
             return self._winner()
@@ -63,13 +64,23 @@ class OptunaSearch:
             self.storage.engine.dispose()
 
     def _count(self, *states: TrialState) -> int:
-        return len(self.study.get_trials(deepcopy=False, states=states))
+        """Retries are not counted."""
+        return sum("retry_of" not in it.user_attrs for it in self.study.get_trials(deepcopy=False, states=states))
+
+    def _queue_retries(self) -> None:
+        """A failed trial cannot be reopened, so a new one takes its values, and with them its runs' checkpoints."""
+        retried = {trial.user_attrs.get("retry_of") for trial in self.study.get_trials(deepcopy=False)}
+        for trial in self.study.get_trials(states=[TrialState.FAIL]):
+            # One without runs was refused for its values, and would be again.
+            if trial.number not in retried and trial.user_attrs.get("runs"):
+                runner.tell(f"Retrying trial {trial.number}, which failed")
+                self.study.enqueue_trial(trial.params, user_attrs={"retry_of": trial.number})
 
     def _ask(self) -> bool:
         """Begin trials while there is room. Returns whether any is under way."""
         while len(self.attempts) < self.parallel:
             asked = self._count(*(state for state in TrialState if state != TrialState.WAITING))
-            if asked >= self.search.settings.trials:
+            if asked >= self.search.settings.trials and not self.study.get_trials(states=[TrialState.WAITING]):
                 break
             # One seed for the whole search would draw the first trials again after every resume.
             seed = (self.search.settings.seed * 100_003 + asked) % 2**32

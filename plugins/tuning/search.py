@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,8 +49,8 @@ class Winner:
 class Search:
     """A search is a study: its runs and its own files lie in `ROOT/STUDY`."""
 
-    def __init__(self, space: runner.Space, settings: TuneSettings) -> None:
-        self.space, self.settings, self.axes = space, settings, space.axes
+    def __init__(self, space: runner.Space, settings: TuneSettings, command: str) -> None:
+        self.space, self.settings, self.axes, self.command = space, settings, space.axes, command
         self.lowest = {axis.key: axis.choices[0] if axis.choices else axis.low for axis in self.axes}
         self.config = config = space.config(*_words(self.lowest))
         self._refuse_unsearchable()
@@ -76,7 +76,8 @@ class Search:
     def jobs(self, name: str, values: Values, seeds: Sequence[int]) -> list[Job]:
         points = [(*_words(values), f"study={self.study}", f"seed={seed}") for seed in seeds]
         label = f"{name}  {describe(values)}"
-        return [Job.of(config, f"{label} seed={config.seed}") for config in self.space.configs(points)]
+        jobs = (Job.of(config, f"{label} seed={config.seed}") for config in self.space.configs(points))
+        return [replace(job, owner=self.command) for job in jobs]
 
     def corners(self) -> list[Job]:
         """Jobs at both ends of each interval and at each choice, to be checked before the first trial."""
@@ -124,6 +125,12 @@ class Search:
             raise InputError("Rungs divide a budget of steps. Give steps=N, or tune.rungs=1 to prune nothing.")
         if settings.method == "pbt" and min(settings.rungs, settings.trials) < 2:
             raise InputError("Population-based training needs tune.trials and tune.rungs of 2 or more.")
+        if settings.method == "pbt" and (settings.parallel or settings.trials) < settings.trials:
+            # Ray Tune counts the members that wait at a rung, so the others would begin only when those had finished.
+            raise InputError(
+                f"tune.parallel={settings.parallel} would split the population of {settings.trials}, whose members "
+                "must all meet at each rung. Leave it out. To train fewer at once, raise launcher.cpus."
+            )
         for axis in self.axes if settings.method == "pbt" else ():
             where, _, name = axis.key.rpartition(".")
             owner = next((it.settings for it in config.selections() if it.where == where), None)

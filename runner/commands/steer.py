@@ -3,6 +3,7 @@
 import argparse
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from runner.commands.parsing import Parser
@@ -37,6 +38,8 @@ def resume(words: Sequence[str]) -> int:
     runs = _chosen(parser, options, states, already=("running", "finished"))
     paused = [run for run in runs if run.state == "paused"]
     ended = [run for run in runs if run not in paused]
+    if options.all:
+        ended = _without_owned(ended)
     _ask("resume", paused)
     if len(ended) == 1 and not options.background:
         from runner.training.restart import restart
@@ -80,6 +83,14 @@ def _chosen(
     return list({run.dir.resolve(): run for run in runs}.values())
 
 
+def _without_owned(runs: Sequence[RunHandle]) -> list[RunHandle]:
+    """A search stops its runs on purpose, and alone knows which of them are to go on."""
+    owners = [run.record.get("owner") for run in runs]
+    for owner, count in Counter(filter(None, owners)).items():
+        tell(f"Skipping {count:,} of a search's runs. If it is unfinished, resume it where it was started:\n  {owner}")
+    return [run for run, owner in zip(runs, owners, strict=True) if not owner]
+
+
 def _state(run: RunHandle) -> str | None:
     try:
         return run.state
@@ -106,10 +117,13 @@ def _ask(action: Action, runs: Sequence[RunHandle], by: str = "") -> None:
 
 def _restart_several(runs: Sequence[RunHandle], accept_code: bool, background: bool) -> int:
     """One for each core at a time. With `background`, that only limits how many are starting up."""
-    queue, started, status = list(runs), list[RunHandle](), 0
+    from runner.sweeps.processes import usable_cores
+
+    queue, started, begun, status = list(runs), list[RunHandle](), list[RunHandle](), 0
+    cores = usable_cores()
     try:
         while queue or started:
-            while queue and len(started) < (os.cpu_count() or 1):
+            while queue and len(started) < cores:
                 started.append(queue.pop(0).restart(accept_code))
                 tell(f"Starting {os.path.relpath(started[-1].dir)}")
             time.sleep(0.1)
@@ -117,15 +131,31 @@ def _restart_several(runs: Sequence[RunHandle], accept_code: bool, background: b
                 started.remove(run)
                 try:
                     _show(run.wait_for_start() if background else run.wait())
+                    begun.append(run)
                 except (InputError, RunError) as error:
                     tell(str(error), "error")
                     status = max(status, 2 if isinstance(error, InputError) else 1)
+            if any(map(_stopped_with_all, begun)):
+                # Runs that are queued or still starting hold no folder, so no request has reached them.
+                if queue:
+                    tell(f"All runs were asked to stop, so {len(queue):,} more are not started.")
+                queue.clear()
+                for run in (*started, *begun):
+                    if run.alive and not run.starting:
+                        run.by = STOP_ALL
+                        run.stop()
+            else:
+                begun = [run for run in begun if run.alive or _stopped_with_all(run)]
     except KeyboardInterrupt:
         for run in started:
             run.by = "runner resume"
             run.stop()
         raise
     return status
+
+
+def _stopped_with_all(run: RunHandle) -> bool:
+    return run.record.get("stopped_by") == STOP_ALL
 
 
 def _show(run: RunHandle) -> None:

@@ -118,6 +118,8 @@ class Config(RunSettings):
     arguments: tuple[str, ...] = ()
     #: Whether it runs as a job of a sweep, whose launching side has callbacks of its own.
     in_sweep: bool = False
+    #: The command that decides how far this run trains, if one does, such as a search.
+    owner: str = ""
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], registry: Registry | None = None) -> "Config":
@@ -140,7 +142,7 @@ class Config(RunSettings):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Registries do not reach other processes: each loads its own.
-        return Config.from_plain, (self.plain(),), {"arguments": self.arguments, "in_sweep": self.in_sweep}
+        return Config.from_plain, (self.plain(),), {it: getattr(self, it) for it in ("arguments", "in_sweep", "owner")}
 
     def part(self, key: str) -> Selection:
         return self.selected[key][0]

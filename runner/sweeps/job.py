@@ -53,6 +53,8 @@ class Job:
     code: PackedCode
     #: Its threads and its workers.
     cpus: int = 1
+    #: The command that decides how far it trains, if one does. `runner resume --all` leaves the run to that command.
+    owner: str = ""
 
     @classmethod
     def of(cls, config: Config, label: str) -> Self:
@@ -74,6 +76,7 @@ class Job:
 
     def config(self) -> Config:
         config = dataclasses.replace(Config.from_plain(self.settings), arguments=self.arguments, in_sweep=True)
+        config.owner = self.owner
         # On a host without the working folder, or with another home, relative paths would lead elsewhere.
         if RunFolder(config.root).dir != self.root:
             config.root = str(self.root)

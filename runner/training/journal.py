@@ -10,6 +10,7 @@ from typing import Any
 from runner.config.documents import as_yaml
 from runner.config.identity import Identity, code_files
 from runner.config.schema import Config
+from runner.errors import redact
 from runner.storage.archive import replacing, write_json
 from runner.storage.folder import FORMAT, RunFolder
 from runner.storage.metrics import MetricsWriter
@@ -45,6 +46,7 @@ class Journal:
             self.record = {"format": FORMAT, "id": uuid.uuid4().hex, "status": "running", "created": now()}
             self.record |= {"steps": 0, "weights_sha256": None, "eval": None, "resumes": [], "error": None, **launch}
         self.record |= {"identity": dataclasses.asdict(identity), "host": launch["hardware"]["host"]}
+        self.record |= {"owner": redact(config.owner)} if config.owner else {}
         self.launch = launch
         write_json(self.folder.dir / "run.json", self.record)
         with replacing(self.folder.dir / "config.yaml") as partial:

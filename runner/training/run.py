@@ -101,7 +101,7 @@ class Run:
         """Start this launch's clocks, once any checkpoint is loaded."""
         self._launch_counters, self._begun = self._totals(), True
         self.evaluators.begin(self.main.counters)
-        self.write_record(status="running", error=None)
+        self.write_record(status="running", error=None, stopped_by=None)
 
     def evaluate_if_due(self) -> Evaluation | None:
         due = self.stage is self.main and self.evaluators.due(self.main.counters)

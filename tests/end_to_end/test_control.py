@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -250,9 +251,31 @@ def test_changed_code_is_resumed_only_when_accepted_and_both_versions_are_kept(c
     assert (run.dir / "code/my_env.py").read_text() == file.read_text()
 
 
+def test_a_run_that_begins_again_forgets_why_it_stopped():
+    run = train(*SHORT, "stop_after=64")
+    assert run.record["stopped_by"] == "stop_after=64"
+    assert train(*SHORT).record["stopped_by"] is None
+
+
+def test_resume_all_starts_no_more_runs_after_stop_all(monkeypatch):
+    monkeypatch.setattr("runner.sweeps.processes.usable_cores", lambda: 1)
+    first, second = (train(*HELD, f"seed={seed}", "stop_after=16") for seed in range(2))
+    hold()
+    with ThreadPoolExecutor() as pool:
+        resuming = pool.submit(run_command, ["resume", "--all"])
+        try:
+            wait_until(lambda: first.state == "running")
+            runner.RunHandle.ask_all_to_stop("runs")
+            wait_until(lambda: first.state == "stopped")
+        finally:
+            let_go()
+        assert resuming.result() == 0
+    assert (second.state, second.record["resumes"]) == ("stopped", [])
+
+
 @pytest.mark.slow
 def test_resume_all_finishes_more_runs_than_there_are_cores(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr("runner.sweeps.processes.usable_cores", lambda: 2)
     runs = [train(*SHORT, f"seed={seed}", "stop_after=64") for seed in range(3)]
     assert run_command(["resume", "--all"]) == 0
     assert [run.state for run in runs] == ["finished"] * 3

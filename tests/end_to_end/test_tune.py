@@ -64,6 +64,8 @@ def test_a_search_that_is_interrupted_goes_on_prunes_and_finds_the_known_best(mo
     assert [trial.state.name == "FAIL" for trial in trials] == [quality > 0.9 for quality in qualities]
     pruned = [name for trial in trials if trial.state.name == "PRUNED" for name in trial.user_attrs["runs"]]
     assert pruned and {runner.RunFolder(f"runs/s/{name}").record["steps"] for name in pruned} == {32}
+    assert run_command(["resume", "--all"]) == 0 and "runner tune search.yaml" in capsys.readouterr().err
+    assert {runner.RunFolder(f"runs/s/{name}").record["steps"] for name in pruned} == {32}
     best = max(quality for quality in qualities if quality <= 0.9)
     assert winner()["new_seeds"] == [1000, 1001] and winner()["new_returns"] == pytest.approx([best, best])
 
@@ -71,6 +73,19 @@ def test_a_search_that_is_interrupted_goes_on_prunes_and_finds_the_known_best(mo
     (original,) = (run for run in runs() if run.dir.name == "seed-1001")
     assert again.record["weights_sha256"] == original.record["weights_sha256"]
     assert run_command([*words, "tune.seeds=3"]) == 2 and "with another seeds" in capsys.readouterr().err
+
+
+def test_a_failed_trial_is_retried_when_the_search_resumes_and_not_once_it_has_finished(capsys):
+    Path("known.py").write_text(KNOWN.replace("self.quality > 0.9", "__import__('os').path.exists('outage')"))
+    search = "env=gym env.id=known.py:Known steps=64 env.kwargs.quality=interval(0,1) study=s launcher.rehearse=false"
+    words = ["tune", *SMALL, *search.split(), "tune.trials=1", "tune.seeds=1", "tune.rungs=2", "tune.confirm=1"]
+    Path("outage").touch()
+    assert run_command(words) == 1
+    (run,) = runs()
+    Path("outage").unlink()
+    assert run_command(words) == 0 and "Retrying trial 0" in capsys.readouterr().err
+    assert run.state == "finished" and winner()["score"] == pytest.approx(run.config["env"]["kwargs"]["quality"])
+    assert run_command(words) == 0 and "Retrying" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -82,6 +97,7 @@ def test_a_search_that_is_interrupted_goes_on_prunes_and_finds_the_known_best(mo
         (["updater.gamma=interval(0.9,1.1)"], "updater.gamma must be from 0 to 1"),
         ([LR, "episodes=10"], "Rungs divide a budget of steps"),
         (["updater.epochs=int(interval(1,9))", "tune.method=pbt"], "differ only in rates"),
+        ([LR, "tune.method=pbt", "tune.trials=4", "tune.parallel=2"], "would split the population"),
         ([LR, "tune.method=asha", "launcher=local"], "runs on Ray Tune"),
     ],
 )
