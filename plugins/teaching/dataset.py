@@ -6,6 +6,7 @@ Minari writes in place. So a game is written to a scratch dataset, and moved in 
 import contextlib
 import copy
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -72,17 +73,15 @@ class Dataset:
 
     def summaries(self) -> list[Summary]:
         storage, metadata = self._open(), self.metadata()
-        author = ", ".join(metadata.get("author") or []) or metadata.get("algorithm_name") or "unknown"
-        found = []
-        for index in range(storage.total_episodes):
-            facts = self._facts(storage, index)
-            if "runner" not in metadata:
-                play = self._play(storage, index)
-                facts |= {"game": index, "by": author, "terminated": play.terminated}
-                facts |= {"total_steps": len(play.actions), "rewards_sum": sum(play.rewards)}
-            with _reading(self._file(index, _METADATA)):
-                scores = (int(facts["total_steps"]), float(facts["rewards_sum"]), bool(facts["terminated"]))
-                found.append(Summary(facts["game"], facts["by"], facts.get("seed"), *scores, facts.get("recorded", "")))
+        return [self._summary(storage, metadata, index) for index in range(storage.total_episodes)]
+
+    def readable(self) -> list[Summary | None]:
+        """The summaries, with None for each that is damaged."""
+        storage, metadata = self._open(), self.metadata()
+        found: list[Summary | None] = [None] * storage.total_episodes
+        for index in range(len(found)):
+            with contextlib.suppress(InputError):
+                found[index] = self._summary(storage, metadata, index)
         return found
 
     def plays(self, indices: Sequence[int]) -> list[Play]:
@@ -102,7 +101,7 @@ class Dataset:
         metadata["author"] = sorted({*metadata.get("author", []), summary.by})
         metadata["runner"] = {"format": FORMAT, "next_game": summary.number + 1, "config": env}
         if self.exists:
-            shutil.rmtree(self.data / str(count), ignore_errors=True)
+            self._set_aside(count)
             (written / "0").rename(self.data / str(count))
             _write(self.metadata_file, metadata)
         else:
@@ -112,21 +111,41 @@ class Dataset:
 
     def remove(self, index: int) -> None:
         """Minari numbers its episodes without gaps, so the others move up, in a copy that then replaces the whole."""
-        metadata, storage = self.metadata(), self._open()
-        kept = [old for old in range(storage.total_episodes) if old != index]
+        metadata, storage, games = self.metadata(), self._open(), self.readable()
+        self._set_aside(len(games))
+        kept = [old for old in range(len(games)) if old != index]
         rebuilt, steps = self._fresh_scratch(), 0
         rebuilt.mkdir()
         for new, old in enumerate(kept):
-            facts = self._facts(storage, old)
-            shutil.copytree(self.data / str(old), rebuilt / str(new))
-            _write(rebuilt / str(new) / _METADATA, facts | {"id": new})
-            steps += facts["total_steps"]
+            if (self.data / str(old)).exists():
+                shutil.copytree(self.data / str(old), rebuilt / str(new))
+            if game := games[old]:
+                _write(rebuilt / str(new) / _METADATA, self._facts(storage, old) | {"id": new})
+                steps += game.length
         _write(rebuilt / _METADATA, metadata | {"total_episodes": len(kept), "total_steps": steps})
         shutil.rmtree(self._replaced, ignore_errors=True)
         self.data.rename(self._replaced)
         rebuilt.rename(self.data)
         for leftover in (self._replaced, self._scratch):
             shutil.rmtree(leftover)
+
+    def _set_aside(self, count: int) -> None:
+        """Keep the games that lie beyond the count, as after an interruption or under an older metadata file."""
+        for game in sorted(it for it in self.data.iterdir() if it.name.isdecimal() and int(it.name) >= count):
+            names = (self.folder / f"uncounted-{number}" for number in itertools.count(1))
+            kept = game.rename(next(it for it in names if not it.exists()))
+            runner.tell(f"{self.metadata_file} does not count the game in {game}. It is kept as {kept}", "warning")
+
+    def _summary(self, storage: Any, metadata: Mapping[str, Any], index: int) -> Summary:
+        facts = self._facts(storage, index)
+        if "runner" not in metadata:
+            author = ", ".join(metadata.get("author") or []) or metadata.get("algorithm_name") or "unknown"
+            play = self._play(storage, index)
+            facts |= {"game": index, "by": author, "terminated": play.terminated}
+            facts |= {"total_steps": len(play.actions), "rewards_sum": sum(play.rewards)}
+        with _reading(self._file(index, _METADATA)):
+            scores = (int(facts["total_steps"]), float(facts["rewards_sum"]), bool(facts["terminated"]))
+            return Summary(facts["game"], facts["by"], facts.get("seed"), *scores, facts.get("recorded", ""))
 
     def _play(self, storage: Any, index: int) -> Play:
         facts, file = self._facts(storage, index), self._file(index, _MOVES)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -84,12 +85,17 @@ class Demos:
         return summary
 
     def delete(self, number: int) -> None:
-        """Remove a game, and its place in the ranking. The others keep their numbers."""
+        """Remove a game, and its place in the ranking. The others keep their numbers. Any game may be damaged."""
+        if not self.exists:
+            self.required_games()
         with self._writing():
-            (index,) = self._indices([number])
-            self._own()
-            if number in (it for rank in self.ranking() for it in rank):
-                self.rank(without(self.ranking(), [number]))
+            end, games = self.next_number(), self._dataset.readable()
+            index = _place(number, games, end)
+            if index is None:
+                raise self._no_game(number)
+            ranks = read_ranking(self.ranking_file)[0] if self.ranking_file.exists() else []
+            if any(number in rank for rank in ranks):
+                write_ranking(self.ranking_file, without(ranks, [number]), {it.number: it for it in games if it})
             self._dataset.remove(index)
 
     def ranking(self) -> Ranks:
@@ -147,8 +153,11 @@ class Demos:
         places = {game.number: index for index, game in enumerate(self.games())}
         for number in numbers:
             if number not in places:
-                raise InputError(f"There is no game {number} in {self.dir}. See them with: runner rank DIR --show")
+                raise self._no_game(number)
         return [places[number] for number in numbers]
+
+    def _no_game(self, number: int) -> InputError:
+        return InputError(f"There is no game {number} in {self.dir}. See them with: runner rank DIR --show")
 
     def _own(self) -> dict[str, Any]:
         if own := self._dataset.metadata().get("runner"):
@@ -170,6 +179,17 @@ class Demos:
             yield
         except OSError as error:
             raise InputError(f"{self.dir} cannot be written: {error.strerror or error}.") from None
+
+
+def _place(number: int, games: Sequence[Summary | None], end: int) -> int | None:
+    """Numbers rise with the place, up to `end`. So a game that has lost its number lies between its neighbours'."""
+    known = [(-1, -1), *((index, it.number) for index, it in enumerate(games) if it), (len(games), end)]
+    for (before, low), (after, high) in itertools.pairwise(known):
+        if number == high < end:
+            return after
+        if low < number < high and after - before > 1:
+            return min(before + number - low, after - 1)
+    return None
 
 
 def _feed(digest: Any, value: Any) -> None:

@@ -36,7 +36,7 @@ def main(words: Sequence[str]) -> None:
     if options.reverse and (options.again or options.show or options.delete is not None):
         parser.error("--reverse goes alone or with --by.")
     demos = Demos(options.demos.removeprefix("demos="))
-    games = demos.required_games()
+    games = demos.required_games() if options.delete is None else []
     if options.delete is not None:
         demos.delete(options.delete)
     elif options.by:

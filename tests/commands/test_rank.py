@@ -1,4 +1,5 @@
 import io
+import json
 import math
 from pathlib import Path
 
@@ -145,3 +146,25 @@ def test_a_faulty_ranking_is_named_and_left_as_it_is(demos, text, message, capsy
 def test_a_folder_without_games_is_refused(capsys):
     assert run_command(["rank", "nowhere"]) == 2
     assert "nowhere holds no games" in capsys.readouterr().err and not Path("nowhere").exists()
+
+
+@pytest.mark.parametrize("file", ["metadata.json", "part-0.arrow"])
+def test_damaged_games_can_be_deleted_one_by_one(demos, file):
+    demos.rank([[1], [0, 2], [3]])
+    demos.delete(0)
+    for index in (1, 2):
+        Path(f"games/data/{index}/{file}").write_text("{")
+    assert run_command(["rank", "games", "--delete", "0"]) == run_command(["rank", "games", "--delete", "4"]) == 2
+    run_command(["rank", "games", "--delete", "3"])
+    assert rank("--delete", "2") == [[1]]
+    assert [play.rewards for play in demos.plays([game.number for game in demos.games()])] == [[7]]
+
+
+@pytest.mark.parametrize("change", [lambda: add(1), lambda: rank("--delete", "0")], ids=["add", "delete"])
+def test_games_beyond_the_count_are_kept(demos, change, capsys):
+    file = Path("games/data/metadata.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"total_episodes": 2, "total_steps": 2}))
+    beyond = [Path(f"games/data/{index}/part-0.arrow").read_bytes() for index in (2, 3)]
+    change()
+    assert [it.read_bytes() for it in sorted(Path("games").glob("uncounted-*/part-0.arrow"))] == beyond
+    assert "uncounted-2" in capsys.readouterr().err
