@@ -8,13 +8,13 @@ from runner.intervals import Budget, Counters
 from runner.training.behaviour import Behaviour
 
 
-def joint_progress(behaviours: Collection[Behaviour], budget: Budget, counters: Counters, last_learned: int) -> float:
+def joint_progress(behaviours: Collection[Behaviour], budget: Budget, counters: Counters, last_acted: int) -> float:
     """That of the learner which is furthest behind. Without a learner, the run's own.
 
-    A behaviour may leave for good with budget to spare. So the run also ends when it has gone without learning, since
-    the step `last_learned`, for as long as it had run before and for a whole budget of steps.
+    A behaviour may leave for good with budget to spare. So the run also ends when no learner with budget has acted,
+    since the step `last_acted`, for as long as it had run before and for a whole budget of steps.
     """
-    if counters.steps - last_learned >= max(last_learned, budget.steps or DEFAULT_STEPS):
+    if counters.steps - last_acted >= max(last_acted, budget.steps or DEFAULT_STEPS):
         return 1.0
     return min((it.spent for it in behaviours if it.updater is not None), default=budget.spent(counters))
 

@@ -54,8 +54,8 @@ class Stage(Stateful):
         self.log_cadence = Cadence(run.config.log_every)
         #: The sum and the count of each metric since it was last written.
         self.unwritten: dict[str, list[float]] = {}
-        #: The step at which a behaviour last learned.
-        self.last_learned = 0
+        #: The step at which a behaviour that is still learning last acted.
+        self.last_acted = 0
         self.envs: list[Env] = []
         coaches = run.config.parts("coach") if self.name == TRAIN else ()
         self.coaches: dict[str, Coach] = {it.name: self.context.build(it, self) for it in coaches}
@@ -76,7 +76,7 @@ class Stage(Stateful):
     @property
     def progress(self) -> float:
         if self.by_behaviour:
-            return joint_progress(self.run.behaviours.values(), self.budget, self.counters, self.last_learned)
+            return joint_progress(self.run.behaviours.values(), self.budget, self.counters, self.last_acted)
         return self.budget.spent(self.counters)
 
     def advance(self) -> None:
@@ -133,6 +133,8 @@ class Stage(Stateful):
         self.counters.steps += tally.total
         for name, steps in tally.steps.items():
             self.run.behaviours[name].counters.steps += steps
+            if steps and self.run.behaviours[name].learning:
+                self.last_acted = self.counters.steps
         for relative in tally.episodes:
             episode = dataclasses.replace(relative, step=start + relative.step)
             self.counters.episodes += 1
@@ -208,4 +210,3 @@ class Stage(Stateful):
     def _has_learned(self, behaviour: Behaviour) -> None:
         if self.by_behaviour:
             behaviour.mark_learned()
-            self.last_learned = self.counters.steps

@@ -98,6 +98,12 @@ def test_a_rollout_that_outlasts_its_budget_is_still_learned_from():
     assert train(*CROWD, "behaviours.blue.updater.horizon=50").record["behaviours"]["blue"]["updates"] == 1
 
 
+def test_a_learner_that_is_still_filling_its_rollout_is_not_taken_for_gone(capsys):
+    run = train(*CROWD, "behaviours.red.agent=random", "behaviours.blue.updater.horizon=200")
+    assert run.record["behaviours"]["blue"]["updates"] == 1
+    assert "stopped appearing" not in capsys.readouterr().err
+
+
 def test_a_behaviour_that_leaves_for_good_does_not_keep_the_run_alive(capsys):
     settings = (*game("Visitor"), *QUICK)
     run = train(*settings, "run_dir=whole")
