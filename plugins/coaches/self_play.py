@@ -73,6 +73,9 @@ class SelfPlay(runner.Coach):
         self.matches: dict[tuple[int, int], Match] = {}
         #: The teams that have been seen, in order, and the learning behaviours in each.
         self.teams: dict[str, list[str]] = {}
+        #: The learning team of each copy's game until it takes a seat, and the teams that then never did.
+        self.awaited: dict[int, str] = {}
+        self.absent: set[str] = set()
         intervals = (settings.save_every, settings.swap_every, settings.change_team_every)
         self.save_cadence, self.swap_cadence, self.team_cadence = map(Cadence, intervals)
         self._agents: dict[str, runner.Agent] = {}
@@ -85,8 +88,17 @@ class SelfPlay(runner.Coach):
         match = self.matches.get((turn.copy, turn.episode))
         if match is None:
             match = self.matches[turn.copy, turn.episode] = Match(self._opponent(turn.copy))
+            if turn.copy in self.awaited:
+                self.absent.add(self.awaited.pop(turn.copy))
+        self.absent.discard(turn.team)
         if match.team is None:
             match.team = self._learning_team()
+            if match.team is None:
+                # Only steps that count can end a rollout.
+                return None
+            self.awaited[turn.copy] = match.team
+        if turn.team == match.team:
+            self.awaited.pop(turn.copy, None)
         # A behaviour that never learns has no past, and plays itself.
         return f"{turn.behaviour}@{match.opponent}" if learns and turn.team != match.team else None
 
@@ -131,8 +143,9 @@ class SelfPlay(runner.Coach):
         return self.opponents[copy]
 
     def _learning_team(self) -> str | None:
-        """The teams take turns, except those that have nothing left to learn."""
+        """The teams take turns, except those that have nothing left to learn and those that have stopped playing."""
         teams = [team for team, names in self.teams.items() if any(self.stage.behaviour(it).learning for it in names)]
+        teams = [team for team in teams if team not in self.absent]
         return teams[self.team_changes % len(teams)] if teams else None
 
     def _save(self) -> None:

@@ -56,7 +56,7 @@ class ZooGame(runner.Game):
         return _look_up(self.settings.behaviours, player) or _NUMBER.sub("", _TEAM.sub("", player))
 
     def team(self, player: str) -> str:
-        """Unless it is given: its behaviour where there are several, and else a team of its own."""
+        """Unless it is given: its behaviour where there are or may be several, and else a team of its own."""
         if given := _look_up(self.settings.teams, player):
             return given
         if marked := _TEAM.search(player):
@@ -101,7 +101,7 @@ class ZooGame(runner.Game):
 
     @functools.cached_property
     def _mixed(self) -> bool:
-        return len({self.behaviour(player) for player in self.players()}) > 1
+        return len({self.behaviour(player) for player in self.players()}) != 1
 
     def _reset(self, seed: int) -> Any:
         self.seen, self.owed, self.elapsed, self.over = {}, {}, 0, False

@@ -143,3 +143,8 @@ def test_the_central_critic_bootstraps_through_a_time_limit():
 def test_without_a_state_of_its_own_the_state_is_every_observation():
     steps = played(*game("Alternate"), "agent=mappo", ticks=4).take("second").rows()
     assert steps["info/state"].tolist() == [[0, 1], [2, 3]]
+
+
+def test_without_possible_agents_a_team_is_a_behaviour():
+    seats = played(*game("Comings"), ticks=0).seats[0].values()
+    assert [seat.turn.team for seat in seats] == ["early", "slow", "quiet", "steady"]

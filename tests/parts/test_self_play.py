@@ -133,3 +133,11 @@ def test_bad_input_is_refused_with_its_cause(capsys, words, cause):
 def test_a_game_with_one_team_is_refused():
     with pytest.raises(runner.InputError, match="needs two teams"):
         train(*DUEL, *self_play(), "env.teams={player_*:us}", "steps=1000")
+
+
+def test_a_learning_team_that_leaves_for_good_does_not_keep_the_run_alive(capsys):
+    words = (*game("Visitor"), *QUICK, *self_play(change_team_every=32), "steps=128")
+    run = train(*words, "run_dir=whole")
+    assert run.record["behaviours"]["red"]["updates"] == 128 // 32
+    assert "guest stopped appearing" in capsys.readouterr().err
+    assert fingerprint(in_pieces(*words, "run_dir=pieces", stop_after=100)) == fingerprint(run)
