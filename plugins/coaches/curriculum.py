@@ -82,11 +82,20 @@ class Curriculum(runner.Coach):
         self._begin(0)
 
     def observe(self, episode: runner.Episode, stood_in: bool) -> None:
+        if stood_in or episode.lesson != self.lesson:
+            return
         wanted = self.settings.behaviour
         counts = episode.behaviour == wanted if wanted else self.stage.behaviour(episode.behaviour).updater is not None
-        if counts and not stood_in and episode.lesson == self.lesson:
+        if counts:
             self.returns.append(episode.total_reward)
             self.has_news = True
+        elif not wanted and not self.returns:
+            # A learner may outlast the others. Only a game that is over shows that it had none.
+            number, returns = self.open_games.get(episode.copy, (episode.number, []))
+            if number != episode.number:
+                self.unlearned.extend(returns)
+                self.has_news, returns = True, []
+            self.open_games[episode.copy] = (episode.number, [*returns, episode.total_reward])
 
     def advance(self) -> None:
         stage, moved = self.stage, False
@@ -109,13 +118,16 @@ class Curriculum(runner.Coach):
     def _begin(self, lesson: int) -> None:
         self.lesson, self.smoothed, self.has_news = lesson, 0.0, False
         self.returns: deque[float] = deque(maxlen=self.settings.lessons[lesson].min_episodes)
+        #: The returns of games without a learner, which count until one has played, and of each copy's latest game.
+        self.unlearned: deque[float] = deque(maxlen=self.returns.maxlen)
+        self.open_games: dict[int, tuple[int, list[float]]] = {}
 
     def _passed(self) -> bool:
-        rule = self.settings.lessons[self.lesson]
-        if len(self.returns) < rule.min_episodes:
+        rule, returns = self.settings.lessons[self.lesson], self.returns or self.unlearned
+        if len(returns) < rule.min_episodes:
             return False
         if self.has_news:
-            measure, share, self.has_news = statistics.fmean(self.returns), self.settings.smoothing, False
+            measure, share, self.has_news = statistics.fmean(returns), self.settings.smoothing, False
             self.smoothed = share * self.smoothed + (1 - share) * measure
             self.stage.average({"curriculum/smoothed_return": self.smoothed})
             # The smoothed value starts from 0, which flatters negative returns. So the measure must pass too.

@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,15 @@ def check_lesson(settings: GameSettings, config: runner.Config) -> None:
         raise InputError(f"evaluator.lesson={settings.lesson} is no lesson. {known}")
 
 
+def unmet_agent(context: runner.Context, known: Collection[str]) -> runner.Agent:
+    """Who plays the context's behaviour, which is not among the policy's."""
+    name = context.behaviour
+    if runner.DEFAULT in (name, *known):
+        raise InputError(f"The policy has the behaviours {', '.join(known)}, and this env has {name}.")
+    runner.tell(f"The behaviour {name} has not appeared in training, so it is evaluated at random.", "warning")
+    return Random(Random.Settings(), context)
+
+
 class Arena:
     """An evaluator's own env, and the agents that play in it."""
 
@@ -65,12 +74,7 @@ class Arena:
 
     def agent(self, name: str) -> runner.Agent:
         if name not in self.behaviours:
-            if runner.DEFAULT in (name, *self.behaviours):
-                raise InputError(
-                    f"The policy has the behaviours {', '.join(self.behaviours)}, and this env has {name}."
-                )
-            runner.tell(f"The behaviour {name} has not appeared in training, so it is evaluated at random.", "warning")
-            return self.random_agent(name)
+            return unmet_agent(self.context_of(name), self.behaviours)
         agent = self.behaviours[name].agent
         if self.env.spaces(name) != agent.spaces:
             raise InputError(f"The policy has {agent.spaces}, and this env has {self.env.spaces(name)}.")

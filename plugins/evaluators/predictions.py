@@ -18,6 +18,7 @@ from ..demons.declarations import demons_of
 from ..demons.heads import Heads
 from ..demons.questions import Questions
 from ..grids import draw_heatmap, find_grid, save_figure
+from .games import unmet_agent
 
 FORMAT = 1
 _STEPS_DRAWN = 200
@@ -141,7 +142,13 @@ class Trial:
         context, copies = self.context, self.settings.episodes
         agents: dict[str, Any] = self.agents | {self.name: Following(self, demon)}
         with contextlib.closing(context.build(context.config.part("env"), copies=copies, workers=0)) as env:
-            collector = runner.Collector(env, agents.__getitem__, context.streams.generator("play"))
+
+            def agent_for(name: str) -> Any:
+                if name in agents:
+                    return agents[name]
+                return unmet_agent(context.child(name, behaviour=name, spaces=env.spaces(name)), agents)
+
+            collector = runner.Collector(env, agent_for, context.streams.generator("play"))
             playing = set(range(copies))
             for _ in range(self.settings.max_steps):
                 # An env that steps all its copies at once goes on to further episodes in those that have finished.

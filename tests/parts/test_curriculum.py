@@ -115,3 +115,18 @@ def test_a_parameter_that_the_env_ignores_is_reported(capsys):
 )
 def test_bad_input_is_refused_with_its_cause(capsys, words, cause):
     assert cause in refusal(capsys, *PAID, *words)
+
+
+def test_a_lesson_without_a_learner_ends():
+    plan = lessons("parameters:{contrarians:0},until_progress:0.1", "name:joined,parameters:{contrarians:2}")
+    words = ("env=opposites", "env.copies=2", "updater.horizon=32", "updater.epochs=1", "evaluator.episodes=1")
+    run = train(*words, *plan, "behaviours.matcher.agent=random", "behaviours.contrarian.steps=64", "steps=2000")
+    assert [name for name, _ in starts(run)] == ["joined"]
+    assert run.record["behaviours"]["contrarian"]["updates"]
+
+
+def test_demons_are_scored_beside_a_behaviour_that_training_has_not_met(capsys):
+    plan = lessons("parameters:{contrarians:0},until_return:1000", "parameters:{contrarians:2}")
+    demons = ("aux=[horde]", "evaluators=[predictions]", "evaluators.predictions.figures=false")
+    run = train("env=opposites", "env.copies=2", "updater.horizon=8", "steps=16", *plan, *demons)
+    assert "value" in json.loads((run.dir / "predictions.json").read_text())
