@@ -10,9 +10,10 @@ import runner
 from runner import Schedule, setting
 from runner.toolkit import Adam, Batch, Loss, Rollout, array
 
-from ..demons.declarations import HordeSettings, demons_of, parts_of
+from ..demons.declarations import Demon, HordeSettings, demons_of, parts_of
 from ..demons.heads import Heads
 from ..demons.teacher import Teacher
+from ..rewards.learned import refuse_leak
 from .recent import Recent
 
 
@@ -44,6 +45,9 @@ class Horde(runner.AuxiliaryLoss):
     def check(cls, settings: Settings, config: runner.Config) -> None:
         if config.part("agent").cls.offers == "demons":
             raise runner.InputError("aux=[horde] adds demons to another agent. Declare this one's in agent.demons")
+        for horde in (it for it in config.parts("aux") if it.cls is cls):
+            if name := _shaped_by_reward(demons_of(horde)):
+                refuse_leak(config, f"The demon {name}", "Give it trains_encoder: false, or another cumulant.")
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
@@ -87,3 +91,12 @@ class Horde(runner.AuxiliaryLoss):
     def update(self) -> dict[str, float]:
         losses, self.losses = self.losses, []
         return {"loss": float(np.mean(losses)), **self.teacher.metrics} if losses else {}
+
+
+def _shaped_by_reward(demons: Sequence[Demon]) -> str | None:
+    """A demon that trains the encoder on the env's reward, or on the errors of one that sums it."""
+    paid = {it.name for it in demons if it.cumulant.part == "reward"}
+    reads = {it.name: it.cumulant.settings.of for it in demons if it.cumulant.part == "prediction_error"}
+    while more := {name for name, source in reads.items() if source in paid} - paid:
+        paid |= more
+    return next((it.name for it in demons if it.trains_encoder and it.name in paid), None)

@@ -12,6 +12,7 @@ from runner import InputError, setting
 from runner.toolkit import MLP, Batch, Categorical, Loss, ValueCritic, array, policy_gradient, squared_error
 
 from ..demons.cumulants import pixel_change
+from ..rewards.learned import refuse_leak
 from .recent import Recent
 
 
@@ -108,6 +109,10 @@ class RewardPrediction(Replayed):
         batch_size: int = setting(8, "Rows in each gradient step. Half have a reward, if any do.", low=2, high=65_536)
         history: int = setting(3, "Observations that it sees, each encoded without memory.", low=1, high=100)
         hidden: list[int] = setting([128], "Hidden layers, after the encoder.", low=1, high=65_536)
+
+    @classmethod
+    def check(cls, settings: Settings, config: runner.Config) -> None:
+        refuse_leak(config, "aux=[reward_prediction]", "Leave it out with '~aux=reward_prediction'")
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -19,12 +19,16 @@ _REPORTS = 20
 @dataclass
 class FitSettings:
     updates: int = setting(300, "Gradient steps of the fit.", low=1)
-    lr: Schedule = setting("linear:1e-3:0", "Their learning rate.", low=0)
+    lr: Schedule = setting("linear:1e-3:0", "Their learning rate.", low=0, initial=True)
     pairs: int = setting(16, "Pairs that each network sees in a gradient step.", low=1, high=4096)
-    whole: float = setting(0.5, "The share of pairs that are whole games. The rest are snippets.", low=0, high=1)
+    whole: float = setting(
+        0.5, "The share of pairs that are whole games. The rest are snippets.", low=0, high=1, initial=True
+    )
     snippet: int = setting(50, "Steps in a snippet.", low=1)
-    smoothing: float = setting(1.0, "The weight of the reward's variance over steps in the loss.", low=0)
-    held_out: float = setting(0.2, "The share of games that is only used to check the fit.", low=0, high=0.9)
+    smoothing: float = setting(1.0, "The weight of the reward's variance over steps in the loss.", low=0, initial=True)
+    held_out: float = setting(
+        0.2, "The share of games that is only used to check the fit.", low=0, high=0.9, initial=True
+    )
 
 
 class Fit(runner.Trainer):

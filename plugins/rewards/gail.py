@@ -39,7 +39,7 @@ class GAIL(runner.RewardSignal):
         recent: int = setting(4096, "How many of the agent's latest steps it is trained against.", low=1, high=10**7)
         smoothing: float = setting(0.01, "The weight of the squared log-odds in its loss.", low=0)
 
-    transient = ("demos",)
+    transient = ("demos", "gamma")
     settings: Settings
 
     @classmethod

@@ -32,6 +32,7 @@ class TRex(runner.RewardSignal):
         actions: bool = setting(False, "Let the reward see the action, and not only the observation after it.")
         scale: bool = setting(True, "Give it to the agent over the running spread of its discounted return.")
 
+    transient = ("written",)
     settings: Settings
 
     @classmethod
@@ -55,6 +56,7 @@ class TRex(runner.RewardSignal):
         self.returns, self.scale = Returns(), ReturnScale()
         #: The reward is the ensemble's mean, less `offset`, over `unit`. The unit is 0 until the fit has ended.
         self.offset, self.unit = 0.0, 0.0
+        self.written = bool(settings.load)
         self.shape = {"hidden": settings.hidden, "members": settings.members, "actions": settings.actions}
         if settings.load:
             self._load(*_read(settings.load))
@@ -86,6 +88,9 @@ class TRex(runner.RewardSignal):
     def observe(self, steps: runner.Steps) -> None:
         reward = np.zeros_like(steps.reward)
         reward[steps.valid] = self.reward(steps.next_observation[steps.valid], steps.action[steps.valid])
+        if not self.written:
+            # A continued run has the reward from its parent's checkpoint, and no fit that would write it.
+            self._write()
         self.returns.observe(reward, steps)
         self.scale.observe(reward, steps, self.context.config.part("updater").settings.gamma)
 
@@ -94,12 +99,16 @@ class TRex(runner.RewardSignal):
 
     def _adopt(self, offset: float, unit: float) -> None:
         self.offset, self.unit = offset, unit
+        self._write()
+        draw_reward(self.context, "trex", self.reward)
+
+    def _write(self) -> None:
         weights = {name: array(value) for name, value in self.ensemble.state_dict().items()}
-        saved = {"spaces": self.agent.spaces.plain(), "shape": self.shape, "offset": offset, "unit": unit}
+        saved = {"spaces": self.agent.spaces.plain(), "shape": self.shape, "offset": self.offset, "unit": self.unit}
         assert self.context.folder is not None
         file = self.context.folder / f"{own_name(self.context, 'reward')}.safetensors"
         runner.write_archive(file, "reward", saved | {"weights": weights})
-        draw_reward(self.context, "trex", self.reward)
+        self.written = True
 
     def _load(self, file: Path, saved: Mapping[str, Any]) -> None:
         spaces, own = runner.Spaces.from_plain(saved["spaces"]), self.agent.spaces

@@ -79,3 +79,38 @@ def test_what_cannot_work_is_refused(words, message):
     ranked_games("games", SHORT, 2)
     with pytest.raises(runner.InputError, match=message):
         train(*words)
+
+
+@pytest.mark.parametrize("reward", ["trex", "gail"])
+@pytest.mark.parametrize(
+    "aux",
+    [
+        "aux=[reward_prediction]",
+        "aux=[horde] aux.horde.trains_encoder=true",
+        "aux=[horde] aux.horde.demons={value:{},shock:{cumulant:{name:prediction_error,of:value},trains_encoder:true}}",
+    ],
+)
+def test_a_loss_that_would_leak_the_envs_reward_is_refused(reward, aux):
+    ranked_games("games", corridor(), 4)
+    words = (*corridor(), f"reward.{reward}.demos=games")
+    with pytest.raises(runner.InputError, match="trains the encoder on the env's reward"):
+        train(*words, f"reward=[{reward}]", *aux.split())
+
+
+def test_a_demon_that_only_watches_the_envs_reward_changes_no_weight():
+    ranked_games("games", corridor(), 3)
+    plain, scrambled = (train(*corridor(scrambled=it), *GAIL, "aux=[horde]", "steps=1") for it in (False, True))
+    assert fingerprint(plain)[0] == fingerprint(scrambled)[0]
+
+
+def test_gail_follows_the_discount_of_a_continued_run():
+    class Discount:
+        @runner.hookimpl
+        def on_train_end(self, run):
+            self.gamma = run._run.behaviours["default"].updater.reward.parts["gail"].gamma
+
+    ranked_games("games", corridor(), 3)
+    words = (*corridor(), *GAIL, "env.copies=2")
+    first = train(*words, "steps=64")
+    train(*words, "steps=128", "updater.gamma=0.5", f"continue_from={first.dir}", callbacks=[seen := Discount()])
+    assert seen.gamma == 0.5

@@ -268,3 +268,12 @@ def test_a_reward_is_fitted_to_stacked_pictures():
     ranked_games("games", env, 3, wander).rank([[0], [1], [2]])
     run = train(*env, *FIT, *QUICK, "env.frame_stack=2", "reward.trex.updates=15", "reward.trex.lr=3e-3", "steps=1")
     assert run.record["reward_fits"][0]["accuracy"] == 1
+
+
+def test_a_continued_run_has_the_fitted_reward_and_cannot_change_the_fit(demos):
+    first = train(*TINY)
+    more = (*TINY, "steps=320", f"continue_from={first.dir}")
+    with pytest.raises(runner.InputError, match=r"reward\.trex\.smoothing"):
+        train(*more, "reward.trex.smoothing=0.5")
+    files = [run.dir / "reward.safetensors" for run in (first, train(*more))]
+    np.testing.assert_equal(*(runner.read_archive(file, "reward") for file in files))
