@@ -49,6 +49,8 @@ def main() -> None:
 def _dispatch(words: list[str]) -> int | None:
     if words and words[0].replace("-", "").isalpha() and not words[0].startswith("-"):
         known = commands()
+        if words[0] == "train" and "train" not in known:
+            raise InputError("Training needs no command. Give only its settings: runner agent=ppo env=cartpole")
         if words[0] not in known:
             hint = suggest(words[0], known, "runner ") or f" The commands are {', '.join(sorted(known))}."
             setting = f"\nA setting is written {words[0]}={words[1]}" if words[1:] and "=" not in words[1] else ""

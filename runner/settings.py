@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -86,6 +87,8 @@ def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: s
         except ValueError as wanted:
             shown = given[field.name]
             sweep = " To try several values, add -m." if isinstance(shown, str) and "," in shown else ""
+            if re.fullmatch(r"[0-9]{1,3}(,000)+", str(shown)):
+                sweep = f" Write it as {shown.replace(',', '_')}"
             raise InputError(f"{where} must be {wanted}, not {shown!r}.{sweep}") from None
     return cls(**checked)
 

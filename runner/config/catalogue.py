@@ -125,6 +125,8 @@ class Catalogue:
         if "name" not in node:
             return []
         wanted = node.pop("name")
+        if key == "env" and str(wanted).endswith(".py"):
+            raise InputError(f"env={wanted} names a file. Name the class in it too: env={wanted}:MyEnv")
         if key == "env" and _ENV_ID.fullmatch(str(wanted)):
             wanted = self._task_with_id(str(wanted), node)
         if key in SEVERAL:

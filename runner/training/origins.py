@@ -50,6 +50,8 @@ def refuse_other_run(folder: RunFolder, config: Config, identity: Identity, acce
     lines += [f"  {name}: the code differs" for name in identity.changed_code(earlier) if not accept_code]
     if lines:
         fix = "Choose another run_dir, or add fresh=true to move that run aside."
+        if set(identity.changed_settings(earlier)) <= set(BUDGET_KEYS):
+            fix += f" To go on from it in another run_dir, add continue_from={shlex.quote(os.path.relpath(folder.dir))}"
         raise InputError("\n".join([f"{folder.dir} holds another run.", *lines, fix]))
 
 

@@ -143,7 +143,7 @@ def test_a_terminal_shows_a_live_bar_and_gets_its_cursor_back_after_ctrl_c():
         process.kill()
         os.close(ours)
     text = shown.decode()
-    live = text[text.index("\x1b[?25l") : text.rindex(" left")]
+    live = text[text.index("\x1b[?25l") : text.rindex(" left", 0, text.index("Saving at the next boundary"))]
     assert "\n" not in live and re.search(r"━.*return [\d.]+ +[\d,]+ steps/s", live)
     assert text.rindex("\x1b[?25h") > text.rindex("\x1b[?25l")
     assert "Stopped by SIGINT" in text and "run the same command" in text

@@ -148,3 +148,15 @@ def test_an_odd_name_never_leaves_the_root(tmp_path):
     run = train(*TINY, *toy("Clock"), "study=<b>x=1+1")
     assert run.dir.parent.parent == tmp_path / "runs" / "<b>x=1+1"
     assert run.dir.parent.name.startswith("ppo-Clock-")
+
+
+@pytest.mark.parametrize(
+    ("words", "fix"),
+    [
+        (("train", "agent=ppo"), "runner agent=ppo env=cartpole"),
+        (("env=my_env.py",), "env=my_env.py:MyEnv"),
+        (("steps=100,000",), "100_000"),
+    ],
+)
+def test_a_first_guess_at_the_command_gets_the_right_form(capsys, words, fix):
+    assert fix in refusal(capsys, *words)

@@ -173,11 +173,13 @@ def test_continuing_with_a_larger_budget_equals_having_had_it_from_the_start(cap
 
 
 def test_continue_from_takes_new_rates_and_refuses_what_its_state_cannot_follow(capsys):
-    parent = train(*TINY, "run_dir=parent")
-    frozen = train(*TINY, "continue_from=parent", "steps=192", "updater.lr=0")
+    parent = train(*TINY, "agent.normalise=false", "run_dir=parent")
+    frozen = train(*TINY, "agent.normalise=false", "continue_from=parent", "steps=192", "updater.lr=0")
     assert (frozen.record["weights_sha256"], frozen.record["steps"]) == (parent.record["weights_sha256"], 192)
-    assert "larger budget" in refusal(capsys, *QUIET, "continue_from=parent")
-    assert "env.copies: 2 there, 3 here" in refusal(capsys, *QUIET, "continue_from=parent", "env.copies=3")
+    assert "larger budget" in refusal(capsys, *QUIET, "agent.normalise=false", "continue_from=parent")
+    assert "env.copies: 2 there, 3 here" in refusal(
+        capsys, *QUIET, "agent.normalise=false", "continue_from=parent", "env.copies=3"
+    )
 
 
 def test_a_run_made_on_a_gpu_opens_without_one():
