@@ -63,7 +63,7 @@ def launch(config: Config, callbacks: Sequence[object] = (), accept_code: bool =
 def rehearse(config: Config) -> None:
     """Raise what a launch would refuse once its env and parts are built. Nothing is trained or written."""
     identity = identify(config)
-    with limited_threads(1), contextlib.ExitStack() as exits:
+    with OwnGlobals(0, with_torch=True), limited_threads(1), contextlib.ExitStack() as exits:
         run = Run(config, RunFolder(folder_for(config, identity)), "cpu", (), exits)
         if config.continue_from:
             origins.take_state(run, identity, config.continue_from)

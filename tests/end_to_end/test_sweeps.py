@@ -70,7 +70,9 @@ def test_ctrl_c_saves_every_running_job_and_a_kill_leaves_no_process():
     process.kill()
     process.communicate()
     wait_until(lambda: not any(is_alive(member) for member in family))
-    assert [(run.state, run.record["resumes"][0]["step"]) for run in runs()] == [("dead", step) for step in saved]
+    # A process shows as gone a moment before its last thread lets go of its lock.
+    wait_until(lambda: [run.state for run in runs()] == ["dead", "dead"])
+    assert [run.record["resumes"][0]["step"] for run in runs()] == saved
 
 
 def is_alive(process):

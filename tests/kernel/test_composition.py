@@ -7,6 +7,7 @@ from support import TINY, fingerprint, train, write
 
 from runner.cli import run_command
 from runner.config.compose import compose
+from runner.storage.policies import stored_config
 
 NOTIFY = """
     from dataclasses import dataclass
@@ -147,7 +148,7 @@ def test_a_runs_config_file_repeats_it():
 
 def test_text_that_looks_like_a_number_survives_the_config_file():
     first = train(*TINY, "study=1e3", "root=1_0")
-    assert compose([str(first.dir / "config.yaml")]).plain() == first.config
+    assert stored_config(compose([str(first.dir / "config.yaml")])) == first.config
     assert first.dir.parts[-4:-2] == ("1_0", "1e3")
 
 

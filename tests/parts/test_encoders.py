@@ -125,5 +125,5 @@ def test_memory_resumes_in_mid_episode():
 
 
 def test_an_updater_that_cannot_train_memory_names_those_that_can():
-    with pytest.raises(runner.InputError, match="updater=a2c, updater=ppo"):
+    with pytest.raises(runner.InputError, match="updater=a2c, updater=horde, updater=ppo"):
         train("agent=trpo", "encoder=lstm")
