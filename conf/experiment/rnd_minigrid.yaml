@@ -1,4 +1,4 @@
-# A goal behind lava, which PPO seldom finds without RND.
+# PPO with RND, on a task whose goal lies behind lava.
 agent: ppo
 env: {name: minigrid, id: MiniGrid-DistShift2-v0}
 steps: 100_000

@@ -109,9 +109,10 @@ def test_both_signals_reach_any_updater_by_their_weight_and_resume_bit_for_bit(s
 
 
 @pytest.mark.slow
+@pytest.mark.xfail(strict=True, reason="on seeds that did not shape the experiment, plain PPO solves the task too")
 def test_rnd_solves_a_minigrid_task_that_the_same_budget_without_it_does_not():
     def median(*settings):
-        runs = [train("+experiment=rnd_minigrid", f"seed={seed}", *settings) for seed in (1, 2, 3)]
+        runs = [train("+experiment=rnd_minigrid", f"seed={seed}", *settings) for seed in (4, 5, 6)]
         return statistics.median(run.record["eval"]["mean"] for run in runs)
 
     assert median() >= 0.8
