@@ -21,7 +21,7 @@ class Atari(GymEnv):
     @dataclass
     class Settings(GymEnv.Settings):
         id: str = setting("ALE/Pong-v5", "An Atari id, such as ALE/Breakout-v5 or BreakoutNoFrameskip-v4.")
-        frame_stack: int = setting(4, "How many of the latest observations the agent sees.", low=1, high=256)
+        frame_stack: int = setting(4)
         frame_skip: int = setting(4, "Frames for which an action is held.", low=1)
         noops: int = setting(30, "An episode begins with from 1 to this many idle frames.", low=1)
         sticky: float | None = setting(

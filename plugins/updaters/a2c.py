@@ -13,7 +13,7 @@ class A2C(runner.Updater):
 
     @dataclass
     class Settings(runner.Updater.Settings):
-        lr: Schedule = setting(7e-4, "The learning rate.", low=0)
+        lr: Schedule = setting(7e-4)
         horizon: int = setting(5, "Steps from each copy in a rollout.", low=1)
         gae_lambda: float = setting(1.0, "λ of the advantage estimate.", low=0, high=1)
         entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)

@@ -15,7 +15,7 @@ class BC(runner.Updater):
 
     @dataclass
     class Settings(runner.Updater.Settings):
-        lr: Schedule = setting("linear:1e-3:0", "The learning rate.", low=0)
+        lr: Schedule = setting("linear:1e-3:0")
         batch_size: int = setting(128, "Rows in a gradient step.", low=1)
         entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
 

@@ -23,7 +23,7 @@ class Reinforce(runner.Updater):
 
     @dataclass
     class Settings(runner.Updater.Settings):
-        lr: Schedule = setting(3e-3, "The learning rate.", low=0)
+        lr: Schedule = setting(3e-3)
         horizon: int = setting(128, "Steps wanted from each copy in a batch, which then holds whole episodes.", low=1)
         baseline: bool = setting(True, "Subtract a learned value, which also stands for what a time limit cut off.")
         entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
