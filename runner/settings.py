@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import re
 import types
@@ -61,6 +62,7 @@ def defaults(cls: type) -> dict[str, Any]:
     return found
 
 
+@functools.cache
 def field_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}

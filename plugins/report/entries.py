@@ -86,7 +86,8 @@ class Entry:
             return self.code if key == "code" else "none" if self.preset == "none" else "tuned"
         if key not in self.values:
             # The identity alone holds the names of inner parts, and the hashes of input files.
-            known = self.record["identity"]["settings"].get(key)
+            identity = self.record["identity"]
+            known = identity["settings"].get(key, identity["values"].get(key) if key.endswith(".part") else None)
             return known if known is None or key.endswith(".part") else _short_hash(known)
         value = self.values[key]
         if key in ("init_from", "continue_from") and value:
@@ -122,7 +123,9 @@ def _varied(entries: Sequence[Entry]) -> list[str]:
     that come with it are not listed too.
     """
     deciding = {key for it in entries for key in it.record["identity"]["settings"]}
-    parts = {f"{key.partition('.')[0]}.name" for it in entries for key in it.record["identity"]["settings"]}
+    # Runs of two versions may differ in a default. A key that only the later one has is no difference.
+    deciding |= set.intersection(*({*it.record["identity"]["values"]} & it.values.keys() for it in entries))
+    parts = {f"{key.partition('.')[0]}.name" for key in deciding}
     levels = (sorted(parts & entries[0].values.keys()), ["preset"], sorted(deciding), ["code"])
     of_tasks = {".".join(key.split(".")[:2]) for it in entries for key in it.task_keys()}
     varied: list[str] = []

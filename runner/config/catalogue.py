@@ -5,7 +5,6 @@ Runner's files may select a part by its bare name. Here that becomes the `defaul
 
 import copy
 import functools
-import importlib.resources
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 from runner.config.arguments import set_dotted
 from runner.config.documents import Document, read_document
+from runner.config.shipped import built_in_folder
 from runner.errors import InputError, suggest
 from runner.registry import KINDS, SEVERAL, Registry
 
@@ -21,10 +21,6 @@ BUNDLES = ("preset", "experiment")
 PRIMARY = "config"
 
 _ENV_ID = re.compile(r".*(-v[0-9]+|\.py:\w+)")
-
-
-def built_in_folder() -> Path:
-    return Path(str(importlib.resources.files("runner_conf").joinpath("config.yaml"))).parent
 
 
 class Catalogue:

@@ -1,7 +1,9 @@
 """A run's identity is what decides its weights: the config, the seed, the user's own code and its input files."""
 
 import contextlib
+import dataclasses
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -10,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, Config, RunSettings, Selection, flatten
+from runner.config.shipped import default_selections
 from runner.errors import InputError
-from runner.registry import OBSERVERS
+from runner.registry import OBSERVERS, SEVERAL
 from runner.settings import build_settings, declaration, defaults, field_types, to_plain
 from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy
@@ -22,10 +25,16 @@ _PARENT = re.compile(r"(behaviours\.[^.]+\.)?init_from|continue_from")
 
 @dataclass(frozen=True)
 class Identity:
-    """`settings` holds, by dotted key, only what differs from its default, so that new keys orphan no stored run."""
+    """The hash covers only what differs from its default, so that a new key or kind of part orphans no stored run.
 
+    A default may change too, and the hash does not show that. So two identities are compared by their values as well.
+    """
+
+    #: By dotted key, what differs from its default.
     settings: dict[str, Any]
     code: dict[str, str]
+    #: Every setting that decides the weights, whole.
+    values: dict[str, Any]
 
     @property
     def hash(self) -> str:
@@ -33,9 +42,17 @@ class Identity:
         settings = {key: value for key, value in self.settings.items() if key != "seed"}
         return hashlib.sha256(json.dumps([settings, self.code], sort_keys=True).encode()).hexdigest()[:8]
 
+    def with_settings(self, changes: dict[str, Any]) -> "Identity":
+        return Identity(self.settings | changes, self.code, self.values | changes)
+
     def changed_settings(self, earlier: "Identity") -> list[str]:
-        keys = sorted(self.settings.keys() | earlier.settings.keys())
-        return [key for key in keys if self.settings.get(key, ...) != earlier.settings.get(key, ...)]
+        shared = self.values.keys() & earlier.values.keys()
+        equal = {key for key in shared if self.values[key] == earlier.values[key]}
+        keys = self.settings.keys() | earlier.settings.keys()
+        changed = {key for key in keys if self.settings.get(key, ...) != earlier.settings.get(key, ...)}
+        explained = {branch for key in changed for branch in _branches(key)}
+        by_default = {key for key in shared - explained if not _agree(self.values[key], earlier.values[key])}
+        return sorted({key for key in changed if equal.isdisjoint(_branches(key))} | by_default)
 
     def changed_code(self, earlier: "Identity") -> list[str]:
         return [name for name in sorted(self.code | earlier.code) if self.code.get(name) != earlier.code.get(name)]
@@ -56,18 +73,38 @@ def code_files(config: Config) -> dict[str, Path]:
 
 
 def identify(config: Config) -> Identity:
-    settings = _non_default(config, RunSettings, "")
+    settings, values = flatten(_non_default(config, RunSettings)), _deciding(config, RunSettings)
     for name, entry in config.behaviours.items():
-        settings |= {f"behaviours.{name}.{it}": getattr(config.of(name), it) for it in BEHAVIOUR_KEYS if it in entry}
+        given = {f"behaviours.{name}.{it}": getattr(config.of(name), it) for it in BEHAVIOUR_KEYS if it in entry}
+        settings, values = settings | given, values | given
+    for key, chosen, standard in _choices(config):
+        values[key] = chosen
+        settings |= {} if chosen == standard else {key: chosen}
     for selection in deciding_parts(config):
-        settings[f"{selection.where}.part"] = selection.part
-        settings |= _non_default(selection.settings, type(selection.settings), f"{selection.where}.")
+        cls, prefix = type(selection.settings), f"{selection.where}."
+        values |= {prefix + name: value for name, value in _deciding(selection.settings, cls).items()}
+        # An inner part follows from the settings of the part that selects it.
+        settings |= {} if selection.place else flatten(_non_default(selection.settings, cls), prefix)
         if files := selection.declared("input_files"):
-            settings[f"{selection.where}.files"] = [_file_hash(file) for file in files]
+            settings[f"{prefix}files"] = [_file_hash(file) for file in files]
     for name in config.behaviours:
         _keep_differences(settings, f"behaviours.{name}.")
     code = {name: meaning_hash(file) for name, file in code_files(config).items()}
-    return _with_parents(config, Identity(json.loads(json.dumps(settings)), code))
+    settings, values = json.loads(json.dumps([settings, to_plain(values)]))
+    return _with_parents(config, Identity(settings, code, values))
+
+
+def _choices(config: Config) -> Iterator[tuple[str, Any, Any]]:
+    """Each key that says which parts are selected, with its value and its default."""
+    standard = default_selections()
+    for selection in deciding_parts(config):
+        named = selection.place or selection.key in SEVERAL
+        yield f"{selection.where}.part", selection.part, selection.name if named else standard[selection.key]
+    for name in ("", *config.behaviours):
+        for key in SEVERAL:
+            if key not in OBSERVERS and (not name or key in BEHAVIOUR_KINDS):
+                names = sorted(selection.name for selection in config.of(name).parts(key))
+                yield f"behaviours.{name}.{key}.name" if name else f"{key}.name", names, sorted(standard[key])
 
 
 def _with_parents(config: Config, named: Identity) -> Identity:
@@ -81,7 +118,7 @@ def _with_parents(config: Config, named: Identity) -> Identity:
     begun = [] if config.fresh else list(_earlier_runs(config, named, parents))
     for status, weights in begun:
         if status != "finished":
-            return Identity(named.settings | weights, named.code)
+            return named.with_settings(weights)
     try:
         policies = {key: read_policy(name, config.root) for key, name in parents.items()}
         weights = {key: f"{it['weights_sha256']} at step {it['steps']}" for key, it in policies.items()}
@@ -89,7 +126,7 @@ def _with_parents(config: Config, named: Identity) -> Identity:
         if not begun:
             raise
         weights = begun[0][1]
-    return Identity(named.settings | weights, named.code)
+    return named.with_settings(weights)
 
 
 def _earlier_runs(config: Config, named: Identity, parents: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
@@ -97,11 +134,12 @@ def _earlier_runs(config: Config, named: Identity, parents: dict[str, str]) -> I
     path = folder_for(config, named).expanduser()
     pattern = f"{path.parent.name.rpartition('-')[0]}-*/{path.name}"
     for folder in map(RunFolder, [path] if config.run_dir else sorted(path.parent.parent.glob(pattern))):
-        with contextlib.suppress(InputError, KeyError):
+        with contextlib.suppress(InputError, KeyError, TypeError):
             record, stored = folder.record, flatten(folder.config)
             settings = record["identity"]["settings"]
             same_code = config.run_dir or record["identity"]["code"] == named.code
-            if record["checkpointed"] and same_code and settings | {it: stored[it] for it in parents} == named.settings:
+            earlier = Identity(**record["identity"]).with_settings({it: stored[it] for it in parents})
+            if record["checkpointed"] and same_code and not named.changed_settings(earlier):
                 yield record["status"], {key: settings[key] for key in parents}
 
 
@@ -133,12 +171,42 @@ def _keep_differences(settings: dict[str, Any], prefix: str) -> None:
                 settings[prefix + key] = value
 
 
-def _non_default(settings: Any, cls: type, prefix: str) -> dict[str, Any]:
-    given = {name: to_plain(getattr(settings, name)) for name in field_types(cls)}
-    standard = to_plain(build_settings(cls, given | defaults(cls)))
-    counted = [name for name in given if declaration(cls, name).get("identity", True)]
-    changed = {name: given[name] for name in counted if name not in defaults(cls) or given[name] != standard[name]}
-    return flatten(changed, prefix)
+def _deciding(settings: Any, cls: type) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in field_types(cls) if declaration(cls, name).get("identity", True)}
+
+
+def _non_default(settings: Any, cls: type) -> dict[str, Any]:
+    lacking = {name: to_plain(getattr(settings, name)) for name in field_types(cls).keys() - defaults(cls).keys()}
+    built = to_plain(build_settings(cls, lacking))
+    return {
+        name: _without_defaults(value)
+        for name, value in _deciding(settings, cls).items()
+        if name in lacking or to_plain(value) != built[name]
+    }
+
+
+def _without_defaults(value: Any) -> Any:
+    """Settings may hold settings, as a curriculum's do its lessons', and those may gain keys too."""
+    if isinstance(value, Mapping):
+        return {name: _without_defaults(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_defaults(item) for item in value]
+    plain = to_plain(value)
+    return _non_default(value, type(value)) if dataclasses.is_dataclass(value) and isinstance(plain, dict) else plain
+
+
+def _agree(one: Any, other: Any) -> bool:
+    """Whether two values are equal, apart from keys that only one of them has."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return all(_agree(one[name], other[name]) for name in one.keys() & other.keys())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_agree, one, other))
+    return bool(one == other or (one != one and other != other))
+
+
+def _branches(key: str) -> list[str]:
+    """`a`, `a.b` and `a.b.c` for `a.b.c`."""
+    return list(itertools.accumulate(key.split("."), "{}.{}".format))
 
 
 def _file_hash(file: Path | bytes) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.config.shipped import default_selections
 from runner.errors import InputError
 from runner.intervals import Budget, Interval
 from runner.registry import KINDS, SEVERAL, SINGLE, Entry, Registry, load_registry
@@ -128,8 +129,9 @@ class Config(RunSettings):
             own = build_settings(RunSettings, {key: it for key, it in plain.items() if key not in KINDS}, owner="a run")
         except UnknownSettingError as error:
             raise UnknownSettingError(f"{error}\nSee them all with: runner --help") from None
-        selected = _select(plain, registry or load_registry(own.plugins))
-        return cls(**vars(own), selected=selected | {key: [] for key in SEVERAL if key not in selected})
+        # A stored config lacks the kinds of part that were added since.
+        lacking = {key: {"name": name} for key, name in default_selections().items()}
+        return cls(**vars(own), selected=_select({**lacking, **plain}, registry or load_registry(own.plugins)))
 
     def plain(self) -> dict[str, Any]:
         plain = {field.name: to_plain(getattr(self, field.name)) for field in dataclasses.fields(RunSettings)}

@@ -49,9 +49,15 @@ def refuse_other_run(folder: RunFolder, config: Config, identity: Identity, acce
     lines = [describe_change(key, folder.config, config.plain()) for key in identity.changed_settings(earlier)]
     lines += [f"  {name}: the code differs" for name in identity.changed_code(earlier) if not accept_code]
     if lines:
+        shown = shlex.quote(os.path.relpath(folder.dir))
         fix = "Choose another run_dir, or add fresh=true to move that run aside."
-        if set(identity.changed_settings(earlier)) <= set(BUDGET_KEYS):
-            fix += f" To go on from it in another run_dir, add continue_from={shlex.quote(os.path.relpath(folder.dir))}"
+        if identity.settings == earlier.settings and identity.code == earlier.code:
+            fix = (
+                f"A default has changed since it began. To go on with it as it was: runner resume {shown}\n"
+                "To train with the new default, choose another study, or add fresh=true to move that run aside."
+            )
+        elif set(identity.changed_settings(earlier)) <= set(BUDGET_KEYS):
+            fix += f" To go on from it in another run_dir, add continue_from={shown}"
         raise InputError("\n".join([f"{folder.dir} holds another run.", *lines, fix]))
 
 

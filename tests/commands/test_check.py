@@ -7,7 +7,7 @@ from support import awkward, refusal, toy, write
 
 from runner.checking import quiz
 from runner.cli import run_command
-from runner.config.catalogue import built_in_folder
+from runner.config.shipped import built_in_folder
 
 slow = pytest.mark.slow
 ROLLOUT = "        rollout = Rollout(self.steps)\n"

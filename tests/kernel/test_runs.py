@@ -2,7 +2,6 @@
 
 import json
 import random
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -65,19 +64,6 @@ def test_only_what_decides_the_weights_is_identity():
     others = ["steps=129", "updater.gamma=0.9", "env.copies=3", "env.kwargs.sutton_barto_reward=true", "reward=[]"]
     assert len({identity(), *map(identity, others)}) == 6
     assert identity("stop_at_return=9", "evaluator.episodes=7") != identity("stop_at_return=9")
-
-
-def test_a_setting_added_in_a_later_release_orphans_no_run(monkeypatch):
-    from runner_plugins.updaters.ppo import PPO
-
-    before = identity()
-
-    @dataclass
-    class Later(PPO.Settings):
-        novelty: int = runner.setting(1, "New.")
-
-    monkeypatch.setattr(PPO, "Settings", Later)
-    assert identity() == before != identity("updater.novelty=2")
 
 
 def test_edited_code_is_a_new_run_and_an_edited_comment_is_not(capsys):

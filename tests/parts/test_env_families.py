@@ -8,7 +8,7 @@ from probing import SPYING, assert_resumes_after_kill_9, small, spy
 from support import fingerprint, in_pieces, refusal, train
 
 import runner
-from runner.config.catalogue import built_in_folder
+from runner.config.shipped import built_in_folder
 from runner_plugins.envs.gym_game import PLAYER
 
 QUICK = (*small("ppo"), "evaluator.max_steps=5", "updater.epochs=1")
