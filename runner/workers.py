@@ -120,6 +120,9 @@ def serve(pipe_descriptor: int, shared_descriptor: int, stack_descriptor: int, p
     """The worker's side."""
     die_with(parent)
     forgive_closed_streams()
+    # Otherwise, woken by its orders, it can push the parent off its core before the other workers have theirs.
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     faulthandler.enable(stack_descriptor, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_descriptor, all_threads=False)
     # A scheduler signals every process of a job. The parent still needs this one to save.

@@ -47,6 +47,9 @@ class FeatureMaps(nn.Module):
         self.shape = (channels, *sides)
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.is_cpu:
+            # oneDNN's convolutions take about 0.6 of the time in this layout.
+            images = images.contiguous(memory_format=torch.channels_last)
         for layer in self.layers:
             images = torch.relu_(layer(images))
         return images

@@ -53,7 +53,8 @@ class Orders:
 
 
 def main() -> None:
-    os.nice(10)
+    # With one core there is no spare one to work on, and whatever this takes is taken from training.
+    os.nice(19 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 else 10)
     # A scheduler signals every process of a job, and this one has yet to record how the job ended.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     orders = Orders()

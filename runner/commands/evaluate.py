@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from runner.commands.parsing import Parser
 from runner.saved import open_saved
 from runner.training.evaluators import Evaluators
-from runner.training.launch import limited_threads
+from runner.training.process import limited_threads
 
 
 def main(words: Sequence[str]) -> None:

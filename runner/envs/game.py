@@ -1,5 +1,6 @@
 """One copy of a task, as an env plugin presents it, and the turns that come out of it."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -33,6 +34,13 @@ class Turn:
     extras: dict[str, np.ndarray] | None = None
     team: str = ""
     lesson: int = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Workers send one for each step, and pickle's own way with slots takes several times as long.
+        return Turn, _fields(self)
+
+
+_fields = operator.attrgetter(*Turn.__slots__)
 
 
 class Lesson(Protocol):

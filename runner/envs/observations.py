@@ -132,7 +132,7 @@ class ObservationCodec:
 
     def finite(self, observations: np.ndarray) -> bool:
         if not self.structured:
-            return self.dtype == np.uint8 or bool(np.isfinite(observations).all())
+            return self.dtype == np.uint8 or 0 not in np.isfinite(observations).tobytes()
         return all(field.dtype == np.uint8 or np.isfinite(field).all() for field in self.split(observations).values())
 
     def _stack(self, frame: np.ndarray, previous: np.ndarray | None) -> np.ndarray:

@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from runner.parts.base import Context, Declared
 from runner.settings import setting
 from runner.toolkit import Batch, Normaliser, array, tensor
+from runner.toolkit.modules import Lean
 
 #: Observations as a network takes them: a float tensor, or one for each field of a structured observation.
 Inputs = Any
@@ -17,7 +18,7 @@ Inputs = Any
 Choice = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
-class Encoder(Declared, nn.Module):
+class Encoder(Declared, Lean):
     """From inputs to `size` features. One with `memory_size` above 0 is recurrent, and implements `unroll`."""
 
     size: int
@@ -51,7 +52,7 @@ class Exploration(Declared):
         raise NotImplementedError
 
 
-class Agent(Declared, nn.Module):
+class Agent(Declared, Lean):
     """A subclass implements `greedy` and `explore`.
 
     It keeps no state of its own between calls: whoever plays holds the memory and the random stream. So evaluation
@@ -93,7 +94,7 @@ class Agent(Declared, nn.Module):
     @property
     def warming_up(self) -> bool:
         """Whether the updater wants random actions for now."""
-        return bool(self.warming)
+        return self._buffers["warming"].tolist()  # type: ignore[union-attr, return-value]
 
     def warm_up(self, wanted: bool) -> None:
         self.warming.fill_(wanted)
@@ -117,7 +118,10 @@ class Agent(Declared, nn.Module):
 
         `memory` `[batch, memory_size + noise_size]` is zero when an episode starts, and is advanced in place.
         """
-        with torch.no_grad():
+        # A fifth of the cost of `torch.no_grad`.
+        had_gradients = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(False)
+        try:
             inputs, size, extras = self.prepare(observation), self.memory_size, {}
             if size and memory is not None:
                 extras["memory"] = memory[:, :size].copy()
@@ -129,6 +133,8 @@ class Agent(Declared, nn.Module):
                 return array(self.greedy(features, None if mask is None else tensor(mask, self.device))), extras
             action, more = self.explore(features, mask, None if memory is None else memory[:, size:], rng)
             return action, more | extras
+        finally:
+            torch._C._set_grad_enabled(had_gradients)
 
     def prepare(self, observation: np.ndarray) -> Inputs:
         """Encoded observations as inputs. Images stay uint8 until they are on the device."""

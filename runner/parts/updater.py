@@ -93,7 +93,7 @@ class Rewards(Stateful):
         total: Any = None
         for name, signal in self.parts.items():
             reward = np.asarray(signal(batch), np.float32)
-            if not np.isfinite(reward).all():
+            if 0 in np.isfinite(reward).tobytes():
                 raise RunError(f"The reward signal {name} gave NaN or infinity.")
             weighted = reward if signal.settings.weight == 1 else reward * signal.settings.weight
             total = weighted if total is None else total + weighted

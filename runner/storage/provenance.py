@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import redact
-from runner.toolkit.kernels import COMPILED
+from runner.toolkit.kernels import BUILD
 
 _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
 
@@ -28,7 +28,7 @@ def provenance(arguments: Sequence[str], device: str, packages: Sequence[str] = 
             "cpu": _cpu(),
             "cores": os.cpu_count(),
             "device": device,
-            "compiled_kernels": COMPILED,
+            "kernels": BUILD,
         },
     }
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from runner.errors import RunError
+from runner.toolkit import kernels
 from runner.toolkit.gradients import Loss
 
 _ALIGNMENT = 16
@@ -62,6 +63,7 @@ class Adam:
         self._count = self.flat.new_zeros(())
         self._gradients = views(self.gradient, self.parameters)
         self._array = self.gradient.numpy() if self.flat.is_cpu else None
+        self._arrays = [it.numpy() for it in (self.flat, self.gradient, self.first, self.second) if it.is_cpu]
         pairs = zip(self.parameters, self._gradients, strict=True)
         self._sums = {id(parameter): view.numpy() for parameter, view in pairs} if self.flat.is_cpu else None
 
@@ -70,7 +72,10 @@ class Adam:
         for parameter, view in zip(self.parameters, self._gradients, strict=True):
             if parameter.grad is not view:
                 parameter.grad = view
-        self.gradient.zero_()
+        if self._array is None:
+            self.gradient.zero_()
+        else:
+            self._array.view(np.uint8).fill(0)
         loss = Loss.of(loss)
         loss.backward(self.parameters, self._sums)
         self._clip(loss)
@@ -82,6 +87,11 @@ class Adam:
 
     def step(self, lr: float) -> None:
         """Change `flat`, given `gradient`."""
+        if self._arrays:
+            spread = math.sqrt(1 - self.betas[1] ** self.steps)
+            rate = lr * spread / (1 - self.betas[0] ** self.steps)
+            kernels.fastest.adam(*self._arrays, rate, *self.betas, self.eps * spread)
+            return
         # torch.optim.Adam ends in this kernel too, but first imports the compiler, which takes over a second.
         torch._fused_adam_(
             *([self.flat], [self.gradient], [self.first], [self.second], [], [self._count.fill_(self.steps)]),

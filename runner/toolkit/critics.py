@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from runner.steps import Steps
 from runner.toolkit.arrays import array, tensor
 from runner.toolkit.batches import Batch
+from runner.toolkit.gradients import twinned
 from runner.toolkit.kernels import Activation
 from runner.toolkit.mlp import MLP
+from runner.toolkit.modules import Lean
 from runner.toolkit.moments import Moments, Normaliser
 
 
@@ -54,10 +56,10 @@ class CentralCritic(ValueCritic):
 
     def given(self, features: Tensor, batch: Batch, following: bool = False) -> Tensor:
         state = tensor(batch["next_info/state" if following else "info/state"], features.device)
-        return self(torch.cat([features, state if self.normaliser is None else self.normaliser(state)], 1))
+        return self(_side_by_side(features, state if self.normaliser is None else self.normaliser(state)))
 
 
-class ActionCritics(nn.Module):
+class ActionCritics(Lean):
     """`count` networks Q(s, a) for continuous actions, each with the agent's hidden layers and activation."""
 
     def __init__(self, agent: Any, count: int) -> None:
@@ -67,9 +69,17 @@ class ActionCritics(nn.Module):
 
     def forward(self, features: Tensor, action: Any, count: int | None = None) -> list[Tensor]:
         """The values `[batch, 1]` by each network, or by the first `count`."""
-        inputs = torch.cat([features, tensor(action, features.device)], 1)
+        inputs = _side_by_side(features, tensor(action, features.device))
         return [net(inputs) for net in itertools.islice(self.nets, count)]
 
     def lowest(self, features: Tensor, action: Any) -> np.ndarray:
         """The lowest of the values, `[batch]`."""
         return array(functools.reduce(torch.minimum, self(features, action)))[:, 0]
+
+
+def _side_by_side(left: Tensor, right: Tensor) -> Tensor:
+    def closed(*pair: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+        width = pair[0].shape[1]
+        return [(np.concatenate(pair, 1), lambda gradient: (gradient[:, :width], gradient[:, width:]))]
+
+    return twinned(lambda *pair: (torch.cat(pair, 1),), closed, left, right)[0]

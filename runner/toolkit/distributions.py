@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, row_starts, tensor
-from runner.toolkit.gradients import Seed
-from runner.toolkit.kernels import softmax
+from runner.toolkit.gradients import Seed, twinned
 
 #: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
 PullBack = Callable[[np.ndarray], list[Seed]]
@@ -108,7 +108,7 @@ class Categorical(Distribution):
             logits = array(self.logits)
             logits = (logits if self.mask is None else np.where(array(self.mask), logits, FORBIDDEN)).astype("f4", "C")
             self._tables = (logits, np.empty(logits.shape, np.float32))
-            softmax(*self._tables, logits.shape[1])
+            kernels.fastest.softmax(*self._tables, logits.shape[1])
         return self._tables
 
 
@@ -187,9 +187,32 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 
     `outputs` is `[batch, 2 × size]`: the means, then the logs of the spreads, which are cut to run from −20 to 2.
     """
+    action, log_prob = twinned(_plain_squashed, _closed_squashed, outputs, noise.detach())
+    return action, log_prob
+
+
+def _plain_squashed(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     mean, log_std = outputs.chunk(2, 1)
     log_std = log_std.clamp(-20, 2)
     raw = torch.addcmul(mean, log_std.exp(), noise)
     # log(1 − tanh² x) = 2 (log 2 − x − softplus(−2x)), which stays finite where tanh has rounded to 1.
     varying = 2 * (raw + torch.nn.functional.softplus(-2 * raw)) - log_std
     return raw.tanh(), (varying - (0.5 * noise.square() + (HALF_LOG_TWO_PI + 2 * math.log(2)))).sum(1)
+
+
+def _closed_squashed(outputs: np.ndarray, noise: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+    size = noise.shape[1]
+    log_std = np.minimum(np.maximum(outputs[:, size:], -20), 2)
+    shift = np.exp(log_std) * noise
+    raw = outputs[:, :size] + shift
+    action, distance = np.tanh(raw), np.abs(raw)
+    each = 2 * (distance + np.log1p(np.exp(-2 * distance))) - log_std - 0.5 * noise * noise
+    log_prob = np.add.reduce(each, 1) - size * (HALF_LOG_TWO_PI + 2 * math.log(2))
+
+    def to_outputs(of_raw: np.ndarray, of_log_std: Any) -> tuple[np.ndarray, None]:
+        return np.concatenate([of_raw, (of_raw * shift + of_log_std) * (log_std == outputs[:, size:])], 1), None
+
+    return [
+        (action, lambda gradient: to_outputs(gradient * (1 - action * action), 0)),
+        (log_prob, lambda gradient: to_outputs(2 * action * gradient[:, None], -gradient[:, None])),
+    ]

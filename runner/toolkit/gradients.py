@@ -1,16 +1,21 @@
 """A loss that already knows its gradient with respect to the network outputs that it was computed from."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from runner.toolkit.arrays import tensor
+from runner.toolkit.arrays import array, is_fast, tensor
 
 #: A tensor, and the loss's gradient with respect to it. A scalar tensor may have a plain number as its gradient.
 Seed = tuple[Tensor, Any]
+#: A NumPy view of the `grad` of each parameter that is being trained, by the parameter's id.
+Sums = Mapping[int, np.ndarray]
+#: Numbers the nodes that have a `pull_back`, as they are made.
+order = itertools.count()
 
 
 class Loss:
@@ -53,33 +58,73 @@ class Loss:
     def __float__(self) -> float:
         return float(self.value)
 
-    def backward(self, parameters: Sequence[Tensor], sums: Mapping[int, np.ndarray] | None = None) -> None:
+    def backward(self, parameters: Sequence[Tensor], sums: Sums | None = None) -> None:
         """Add its gradient to the `grad` of `parameters`.
 
-        `sums` holds a NumPy view of each `grad`, by the parameter's id. With them, the output of an MLP is pulled back
-        without autograd's engine, whose cost for each call is more than a small network's arithmetic.
+        With `sums`, nodes that have a `pull_back` are passed without autograd's engine, whose cost for each call is
+        more than a small network's arithmetic. The newest goes first, so that each is passed once.
         """
-        pending: dict[int, Seed] = {}
-        for output, gradient in self.seeds:
-            _add_seed(pending, output, gradient)
-        rest = []
-        while pending:
-            output, gradient = pending.pop(next(iter(pending)))
+        waiting: dict[tuple[int, int], Seed] = {}
+        seeds, rest = self.seeds, []
+        while True:
+            for output, gradient in seeds:
+                place = getattr(output.grad_fn, "order", None)
+                if sums and place is not None and isinstance(gradient, np.ndarray):
+                    earlier = waiting.get(key := (place, output.output_nr))
+                    waiting[key] = (output, gradient if earlier is None else earlier[1] + gradient)
+                elif sums and id(output) in sums:
+                    np.add(sums[id(output)], gradient, sums[id(output)])
+                elif output.requires_grad:
+                    rest.append((output, gradient))
+            if not waiting:
+                break
+            output, gradient = waiting.pop(max(waiting))
             node: Any = output.grad_fn
-            if sums and hasattr(node, "mlp"):
-                back = node.mlp.pull_back(node.kept, gradient, sums, node.inputs.requires_grad)
-                _add_seed(pending, node.inputs, back)
-            elif sums and id(output) in sums:
-                np.add(sums[id(output)], gradient, sums[id(output)])
-            else:
-                rest.append((output, gradient))
+            seeds = node._forward_cls.pull_back(node, output, gradient, sums)
         if rest:
             # Scalars, because handing the engine gradients makes it import sympy, which takes most of a second.
             scalars = [(output * (tensor(it) if isinstance(it, np.ndarray) else it)).sum() for output, it in rest]
             torch.autograd.backward(scalars, inputs=list(parameters))
 
 
-def _add_seed(pending: dict[int, Seed], output: Tensor, gradient: Any) -> None:
-    if output.requires_grad:
-        earlier = pending.get(id(output))
-        pending[id(output)] = (output, gradient if earlier is None else earlier[1] + gradient)
+#: Given the gradient of one output, gives that of each input, or None where it has none.
+PullBack = Callable[[np.ndarray], Sequence[np.ndarray | None]]
+#: A function of arrays, that gives each of its outputs with its PullBack.
+ClosedForm = Callable[..., Sequence[tuple[np.ndarray, PullBack]]]
+
+
+def twinned(plain: Callable[..., tuple[Tensor, ...]], closed: ClosedForm, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """`plain(*inputs)`, worked out by `closed` where that is faster."""
+    if not is_fast(inputs[0]):
+        return plain(*inputs)
+    if torch.is_grad_enabled() and any(it.requires_grad for it in inputs):
+        return _apply_closed(plain, closed, *inputs)
+    return tuple(tensor(output) for output, _ in closed(*map(array, inputs)))
+
+
+class ClosedNode(torch.autograd.Function):
+    @staticmethod
+    def forward(node: Any, plain: Any, closed: ClosedForm, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs, node.pull_backs = zip(*closed(*map(array, inputs)), strict=True)
+        node.plain, node.inputs, node.order = plain, inputs, next(order)
+        return tuple(map(tensor, outputs))
+
+    @staticmethod
+    def pull_back(node: Any, output: Tensor, gradient: np.ndarray, sums: Sums) -> list[Seed]:
+        found = zip(node.inputs, node.pull_backs[output.output_nr](gradient), strict=True)
+        return [seed for seed in found if seed[1] is not None]
+
+    @staticmethod
+    def backward(node: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        further = torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Copies, so that an input which comes from another input gets only its own share.
+            inputs = [it.clone() for it in node.inputs]
+            outputs = node.plain(*inputs)
+        wanted = [it for it in inputs if it.requires_grad]
+        found = iter(torch.autograd.grad(outputs, wanted, gradients, create_graph=further))
+        return (None, None, *(next(found) if it.requires_grad else None for it in inputs))
+
+
+# `Function.apply` first prepares for functorch, which costs as much as a small layer.
+_apply_closed = super(torch.autograd.Function, ClosedNode).apply

@@ -1,43 +1,84 @@
-"""Elementwise work, in place on float32 `[batch, width]` arrays.
+"""The arithmetic behind the toolkit, on contiguous float32 arrays.
 
-`_fused.c` does each in one pass, and takes the place of these where it could be compiled at install.
+Each function here is written in NumPy, and has a compiled twin in `native/` that serves wherever it could be built.
 """
 
 import importlib
-from typing import Literal
+import sys
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
+import torch
 
 Activation = Literal["tanh", "relu"]
-
 LINEAR, TANH, RELU = range(3)
+#: A weight `[outputs, inputs]`, a bias, and the activation's kind.
+Layer = tuple[Any, Any, int]
 
 
-def numpy_activate(values: np.ndarray, bias: np.ndarray, kind: int) -> None:
-    values += bias
-    if kind == TANH:
-        np.tanh(values, values)
-    elif kind == RELU:
-        np.maximum(values, 0, out=values)
+def forwards(layers: Sequence[Layer], inputs: np.ndarray, outputs: np.ndarray, keep: bool) -> Any:
+    """Fill `outputs` with the network's. With `keep`, returns what `backwards` needs."""
+    kept = [inputs]
+    for weight, bias, kind in layers:
+        values = kept[-1].dot(np.asarray(weight).T)
+        values += bias
+        if kind == TANH:
+            np.tanh(values, values)
+        elif kind == RELU:
+            np.maximum(values, 0, out=values)
+        kept.append(values)
+    outputs[:] = kept[-1]
+    return kept if keep else None
 
 
-def numpy_through(gradient: np.ndarray, output: np.ndarray, bias_total: np.ndarray, kind: int) -> None:
-    """Take `gradient` back through the activation that gave `output`, and add the bias's share to `bias_total`."""
-    if kind != LINEAR:
-        gradient *= 1 - output * output if kind == TANH else output > 0
-    bias_total += gradient.sum(0)
+def backwards(layers: Sequence[Layer], kept: Any, gradient: np.ndarray, totals: Sequence[Any], back: Any) -> None:
+    """Add each weight's and bias's gradient to its total, and put the inputs' in `back`. Any of those may be None."""
+    for index, (weight, _, kind) in reversed(list(enumerate(layers))):
+        if kind != LINEAR:
+            output = kept[index + 1]
+            gradient = gradient * (1 - output * output if kind == TANH else output > 0)
+        weight_total, bias_total = totals[2 * index : 2 * index + 2]
+        if weight_total is not None:
+            weight_total += gradient.T.dot(kept[index])
+        if bias_total is not None:
+            bias_total += gradient.sum(0)
+        if index or back is not None:
+            gradient = gradient.dot(weight)
+    if back is not None:
+        back[:] = gradient
 
 
-def numpy_softmax(logits: np.ndarray, probs: np.ndarray, width: int) -> None:
-    """Turn `logits` into log-probabilities, and fill `probs`."""
+def softmax(logits: np.ndarray, probs: np.ndarray, width: int) -> None:
+    """Turn `logits` `[batch, width]` into log-probabilities, and fill `probs`."""
     logits -= logits.max(1, keepdims=True)
     total = np.exp(logits, probs).sum(1, keepdims=True)
     probs /= total
     logits -= np.log(total)
 
 
-try:
-    _fused = importlib.import_module("runner.toolkit._fused")
-    activate, through, softmax, COMPILED = _fused.activate, _fused.through, _fused.softmax, True
-except ImportError:
-    activate, through, softmax, COMPILED = numpy_activate, numpy_through, numpy_softmax, False
+def adam(weights: Any, gradient: Any, first: Any, second: Any, rate: float, one: float, two: float, eps: float) -> None:
+    """One step, with the decays `one` and `two`. The correction of the moments' bias is in `rate` and `eps`."""
+    first += (1 - one) * (gradient - first)
+    second += (1 - two) * (gradient * gradient - second)
+    weights -= rate * first / (np.sqrt(second) + eps)
+
+
+def gap(memory: bytearray) -> int:
+    """How far into `memory` the first multiple of 64 bytes lies."""
+    return -np.frombuffer(memory, np.uint8).ctypes.data % 64
+
+
+def builds() -> dict[str, Any]:
+    """The kernels that this machine can run, by name, the fastest first. The last is this module."""
+    names = ["avx512", "avx2", "portable"]
+    capability, found = torch.backends.cpu.get_cpu_capability().lower(), {}
+    for name in names[names.index(capability) if capability in names else -1 :]:
+        try:
+            found[name] = importlib.import_module(f"runner.toolkit._{name}")
+        except ImportError:
+            continue
+    return found | {"numpy": sys.modules[__name__]}
+
+
+BUILD, fastest = next(iter(builds().items()))

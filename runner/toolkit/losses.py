@@ -49,7 +49,7 @@ def mean(values: Tensor) -> Loss:
     if not is_fast(values):
         return Loss.of(values.mean())
     found = array(values)
-    return Loss(float(found.mean()), [(values, np.full_like(found, 1 / found.size))])
+    return Loss(_average(found), [(values, np.full(found.shape, 1 / found.size, np.float32))])
 
 
 def mean_lowest(first: Tensor, second: Tensor) -> Loss:
@@ -58,9 +58,11 @@ def mean_lowest(first: Tensor, second: Tensor) -> Loss:
         return Loss.of(torch.minimum(first, second).mean())
     one, other = array(first), array(second)
     share = np.float32(1 / one.size)
-    return Loss(
-        float(np.minimum(one, other).mean()), [(first, share * (one <= other)), (second, share * (one > other))]
-    )
+    return Loss(_average(np.minimum(one, other)), [(first, share * (one <= other)), (second, share * (one > other))])
+
+
+def _average(values: np.ndarray) -> float:
+    return float(np.add.reduce(values, None)) / values.size
 
 
 def squared_error(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None) -> Loss:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from runner.steps import Steps
-from runner.toolkit.arrays import array
+from runner.toolkit.arrays import array, is_fast, tensor
+from runner.toolkit.modules import Lean
 
 _EPSILON = 1e-8
 _LIMIT = 10.0
@@ -49,7 +50,7 @@ class Moments:
         return np.sqrt(self.variance + _EPSILON)
 
 
-class Normaliser(nn.Module):
+class Normaliser(Lean):
     """Standardises vectors and cuts them to ±10. It changes only when `refresh` is called."""
 
     count: Tensor
@@ -67,6 +68,9 @@ class Normaliser(nn.Module):
         self.register_buffer("scale", torch.ones(size))
 
     def forward(self, values: Tensor) -> Tensor:
+        if is_fast(values) and not values.requires_grad:
+            scaled = (values.numpy() - self._buffers["shift"].numpy()) * self._buffers["scale"].numpy()  # type: ignore[union-attr]
+            return tensor(np.minimum(np.maximum(scaled, -_LIMIT), _LIMIT))
         return (values - self.shift).mul_(self.scale).clamp_(-_LIMIT, _LIMIT)
 
     def refresh(self, news: Moments) -> None:

@@ -7,7 +7,6 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 
-import threadpoolctl
 import torch
 
 from runner.config.identity import Identity, folder_for, identify
@@ -22,6 +21,7 @@ from runner.streams import OwnGlobals
 from runner.training import origins
 from runner.training.control import Interrupted
 from runner.training.driver import drive
+from runner.training.process import limited_threads, reuse_freed_memory
 from runner.training.run import Run
 from runner.training.starting_weights import take_weights
 
@@ -49,6 +49,7 @@ def launch(config: Config, callbacks: Sequence[object] = (), accept_code: bool =
         if is_done(folder, config):
             _report(folder)
             return folder
+    reuse_freed_memory()
     # The caller's own global generators come back as they were.
     with OwnGlobals(0, with_torch=True), limited_threads(config.threads), contextlib.ExitStack() as exits:
         run = Run(config, folder, choose_device(config.device), callbacks, exits)
@@ -83,17 +84,6 @@ def choose_device(device: str) -> str:
     if device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise InputError(f"device={device}, but torch sees {torch.cuda.device_count()} GPUs here. Use device=cpu.")
     return device
-
-
-@contextlib.contextmanager
-def limited_threads(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with threadpoolctl.threadpool_limits(threads, user_api="blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _start(run: Run, identity: Identity) -> None:

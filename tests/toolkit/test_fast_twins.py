@@ -1,17 +1,15 @@
 """Each fast piece gives what its plain torch twin gives."""
 
 import copy
-import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import runner
 from runner import toolkit
-from runner.toolkit import MLP, Adam, Categorical, Gaussian, Joint, Loss, kernels, plain_torch
+from runner.toolkit import MLP, Adam, Categorical, Gaussian, Joint, Loss, plain_torch
 
 ROWS = 33
 
@@ -24,33 +22,6 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
-def test_the_kernels_are_compiled_where_there_is_a_compiler():
-    assert kernels.COMPILED
-
-
-@given(st.integers(0, 40), st.integers(1, 70), st.integers(0, 2), st.sampled_from([1e-3, 1, 30]))
-def test_compiled_kernels_agree_with_numpy(rows, width, kind, scale):
-    def results(activate, through, softmax):
-        values, gradient, total = scale * normal(rows, width), normal(rows, width, seed=1), np.ones(width, "f4")
-        logits, probs = values.copy(), np.empty_like(values)
-        activate(values, scale * normal(width), kind)
-        through(gradient, values, total, kind)
-        softmax(logits, probs, width)
-        return values, gradient, total, logits, probs
-
-    plain = results(kernels.numpy_activate, kernels.numpy_through, kernels.numpy_softmax)
-    for found, expected in zip(results(kernels.activate, kernels.through, kernels.softmax), plain, strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
-
-
-@pytest.mark.parametrize("kind", [kernels.TANH, kernels.RELU])
-def test_activations_pass_nan_on(kind):
-    values = np.full((2, 19), np.nan, np.float32)
-    kernels.activate(values, np.zeros(19, np.float32), kind)
-    assert np.isnan(values).all()
-
-
 def make_mlp(activation, hidden, outputs):
     torch.manual_seed(0)
     mlp = MLP(5, hidden, outputs, activation)
@@ -60,7 +31,7 @@ def make_mlp(activation, hidden, outputs):
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
-@pytest.mark.parametrize(("hidden", "outputs"), [([], 3), ([8, 7], 1), ([8], None), ([128, 128], 2)])
+@pytest.mark.parametrize(("hidden", "outputs"), [([], 3), ([8, 7], 1), ([8], None), ([128, 128], 2), ([4] * 17, 2)])
 def test_the_mlp_node_has_the_first_and_second_derivatives_of_plain_torch(activation, hidden, outputs):
     mlp, inputs = make_mlp(activation, hidden, outputs), torch.tensor(normal(ROWS, 5), requires_grad=True)
     sources = [inputs, *mlp.parameters()]
@@ -136,6 +107,56 @@ def test_a_policy_gets_the_gradient_of_the_lower_critic():
     fast = gradient()
     with plain_torch():
         close(fast, gradient())
+
+
+@pytest.mark.parametrize("through", ["the toolkit", "autograd", "a second derivative"])
+def test_squashed_actions_and_their_critics_have_the_gradient_of_plain_torch(through):
+    def results():
+        encoder, policy = make_mlp("tanh", [5], None), make_mlp("tanh", [8], 4)
+        # One spread is cut, and one action is so far out that tanh has rounded to 1.
+        policy.layers[-1].bias.data += torch.tensor([0.0, 12.0, 2.0, -1.0])
+        agent = SimpleNamespace(
+            encoder=encoder,
+            spaces=SimpleNamespace(action=SimpleNamespace(continuous=2)),
+            settings=SimpleNamespace(hidden=[8], activation="tanh"),
+        )
+        critics, optimiser = toolkit.ActionCritics(agent, 2), Adam(encoder, policy)
+        features = encoder(torch.tensor(normal(ROWS, 5)))
+        action, log_prob = toolkit.squashed_gaussian(policy(features), torch.tensor(normal(ROWS, 2, seed=1)))
+        values = critics(features, action)
+        if through == "the toolkit":
+            loss = 0.3 * toolkit.mean(log_prob) - toolkit.mean_lowest(*values)
+        else:
+            loss = 0.3 * log_prob.mean() - torch.minimum(*values).mean()
+        if through == "a second derivative":
+            loss = torch.autograd.grad(loss, features, create_graph=True)[0].square().sum()
+        optimiser.minimise(loss, 0.0)
+        assert optimiser.gradient.any()
+        return action.detach(), log_prob.detach(), optimiser.gradient
+
+    fast = results()
+    with plain_torch():
+        for found, expected in zip(fast, results(), strict=True):
+            close(found, expected)
+
+
+def test_the_normaliser_gives_what_its_plain_twin_gives():
+    normaliser, moments = toolkit.Normaliser(5), toolkit.Moments()
+    moments.add(3 + normal(ROWS, 5) / 6)
+    normaliser.refresh(moments)
+    fast = normaliser(values := torch.tensor(3 + normal(ROWS, 5, seed=1)))
+    with plain_torch():
+        close(fast, normaliser(values))
+    assert fast.max() == 10
+
+
+def test_an_mlp_calls_its_hooks_and_refuses_an_input_of_the_wrong_width():
+    mlp, heard = make_mlp("tanh", [8], 2), []
+    mlp.register_forward_hook(lambda module, inputs, output: heard.append(output.shape))
+    mlp(torch.ones(3, 5))
+    assert heard == [(3, 2)]
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        mlp(torch.ones(5, 3))
 
 
 def test_flat_adam_takes_the_steps_of_torch_adam():

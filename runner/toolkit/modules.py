@@ -1,0 +1,19 @@
+"""A torch module that is cheap to call."""
+
+from typing import Any
+
+from torch import nn
+
+
+class Lean(nn.Module):
+    """For a small network, torch's way to `forward` and to a submodule takes as long as the arithmetic does."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
+            return super().__call__(*arguments, **keywords)
+        return (self._compiled_call_impl or self.forward)(*arguments, **keywords)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if isinstance(value, nn.Module):
+            self.__dict__[name] = value

@@ -1,0 +1,29 @@
+"""Settings of the whole process that training is faster under."""
+
+import contextlib
+import ctypes
+import sys
+from collections.abc import Iterator
+
+import threadpoolctl
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@contextlib.contextmanager
+def limited_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with threadpoolctl.threadpool_limits(threads, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands a batch's arrays back to the system after each gradient step, and page faults then take a sixth."""
+    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+        tune(_M_MMAP_THRESHOLD, 32 << 20)
+        tune(_M_TRIM_THRESHOLD, 256 << 20)
