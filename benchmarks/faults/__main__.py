@@ -1,0 +1,100 @@
+"""The fault campaign: break live runs at drawn moments, and compare each with the run that was never broken.
+
+    python benchmarks/faults                      # 200 faults
+    python benchmarks/faults --faults 8 --seed 1
+
+Each run draws an agent, a trainer and an env, reports to a real `mlflow server` on loopback, and is launched with the
+same command until it finishes. A fault counts only once it has left its mark. Exits with 1 if any run differs, and
+then keeps the logs and the folders.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
+from disk import Disk, own_mounts
+from ordeal import KINDS, Ordeal
+from probing import VALID, small
+from server import Server
+from support import toy
+
+STEPS, SAVES = 2000, 10
+DISCRETE = (("env=cartpole",), ("env=acrobot",), toy("Untidy"))
+CONTINUOUS = (("env=pendulum",), ("env=mountaincar_continuous",))
+
+
+def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
+    agent, trainer = rng.choice([pair for pair in VALID if with_workers or pair[1] != "pool"])
+    replays = agent in ("dqn", "ddpg", "td3", "sac")
+    env = rng.choice(DISCRETE if agent == "dqn" else CONTINUOUS if replays else DISCRETE + CONTINUOUS)
+    options = ["updater.lr=linear:1e-3:0", "evaluator.every=700"]
+    options += ["updater.prioritised=true"] if replays else ["agent.normalise=true"]
+    return (
+        *small(agent, trainer),
+        *env,
+        *(option for option in options if rng.random() < 0.5),
+        *(["updater.update_every=16"] * replays),
+        *(["env.workers=1"] * (with_workers and trainer != "pool")),
+        f"seed={rng.randrange(1000)}",
+        *(f"steps={STEPS}", "log_every=50", "env.max_episode_steps=23", "env.timeout=3", "env.restarts=20"),
+        f"callbacks.checkpoint.every={STEPS // SAVES}",
+    )
+
+
+def campaign(faults: int, seed: int, folder: Path, disk: Disk, server: Server) -> bool:
+    rng, struck, runs, wrong = random.Random(seed), Counter[tuple[str, str]](), Counter[str](), 0
+
+    def wanted() -> Counter[str]:
+        """Each kind gets an equal share."""
+        shares = Counter(KINDS[index % len(KINDS)] for index in range(faults))
+        return shares - Counter(kind for kind, _ in struck.elements())
+
+    while left := wanted():
+        on_workers = left["dead worker"] + left["hung worker"]
+        words = draw_run(rng, with_workers=rng.random() < 1.5 * on_workers / left.total())
+        ordeal = Ordeal(f"run-{runs.total()}", words, rng.random(), left, folder, disk, server)
+        verdict, problems = ordeal.undergo()
+        struck.update(ordeal.struck)
+        runs[verdict] += 1
+        wrong += bool(problems)
+        print(f"{ordeal.name}  {ordeal.title}: {verdict}, after {len(ordeal.struck)} faults", flush=True)
+        for problem in problems:
+            print(f"    {problem}", flush=True)
+        if problems:
+            shutil.copytree(ordeal.folder.dir, folder / ordeal.name, ignore_dangling_symlinks=True)
+        if wrong >= 5:
+            break
+    moments = sorted({moment for _, moment in struck})
+    print(f"\n| Fault | Struck | {' | '.join(moments)} |\n|---|---|{'---|' * len(moments)}")
+    for kind in KINDS:
+        counts = [struck[kind, moment] for moment in moments]
+        print(f"| {kind} | {sum(counts)} | {' | '.join(map(str, counts))} |")
+    print(f"\n{struck.total()} faults in {runs.total()} runs: " + ", ".join(f"{n} {it}" for it, n in runs.items()))
+    print(f"The full disk was {disk}.")
+    return not wrong
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    may_mount = own_mounts()
+    folder = Path(tempfile.mkdtemp(prefix="faults-"))
+    os.chdir(folder)
+    with Server(folder) as server, Disk(folder / "disk", may_mount) as disk:
+        os.environ["MLFLOW_TRACKING_URI"] = server.uri
+        passed = campaign(options.faults, options.seed, folder, disk, server)
+    if not passed:
+        sys.exit(f"The logs and the runs that differ are in {folder}")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
