@@ -7,13 +7,16 @@ import mmap
 import os
 import pickle
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 import traceback
-from multiprocessing.connection import Connection, Pipe
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection
 from typing import Any
 
 from runner.errors import InputError, RunError
@@ -23,6 +26,8 @@ from runner.user_code import import_object
 # The file is sparse: only the pages that a reply touches take memory.
 _SHARED_BYTES = 1 << 28
 _SMALLEST_SHARED = 4096
+#: A request of this size fits into any system's socket buffer.
+_NEVER_BLOCKS = 4096
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _PR_SET_PDEATHSIG = 1
 _BOOT = "import sys; sys.path[:] = sys.argv[5:]; from runner.workers import serve; serve(*map(int, sys.argv[1:5]))"
@@ -39,7 +44,12 @@ class Worker:
     """
 
     def __init__(self, factory: str, *arguments: Any) -> None:
-        self._pipe, theirs = Pipe()
+        self._socket, theirs = socket.socketpair()
+        for end in (self._socket, theirs):
+            end.setblocking(True)
+        self._pipe, self._timeout = Connection(os.dup(self._socket.fileno())), 0.0
+        self._sender = ThreadPoolExecutor(1, "send")
+        self._sending: Future[None] | None = None
         # Where the worker's stack is written if it crashes, or is asked for it.
         self._stack = _memory_file()
         with theirs, _memory_file() as shared:
@@ -56,16 +66,20 @@ class Worker:
         self.send(factory, *arguments)
 
     def send(self, method: str, *arguments: Any) -> None:
-        # A dead worker is reported by the `receive` that follows.
-        with contextlib.suppress(OSError):
-            self._pipe.send_bytes(pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL))
+        """Never waits: a worker that hangs reads nothing, and it is `receive` that gives up on it."""
+        request = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
+        if len(request) > _NEVER_BLOCKS or not (self._sending is None or self._sending.done()):
+            self._sending = self._sender.submit(self._write, request)
+        else:
+            self._write(request)
 
     def receive(self, timeout: float | None = None) -> Any:
         try:
-            if timeout is not None and not self._pipe.poll(timeout):
-                self.process.send_signal(signal.SIGUSR1)
-                raise WorkerLostError(f"A worker gave no answer for {timeout:g} s.{self._last_stack(patience=2)}")
+            self._limit_reads(0.0 if timeout is None else max(timeout, 1e-3))
             message, spans = pickle.loads(self._pipe.recv_bytes())
+        except BlockingIOError:
+            self.process.send_signal(signal.SIGUSR1)
+            raise WorkerLostError(f"A worker gave no answer for {timeout:g} s.{self._last_stack(patience=2)}") from None
         except (EOFError, OSError):
             raise WorkerLostError(f"A worker {self._cause_of_death()}.{self._last_stack()}") from None
         with memoryview(self._shared) as shared:
@@ -76,7 +90,11 @@ class Worker:
 
     def close(self, grace: float = 2.0) -> None:
         """Let the worker's object close itself for up to `grace` seconds, then end it and all that it started."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._sender.shutdown()
         self._pipe.close()
+        self._socket.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(grace)
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -84,6 +102,17 @@ class Worker:
         self.process.wait()
         self._shared.close()
         self._stack.close()
+
+    def _write(self, request: bytes) -> None:
+        # A dead worker is reported by the `receive` that follows.
+        with contextlib.suppress(OSError):
+            self._pipe.send_bytes(request)
+
+    def _limit_reads(self, timeout: float) -> None:
+        """The socket's own limit also ends the wait for a reply that stops halfway. 0 is none."""
+        if timeout != self._timeout:
+            self._timeout, limit = timeout, divmod(round(min(timeout, 1e9) * 1e6), 1_000_000)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", *limit))
 
     def _last_stack(self, patience: float = 0) -> str:
         deadline = time.monotonic() + patience

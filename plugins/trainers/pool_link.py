@@ -89,7 +89,7 @@ class Pool:
             self._workers[number].send("brief", new, weights, self.lesson)
             self._known[number] |= new.keys()
             self._current.add(number)
-            timeouts.append(self.env.timeout + _START_SECONDS)
+            timeouts.append(self.env.timeout + (_START_SECONDS if new else 0))
         self._workers[number].send(method, share)
         return [*timeouts, self.env.timeout * len(share)]
 

@@ -48,6 +48,38 @@ def test_a_worker_that_dies_is_replaced_and_recorded():
     assert {value for _, value in run.curve()} == {28}
 
 
+class Assassin:
+    """At the first boundary, it signals the workers and has the run save, and then does `after`."""
+
+    def __init__(self, number, after):
+        self.number, self.after, self.before = number, after, set(psutil.Process().children())
+
+    @runner.hookimpl
+    def on_boundary(self, run):
+        if self.number:
+            for worker in set(psutil.Process().children()) - self.before:
+                worker.send_signal(self.number)
+            self.number = None
+            self.after(run)
+
+
+@pytest.mark.parametrize("after", ["checkpoint", "stop"])
+def test_a_worker_that_dies_in_a_save_is_replaced_and_no_episode_is_spliced(after):
+    settings = (*TINY, *toy("Clock"), "env.kwargs.length=7", "env.workers=1")
+    run = train(*settings, callbacks=[Assassin(signal.SIGKILL, lambda run: getattr(run, after)())])
+    assert run.record["status"] == {"checkpoint": "finished", "stop": "stopped"}[after]
+    record = train(*settings, "env.workers=0").record
+    assert (record["status"], len(record["worker_restarts"])) == ("finished", 1)
+    assert [resume["exact"] for resume in record["resumes"]] == [False] * (after == "stop")
+    assert {value for _, value in run.curve()} == {28}
+
+
+def test_a_worker_that_hangs_is_replaced_even_with_more_to_read_than_its_pipe_holds():
+    settings = (*TINY, "trainer=pool", "trainer.workers=1", "agent.hidden=[512,512]", "env.max_episode_steps=20")
+    run = train(*settings, "env.timeout=2", "env.restarts=9", callbacks=[Assassin(signal.SIGSTOP, lambda run: None)])
+    assert (run.record["status"], "no answer" in run.record["worker_restarts"][0]["cause"]) == ("finished", True)
+
+
 @pytest.mark.parametrize(
     ("fault", "settings", "cause"),
     [
