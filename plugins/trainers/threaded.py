@@ -2,38 +2,48 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass
 
 import runner
+from runner import setting
 
 from .actors import Weights, make_actor
 
 #: The behaviours' complete rollouts, and what happened while they were collected.
 Chunk = tuple[dict[str, runner.Steps], runner.Tally]
+#: The parts whose code runs when an agent acts.
+_ACTING = ("agent", "encoder", "exploration")
 
 
 class ThreadedTrainer(runner.Trainer):
     """Learns from a chunk while the weights from before it collect the next. The lag is fixed, so a run repeats."""
 
+    @dataclass
+    class Settings:
+        own_rng: bool = setting(
+            False, "Your agent, encoder and exploration draw only on the rng that they are given.", identity=False
+        )
+
     lag = 1
     transient = ("env", "actors", "overlaps", "thread", "learned", "abandoned")
 
-    def __init__(self, settings: Any, stage: runner.Stage, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, stage: runner.Stage, context: runner.Context) -> None:
         super().__init__(settings, stage, context)
         self.actors: dict[str, runner.Agent] = {}
         # It is collection that leaves the driver's thread, so that callbacks hear of each update as it happens.
         self.thread = ThreadPoolExecutor(1, "collect")
         self.learned, self.abandoned = threading.Event(), False
         self.learned.set()
-        self.env = self._open_env()
-        self.overlaps = not self.env.uses_globals
+        self.overlaps = self._acts_without_globals()
+        self.env = self._open_env() if self.overlaps else stage.open_env()
+        self.overlaps &= not self.env.uses_globals
         self.collector = stage.collector(self.env, self._actor)
         #: Collected, and not yet counted or learned from.
         self.chunk: Chunk | None = None
 
     def advance(self) -> None:
         stage = self.stage
-        rollouts, tally = self.chunk or self._collect(self._brief_actors())
+        rollouts, tally = self.chunk or self._collect_here(self._brief_actors(), "first")
         stage.count(tally)
         self.chunk, wanted, more = None, self._brief_actors(), stage.progress < 1
         self.learned.clear()
@@ -45,12 +55,25 @@ class ThreadedTrainer(runner.Trainer):
             self.learned.set()
         if more:
             with stage.timers["train/wait"]:
-                self.chunk = collecting.result() if collecting else self._collect(wanted)
+                self.chunk = collecting.result() if collecting else self._collect_here(wanted, "next")
 
     def close(self) -> None:
         self.abandoned = True
         self.learned.set()
         self.thread.shutdown()
+
+    def _acts_without_globals(self) -> bool:
+        """Draws from a global generator in two threads interleave by chance, and no look can rule them out."""
+        parts = (it for it in self.context.config.selections() if it.key in _ACTING)
+        foreign = next((it for it in parts if it.entry.package != "rl-runner"), None)
+        if foreign is None or self.settings.own_rng:
+            return True
+        runner.tell(
+            f"trainer=threaded will learn and collect in turn, in case {foreign.key}={foreign.name} draws on "
+            "np.random, random or torch's generator as it acts.\nIf it uses only its rng, add trainer.own_rng=true",
+            "note",
+        )
+        return False
 
     def _open_env(self) -> runner.Env:
         """The global generators belong to a process, so an env that may draw on them cannot share the learner's."""
@@ -82,6 +105,11 @@ class ThreadedTrainer(runner.Trainer):
             self.actors[name] = make_actor(behaviour.context)
             Weights.of(behaviour.agent).give(self.actors[name])
         return self.actors[name]
+
+    def _collect_here(self, wanted: dict[str, int], chunk: str) -> Chunk:
+        """Whatever the updates and callbacks drew must not reach the agent."""
+        with runner.OwnGlobals(self.context.streams.seed(chunk, self.stage.advances), with_torch=True):
+            return self._collect(wanted)
 
     def _collect(self, wanted: dict[str, int]) -> Chunk:
         collector, due = self.collector, list[str]()

@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 from probing import SPYING, probe, series, small, spy
-from support import fingerprint, in_pieces, toy, train
+from support import fingerprint, in_pieces, toy, train, write
 
 import runner
 from runner.toolkit import Rollout
@@ -137,6 +137,38 @@ def test_the_threaded_trainer_collects_while_it_learns(monkeypatch):
 def test_the_threaded_trainer_repeats_with_an_env_that_draws_on_the_global_generators():
     settings = (*small("dqn", "threaded"), *toy("Untidy"), "evaluator.max_steps=20", "steps=400")
     assert fingerprint(in_pieces(*settings, "run_dir=a", stop_after=250)) == fingerprint(train(*settings, "run_dir=b"))
+
+
+def test_the_threaded_trainer_repeats_with_an_agent_that_draws_on_the_global_generators(capsys):
+    write(
+        "dice.py",
+        """
+        import numpy as np, runner
+        from runner_plugins.agents.action_values import ActionValues
+
+        class Dice(ActionValues):
+            def act(self, *arguments):
+                action, extras = super().act(*arguments)
+                return np.random.randint(2, size=action.shape), extras
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add("agent", "dice", Dice)
+        """,
+    )
+
+    class Noisy:
+        @runner.hookimpl
+        def after_update(self):
+            np.random.random()
+
+    settings = (*small("dqn", "threaded"), "plugins=[dice.py]", "agent=dice", "updater=dqn", "steps=300")
+    settings += ("exploration=epsilon_greedy",)
+    pieces = in_pieces(*settings, "run_dir=a", stop_after=200)
+    assert fingerprint(pieces) == fingerprint(train(*settings, "run_dir=b", callbacks=[Noisy()]))
+    assert "agent=dice draws on np.random" in capsys.readouterr().err
+    train(*settings, "run_dir=c", "trainer.own_rng=true", "steps=40")
+    assert "in turn" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("trainer", ["threaded", "pool"])
