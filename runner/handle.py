@@ -7,11 +7,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any, Self
 
 from runner.errors import InputError, RunError
 from runner.storage.folder import RunFolder, State
-from runner.storage.requests import STOP_ALL, Action, Request, leave_request
+from runner.storage.requests import STOP_ALL, Action, Request, leave_request, mark_stop_all
 
 #: What a background process writes over the first byte of its early output when it begins to train.
 BEGUN = b"+"
@@ -102,10 +103,11 @@ class RunHandle(RunFolder):
 
     @classmethod
     def ask_all_to_stop(cls, root: str | os.PathLike[str]) -> None:
-        """Leave a stop for every live run under `root`, and return at once. A sweep of theirs starts no more jobs."""
+        """Leave a stop for every live run under `root`, and return at once. A sweep there starts no more jobs."""
         for run in cls.under(root):
             if run.alive:
                 leave_request(run.dir, "stop", STOP_ALL)
+        mark_stop_all(Path(root).expanduser())
 
     def restart(self, accept_code: bool = False) -> Self:
         """Start the run again from its folder, in the background, and return at once."""

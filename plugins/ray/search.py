@@ -76,7 +76,7 @@ class Watcher(tune.Callback):
         self.halted = False
 
     def on_step_begin(self, iteration: int, trials: Sequence[Any], **info: Any) -> None:
-        if self.sweep.interrupted or self.halted:
+        if self.sweep.interrupted or self.sweep.stopped or self.halted:
             self.sweep.launcher.stop()
             if not any(run.alive for run in runner.RunFolder.under(self.plan.folder)):
                 self.sweep.wait()

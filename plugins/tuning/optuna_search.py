@@ -55,6 +55,7 @@ class OptunaSearch:
                 runner.tell(f"Resuming after {done:,} trials")
             # The search is held by this process, so trials marked as running were interrupted.
             for frozen in self.study.get_trials(states=[TrialState.RUNNING]):
+                self._seed_sampler(frozen.number)
                 self._begin(optuna.Trial(self.study, frozen._trial_id), len(frozen.intermediate_values))
             self._queue_retries()
             while self._ask():
@@ -82,11 +83,14 @@ class OptunaSearch:
             asked = self._count(*(state for state in TrialState if state != TrialState.WAITING))
             if asked >= self.search.settings.trials and not self.study.get_trials(states=[TrialState.WAITING]):
                 break
-            # One seed for the whole search would draw the first trials again after every resume.
-            seed = (self.search.settings.seed * 100_003 + asked) % 2**32
-            self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+            self._seed_sampler(asked)
             self._begin(self.study.ask(), 0)
         return bool(self.attempts)
+
+    def _seed_sampler(self, number: int) -> None:
+        """One seed for the whole search would draw the first trials again after every resume."""
+        seed = (self.search.settings.seed * 100_003 + number) % 2**32
+        self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
 
     def _begin(self, trial: Any, rung: int) -> None:
         values = {axis.key: _suggest(trial, axis) for axis in self.search.axes}
@@ -102,7 +106,7 @@ class OptunaSearch:
             self._advance(idle)
             return
         for ending in self.sweep.wait():
-            if rungs.stopped_from_outside(ending):
+            if self.sweep.stopped or rungs.stopped_from_outside(ending):
                 raise HaltedError
             for attempt in self.attempts:
                 if ending.dir in attempt.awaited:

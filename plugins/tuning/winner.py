@@ -75,7 +75,7 @@ def _train(sweep: runner.Sweep, jobs: Sequence[Job], share: float, winner: Winne
         endings = []
         while sweep.pending:
             endings += sweep.wait()
-            if any(map(rungs.stopped_from_outside, endings)):
+            if sweep.stopped or any(map(rungs.stopped_from_outside, endings)):
                 raise HaltedError
         for ending in endings:
             if ending.status == "failed":

@@ -5,11 +5,12 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from runner.commands.parsing import Parser
 from runner.errors import InputError, RunError, tell
 from runner.handle import RunHandle
-from runner.storage.requests import STOP_ALL, Action
+from runner.storage.requests import STOP_ALL, Action, mark_stop_all
 
 #: Seconds to wait for the runs to obey. A request stands after that.
 _PATIENCE = 60
@@ -25,6 +26,8 @@ def stop(words: Sequence[str]) -> None:
     parser = _parser("stop", "Have runs save at their next boundary, and exit. `runner resume` starts them again.")
     options = parser.read(words)
     runs = _chosen(parser, options, ("running", "paused"), already=("stopped", "finished", "failed", "dead"))
+    for folder in _folders(options) if options.all else ():
+        mark_stop_all(Path(folder).expanduser())
     _ask("stop", runs, STOP_ALL if options.all else "")
 
 
@@ -57,19 +60,29 @@ def _parser(command: str, description: str) -> Parser:
     return parser
 
 
+def _named(options: argparse.Namespace) -> tuple[str, list[str]]:
+    """The root, and the other words."""
+    root = next((it.removeprefix("root=") for it in options.runs if it.startswith("root=")), options.root)
+    return root, [it for it in options.runs if not it.startswith("root=")]
+
+
+def _folders(options: argparse.Namespace) -> list[str]:
+    root, names = _named(options)
+    return names or [root]
+
+
 def _chosen(
     parser: Parser, options: argparse.Namespace, states: Sequence[str], already: Sequence[str]
 ) -> list[RunHandle]:
     """The runs that have something to do. A named run that cannot obey is refused before any is asked."""
-    root = next((it.removeprefix("root=") for it in options.runs if it.startswith("root=")), options.root)
-    names = [it for it in options.runs if not it.startswith("root=")]
+    root, names = _named(options)
     if options.all:
-        for folder in names or [root]:
+        for folder in (folders := _folders(options)):
             if not os.path.isdir(os.path.expanduser(folder)):
                 raise InputError(f"There is no folder {folder}. Name the root with --root DIR.")
-        runs = [run for folder in names or [root] for run in RunHandle.under(folder) if _state(run) in states]
+        runs = [run for folder in folders for run in RunHandle.under(folder) if _state(run) in states]
         if not runs:
-            tell(f"No run under {', '.join(names or [root])} is {' or '.join(states)}.")
+            tell(f"No run under {', '.join(folders)} is {' or '.join(states)}.")
     elif not names:
         parser.error("Name a run, or give --all.")
     else:

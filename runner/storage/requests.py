@@ -5,6 +5,7 @@ import json
 import os
 import time
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -18,6 +19,8 @@ Action = Literal["pause", "resume", "stop", "save", "eval"]
 STOP_ALL = "a request to stop all"
 
 _FOLDER = "requests"
+_STOP_MARK = ".stop-all"
+_LOOK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -64,3 +67,36 @@ def waiting_requests(run_dir: Path) -> list[Request]:
             if fields["format"] == FORMAT and fields["action"] in get_args(Action):
                 found.append(Request(file, fields["action"], str(fields["by"])))
     return found
+
+
+def mark_stop_all(folder: Path) -> None:
+    """For sweeps whose jobs under `folder` are queued, and so hold no folder that a request could be left in."""
+    with contextlib.suppress(OSError):
+        (folder / _STOP_MARK).write_text(uuid.uuid4().hex)
+
+
+class StopMarks:
+    """Notices `mark_stop_all`. It looks for a mark that has changed, because the clocks of two hosts may differ."""
+
+    def __init__(self) -> None:
+        self._marks: dict[Path, bytes] = {}
+        self._asked, self._next_look = False, 0.0
+
+    def watch(self, folders: Iterable[Path]) -> None:
+        """These, and every folder above them."""
+        for lowest in set(folders):
+            for folder in {lowest, *lowest.parents} - self._marks.keys():
+                self._marks[folder] = _stop_mark(folder)
+
+    @property
+    def asked(self) -> bool:
+        if not self._asked and time.monotonic() >= self._next_look:
+            self._asked = any(_stop_mark(folder) not in (mark, b"") for folder, mark in self._marks.items())
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+        return self._asked
+
+
+def _stop_mark(folder: Path) -> bytes:
+    with contextlib.suppress(OSError), (folder / _STOP_MARK).open("rb") as file:
+        return file.read(64)
+    return b""

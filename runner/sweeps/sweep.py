@@ -11,7 +11,7 @@ from runner.config.schema import Config
 from runner.errors import InputError, tell
 from runner.events import event_bus
 from runner.parts.launcher import Launcher
-from runner.storage.requests import STOP_ALL
+from runner.storage.requests import STOP_ALL, StopMarks
 from runner.sweeps import checks
 from runner.sweeps.board import Board
 from runner.sweeps.job import Ending, Job
@@ -41,6 +41,7 @@ class Sweep:
         self._started: set[Path] = set()
         self._losses: Counter[Path] = Counter()
         self._stock_launcher = stock_launcher
+        self._stop_marks, self._stopped = StopMarks(), False
         self._buses: dict[str, Any] = {}
         self._processes, self._control, self._exits = JobProcesses(), Control(), contextlib.ExitStack()
 
@@ -59,8 +60,14 @@ class Sweep:
         self._control.reached_boundary()
         return self._control.signal is not None
 
+    @property
+    def stopped(self) -> bool:
+        """Whether `runner stop --all` has reached the sweep. From then on `wait` ends every job as stopped."""
+        return self._stopped or self._stop_marks.asked
+
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse, with nothing written, jobs that cannot work. Only before any is added."""
+        self._watch(jobs)
         checks.refuse_shared_folders(jobs)
         missing: dict[str, Job] = {}
         for job in jobs:
@@ -88,6 +95,7 @@ class Sweep:
         """Queue the jobs that are neither finished nor pending."""
         from runner.training.launch import move_aside
 
+        self._watch(jobs)
         new = {job.dir: job for job in jobs if job.dir not in self.pending}
         missing = {path: job for path, job in new.items() if job.settings["fresh"] or not _is_done(job)}
         if missing:
@@ -121,6 +129,8 @@ class Sweep:
         while not self.interrupted:
             if endings or not self.pending:
                 return endings
+            if self.stopped:
+                return self._stop_all()
             endings = self._look_elsewhere()
             self._start_queued()
             self.board.refresh()
@@ -134,6 +144,10 @@ class Sweep:
         finally:
             self._started.clear()
             self.board.hide()
+
+    def _watch(self, jobs: Sequence[Job]) -> None:
+        """Their studies. The groups below those can be thousands."""
+        self._stop_marks.watch(job.dir.parent if job.settings["run_dir"] else job.dir.parents[1] for job in jobs)
 
     def _queue(self, job: Job) -> None:
         self.pending[job.dir] = job
@@ -180,33 +194,35 @@ class Sweep:
                 record_failure(job.folder, ending.error)
             endings.append(self._end(ending))
             if ending.status == "stopped" and job.folder.exists and job.folder.record.get("stopped_by") == STOP_ALL:
-                endings += self._stop_the_rest()
+                self._stopped = True
         return endings
 
-    def _stop_the_rest(self) -> list[Ending]:
-        """Jobs that are queued or still starting hold no folder, so no request has reached them."""
-        self.launcher.stop()
-        waiting, self._queued, self._elsewhere = [*self._queued, *self._elsewhere], [], []
-        return [self._end(Ending(job.dir, "stopped")) for job in waiting]
+    def _stop_all(self) -> list[Ending]:
+        """Jobs that are queued, here or in a cluster, or still starting, hold no folder that a request could reach."""
+        endings = self._stop_started()
+        self._queued, self._elsewhere, self._started = [], [], set()
+        return endings + [self._end(Ending(path, "stopped")) for path in list(self.pending)]
 
     def _end(self, ending: Ending) -> Ending:
         self.board.set(self.pending.pop(ending.dir), ending.status)
         return ending
 
-    def _stop_started(self) -> None:
+    def _stop_started(self) -> list[Ending]:
         """Wait for the jobs that hold a folder. Those still in a cluster's queue have nothing to save."""
+        endings: list[Ending] = []
         if not self._started:
-            return
+            return endings
         self._control.reached_boundary()
         self.launcher.stop()
         began = time.monotonic()
         while self._started and (waited := time.monotonic() - began) < _SAVING_PATIENCE:
             if waited > 3 and not any(self.pending[path].folder.alive for path in self._started):
                 break
-            self._take_endings()
+            endings += self._take_endings()
             self.board.refresh()
         for path in self._started:
             self.board.set(self.pending[path], "stopped")
+        return endings
 
     def _end_callbacks(self) -> None:
         for bus in self._buses.values():

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 from steering import HELD, everything, hold, let_go, unbroken
-from support import COMMAND, ENVS, start, train, wait_until
+from support import COMMAND, ENVS, start, train, wait_until, write
 
 import runner
 from runner.cli import run_command
@@ -171,6 +171,36 @@ def test_stop_all_also_keeps_a_sweep_from_starting_its_other_jobs():
     assert run_command(["stop", "--all"]) == 0
     assert "3 stopped" in sweep.communicate()[1]
     assert (sweep.returncode, [run.state for run in runner.RunFolder.under("runs")]) == (0, ["stopped"])
+
+
+def test_stop_all_reaches_a_sweep_whose_jobs_are_all_in_a_clusters_queue():
+    write(
+        "busy.py",
+        """
+        import time, runner
+
+        class Busy(runner.Launcher):
+            def start(self, jobs):
+                (self.scratch / "queued").touch()
+                return len(jobs)
+
+            def ended(self, seconds):
+                time.sleep(seconds)
+                return []
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add("launcher", "busy", Busy)
+        """,
+    )
+    Path("runs").mkdir()
+    # One from before the sweep means nothing to it.
+    assert run_command(["stop", "--all"]) == 0
+    sweep = start("-m", *SHORT, "seed=0,1", "plugins=[busy.py]", "launcher=busy", "launcher.rehearse=false")
+    wait_until(lambda: list(Path("runs").glob("*/queued")) or sweep.poll() is not None)
+    assert (sweep.poll(), run_command(["stop", "--all"])) == (None, 0)
+    assert "2 stopped" in sweep.communicate(timeout=120)[1]
+    assert (sweep.returncode, runner.RunFolder.under("runs")) == (0, [])
 
 
 def test_python_steers_several_runs_without_changing_them():

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import command, start, train, wait_until
+from support import command, start, train, wait_until, write
 from sweeping import SMALL, TWELVE, faulty, hashes, hashes_alone, mlflow_statuses, runs, wait_for_running
+from trackers import client, runs_in
 
 import runner
 
@@ -38,6 +39,29 @@ def test_jobs_that_crash_harm_no_other_and_are_tried_again():
     Path("armed").unlink()
     runner.sweep(*sweep, "callbacks=[]")
     assert len(hashes()) == 5
+
+
+def test_each_job_keeps_to_its_threads_whatever_the_environment_asks_for(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "8")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
+    write(
+        "threads.py",
+        """
+        import runner, threadpoolctl, torch
+
+        class Threads:
+            @runner.hookimpl
+            def on_boundary(self, run):
+                blas = [it["num_threads"] for it in threadpoolctl.threadpool_info() if it["user_api"] == "blas"]
+                run.log({"torch": torch.get_num_threads(), "blas": max(blas)})
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add("callback", "threads", Threads)
+        """,
+    )
+    words = ("steps=32", "seed=0,1,2", "plugins=[threads.py]", "callbacks=[threads]", "launcher.jobs=3")
+    assert [run.curve("torch") + run.curve("blas") for run in runner.sweep(*SMALL, *words)] == [[(32, 1)] * 2] * 3
 
 
 @pytest.mark.parametrize(
@@ -113,6 +137,13 @@ def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypa
     finally:
         processes.close()
     assert "heard" in job.log.read_text() and sorted(os.listdir(job.dir / "code")) == ["faulty.py", "mine.py"]
+
+
+@pytest.mark.slow
+def test_sixteen_jobs_on_a_new_store_are_sixteen_runs_of_one_experiment():
+    runner.sweep(*SMALL, "steps=32", "seed=range(16)", "launcher.jobs=16", "callbacks=[mlflow]")
+    wait_until(lambda: mlflow_statuses() == ["FINISHED"] * 16, 600)
+    assert len(runs_in(client())) == 16
 
 
 @pytest.mark.slow
