@@ -13,6 +13,8 @@ from runner import InputError
 
 _SQLITE = "sqlite:///"
 _VARIABLE = "MLFLOW_TRACKING_URI"
+#: Its column holds 200, and MLflow adds the run's id and a folder.
+_LONGEST_ARTIFACTS = 200 - len(f"/{'0' * 32}/artifacts")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,12 @@ class Address:
         if uri.startswith(_SQLITE) or ("://" not in uri and uri.endswith((".db", ".sqlite"))):
             return cls._of_file(Path(base, Path(unquote(uri.removeprefix(_SQLITE))).expanduser()))
         if re.match(r"(postgresql|mysql|mssql)\b", uri):
-            return cls(uri, (root / "mlflow-artifacts").absolute().as_uri())
+            if len(artifacts := (root / "mlflow-artifacts").absolute().as_uri()) > _LONGEST_ARTIFACTS:
+                raise InputError(
+                    f"MLflow's database takes {_LONGEST_ARTIFACTS} characters for where its artifacts are, and "
+                    f"{artifacts} has {len(artifacts)}.\nChoose a shorter root, or use an MLflow server."
+                )
+            return cls(uri, artifacts)
         if not _names_a_service(uri):
             shown = runner.redact(uri if "://" in uri else f"://{uri}").removeprefix("://").rpartition("@")[2]
             raise InputError(

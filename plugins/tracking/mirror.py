@@ -14,12 +14,14 @@ from mlflow.entities import Param, Run, RunTag
 import runner
 
 from .address import Address
-from .points import Points, valid_key
+from .points import CURSOR, Points, StrayError, valid_key
 from .store import connect, experiment_id
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "dead": "KILLED"}
+#: In bytes, which is how some servers count.
 _LONGEST_VALUE = 5000
-_ID, _INEXACT, _FILES = "runner.id", "runner.inexact_resumes", "runner.files"
+_LONGEST_NAME = 250
+_ID, _FILES = "runner.id", "runner.files"
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
 
 Stamps = dict[str, tuple[int, int]]
@@ -47,14 +49,13 @@ class Mirror:
         with self._alone():
             seen = state, _ = self._look()
             record, config = self.folder.record, self.folder.config
-            run = self._find_or_create(record, config)
-            if self._points is None or self._points.run_id != run.info.run_id:
-                self._points, self._uploaded = Points(client, run, self.folder), {}
+            try:
+                run = self._send_run(record, config, state)
+            except StrayError:
+                # MLflow cannot forget a point.
+                client.delete_run(str(self.run_id))
+                run = self._send_run(record, config, state)
             status = _STATUS.get(state, "RUNNING")
-            if status == "RUNNING" != run.info.status:
-                client.update_run(run.info.run_id, status)
-            self._send_facts(run, record, config, state)
-            self._points.send(len(record["resumes"]), state)
             try:
                 self._send_files(run, at_rest=status != "RUNNING")
                 if state == "finished":
@@ -65,6 +66,17 @@ class Mirror:
                 if status != "RUNNING" and (status, ended) != (run.info.status, run.info.end_time):
                     client.set_terminated(run.info.run_id, status, ended)
         self._seen = seen
+
+    def _send_run(self, record: Mapping[str, Any], config: Mapping[str, Any], state: str) -> Run:
+        client, run = connect(self.address), self._find_or_create(record, config)
+        if self._points is None or self._points.run_id != run.info.run_id:
+            self._points, self._uploaded = Points(client, run, self.folder), {}
+        if state not in _STATUS and run.info.status != "RUNNING":
+            client.update_run(run.info.run_id, "RUNNING")
+        self._send_facts(run, record, config, state)
+        # Of rows that the file has lost, MLflow has the only copy.
+        self._points.send(len(record["resumes"]), state, strict=not record.get("lost_metrics"))
+        return run
 
     def _look(self) -> tuple[str, Stamps]:
         return self.folder.state, self._stamps([self.folder.dir / "run.json", self.folder.metrics_file, *self._files()])
@@ -84,16 +96,15 @@ class Mirror:
 
     def _find_or_create(self, record: Mapping[str, Any], config: Mapping[str, Any]) -> Run:
         client, experiment = connect(self.address), experiment_id(self.address, config["study"])
-        inexact = str(sum(not resume["exact"] for resume in record["resumes"]))
-        for run in client.search_runs([experiment], f"tags.`{_ID}` = '{record['id']}'"):
-            if run.data.tags.get(_INEXACT) == inexact:
-                return run
-            # The run went another way from its checkpoint, and MLflow cannot forget the points after it.
-            client.delete_run(run.info.run_id)
+        if found := client.search_runs([experiment], f"tags.`{_ID}` = '{record['id']}'"):
+            # MLflow's client repeats a request whose answer is lost, and so may have made the run twice.
+            run, *twins = sorted(found, key=lambda it: (CURSOR not in it.data.tags, it.info.run_id))
+            for twin in twins:
+                client.delete_run(twin.info.run_id)
+            return run
         name = self.folder.dir.name if config["run_dir"] else f"{self.folder.dir.parent.name}/{self.folder.dir.name}"
-        return client.create_run(
-            experiment, _milliseconds(record["created"]), {_ID: record["id"], _INEXACT: inexact}, name
-        )
+        tags, created = {_ID: record["id"]}, _milliseconds(record["created"])
+        return client.create_run(experiment, created, tags, _text(name)[-_LONGEST_NAME:])
 
     def _send_facts(self, run: Run, record: Mapping[str, Any], config: Mapping[str, Any], state: str) -> None:
         settings = {valid_key(key): _text(value) for key, value in runner.flatten(config).items()}
@@ -159,7 +170,8 @@ class Mirror:
 
 def _text(value: Any) -> str:
     text = str(value) if isinstance(value, str | Path) else json.dumps(value, ensure_ascii=False)
-    return runner.redact(text)[:_LONGEST_VALUE]
+    # PostgreSQL refuses NUL, and no store takes the lone surrogates of a path that is not UTF-8.
+    return runner.redact(text).replace("\0", "?").encode(errors="replace")[:_LONGEST_VALUE].decode(errors="ignore")
 
 
 def _milliseconds(moment: str) -> int:

@@ -37,6 +37,10 @@ def points_of(row: Mapping[str, Any]) -> Iterator[Metric]:
             yield Metric(valid_key(name), float(value), row.get("timestamp", 0), row["step"])
 
 
+class StrayError(Exception):
+    """MLflow holds points from a launch that was cut back, and the run has gone another way since."""
+
+
 class Points:
     """Sends one folder's rows to one MLflow run."""
 
@@ -44,49 +48,83 @@ class Points:
         self.client, self.run_id, self.folder = client, run.info.run_id, folder
         self.cursor: str = run.data.tags.get(CURSOR, "")
         #: Points that MLflow has from an earlier launch, and that this launch has yet to write again.
-        self.ahead: Counter[tuple[Any, ...]] = Counter()
+        self.ahead: Counter[tuple[str, int, float]] = Counter()
+        #: The file's latest step for each key. It is empty unless the file is being compared with MLflow.
+        self.reached: dict[str, int] = {}
 
-    def send(self, launch: int, state: str) -> None:
-        """`launch` counts the run's resumes."""
-        while True:
-            offset = self._offset(launch)
-            batch, ahead, end = self._next_batch(offset)
-            at_rest = end == offset and state not in ("running", "paused")
-            # Nothing more is sent for a launch that has ended, so the next one can trust its cursor.
-            cursor = f"{end}:{self._digest(end)}:{_ANY_LAUNCH if at_rest else launch}"
-            if at_rest and state == "finished":
-                ahead.clear()
-            # While MLflow is ahead the stored cursor stays stale, so that any other uploader compares too.
-            tags = [] if ahead else [RunTag(CURSOR, cursor)]
-            if batch or (tags and cursor != self.cursor):
-                self.client.log_batch(self.run_id, batch, tags=tags, synchronous=True)
-            self.cursor, self.ahead = cursor, ahead
-            if end == offset:
-                return
+    def send(self, launch: int, state: str, strict: bool) -> None:
+        """`launch` counts the run's resumes. With `strict`, points that the file lacks raise a StrayError."""
+        try:
+            while self._send_batch(launch, state, strict):
+                pass
+        except BaseException:
+            if self.reached:
+                # The failed batch has used up its share of `ahead`.
+                self.cursor = ""
+            raise
+
+    def _send_batch(self, launch: int, state: str, strict: bool) -> bool:
+        """Returns whether there were any rows."""
+        offset = self._offset(launch)
+        batch, end = self._next_batch(offset)
+        if end == offset:
+            self._drop_passed(state == "finished", strict)
+        # Nothing more is sent for a launch that has ended, so the next one can trust its cursor.
+        at_rest = end == offset and state not in ("running", "paused")
+        cursor = f"{end}:{self._digest(end)}:{_ANY_LAUNCH if at_rest else launch}"
+        if batch and self.cursor.endswith(_ANY_LAUNCH) and not self.reached:
+            # A server stores a batch's points before its tags, and may die in between.
+            self._log([], claimed := self.cursor.removesuffix(_ANY_LAUNCH) + str(launch))
+            self.cursor = claimed
+        if len(batch) > _BATCH:
+            # The client would split a row this wide, and send the cursor with its first part.
+            self._log(batch, None)
+            batch = []
+        # While MLflow is ahead the stored cursor stays stale, so that any other uploader compares too.
+        self._log(batch, None if self.ahead or (cursor == self.cursor and not self.reached) else cursor)
+        self.cursor, self.reached = cursor, self.reached if self.ahead else {}
+        return end != offset
+
+    def _log(self, batch: list[Metric], cursor: str | None) -> None:
+        if batch or cursor:
+            self.client.log_batch(self.run_id, batch, tags=[RunTag(CURSOR, cursor)] if cursor else [], synchronous=True)
 
     def _offset(self, launch: int) -> int:
         """Where to go on. If the file may have been cut since, start again and skip what MLflow holds."""
         found = re.fullmatch(r"(\d+):(\w+):(.+)", self.cursor)
         if found and found[2] == self._digest(int(found[1])) and found[3] in (str(launch), _ANY_LAUNCH):
             return int(found[1])
-        keys = self.client.get_run(self.run_id).data.metrics
+        self.cursor, keys = "", self.client.get_run(self.run_id).data.metrics
         self.ahead = Counter(_place(it) for key in keys for it in self.client.get_metric_history(self.run_id, key))
+        self.reached = dict.fromkeys(keys, -1)
         return 0
 
-    def _next_batch(self, offset: int) -> tuple[list[Metric], Counter[tuple[Any, ...]], int]:
+    def _next_batch(self, offset: int) -> tuple[list[Metric], int]:
         batch: list[Metric] = []
-        ahead = self.ahead.copy()
         for row, end in self.folder.metrics(offset):
             points = list(points_of(row))
             if batch and len(batch) + len(points) > _BATCH:
                 break
             offset = end
-            for point in points:
-                if ahead[_place(point)]:
-                    ahead[_place(point)] -= 1
-                else:
-                    batch.append(point)
-        return batch, +ahead, offset
+            batch += [point for point in points if not self._is_held(point)] if self.ahead else points
+        return batch, offset
+
+    def _is_held(self, point: Metric) -> bool:
+        self.reached[point.key] = point.step
+        if (place := _place(point)) not in self.ahead:
+            return False
+        self.ahead[place] -= 1
+        if not self.ahead[place]:
+            del self.ahead[place]
+        return True
+
+    def _drop_passed(self, finished: bool, strict: bool) -> None:
+        """Points that the file has gone past will never be written again."""
+        for place in [it for it in self.ahead if finished or it[1] < self.reached[it[0]]]:
+            # A key that the file lacks is someone else's, and a run that was scored again keeps its earlier scores.
+            if strict and self.reached[place[0]] >= 0 and "final/" not in place[0]:
+                raise StrayError
+            del self.ahead[place]
 
     def _digest(self, offset: int) -> str:
         """Of the bytes before `offset`. They end in a timestamp, so a row that was written again differs."""
@@ -97,6 +135,6 @@ class Points:
             return hashlib.sha256(file.read(offset - start)).hexdigest()[:16]
 
 
-def _place(point: Metric) -> tuple[Any, ...]:
-    """Timings differ from launch to launch, so values are not compared. A run that is scored again is the exception."""
-    return point.key, point.step, point.value if point.key.startswith("final/") else None
+def _place(point: Metric) -> tuple[str, int, float]:
+    """Timings differ from launch to launch, so their values are not compared."""
+    return point.key, point.step, 0.0 if point.key.endswith("seconds") else point.value

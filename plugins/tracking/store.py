@@ -3,6 +3,7 @@
 import functools
 
 import filelock
+import sqlalchemy
 from mlflow import MlflowClient, MlflowException
 
 import runner
@@ -17,7 +18,18 @@ def connect(address: Address) -> MlflowClient:
         with filelock.FileLock(file.with_name(f".{file.name}.lock")):
             if not file.exists():
                 _create(address)
+    elif file is None and address.artifacts:
+        _reach_database(address)
     return MlflowClient(address.uri, address.uri)
+
+
+def _reach_database(address: Address) -> None:
+    """By itself MLflow would try for a minute and a half."""
+    try:
+        engine = sqlalchemy.create_engine(address.uri, poolclass=sqlalchemy.NullPool)
+    except ModuleNotFoundError as error:
+        raise runner.RunError(f"The database's driver is missing. Install the module {error.name}.") from None
+    engine.connect().close()
 
 
 def _create(address: Address) -> None:
@@ -53,7 +65,9 @@ def experiment_id(address: Address, study: str) -> str:
 
 def is_unreachable(error: BaseException) -> bool:
     """Whether the fault is the connection's, and so would be the same for every run."""
-    return isinstance(error, MlflowException) and isinstance(_origin(error), ConnectionError | TimeoutError)
+    if isinstance(error, MlflowException):
+        return isinstance(_origin(error), OSError)
+    return isinstance(error, sqlalchemy.exc.OperationalError)
 
 
 def describe(error: BaseException) -> str:

@@ -22,13 +22,14 @@ class MetricsWriter:
         self.whole = size >= keep_bytes
         self._file.truncate(keep_bytes if self.whole else _end_of_last_line(path))
         self._file.seek(0, os.SEEK_END)
-        self._last = (-1, 0)
+        #: The present millisecond, and for each step the last timestamp given, unless that is in the past.
+        self._now = 0
+        self._given: dict[int, int] = {}
 
     def write(self, step: int, stage: str, seconds: float, values: Mapping[str, float]) -> None:
-        timestamp = time.time_ns() // 1_000_000
-        if self._last[0] == step:
-            timestamp = max(timestamp, self._last[1] + 1)
-        self._last = (step, timestamp)
+        if (now := time.time_ns() // 1_000_000) > self._now:
+            self._now, self._given = now, {it: given for it, given in self._given.items() if given >= now}
+        timestamp = self._given[step] = max(self._now, self._given.get(step, 0) + 1)
         finite = {key: value for key, value in values.items() if math.isfinite(value)}
         row = {"step": step, **finite, "stage": stage, "seconds": round(seconds, 3), "timestamp": timestamp}
         self._file.write(json.dumps(row).encode() + b"\n")

@@ -1,13 +1,15 @@
 """What MLflow is made to hold. `runner sync` and the uploader send through the same code."""
 
+import itertools
 import json
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import toy, train
+from support import refusal, toy, train
 from trackers import broken_server, client, curve_in, free_port, runs_in
 
 import runner
@@ -108,6 +110,92 @@ def test_an_inexact_resume_replaces_the_run(store):
     run = synced(store)
     assert run.info.run_id != first.info.run_id
     assert_same_points(store, run, folder)
+
+
+def rewrite(folder, rows, **record):
+    """Make the folder what a later launch would leave."""
+    stamps = itertools.count(time.time_ns() // 1000)
+    lines = (json.dumps({"stage": "train", "timestamp": next(stamps), **row}) + "\n" for row in rows)
+    folder.metrics_file.write_text("".join(lines))
+    resumes = [*folder.record["resumes"], {"exact": True}]
+    runner.write_json(folder.dir / "run.json", folder.record | {"resumes": resumes, **record})
+
+
+@pytest.mark.parametrize(
+    ("again", "lost", "kept"),
+    [
+        ([{"step": 1, "loss": 1, "update_seconds": 9}, {"step": 2, "loss": 2}, {"step": 3, "loss": 3}], False, True),
+        ([{"step": 1, "loss": 1, "update_seconds": 5}, {"step": 2, "loss": 7}, {"step": 3, "loss": 3}], False, False),
+        ([{"step": 1, "loss": 1, "update_seconds": 5}, {"step": 3, "loss": 3}], False, False),
+        ([{"step": 3, "loss": 3}], True, True),
+    ],
+    ids=["another timing", "another value", "another step", "lost rows"],
+)
+def test_a_run_is_replaced_if_it_strays_from_the_points_of_a_launch_that_was_cut_back(store, again, lost, kept):
+    """As when a worker was replaced after the last checkpoint: the resume is exact, and the points are not its own."""
+    folder = train(*CARTPOLE, "steps=64")
+    rewrite(folder, [{"step": 1, "loss": 1, "update_seconds": 5}, {"step": 2, "loss": 2}], status="failed")
+    first = synced(store)
+    rewrite(folder, again, status="finished", lost_metrics=lost)
+    run = synced(store)
+    assert (run.info.run_id == first.info.run_id) == kept
+    assert curve_in(store, run, "loss") == ([(1, 1), (2, 2), (3, 3)] if kept else folder.curve("loss"))
+
+
+def die_in_a_batch(monkeypatch, after):
+    """The store takes `after` batches of points, and then one more without its tags, as a dying server can."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    log_batch, batches = SqlAlchemyStore.log_batch, itertools.count()
+
+    def dying(self, run_id, metrics, params, tags):
+        if metrics and next(batches) == after:
+            log_batch(self, run_id, metrics[:5], params, [])
+            raise ConnectionError("the server died")
+        log_batch(self, run_id, metrics, params, tags)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlAlchemyStore, "log_batch", dying)
+        assert run_command(["sync"]) == 1
+
+
+def test_points_that_arrived_without_their_cursor_are_not_doubled_by_a_resume(store, monkeypatch):
+    train(*CARTPOLE, "stop_after=500")
+    synced(store)
+    crash(*CARTPOLE, at=950)
+    die_in_a_batch(monkeypatch, after=0)
+    folder = train(*CARTPOLE)
+    assert_same_points(store, synced(store), folder)
+
+
+def test_a_row_wider_than_a_batch_arrives_whole_through_an_outage(store, monkeypatch):
+    rewrite(train(*CARTPOLE, "steps=64"), [{"step": 1} | {f"demon/{number}": 1 for number in range(1100)}])
+    die_in_a_batch(monkeypatch, after=1)
+    assert len(synced(store).data.metrics) == 1100
+
+
+def test_a_run_that_a_repeated_request_made_twice_becomes_one(store):
+    folder = train(*CARTPOLE, "steps=64")
+    run = synced(store)
+    store.create_run(run.info.experiment_id, tags={"runner.id": folder.record["id"]})
+    assert synced(store).info.run_id == run.info.run_id
+
+
+def test_a_database_without_its_driver_or_with_too_long_a_root_says_so(capsys):
+    train(*CARTPOLE, "steps=64")
+    assert run_command(["sync", "--uri", f"postgresql+pg8000://127.0.0.1:{free_port()}/mlflow"]) == 1
+    assert "Install the module pg8000" in capsys.readouterr().err
+    assert "shorter root" in refusal(capsys, "callbacks.mlflow.uri=postgresql://127.0.0.1/mlflow", f"root={'r' * 160}")
+
+
+def test_equal_rows_of_one_step_stay_apart_with_other_steps_between_them(store):
+    class Interleaving:
+        @runner.hookimpl
+        def on_episode_end(self, run):
+            run.log({"heard": 1})
+
+    folder = train(*toy("Constant"), "env.kwargs.length=1", *QUICK, "steps=64", callbacks=[Interleaving()])
+    assert len(curve_in(store, synced(store), "heard")) == folder.record["episodes"] == 64
 
 
 def test_equal_episodes_that_end_together_stay_apart(store):
