@@ -30,7 +30,8 @@ CONTINUOUS = (("env=pendulum",), ("env=mountaincar_continuous",))
 
 
 def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
-    agent, trainer = rng.choice([pair for pair in VALID if with_workers or pair[1] != "pool"])
+    pool = with_workers and rng.random() < 0.4
+    agent, trainer = rng.choice([pair for pair in VALID if (pair[1] == "pool") == pool])
     replays = agent in ("dqn", "ddpg", "td3", "sac")
     env = rng.choice(DISCRETE if agent == "dqn" else CONTINUOUS if replays else DISCRETE + CONTINUOUS)
     options = ["updater.lr=linear:1e-3:0", "evaluator.every=700"]
@@ -40,7 +41,7 @@ def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
         *env,
         *(option for option in options if rng.random() < 0.5),
         *(["updater.update_every=16"] * replays),
-        *(["env.workers=1"] * (with_workers and trainer != "pool")),
+        *(["env.workers=1"] * (with_workers and not pool)),
         f"seed={rng.randrange(1000)}",
         *(f"steps={STEPS}", "log_every=50", "env.max_episode_steps=23", "env.timeout=3", "env.restarts=20"),
         f"callbacks.checkpoint.every={STEPS // SAVES}",
@@ -49,6 +50,7 @@ def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
 
 def campaign(faults: int, seed: int, folder: Path, disk: Disk, server: Server) -> bool:
     rng, struck, runs, wrong = random.Random(seed), Counter[tuple[str, str]](), Counter[str](), 0
+    faults_in = Counter[str]()
 
     def wanted() -> Counter[str]:
         """Each kind gets an equal share."""
@@ -57,11 +59,12 @@ def campaign(faults: int, seed: int, folder: Path, disk: Disk, server: Server) -
 
     while left := wanted():
         on_workers = left["dead worker"] + left["hung worker"]
-        words = draw_run(rng, with_workers=rng.random() < 1.5 * on_workers / left.total())
+        words = draw_run(rng, with_workers=rng.random() < 1.3 * on_workers / left.total())
         ordeal = Ordeal(f"run-{runs.total()}", words, rng.random(), left, folder, disk, server)
         verdict, problems = ordeal.undergo()
         struck.update(ordeal.struck)
         runs[verdict] += 1
+        faults_in[verdict] += len(ordeal.struck)
         wrong += bool(problems)
         print(f"{ordeal.name}  {ordeal.title}: {verdict}, after {len(ordeal.struck)} faults", flush=True)
         for problem in problems:
@@ -75,7 +78,9 @@ def campaign(faults: int, seed: int, folder: Path, disk: Disk, server: Server) -
     for kind in KINDS:
         counts = [struck[kind, moment] for moment in moments]
         print(f"| {kind} | {sum(counts)} | {' | '.join(map(str, counts))} |")
-    print(f"\n{struck.total()} faults in {runs.total()} runs: " + ", ".join(f"{n} {it}" for it, n in runs.items()))
+    print(f"\n{struck.total()} faults in {runs.total()} runs")
+    for verdict, count in runs.items():
+        print(f"  {verdict}: {count} runs, {faults_in[verdict]} faults")
     print(f"The full disk was {disk}.")
     return not wrong
 

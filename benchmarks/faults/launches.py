@@ -43,7 +43,7 @@ class Tripwire:
     def _draw(self, saves: int) -> None:
         """After `saves` have ended, freeze at the call `at` of the next, or by a timer if that is None."""
         # A save's first call comes before the workers are asked for their state.
-        self.saves, self.at = saves, self.rng.choice([None, None, None, 0, *self.rng.sample(range(1, _IN_A_SAVE), 2)])
+        self.saves, self.at = saves, self.rng.choice([*[None] * 4, 0, *self.rng.sample(range(1, _IN_A_SAVE), 2)])
 
     def _watched(self, call: Callable[..., None]) -> Callable[..., None]:
         def watched(*arguments: Any, **options: Any) -> None:

@@ -101,7 +101,7 @@ class Ordeal:
             if self._outage_left == 0:
                 self.server.start()
             if kinds := [kind for kind in KINDS if self.wanted[kind] > 0 and self._can_strike(kind, moment)]:
-                (kind,) = self.rng.choices(kinds, [self.wanted[it] * (2 if "worker" in it else 1) for it in kinds])
+                (kind,) = self.rng.choices(kinds, [self.wanted[it] * (5 if "worker" in it else 1) for it in kinds])
                 self._say(f"{kind}, while {moment}")
                 self.wanted[kind] -= 1
                 self._awaited.append((kind, moment, self._strike(kind)))
