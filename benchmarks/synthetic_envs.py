@@ -40,4 +40,7 @@ class Screens(Plain):
 
 class ExitsAtOnce(Plain):
     def step(self, action: int) -> Any:
-        os._exit(0)
+        # A spare copy takes one step before the run has a folder.
+        if self.time:
+            os._exit(0)
+        return super().step(action)

@@ -21,6 +21,7 @@ from runner.streams import OwnGlobals
 from runner.training import origins
 from runner.training.control import Interrupted
 from runner.training.driver import drive
+from runner.training.first_step import try_first_step
 from runner.training.process import limited_threads, reuse_freed_memory
 from runner.training.run import Run
 from runner.training.starting_weights import take_weights
@@ -66,6 +67,7 @@ def rehearse(config: Config) -> None:
     identity = identify(config)
     with OwnGlobals(0, with_torch=True), limited_threads(1), contextlib.ExitStack() as exits:
         run = Run(config, RunFolder(folder_for(config, identity)), "cpu", (), exits)
+        try_first_step(run, identity)
         if config.continue_from:
             origins.take_state(run, identity, config.continue_from)
         else:
@@ -98,6 +100,8 @@ def _start(run: Run, identity: Identity) -> None:
             f"The checkpoints of {folder.dir} are gone, so it can be neither resumed nor scored again in place.\n"
             "To score its policy, use runner eval. To start again and keep this folder, add fresh=true"
         )
+    if checkpoint is None:
+        try_first_step(run, identity)
     parent, exact = None, True
     if checkpoint is not None:
         exact = run.load(checkpoint)
@@ -107,6 +111,9 @@ def _start(run: Run, identity: Identity) -> None:
         take_weights(run.behaviours.values())
     # State that cannot be saved should fail now, not at the first checkpoint.
     run.capture()
+    had_finished = resuming and folder.record["status"] == "finished"
+    if had_finished and run.finished:
+        _score_again(run)
     if not resuming:
         origins.point_to_relative(folder, config, identity)
         if folder.exists and config.fresh:
@@ -114,7 +121,6 @@ def _start(run: Run, identity: Identity) -> None:
         run.exits.enter_context(folder.locked())
         if folder.exists:
             raise InputError(f"{folder.dir} was just started by another process. Run the command again to resume it.")
-    had_finished = resuming and folder.record["status"] == "finished"
     changed_code = identity.changed_code(origins.stored_identity(folder)) if resuming else []
     if changed_code:
         run.journal.set_code_aside()
@@ -127,9 +133,19 @@ def _start(run: Run, identity: Identity) -> None:
     run.journal.metrics = run.exits.enter_context(contextlib.closing(MetricsWriter(folder.metrics_file, kept_bytes)))
     if not run.journal.metrics.whole:
         tell(f"{folder.metrics_file} has lost rows from before the checkpoint. Training is not affected.", "warning")
+        run.journal.record["lost_metrics"] = True
     if resuming and not had_finished:
         run.journal.resumed(run.stage.counters.steps, exact and not changed_code, changed_code)
     run.begin()
+
+
+def _score_again(run: Run) -> None:
+    """Before anything is written, so that a run stays finished whatever becomes of this."""
+    try:
+        run.evaluation_in_hand = run.evaluators.evaluate(run.behaviours)
+    except BaseException:
+        tell("The run was not scored again. It stays finished, with its earlier score.", "warning")
+        raise
 
 
 def _train(run: Run) -> None:

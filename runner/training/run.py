@@ -49,6 +49,8 @@ class Run:
         self.behaviours: dict[str, Behaviour] = {}
         self.recent_returns: deque[float] = deque(maxlen=100)
         self.evaluation: Evaluation | None = None
+        #: The final evaluation, if it was made before the launch began to write.
+        self.evaluation_in_hand: Evaluation | None = None
         self.reached_return = self._begun = False
         self.evaluators = Evaluators(self.context, exits)
         trainer, budget = config.part("trainer"), config.of(DEFAULT).budget
@@ -109,7 +111,7 @@ class Run:
 
     def evaluate(self, final: bool = False, only: list[str] | None = None) -> Evaluation:
         with self.timers["evaluate"]:
-            evaluation = self.evaluation = self.evaluators.evaluate(self.behaviours, only)
+            evaluation = self.evaluation = self.evaluation_in_hand or self.evaluators.evaluate(self.behaviours, only)
         self.log(
             {
                 metric_key(name, f"{'final' if final else 'eval'}/{key}"): value

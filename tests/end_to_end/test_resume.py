@@ -1,5 +1,8 @@
+import os
 import random
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from support import command, fingerprint, in_pieces, kill_after_checkpoint, start, toy, train, wait_until
@@ -50,6 +53,27 @@ def test_kills_and_signals_lose_nothing():
     assert command(*settings, "run_dir=broken").returncode == 0
     assert fingerprint(folder) == fingerprint(train(*settings, "run_dir=whole"))
     assert [resume["exact"] for resume in folder.record["resumes"]] == [True] * 4
+
+
+@pytest.mark.parametrize("call", [1, 2, 4], ids=["before the checkpoint", "before the policy", "before run.json"])
+def test_a_run_that_ends_in_mid_save_goes_on_from_the_last_whole_checkpoint(monkeypatch, call):
+    """The folder is copied as a kill would leave it: before one of the renames of the second save."""
+    settings, replace, renamed = (*CARTPOLE, "steps=640", "callbacks.checkpoint.every=128"), os.replace, []
+
+    def copy_first(source, target):
+        if renamed or Path(target).name == "state-000002.safetensors":
+            renamed.append(target)
+        if len(renamed) == call:
+            shutil.copytree("whole", "killed")
+        replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copy_first)
+        whole = train(*settings, "run_dir=whole")
+    assert list(Path("killed").rglob("*.partial")) and runner.RunFolder("killed").state == "dead"
+    run = train(*settings, "run_dir=killed")
+    assert (run.record["resumes"][0]["step"], list(run.dir.rglob("*.partial"))) == (128 if call == 1 else 256, [])
+    assert fingerprint(run) == fingerprint(whole)
 
 
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(capsys):

@@ -158,6 +158,7 @@ def test_an_env_that_cannot_be_replayed_resumes_with_a_warning_and_is_recorded(c
         ("def reset(self): return 0", "def reset(self, *, seed=None, options=None)"),
         ("def reset(self, seed=None): return 0", "must return (observation, info)"),
         ("def reset(self, seed=None): return 7, {}", "does not fit"),
+        ("def reset(self, seed=None): return 0, {}\n    def step(self, action): return 0, 1, False, {}", "truncated"),
     ],
 )
 def test_an_env_in_an_older_style_is_told_what_to_change(capsys, reset, fix):

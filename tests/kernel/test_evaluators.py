@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support import fingerprint, toy, train
+from support import TINY, awkward, fingerprint, toy, train
 
 from runner.commands import evaluate
 
@@ -43,3 +43,13 @@ def test_an_added_evaluator_scores_a_finished_run_again_and_changes_no_weight():
 def test_eval_runs_every_evaluator(capsys):
     evaluate.main([str(train(*SMALL, *BESIDE).dir)])
     assert "episodes/return 2" in capsys.readouterr().out
+
+
+def test_a_run_stays_finished_when_scoring_it_again_fails(capsys):
+    settings = (*TINY, *awkward("Faulty", fault="raise"), "steps=32")
+    run = train(*settings)
+    before = {file: file.read_bytes() for file in run.dir.rglob("[!.]*") if file.is_file()}
+    with pytest.raises(ValueError, match="upset"):
+        train(*settings, "evaluator.episodes=8", "evaluator.copies=1")
+    assert {file: file.read_bytes() for file in run.dir.rglob("[!.]*") if file.is_file()} == before
+    assert (run.state, "stays finished" in capsys.readouterr().err) == ("finished", True)
