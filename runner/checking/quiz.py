@@ -1,4 +1,4 @@
-"""A task made of tiny ones, each with a known answer. An episode starts in any state and lasts one or two steps.
+"""A task made of tiny ones, each with a known answer. An episode starts in any state and lasts a few steps at most.
 
 Every answer is a comparison of twins that differ only in their rewards, so a bonus for entropy cancels out.
 """
@@ -12,6 +12,8 @@ import numpy as np
 GAMMA = 0.5
 # Keeps the best continuous action inside its bounds, where a squashed policy still has a gradient.
 _ACTION_COST = 0.25
+# The time limit varies, so that a critic with memory is also trained where it bootstraps.
+_TIME_LIMITS = (1, 1, 1, 1, 2, 2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,14 @@ class Quiz(gym.Env[np.ndarray, Any]):
     """
 
     def __init__(self, continuous: bool = False, pixels: bool = False) -> None:
-        self.continuous, self.pixels = continuous, pixels
+        self.continuous, self.pixels, self.steps_left = continuous, pixels, 1
         self.observation_space = gym.spaces.Box(0, 255, (4, 4), np.uint8) if pixels else gym.spaces.Box(0, 1, (16,))
         self.action_space = gym.spaces.Box(-1, 1, (1,)) if continuous else gym.spaces.Discrete(2)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         # Runner seeds each episode afresh, and making a generator would cost more than the episode.
-        self.shares = {STATES[(seed or 0) % len(STATES)]: 1.0}
+        rest, start = divmod(seed or 0, len(STATES))
+        self.shares, self.steps_left = {STATES[start]: 1.0}, _TIME_LIMITS[rest % len(_TIME_LIMITS)]
         return self.show(self.shares), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -76,7 +79,9 @@ class Quiz(gym.Env[np.ndarray, Any]):
             cost = _ACTION_COST * lean**2 if self.continuous else 0.0
         self.shares = {branch.state: share for branch, share in branches}
         reward, end = sum(branch.reward * share for branch, share in branches) - cost, branches[0][0].end
-        return self.show(self.shares), reward, end == "terminated", end == "truncated", {}
+        self.steps_left -= 1
+        truncated = end == "truncated" and (state not in FIXED or self.steps_left <= 0)
+        return self.show(self.shares), reward, end == "terminated", truncated, {}
 
     def show(self, shares: dict[str, float]) -> np.ndarray:
         vector = np.array([shares.get(state, 0) for state in STATES], np.float32)
