@@ -42,7 +42,7 @@ class Grid:
 
 
 def find_grid(context: runner.Context, spaces: runner.Spaces) -> Grid | None:
-    """The states of the run's env, in the layout of one seeded episode, or None if it is no grid world."""
+    """The states of the run's env, as one seeded episode of any last lesson lays it out. None if it is no grid."""
     selection = context.config.part("env")
     try:
         game = selection.cls.make_game(selection.settings)
@@ -52,6 +52,8 @@ def find_grid(context: runner.Context, spaces: runner.Spaces) -> Grid | None:
         layers = getattr(game, "layers", None)
         if not layers:
             return None
+        if lessons := context.config.lessons:
+            game.configure(lessons[-1].draw(context.streams.generator("grid lesson")))
         game.reset(context.streams.seed("grid") >> 31)
         places, observations = [], []
         states, marks = _states(layers[-1])

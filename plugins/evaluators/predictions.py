@@ -89,7 +89,9 @@ class Trial:
         heads, chosen = self.heads, self.chosen()
         scores, curves, starts = dict[str, float](), {}, None
         for indices in self.by_policy(chosen):
-            rollout = self.play(indices[0])
+            if (rollout := self.play(indices[0])) is None:
+                runner.tell(f"The demons of {self.name} are not scored: it took no step in the evaluation.", "warning")
+                break
             outputs, next_outputs = rollout.values(self.outputs)
             terms = self.questions.terms(rollout, outputs, next_outputs)
             starts = heads.values(outputs, rollout.mask)[0][rollout.first]
@@ -108,7 +110,7 @@ class Trial:
             values: Any = starts
             if grid is not None:
                 values, _ = heads.values(array(self.outputs(grid.batch(self.agent.memory_size), False)))
-        if self.settings.figures and self.context.folder is not None and chosen:
+        if self.settings.figures and self.context.folder is not None and curves:
             folder = self.context.folder / "figures"
             _draw_returns(curves, folder / f"{file_prefix}returns.png")
             for index in chosen if grid is not None else ():
@@ -137,8 +139,12 @@ class Trial:
     def outputs(self, batch: Batch, following: bool) -> torch.Tensor:
         return self.heads(self.agent.features(batch, following))
 
-    def play(self, demon: int) -> Rollout:
-        """One episode in each copy of the env, under a demon's policy."""
+    def play(self, demon: int) -> Rollout | None:
+        """One episode in each copy of the env, under a demon's policy, in the last lesson that has its behaviour."""
+        lessons = range(len(self.context.config.lessons) or 1)
+        return next(filter(None, (self.play_lesson(demon, lesson) for lesson in reversed(lessons))), None)
+
+    def play_lesson(self, demon: int, lesson: int) -> Rollout | None:
         context, copies = self.context, self.settings.episodes
         agents: dict[str, Any] = self.agents | {self.name: Following(self, demon)}
         with contextlib.closing(context.build(context.config.part("env"), copies=copies, workers=0)) as env:
@@ -148,6 +154,8 @@ class Trial:
                     return agents[name]
                 return unmet_agent(context.child(name, behaviour=name, spaces=env.spaces(name)), agents)
 
+            if env.lessons:
+                env.set_lesson(lesson)
             collector = runner.Collector(env, agent_for, context.streams.generator("play"))
             playing = set(range(copies))
             for _ in range(self.settings.max_steps):
@@ -156,7 +164,8 @@ class Trial:
                 playing = {copy for copy in playing if not collector.episodes[copy]}
                 if not playing:
                     break
-            return Rollout(collector.take(self.name))
+            table = collector.tables.get(self.name)
+            return Rollout(collector.take(self.name)) if table and table.count else None
 
 
 class Following:

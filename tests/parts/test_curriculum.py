@@ -130,3 +130,12 @@ def test_demons_are_scored_beside_a_behaviour_that_training_has_not_met(capsys):
     demons = ("aux=[horde]", "evaluators=[predictions]", "evaluators.predictions.figures=false")
     run = train("env=opposites", "env.copies=2", "updater.horizon=8", "steps=16", *plan, *demons)
     assert "value" in json.loads((run.dir / "predictions.json").read_text())
+
+
+def test_demons_whose_behaviour_has_left_are_scored_in_the_last_lesson_that_it_plays_in():
+    plan = lessons("parameters:{contrarians:2},until_progress:0.3,min_episodes:1", "parameters:{contrarians:0}")
+    demons = ("aux=[horde]", "evaluators=[predictions]", "evaluators.predictions.figures=false")
+    run = train("env=opposites", "env.copies=2", "updater.horizon=8", "steps=400", *plan, *demons)
+    assert starts(run)
+    assert {"matcher/value", "contrarian/value"} <= json.loads((run.dir / "predictions.json").read_text()).keys()
+    assert series(run, "final/predictions/contrarian/value/actual")[-1] > 1

@@ -53,3 +53,9 @@ def test_a_heatmap_is_brightest_where_the_value_is_highest(tmp_path):
     image = matplotlib.image.imread(tmp_path / "figures" / "map.png")
     rows, columns = np.nonzero((image[..., :2] > 0.85).all(-1) & (image[..., 2] < 0.3))
     assert np.median(rows) < image.shape[0] / 3 and np.median(columns) < image.shape[1] / 3
+
+
+def test_the_grid_of_a_curriculum_is_its_last_lessons():
+    lessons = "[{parameters:{width:6,height:6},until_return:1},{parameters:{width:7,height:7}}]"
+    grid, _, _ = grid_of("env=minigrid_doorkey", "+coach=curriculum", f"coach.curriculum.lessons={lessons}")
+    assert grid.shape == (7, 7)
