@@ -1,6 +1,7 @@
 """Rewards for surprise: the error of a model that learns from the agent's own steps."""
 
 import math
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from ..encoders.fields import image_network
 
 _COLUMNS = ("observation", "action", "reward", "next_observation")
 _LIMIT = 5.0
+#: The rows over which the usual bonus is averaged, and the observations that are remembered of one episode.
+_RECENT, _REMEMBERED = 2048, 10_000
 
 
 class Embedding(nn.Module):
@@ -34,12 +37,43 @@ class Embedding(nn.Module):
         return self.dense(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
 
 
+class Visits:
+    """The observations that each slot has had in its present episode, by their checksums."""
+
+    def __init__(self) -> None:
+        self.slots: list[dict[int, None]] = []
+
+    def new(self, steps: runner.Steps) -> np.ndarray:
+        """`[time, slot]`: whether a row leads to an observation that its episode has not had before."""
+        new = np.zeros(steps.valid.shape, bool)
+        self.slots += [{} for _ in range(new.shape[1] - len(self.slots))]
+        for slot, (length, had) in enumerate(zip(steps.lengths.tolist(), self.slots, strict=False)):
+            for time, first in enumerate(steps.first[:length, slot].tolist()):
+                if first:
+                    had.clear()
+                    had[zlib.crc32(steps.observation[time, slot].tobytes())] = None
+                key = zlib.crc32(steps.next_observation[time, slot].tobytes())
+                new[time, slot] = key not in had
+                had[key] = None
+                if len(had) > _REMEMBERED:
+                    del had[next(iter(had))]
+        return new
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"slots": [np.array(list(had), np.int64) for had in self.slots]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.slots = [dict.fromkeys(keys.tolist()) for keys in state["slots"]]
+
+
 class Surprise(runner.RewardSignal):
     """A subclass makes `optimiser`, and implements `error` and perhaps `loss`. The model sees each step once."""
 
     @dataclass
     class Settings(runner.RewardSignal.Settings):
         weight: float = setting(0.1)
+        first_visits: bool = setting(True, "Pay only for an observation that the episode has not had before.")
+        centre: bool = setting(True, "Subtract the recent mean, so that the bonus does not pay for staying alive.")
         lr: Schedule = setting(1e-3, "The model's learning rate.", low=0)
         batch_size: int = setting(256, "Rows in one of its gradient steps.", low=1)
         hidden: list[int] = setting([64], "Its hidden layers.", low=1, high=65_536)
@@ -52,6 +86,10 @@ class Surprise(runner.RewardSignal):
         self.seen = {name: Moments() for name in agent.spaces.observation.fields}
         #: Of the whole run, so that the reward fades as the world becomes known.
         self.errors = Moments()
+        #: Of the latest bonuses.
+        self.recent = Moments()
+        #: The column rides along with the steps, since a batch from replay does not know its episodes.
+        self.visits, self.column = Visits(), f"first_visit/{context.selection.name}"
         self.waiting: list[dict[str, np.ndarray]] = []
 
     def error(self, batch: Batch) -> Tensor:
@@ -71,19 +109,26 @@ class Surprise(runner.RewardSignal):
         return fields
 
     def observe(self, steps: runner.Steps) -> None:
+        if self.settings.first_visits:
+            steps.extras[self.column] = self.visits.new(steps)
         rollout = Rollout(steps)
         for name, field in self.agent.spaces.observation.split(rollout.next_observation).items():
             self.seen[name].add(field)
         error = rollout.predict(self.error)
         self.errors.add(error)
-        self.waiting.append({name: rollout[name] for name in _COLUMNS} | {"bonus": self._scaled(error)})
+        bonus = self._bonus(error, rollout)
+        self.recent.count = min(self.recent.count, max(0, _RECENT - len(bonus)))
+        self.recent.add(bonus)
+        self.waiting.append({name: rollout[name] for name in _COLUMNS} | {"bonus": bonus})
 
     def __call__(self, batch: Batch) -> np.ndarray:
         with torch.no_grad():
-            return self._scaled(array(self.error(batch)))
+            bonus = self._bonus(array(self.error(batch)), batch)
+        return bonus - float(self.recent.mean) if self.settings.centre else bonus
 
-    def _scaled(self, error: np.ndarray) -> np.ndarray:
-        return np.minimum(error / (math.sqrt(self.errors.variance) + 1e-12), _LIMIT)
+    def _bonus(self, error: np.ndarray, batch: Batch) -> np.ndarray:
+        bonus = np.minimum(error / (float(self.errors.mean) + 1e-12), _LIMIT)
+        return bonus * batch[self.column] if self.column in batch.columns else bonus
 
     def update(self) -> dict[str, float]:
         """An off-policy updater calls this after every few steps, so rows wait until they fill a batch."""
