@@ -112,8 +112,8 @@ def test_a_planted_bug_fails_for_the_right_reason(capsys, bug):
     status, verdicts, report = check(capsys, *plant(edits))
     assert (status, verdicts["FAILED"][0]) == (1, name)
     assert explanation in report or explanation in " ".join(report.split())
-    # These two also spoil what other checks measure.
-    assert len(verdicts["FAILED"]) == 1 or bug in ("gamma is ignored", "a crash")
+    # These also spoil what other checks measure: where a last reward is worth 2, so is the step before it worth 1.
+    assert len(verdicts["FAILED"]) == 1 or bug in ("gamma is ignored", "no end is terminal", "a crash")
 
 
 @slow
