@@ -129,7 +129,17 @@ class Collector(Stateful):
         """Hand over a behaviour's complete rows."""
         table = self.tables[behaviour]
         rows, table.rows, table.count = table.rows, [[] for _ in table.rows], 0
-        return steps_from(rows, table.choice_names)
+        steps = steps_from(rows, table.choice_names)
+        # Nothing has acted on the newest turns yet, so nothing has checked them.
+        spaces = self._agent(behaviour).spaces
+        if not spaces.observation.finite(steps.next_observation):
+            for seat in self._seats_of(behaviour):
+                self._check_finite(seat, seat.turn)
+        if "next_mask" in steps.extras:
+            seats = self._seats_of(behaviour)
+            if (mask := masks_of([seat.turn for seat in seats])) is not None:
+                _check_masks(seats, mask, spaces.action.choices)
+        return steps
 
     def drain(self) -> Tally:
         """What has happened since the last call."""
@@ -150,6 +160,9 @@ class Collector(Stateful):
         if behaviour not in self.agents:
             self.agents[behaviour] = self.agent_for(behaviour)
         return self.agents[behaviour]
+
+    def _seats_of(self, role: str) -> list[Seat]:
+        return [seat for seats in self.seats for seat in seats.values() if seat.role == role]
 
     def _act(self, role: str, seats: list[Seat], moves: dict[int, Move]) -> None:
         cast = self.cast if seats[0].slot == NO_SLOT else None
