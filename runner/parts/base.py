@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from runner.memory import refusing_if_too_large
 from runner.storage.state import Stateful
 from runner.streams import Streams, seed_globals
 
@@ -48,7 +49,7 @@ class Context:
         context = self.child(selection.kind, selection.part, selection=selection)
         cls = selection.cls
         seed_globals(context.streams.seed("build"))
-        with context._on_device():
+        with context._on_device(), refusing_if_too_large(f"{selection.key}={selection.name}"):
             part = cls(selection.settings, *arguments, context, **keywords)
         # What the owner draws next, such as its own weights, must not depend on which parts it has built.
         seed_globals(self.streams.seed("built"))

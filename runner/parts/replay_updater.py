@@ -1,17 +1,16 @@
 """What every updater that learns from replay needs: the memory, a warm-up, and intervals for updates and targets."""
 
-import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, SupportsFloat
 
 import numpy as np
-import psutil
 
 from runner.config.schema import Config
 from runner.errors import InputError
 from runner.intervals import Cadence, Counters, Interval
+from runner.memory import check_room
 from runner.parts.agent import Agent
 from runner.parts.base import Context
 from runner.parts.updater import Updater
@@ -136,13 +135,12 @@ class ReplayUpdater(Updater):
 
     def _make_replay(self) -> Replay:
         settings, codec = self.settings, self.agent.spaces.observation
-        memory, row = psutil.virtual_memory().total, Replay.row_bytes(codec)
+        size, row, fix = settings.buffer_size, Replay.row_bytes(codec), "Use at most {rows} for updater.buffer_size."
         # Memory is taken only as rows arrive, so a short run may name a buffer that it will never fill.
-        if min(settings.buffer_size, self.context.config.steps or math.inf) * row <= memory:
-            with contextlib.suppress(MemoryError, ValueError):
-                priorities = Priorities(settings.buffer_size, settings.priority_alpha) if settings.prioritised else None
-                return Replay(settings.buffer_size, codec, priorities)
-        raise InputError(
-            f"updater.buffer_size={settings.buffer_size:,} takes {settings.buffer_size * row / 2**30:,.1f} GB, and "
-            f"this machine has {memory / 2**30:.1f} GB. Use at most {memory // (2 * row):,}."
-        )
+        filled = min(size, self.context.config.steps or size)
+        check_room(f"A replay of {filled:,} steps", filled, row, fix)
+        try:
+            return Replay(size, codec, Priorities(size, settings.priority_alpha) if settings.prioritised else None)
+        except (MemoryError, ValueError):
+            check_room(f"A replay of {size:,} steps", size, row, fix)
+            raise

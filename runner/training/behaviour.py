@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
-import psutil
 
 from runner.config.checks import alternatives, loadable
 from runner.errors import InputError
 from runner.intervals import Counters
+from runner.memory import check_room
 from runner.parts.agent import Agent
 from runner.parts.base import Context
 from runner.parts.updater import Updater
@@ -112,12 +112,9 @@ class Behaviour(Stateful):
     def check_room(self, slots: int) -> None:
         """Refuse a rollout that this machine could never hold."""
         codec, rows = self.agent.spaces.observation, self.steps_wanted(slots)
-        needed = rows * (_ROW_BYTES + 3 * codec.dtype.itemsize * int(np.prod(codec.shape)))
-        if needed > (memory := psutil.virtual_memory().total):
-            raise InputError(
-                f"A rollout of {rows:,} steps takes {needed / 2**30:,.1f} GB, and this machine's memory is "
-                f"{memory / 2**30:.1f} GB. Lower env.copies, or the steps between updates, such as updater.horizon."
-            )
+        row = _ROW_BYTES + 3 * codec.dtype.itemsize * int(np.prod(codec.shape))
+        fix = "Lower env.copies, or the steps between updates, such as updater.horizon."
+        check_room(f"A rollout of {rows:,} steps", rows, row, fix)
 
     def _check_actions(self) -> None:
         config, action = self.context.config, self.context.spaces.action
