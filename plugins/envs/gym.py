@@ -1,7 +1,9 @@
 """Gymnasium envs: a registered id, or a class or function in the user's own file."""
 
+import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,8 @@ import runner
 from runner import InputError, setting
 
 from .gym_game import LIBRARIES, GymGame, layers
+
+_OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
 
 
 class GymEnv(runner.Env):
@@ -45,16 +49,7 @@ class GymEnv(runner.Env):
                 f"{settings.id} draws no pictures. Give it an argument render_mode, and a render that returns an array."
             ) from None
         for name, arguments in map(_wrapper, settings.wrappers):
-            known = gym.wrappers.__all__
-            if ":" not in name and name not in known:
-                hint = runner.suggest(name, known) or " Name your own as file.py:Class."
-                raise InputError(f"env.wrappers: Gymnasium has no {name}.{hint}")
-            env = call(
-                runner.import_object(name) if ":" in name else getattr(gym.wrappers, name),
-                "env.wrappers",
-                env,
-                **arguments,
-            )
+            env = _wrapped(env, name, arguments)
         return GymGame(env, own_code=bool(cls.user_code(settings)))
 
     @classmethod
@@ -67,14 +62,34 @@ class GymEnv(runner.Env):
             return with_time_limit(env, settings.max_episode_steps)
         if where:
             runner.import_object(f"{where}:__name__")
-        try:
+        if key := next((it for it in _OF_MAKE if it in kwargs), None):
+            own = "" if key == "disable_env_checker" else f" Use env.{key}."
+            raise InputError(f"env.kwargs.{key} would go to gymnasium.make, and not to the env.{own}")
+        with making(settings.id, bool(own_code(settings.id)), settings.kwargs):
             return gym.make(name, max_episode_steps=settings.max_episode_steps, disable_env_checker=True, **kwargs)
-        except gym.error.Error as error:
-            raise InputError(f"env.id={settings.id}: {error}") from None
-        except TypeError as error:
-            if "unexpected keyword argument" not in str(error):
-                raise
-            raise InputError(f"env.kwargs does not fit {settings.id}: {error}") from None
+
+
+@contextlib.contextmanager
+def making(env_id: str, users_own: bool, kwargs: Mapping[str, Any]) -> Iterator[None]:
+    """Name what is wrong in the config when an env cannot be made. A crash in the user's own code stays a crash."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (gym.error.Error, ImportError) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            raise InputError(f"env.id={env_id} needs the package {error.name}, which is not installed.") from None
+        if users_own and isinstance(error, ImportError):
+            raise
+        raise InputError(f"env.id={env_id}: {error}") from None
+    except Exception as error:
+        misfit = isinstance(error, TypeError) and re.search(r"unexpected keyword|required \S+ argument", str(error))
+        # Libraries check their arguments with assertions and look-ups, so any exception may mean a bad one.
+        if misfit or (kwargs and not users_own):
+            raise InputError(f"env.kwargs does not fit {env_id}: {type(error).__name__}: {error}") from None
+        if isinstance(error, TypeError) and "gymnasium.Env" in str(error):
+            raise InputError(f"env.id={env_id}: {error}") from None
+        raise
 
 
 def own_code(env_id: str, *others: str) -> list[str]:
@@ -83,12 +98,17 @@ def own_code(env_id: str, *others: str) -> list[str]:
     if where and "-v" in name:
         runner.import_object(f"{where}:__name__")
     spec = None if where and "-v" not in name else gym.registry.get(name)
-    points = [env_id, *others, *((spec.entry_point, spec.vector_entry_point) if spec else ())]
+    if spec is None and not where and (versions := [it for it in gym.registry if it.rpartition("-v")[0] == name != ""]):
+        # Gymnasium would take the latest, so an upgrade would change the task and not the run's identity.
+        raise InputError(f"env.id={env_id} needs its version: env.id={max(versions, key=lambda it: (len(it), it))}")
+    points: list[Any] = [env_id, *others]
+    if spec is not None:
+        points += [spec.entry_point, spec.vector_entry_point, *(it.entry_point for it in spec.additional_wrappers)]
     names = [it if isinstance(it, str) else f"{getattr(it, '__module__', 'builtins')}:" for it in points if it]
     return [it for it in names if ":" in it and it.partition(":")[0].partition(".")[0] not in LIBRARIES]
 
 
-def call(function: Any, key: str, *arguments: Any, **keywords: Any) -> Any:
+def call(function: Any, key: str, /, *arguments: Any, **keywords: Any) -> Any:
     """Call the user's function. Arguments that do not fit are a mistake in `key`; a crash inside it is their own."""
     try:
         inspect.signature(function).bind(*arguments, **keywords)
@@ -102,6 +122,19 @@ def with_time_limit(env: gym.Env[Any, Any], steps: int | None) -> gym.Env[Any, A
     for limit in limits if steps else ():
         limit._max_episode_steps = steps  # type: ignore[assignment]
     return gym.wrappers.TimeLimit(env, steps) if steps and not limits else env
+
+
+def _wrapped(env: gym.Env[Any, Any], name: str, arguments: dict[str, Any]) -> Any:
+    if ":" in name:
+        return call(runner.import_object(name), "env.wrappers", env, **arguments)
+    known = [it for it in gym.wrappers.__all__ if it[0].isupper()]
+    if name not in known:
+        hint = runner.suggest(name, known) or " Name your own as file.py:Class."
+        raise InputError(f"env.wrappers: Gymnasium has no {name}.{hint}")
+    try:
+        return call(getattr(gym.wrappers, name), "env.wrappers", env, **arguments)
+    except (TypeError, ValueError, AssertionError, AttributeError, gym.error.Error) as error:
+        raise InputError(f"env.wrappers: {name} does not fit this env or its arguments: {error}") from None
 
 
 def _wrapper(entry: Any) -> tuple[str, dict[str, Any]]:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import runner
 from runner import InputError, setting
 
-from .gym import call
+from .gym import call, making
 from .pettingzoo_game import ParallelGame, TurnGame
 
 _LIBRARIES = ("pettingzoo", "mpe2", "runner_plugins")
@@ -50,18 +50,10 @@ class PettingZooEnv(runner.Env):
     def make_game(cls, settings: Settings, render_mode: str | None = None) -> runner.Game:
         zoo = runner.require("pettingzoo", "pettingzoo")
         kwargs = settings.kwargs | ({"render_mode": render_mode} if render_mode else {})
-        try:
-            with warnings.catch_warnings():
-                # Each of PettingZoo's own modules asks to be made through its registry instead.
-                warnings.filterwarnings("ignore", category=DeprecationWarning)
-                maker = _maker(settings) if _names_code(settings.id) else _spec(settings).make
-                env = call(maker, "env.kwargs", **kwargs)
-        except TypeError as error:
-            if "unexpected keyword argument" not in str(error):
-                raise
-            raise InputError(f"env.kwargs does not fit {settings.id}: {error}") from None
-        except ModuleNotFoundError as error:
-            raise InputError(f"env.id={settings.id} needs the package {error.name}, which is not installed.") from None
+        with making(settings.id, bool(cls.user_code(settings)), settings.kwargs), warnings.catch_warnings():
+            # Each of PettingZoo's own modules asks to be made through its registry instead.
+            warnings.filterwarnings("ignore", category=DeprecationWarning)
+            env = call(_maker(settings) if _names_code(settings.id) else _spec(settings).make, "env.kwargs", **kwargs)
         if isinstance(env, zoo.ParallelEnv):
             return ParallelGame(env, settings)
         if isinstance(env, zoo.AECEnv):

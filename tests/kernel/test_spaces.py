@@ -83,17 +83,33 @@ def test_observations_keep_their_numbers_and_spaces_survive_a_file(tmp_path, spa
     assert sorted(numbers) == sorted([*expected] * frames)
 
 
+BOUNDED = LEAVES.filter(lambda it: it.dtype.kind == "f" and it.is_bounded())
+REPLAYING = ("preset=none", "agent.hidden=[8]", "updater.warmup=16", "updater.batch_size=8", "evaluator.episodes=1")
+#: Agents with their settings, and the actions that they take.
+AGENTS = {
+    "ppo": ((*TINY, "agent.normalise=true"), nested(LEAVES)),
+    "dqn": (REPLAYING, st.builds(gym.spaces.Discrete, st.integers(1, 4), start=st.integers(-5, 5))),
+    "sac": (REPLAYING, nested(BOUNDED)),
+    "td3": (REPLAYING, nested(BOUNDED)),
+}
+
+
 @pytest.mark.parametrize("examples", [3, pytest.param(40, marks=pytest.mark.slow)])
-def test_any_spaces_of_fixed_size_train_and_the_saved_policy_acts_in_them(examples):
-    settings(max_examples=examples)(given(nested(LEAVES | IMAGES), nested(LEAVES))(train_in))()
+@pytest.mark.parametrize("agent", AGENTS)
+def test_any_spaces_of_fixed_size_train_and_the_saved_policy_acts_in_them(agent, examples):
+    words, actions = AGENTS[agent]
 
+    @settings(max_examples=examples)
+    @given(nested(LEAVES | IMAGES), actions)
+    def check(observation_space, action_space):
+        env = type("Env", (Strict,), {"observation_space": observation_space, "action_space": action_space})
+        gym.registry.pop("Strict-v0", None)
+        gym.register("Strict-v0", lambda: env())
+        run = train(f"agent={agent}", *words, "steps=32", "env=Strict-v0", "fresh=true")
+        assert run.record["updates"] > 0
+        assert runner.load_policy(run.dir).act(observation_space.sample()) in action_space
 
-def train_in(observation_space, action_space):
-    env = type("Env", (Strict,), {"observation_space": observation_space, "action_space": action_space})
-    gym.registry.pop("Strict-v0", None)
-    gym.register("Strict-v0", lambda: env())
-    run = train(*TINY, "steps=32", "env=Strict-v0", "agent.normalise=true", "fresh=true")
-    assert runner.load_policy(run.dir).act(observation_space.sample()) in action_space
+    check()
 
 
 def test_the_order_of_keys_does_not_matter():

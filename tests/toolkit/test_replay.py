@@ -1,3 +1,5 @@
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -55,6 +57,29 @@ def test_n_step_returns_have_their_known_value_and_never_reach_into_the_next_epi
     replay.add(stream.steps(".T.L.", ".."))
     right = [12.52, 3 + 0.9 * 4, 5 + 0.9 * 6 + 8.1, 7 + 9, 8 + 0.9 * 9 + 8.1]
     assert three_step_targets(replay, [0, 2, 4, 6, 7]) == pytest.approx(right)
+
+
+@given(
+    st.lists(st.tuples(st.text("..TL", min_size=1, max_size=5), st.text("..TL", max_size=5)), min_size=1, max_size=3)
+)
+def test_n_step_returns_agree_with_their_definition_however_the_rows_arrive(arrivals):
+    stream, histories = Stream(), ([], [])
+    replay = Replay(100, stream.codec)
+    for slots in arrivals:
+        rewards = itertools.count(len(stream.truth) + 1)
+        for history, ends in zip(histories, slots, strict=True):
+            history += [(next(rewards), end) for end in ends]
+        replay.add(stream.steps(*slots))
+
+    def defined(rows, ahead=3):
+        (reward, end), *later = rows
+        return reward + 0.9 * (
+            0 if end == "T" else defined(later, ahead - 1) if end == "." and later and ahead > 1 else 10
+        )
+
+    right = {history[time][0]: defined(history[time:]) for history in histories for time in range(len(history))}
+    rows = range(len(right))
+    assert three_step_targets(replay, rows) == pytest.approx([right[it] for it in replay.batch(np.array(rows)).reward])
 
 
 def test_prioritised_replay_has_its_known_chances_and_weights():
