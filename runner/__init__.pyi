@@ -60,6 +60,7 @@ from .registry import Registry as Registry
 from .saved import open_saved as open_saved
 from .schedules import Schedule as Schedule
 from .settings import build_settings as build_settings
+from .settings import reveal as reveal
 from .settings import setting as setting
 from .steps import LIFE_LOST as LIFE_LOST
 from .steps import Steps as Steps

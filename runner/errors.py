@@ -2,19 +2,23 @@
 
 import difflib
 import importlib
-import re
 import sys
 from collections.abc import Iterable
 from types import ModuleType
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+from runner.credentials import redact as redact
 
 
-class InputError(Exception):
+class _RedactedError(Exception):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redact(str(message)))
+
+
+class InputError(_RedactedError):
     """A mistake in what the user gave. The message names the cause and the fix. Exit status 2."""
 
 
-class RunError(Exception):
+class RunError(_RedactedError):
     """A run cannot go on, for a cause that the message states in full. Exit status 1."""
 
 
@@ -34,11 +38,6 @@ def require(module: str, extra: str) -> ModuleType:
             f"{error.name} is not installed. It comes with the extra '{extra}'.\n"
             f"From Runner's checkout, run: pip install '.[{extra}]'"
         ) from error
-
-
-def redact(text: str) -> str:
-    """Remove the user and password from every address in `text`."""
-    return _CREDENTIALS.sub("", text)
 
 
 def tell(message: str, label: str = "") -> None:

@@ -11,10 +11,13 @@ _UNITS = {
     "episode": ("episodes", 1),
     "update": ("updates", 1),
     "sec": ("seconds", 1),
+    "second": ("seconds", 1),
     "min": ("seconds", 60),
+    "minute": ("seconds", 60),
     "h": ("seconds", 3600),
+    "hour": ("seconds", 3600),
 }
-_INTERVAL = re.compile(r"([0-9][0-9_.]*(?:e\+?[0-9]+)?)\s*([a-z]*)")
+_INTERVAL = re.compile(r"([0-9.][0-9_.]*(?:e[-+]?[0-9]+)?)\s*([a-z]*)")
 
 
 @dataclass
@@ -69,7 +72,7 @@ class Interval:
         return cls(amount, unit)
 
     def plain(self) -> int | str:
-        amount = int(self.amount) if self.amount == int(self.amount) else f"{self.amount:.9f}".rstrip("0")
+        amount = int(self.amount) if self.amount == int(self.amount) else self.amount
         return int(amount) if self.unit == "steps" else f"{amount}{'s' if self.unit == 'seconds' else self.unit}"
 
     def read(self, counters: Counters) -> float:

@@ -8,8 +8,10 @@ import re
 import types
 import typing
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
+from runner.credentials import REFERENCE, map_text, secret
 from runner.errors import InputError, suggest
 from runner.intervals import Interval
 from runner.schedules import Schedule
@@ -88,11 +90,20 @@ def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: s
             _check_range(checked[field.name], declared.get("low"), declared.get("high"))
         except ValueError as wanted:
             shown = given[field.name]
-            sweep = " To try several values, add -m." if isinstance(shown, str) and "," in shown else ""
-            if re.fullmatch(r"[0-9]{1,3}(,000)+", str(shown)):
-                sweep = f" Write it as {shown.replace(',', '_')}"
-            raise InputError(f"{where} must be {wanted}, not {shown!r}.{sweep}") from None
+            hint = "" if "list" in str(hints[field.name]) else _other_reading(shown, where)
+            raise InputError(f"{where} must be {wanted}, not {shown!r}.{hint}") from None
     return cls(**checked)
+
+
+def reveal(stored: Any) -> Any:
+    """A value of a config, with each `${oc.env:NAME}` that stands for a secret replaced by that secret."""
+
+    def value(reference: re.Match[str]) -> str:
+        if (found := secret(reference[1])) is None:
+            raise InputError(f"The config takes a secret from {reference[1]}, which is not set. Export it.")
+        return found
+
+    return map_text(stored, lambda text: REFERENCE.sub(value, text))
 
 
 def to_plain(value: Any) -> Any:
@@ -106,6 +117,18 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [to_plain(item) for item in value]
     return value
+
+
+def _other_reading(value: Any, key: str) -> str:
+    """What may have been meant by a value with commas."""
+    if isinstance(value, list) and len(value) > 1 and all(isinstance(item, int | float) for item in value):
+        return f" To try each, give {key}={','.join(map(str, value))} and add -m."
+    if not isinstance(value, str) or "," not in value:
+        return ""
+    if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", value):
+        return f" Write it as {value.replace(',', '_')}"
+    point = f" As one number it is written {value.replace(',', '.')}" if re.fullmatch(r"-?0,[0-9]+", value) else ""
+    return f" To try several values, add -m.{point}"
 
 
 def _convert(hint: Any, value: Any, key: str) -> Any:
@@ -168,8 +191,9 @@ def _convert_scalar(hint: type, value: Any) -> Any:
         number = float(value)
         if isinstance(value, bool) or not math.isfinite(number) or (hint is int and not number.is_integer()):
             raise ValueError
-        return value if type(value) is hint else hint(number)
-    except (KeyError, ValueError, OverflowError):
+        # A float holds whole numbers exactly only up to 2**53.
+        return number if hint is float else int(Decimal(str(value).strip()))
+    except (KeyError, ValueError, TypeError, ArithmeticError):
         raise ValueError(_WANTED[hint]) from None
 
 

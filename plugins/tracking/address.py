@@ -59,7 +59,7 @@ class Address:
         root = folder.dir.parents[2] if in_place else Path(base, Path(config.get("root", "runs")).expanduser())
         if uri:
             return cls.choose(uri, root, "--uri")
-        return cls.choose(config.get("callbacks", {}).get("mlflow", {}).get("uri"), root, base=base)
+        return cls.choose(runner.reveal(config.get("callbacks", {}).get("mlflow", {}).get("uri")), root, base=base)
 
     @classmethod
     def _of_file(cls, file: Path) -> Self:

@@ -12,6 +12,7 @@ from rich.table import Table
 from runner.commands.parsing import Parser
 from runner.config.catalogue import BUNDLES, Catalogue
 from runner.config.compose import Composition
+from runner.config.documents import read_text
 from runner.errors import InputError, suggest, tell
 from runner.registry import INNER, KINDS, SEVERAL
 from runner.settings import declaration, defaults, to_plain
@@ -73,7 +74,7 @@ def _about(catalogue: Catalogue, key: str, name: str) -> tuple[str, str]:
     """Where an option comes from, and a line on what it is."""
     registry, kind, file = catalogue.registry, KINDS.get(key, key), catalogue.file(f"{key}/{name}")
     if file is not None:
-        comments = [line[1:].strip() for line in file.read_text("utf-8-sig", "replace").splitlines() if line[:1] == "#"]
+        comments = [line[1:].strip() for line in read_text(file).splitlines() if line[:1] == "#"]
         node = catalogue.document(f"{key}/{name}").values.get(key)
         fallback = str(node.get("id", "")) if isinstance(node, dict) else ""
         package = "rl-runner" if file.is_relative_to(catalogue.folders[-1]) else str(file)
@@ -93,7 +94,7 @@ def _print_one(console: Console, catalogue: Catalogue, key: str, name: str, over
     console.print(f"{key}={name}, from {package}. {about}\n")
     if key in BUNDLES:
         file = catalogue.file(f"{key}/{name}")
-        console.print(file.read_text("utf-8-sig", "replace") if file else "")
+        console.print(read_text(file) if file else "")
         return
     if key in INNER:
         console.print(settings_table(catalogue.registry.get(key, name).settings_class, f"{key}."))

@@ -1,6 +1,7 @@
 """The command line's `KEY=VALUE` words, read with Hydra's grammar into one more document."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,14 +12,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from runner.config.documents import Document
+from runner.config.documents import MOST_DEPTH, TEXT_KEYS, Document, beyond_limits
 from runner.errors import InputError, suggest
 from runner.registry import KINDS, SEVERAL
 
 COMMAND_LINE = "the command line"
 
 _ASSIGNMENT = re.compile(r"(\+{0,2}|~)([\w?/-][\w.?/@-]*)=(.*)", re.DOTALL)
-TEXT_KEYS = ("root", "study", "run_dir", "init_from", "continue_from")
 
 
 @dataclass
@@ -68,6 +68,8 @@ def parse_override(word: str) -> Override | None:
 def parse_value(key: str, text: str) -> Any:
     if re.sub(r"^behaviours\.[^.]+\.", "", key) in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
         return text
+    if max(itertools.accumulate((it in "[{(") - (it in "]})") for it in text), default=0) > MOST_DEPTH:
+        raise beyond_limits(key)
     override = parse_override(f"key={text}")
     if override is not None and not override.is_sweep_override():
         return override.value()
@@ -82,6 +84,8 @@ def parse_value(key: str, text: str) -> Any:
 def set_dotted(values: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key. A bare name and settings for the same part become one mapping, with the name in `name`."""
     *branches, leaf = key.split(".")
+    if len(branches) > MOST_DEPTH:
+        raise beyond_limits(f"{key[:40]}...")
     for branch in branches:
         if not isinstance(values.setdefault(branch, {}), dict):
             values[branch] = {"name": values[branch]}

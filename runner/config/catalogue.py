@@ -3,8 +3,10 @@
 Runner's files may select a part by its bare name. Here that becomes the `defaults` list that Hydra expects.
 """
 
+import contextlib
 import copy
 import functools
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -32,18 +34,22 @@ class Catalogue:
         #: What each key selects in the end, once that is known.
         self.choices: dict[str, list[str]] | None = None
         self._read = functools.cache(read_document)
+        self._files = functools.cache(_yaml_files)
 
     def file(self, path: str) -> Path | None:
         folders = self.folders[-1:] if path == PRIMARY else self.folders
-        candidates = (folder / f"{path}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
-        return next((candidate for candidate in candidates if candidate.is_file()), None)
+        group, _, name = path.rpartition("/")
+        found = next((files for folder in folders if (files := self._files(folder / group).get(name))), [])
+        if len(found) > 1:
+            raise InputError(f"Both {found[0]} and {found[1]} are the config {path}. Remove or rename one.")
+        return found[0] if found else None
 
     def groups(self) -> list[str]:
-        found = {child.name for folder in self.folders for child in folder.glob("*/") if any(child.glob("*.y*ml"))}
+        found = {child.name for folder in self.folders for child in folder.glob("*/") if self._files(child)}
         return sorted(found | {*KINDS, *BUNDLES})
 
     def options(self, group: str) -> list[str]:
-        names = {file.stem for folder in self.folders for file in (folder / group).glob("*.y*ml")}
+        names = {name for folder in self.folders for name in self._files(folder / group)}
         names |= {name for kind, name in self.registry.packages if kind == KINDS.get(group, group)}
         return sorted(names | {path.partition("/")[2] for path in self.given if path.startswith(f"{group}/")})
 
@@ -153,6 +159,16 @@ class Catalogue:
                 family = task.get("name", family)
         node.setdefault("id", env_id)
         return family
+
+
+def _yaml_files(folder: Path) -> dict[str, list[Path]]:
+    """By name. Hidden files are an editor's or an archiver's."""
+    found: dict[str, list[Path]] = {}
+    with contextlib.suppress(OSError, ValueError):
+        for name in sorted(os.listdir(folder)):
+            if name.lower().endswith((".yaml", ".yml")) and not name.startswith(".") and (folder / name).is_file():
+                found.setdefault(name.rpartition(".")[0], []).append(folder / name)
+    return found
 
 
 def _is_default(entry: Any) -> bool:

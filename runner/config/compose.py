@@ -17,6 +17,7 @@ from runner.config.catalogue import BUNDLES, PRIMARY, Catalogue, placed
 from runner.config.checks import check_config
 from runner.config.documents import Document, read_document
 from runner.config.entries import entry_document, resolved_entry
+from runner.config.interpolation import resolved
 from runner.config.schema import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
 from runner.config.source import config_loader
 from runner.errors import InputError, suggest
@@ -95,7 +96,7 @@ class Composition:
     def _plain(self) -> Any:
         given: Any = OmegaConf.to_container(self._composed)
         del given["hydra"]
-        return OmegaConf.to_container(OmegaConf.create(self._over_defaults(given)), resolve=True, throw_on_missing=True)
+        return resolved(self._over_defaults(given))
 
     def _behaviour(self, name: str, entry: Any) -> dict[str, Any]:
         """A part that differs from the run's takes those of the run's settings that it has too."""

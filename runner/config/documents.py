@@ -1,7 +1,8 @@
 """YAML as people write it: in any encoding, with numbers in any spelling, and with the line of every key."""
 
-import codecs
+import math
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,19 @@ MOST_BYTES = 4 << 20
 MOST_VALUES = 200_000
 MOST_DEPTH = 32
 
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
-_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
-_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]+)*)")
-_FLOAT = re.compile(r"[-+]?(([0-9]+(_[0-9]+)*\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
+#: Keys whose values are names and paths, even where they look like numbers.
+TEXT_KEYS = ("root", "study", "run_dir", "init_from", "continue_from")
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
+_WORDS |= {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
+_DIGITS = r"[0-9]+(_[0-9]+)*"
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]+)*|0[xX][0-9a-fA-F]+)")
+_FLOAT = re.compile(rf"[-+]?(({_DIGITS}\.({_DIGITS})?|\.{_DIGITS})([eE][-+]?[0-9]+)?|{_DIGITS}[eE][-+]?[0-9]+)")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+#: What comes along unseen when text is copied from a page.
+_UNSEEN = re.compile(r"[\xa0\xad\u2000-\u200f\u202f\u2060\u3000]")
 _PACKAGE = re.compile(r"^#\s*@package\s+(\S+)", re.MULTILINE)
 
 
@@ -32,21 +42,28 @@ class Document:
 
 def read_document(path: str | Path) -> Document:
     path = Path(path).expanduser()
-    text = _read_text(path)
+    text = read_text(path)
     try:
-        root = yaml.compose(text, yaml.BaseLoader)
+        _check_events(text, path)
+        root = yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        tab = "\t" in "".join(text.splitlines()[line : line + 1])
-        raise InputError(f"{path}:{line + 1}: {'YAML takes no tabs. Use spaces' if tab else error.problem}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not YAML, or is nested too deeply: {error}") from None
+        if "nesting depth" in str(error.problem):
+            raise beyond_limits(path) from None
+        # A key that lacks its colon is found out only on the next line.
+        mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
+        line = mark.line if mark else 0
+        written = "".join(text.split("\n")[line : line + 1])
+        _refuse_unseen(written, path, line)
+        problem = "YAML takes no tabs. Use spaces" if "\t" in written else f"{error.context or ''} {error.problem}"
+        raise InputError(f"{path}:{line + 1}: {problem.strip()}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path} is not YAML: {error}") from None
     reader = _Reader(path)
-    values = {} if root is None else reader.read(root, ())
-    if not isinstance(values, dict):
+    values = None if root is None else reader.read(root, ())
+    if not isinstance(values, dict | None):
         raise InputError(f"{path} must hold keys and values, such as 'agent: ppo', with a space after the colon.")
     header = _PACKAGE.search(text)
-    return Document(values, reader.places, header[1] if header else None)
+    return Document(values or {}, reader.places, header[1] if header else None)
 
 
 def as_yaml(value: Any) -> str:
@@ -56,11 +73,13 @@ def as_yaml(value: Any) -> str:
 
 class _Dumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        misread = tag.endswith(":str") and not isinstance(_scalar(value), str)
-        return super().represent_scalar(tag, value, "'" if misread else style)
+        misread = tag.endswith(":str") and (not isinstance(_scalar(value), str) or _UNSEEN.search(value))
+        # PyYAML folds this line break into a space, unless it is escaped.
+        return super().represent_scalar(tag, value, '"' if "\x85" in value else "'" if misread else style)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """A file that someone wrote, however it was saved, with plain line ends."""
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -68,29 +87,66 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if len(data) > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES >> 20} MB, the limit for a config file.")
+    # Without a byte-order mark, the zeros in the first letter show the encoding.
+    fitting = (name for name in _WIDE if re.match(r"[\ufeff\t-~]", data[:4].decode(name, "replace")))
     try:
-        return data.decode(next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig"))
+        text = data.decode(next(fitting, "utf-8"))
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 (at byte {error.start}). Save it as UTF-8.") from None
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: this is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
+    # Files that were joined have a mark in the middle.
+    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    if found := _CONTROL.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(f"{path}:{line}: text cannot hold the control character U+{ord(found[0]):04X}. Remove it.")
+    return text
+
+
+def beyond_limits(what: object) -> InputError:
+    limits = f"{MOST_VALUES:,} values, {MOST_DEPTH} levels or {MOST_BYTES >> 20} MB"
+    return InputError(f"{what} expands to more than {limits}, a config's limits.")
+
+
+def _check_events(text: str, path: Path) -> None:
+    """Before anything is built: libyaml's composer would overflow the stack on deep nesting."""
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, _LOADER)):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MOST_DEPTH + 1 or count > 3 * MOST_VALUES:
+            raise beyond_limits(path)
+        if tag := getattr(event, "tag", None):
+            raise InputError(
+                f"{path}:{event.start_mark.line + 1}: the tag {tag.replace('tag:yaml.org,2002:', '!!')} is not read. "
+                "Remove it, or put the value in quotes if it is text."
+            )
+
+
+def _refuse_unseen(text: str, path: Path, lines_before: int) -> None:
+    if found := _UNSEEN.search(text):
+        letter = f"{unicodedata.name(found[0]).lower()} (U+{ord(found[0]):04X})"
+        raise InputError(f"{path}:{lines_before + 1}: this line has an invisible {letter}. Type it again.")
 
 
 class _Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.places: dict[str, str] = {}
-        self.count = 0
+        self.count = self.letters = 0
 
     def read(self, node: yaml.Node, keys: tuple[str, ...]) -> Any:
         self.count += 1
-        if self.count > MOST_VALUES or len(keys) > MOST_DEPTH:
-            raise InputError(
-                f"{self.path} expands to more than {MOST_VALUES:,} values or {MOST_DEPTH} levels, a config's limits."
-            )
+        self.letters += len(node.value)
+        if self.count > MOST_VALUES or len(keys) > MOST_DEPTH or self.letters > MOST_BYTES:
+            raise beyond_limits(self.path)
         if isinstance(node, yaml.SequenceNode):
             return [self.read(item, (*keys, str(index))) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, keys)
-        return node.value if getattr(node, "style", None) else _scalar(node.value)
+        if getattr(node, "style", None):
+            return node.value
+        _refuse_unseen(node.value, self.path, node.start_mark.line)
+        value = _scalar(node.value)
+        return node.value if value is not None and len(keys) == 1 and keys[0] in TEXT_KEYS else value
 
     def _mapping(self, node: yaml.MappingNode, keys: tuple[str, ...]) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -99,11 +155,14 @@ class _Reader:
             place = f"{self.path}:{key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{place}: a key must be a name.")
+            if not key.style:
+                _refuse_unseen(key.value, self.path, key.start_mark.line)
             dotted, found = ".".join((*keys, key.value)), self.read(value, (*keys, key.value))
             if dotted in self.places:
                 raise InputError(f"{place}: {dotted} is given twice. Remove this one or that at {self.places[dotted]}.")
-            if key.value == "<<" and isinstance(found, dict):
-                merged |= found
+            bases = found if isinstance(found, list) else [found]
+            if key.value == "<<" and not key.style and all(isinstance(base, dict) for base in bases):
+                merged |= {name: item for base in reversed(bases) for name, item in base.items()}
             else:
                 own[key.value] = found
                 self.places[dotted] = place
@@ -115,5 +174,5 @@ def _scalar(text: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text) and len(text) < 100:
-        return int(text)
-    return float(text.replace(".inf", "inf")) if _FLOAT.fullmatch(text) or text in (".inf", "-.inf") else text
+        return int(text, 0)
+    return float(text) if _FLOAT.fullmatch(text) else text

@@ -13,6 +13,7 @@ from typing import Any
 
 from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, Config, RunSettings, Selection, flatten
 from runner.config.shipped import default_selections
+from runner.credentials import conceal, with_references
 from runner.errors import InputError
 from runner.registry import OBSERVERS, SEVERAL
 from runner.settings import build_settings, declaration, defaults, field_types, to_plain
@@ -82,15 +83,17 @@ def identify(config: Config) -> Identity:
         settings |= {} if chosen == standard else {key: chosen}
     for selection in deciding_parts(config):
         cls, prefix = type(selection.settings), f"{selection.where}."
-        values |= {prefix + name: value for name, value in _deciding(selection.settings, cls).items()}
+        whole = with_references(_deciding(selection.settings, cls), selection.values)
+        own = with_references(_non_default(selection.settings, cls), selection.values)
+        values |= {prefix + name: value for name, value in whole.items()}
         # An inner part follows from the settings of the part that selects it.
-        settings |= {} if selection.place else flatten(_non_default(selection.settings, cls), prefix)
+        settings |= {} if selection.place else flatten(own, prefix)
         if files := selection.declared("input_files"):
             settings[f"{prefix}files"] = [_file_hash(file) for file in files]
     for name in config.behaviours:
         _keep_differences(settings, f"behaviours.{name}.")
     code = {name: meaning_hash(file) for name, file in code_files(config).items()}
-    settings, values = json.loads(json.dumps([settings, to_plain(values)]))
+    settings, values = json.loads(json.dumps(conceal([settings, values])))
     return _with_parents(config, Identity(settings, code, values))
 
 
@@ -172,16 +175,17 @@ def _keep_differences(settings: dict[str, Any], prefix: str) -> None:
 
 
 def _deciding(settings: Any, cls: type) -> dict[str, Any]:
-    return {name: getattr(settings, name) for name in field_types(cls) if declaration(cls, name).get("identity", True)}
+    counted = [name for name in field_types(cls) if declaration(cls, name).get("identity", True)]
+    return {name: to_plain(getattr(settings, name)) for name in counted}
 
 
 def _non_default(settings: Any, cls: type) -> dict[str, Any]:
     lacking = {name: to_plain(getattr(settings, name)) for name in field_types(cls).keys() - defaults(cls).keys()}
     built = to_plain(build_settings(cls, lacking))
     return {
-        name: _without_defaults(value)
+        name: _without_defaults(getattr(settings, name))
         for name, value in _deciding(settings, cls).items()
-        if name in lacking or to_plain(value) != built[name]
+        if name in lacking or value != built[name]
     }
 
 

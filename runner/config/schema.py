@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.config.shipped import default_selections
+from runner.credentials import with_references
 from runner.errors import InputError
 from runner.intervals import Budget, Interval
 from runner.registry import KINDS, SEVERAL, SINGLE, Entry, Registry, load_registry
-from runner.settings import UnknownSettingError, build_settings, setting, to_plain
+from runner.settings import UnknownSettingError, build_settings, reveal, setting, to_plain
 
 BUDGET_KEYS = ("steps", "episodes", "updates")
 DEFAULT_STEPS = 100_000
@@ -82,7 +83,7 @@ class Selection:
     @functools.cached_property
     def settings(self) -> Any:
         try:
-            return build_settings(self.entry.settings_class, self.values, self.where, self.name)
+            return build_settings(self.entry.settings_class, reveal(self.values), self.where, self.name)
         except UnknownSettingError as error:
             raise UnknownSettingError(f"{error}\nSee them all with: runner list {self.kind} {self.name}") from None
 
@@ -106,7 +107,7 @@ class Selection:
         return self.cls.inner_parts(self) if hasattr(self.cls, "inner_parts") else ()
 
     def plain(self) -> dict[str, Any]:
-        settings = to_plain(self.settings) if "settings" in vars(self) else self.values
+        settings = with_references(to_plain(self.settings), self.values) if "settings" in vars(self) else self.values
         return ({} if self.part == self.name else {"part": self.part}) | dict(settings)
 
 
@@ -125,8 +126,9 @@ class Config(RunSettings):
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], registry: Registry | None = None) -> "Config":
         """Read the form that `plain` gives and `config.yaml` holds. Without a registry, its plugin files are loaded."""
+        given = {key: it if key == "behaviours" else reveal(it) for key, it in plain.items() if key not in KINDS}
         try:
-            own = build_settings(RunSettings, {key: it for key, it in plain.items() if key not in KINDS}, owner="a run")
+            own = build_settings(RunSettings, given, owner="a run")
         except UnknownSettingError as error:
             raise UnknownSettingError(f"{error}\nSee them all with: runner --help") from None
         # A stored config lacks the kinds of part that were added since.

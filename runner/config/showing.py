@@ -1,6 +1,7 @@
 """Hydra's `--cfg` and `--info`."""
 
 import contextlib
+import io
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ from hydra._internal.hydra import Hydra
 from runner.config.catalogue import PRIMARY
 from runner.config.compose import Composition
 from runner.config.documents import as_yaml
-from runner.errors import InputError, redact, suggest
+from runner.credentials import conceal, redact
+from runner.errors import InputError, suggest
 
 
 @contextlib.contextmanager
@@ -30,14 +32,16 @@ def _logging_restored() -> Iterator[None]:
 def show(words: Sequence[str], folders: Sequence[Path], cfg: str | None, package: str | None, info: str | None) -> None:
     composition = Composition(words, folders)
     hydra = Hydra("runner", composition.loader)
-    if info:
-        hydra.show_info(info, PRIMARY, composition.overrides)
-    if cfg in ("hydra", "all"):
-        hydra.show_cfg(PRIMARY, composition.overrides, "hydra", None)
+    with contextlib.redirect_stdout(io.StringIO()) as shown:
+        if info:
+            hydra.show_info(info, PRIMARY, composition.overrides)
+        if cfg in ("hydra", "all"):
+            hydra.show_cfg(PRIMARY, composition.overrides, "hydra", None)
+    print(redact(shown.getvalue()), end="")
     if cfg in ("job", "all"):
         node: Any = composition.config().plain()
         for key in package.split(".") if package else ():
             if not isinstance(node, dict) or key not in node:
                 raise InputError(f"The config has no {package}.{suggest(key, node if isinstance(node, dict) else ())}")
             node = node[key]
-        print(redact(as_yaml(node)), end="")
+        print(as_yaml(conceal(node)), end="")

@@ -4,17 +4,19 @@ import copy
 import dataclasses
 import itertools
 import math
+import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep, Transformer
 
-from runner.config.arguments import TEXT_KEYS, parse_arguments, parse_override, parse_value, set_dotted
+from runner.config.arguments import parse_arguments, parse_override, parse_value, set_dotted
 from runner.config.compose import Composition
-from runner.config.documents import Document, read_document
+from runner.config.documents import TEXT_KEYS, Document, read_document
 from runner.config.schema import Config, flatten
 from runner.errors import InputError
 from runner.registry import SEVERAL
@@ -144,6 +146,8 @@ def _sweep(key: str, text: str) -> Override | None:
     is_path = key in _PATHS or ("," in text and len(text) < 255 and Path(text.rpartition(":")[0] or text).exists())
     if override is None or not override.is_sweep_override() or is_path:
         return None
+    if key not in TEXT_KEYS and re.fullmatch(r"[-+]?[0-9,]*,0[0-9][0-9,]*", text):
+        raise InputError(f"{key}={text} reads as a sweep. Write one number with a point or _, as 0.001 or 100_000.")
     if key.replace("/", ".").partition(".")[0] in ("launcher", "hydra"):
         raise InputError(f"{key}={text}: a sweep has one launcher. If the comma is part of the value, quote it.")
     return override
@@ -169,22 +173,21 @@ def _axis(key: str, override: Override, composition: Composition) -> Axis:
         number = int if re.search(r"\bint\s*\(", override.get_value_string()) else float
         return Axis(key, low=number(low), high=number(high), log=log)
     if isinstance(sweep, RangeSweep):
-        size = ((sweep.stop or 0) - (sweep.start or 0)) / sweep.step if sweep.step else math.inf
-        if size > MOST_JOBS:
-            raise InputError(f"{key} takes {size:,.0f} values, and the limit is {MOST_JOBS:,} jobs. Split the sweep.")
-    if isinstance(sweep, Glob):
-        values: list[Any] = sweep.filter(composition.catalogue.options(key.lstrip("+~")))
+        start, stop, step = (Decimal(str(it or 0)) for it in (sweep.start, sweep.stop, sweep.step))
+        if not (step and all(it.is_finite() for it in (start, stop, step))):
+            raise InputError(f"{key}: a range takes finite numbers, and a step that is not 0.")
+        if (size := math.ceil((stop - start) / step)) > MOST_JOBS:
+            raise InputError(f"{key} takes {size:,} values, and the limit is {MOST_JOBS:,} jobs. Split the sweep.")
+        # Hydra counts in binary fractions: it would give 0.30000000000000004, and end range(0,0.9,0.3) with 0.9.
+        number = float if any(isinstance(it, float) for it in (sweep.start, sweep.stop, sweep.step)) else int
+        values: list[Any] = [number(start + index * step) for index in range(size)]
+        values = random.sample(values, len(values)) if sweep.shuffle else values
+    elif isinstance(sweep, Glob):
+        values = sweep.filter(composition.catalogue.options(key.lstrip("+~")))
     else:
         values = list(override.sweep_iterator())
     if not values:
         raise InputError(f"{key}={override.get_value_string()} gives no values.")
     as_typed = key in TEXT_KEYS
-    texts = [it if as_typed and isinstance(it, str) else _written(it) for it in values]
+    texts = [it if as_typed and isinstance(it, str) else Transformer.str(it) for it in values]
     return Axis(key, tuple(texts))
-
-
-def _written(value: Any) -> str:
-    # Hydra counts a range of floats in binary fractions, so 0.3 would come out as 0.30000000000000004.
-    if isinstance(value, float):
-        return repr(float(f"{value:.15g}"))
-    return Transformer.str(value)

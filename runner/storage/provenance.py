@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from runner.errors import redact
+from runner.credentials import conceal
 from runner.toolkit.kernels import BUILD
 
 _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
@@ -18,7 +18,7 @@ _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
 
 def provenance(arguments: Sequence[str], device: str, packages: Sequence[str] = ()) -> dict[str, Any]:
     return {
-        "command": redact(shlex.join(["runner", *arguments])),
+        "command": shlex.join(["runner", *conceal(arguments)]),
         "working_dir": os.getcwd(),
         "versions": {"python": platform.python_version(), **_versions([*_PACKAGES, *packages])},
         "git": _git(),

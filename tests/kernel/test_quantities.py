@@ -22,6 +22,8 @@ RATES = st.floats(-1e6, 1e6)
         ("90s", 90, "seconds"),
         ("10min", 600, "seconds"),
         ("0.5h", 1800, "seconds"),
+        ("2 Hours", 7200, "seconds"),
+        (".5 minutes", 30, "seconds"),
     ],
 )
 def test_an_interval_is_read_in_its_unit(text, amount, unit):
