@@ -64,7 +64,11 @@ def load_policy(path: str | os.PathLike[str], behaviour: str | None = None, plug
 def load_behaviour(name: str, saved: Mapping[str, Any], registry: Registry, device: str = "cpu") -> Behaviour:
     """One entry of a policy file, as a behaviour that acts and does not learn."""
     config = Config.from_plain(saved["config"], registry)
-    context = Context(config, Streams(config.seed), device, name, Spaces.from_plain(saved["spaces"]))
+    try:
+        spaces = Spaces.from_plain(saved["spaces"])
+    except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
+        raise InputError(f"The saved policy is damaged: its spaces cannot be read ({error!r}).") from None
+    context = Context(config, Streams(config.seed), device, name, spaces)
     with OwnGlobals(0, with_torch=True):
         behaviour = Behaviour(context, learns=False)
     try:

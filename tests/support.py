@@ -1,5 +1,6 @@
 """Ways to run the product from a test."""
 
+import json
 import subprocess
 import sys
 import textwrap
@@ -97,3 +98,12 @@ def awkward(name, **arguments):
     """The arguments that select an env of awkward_envs.py."""
     kwargs = (f"env.kwargs.{key}={value}" for key, value in arguments.items())
     return "env=gym", f"env.id={ENVS.with_name('awkward_envs.py')}:{name}", *kwargs
+
+
+def write_record(folder, status, **facts):
+    """The least that makes a folder a run's."""
+    record = {"format": 1, "id": "0", "status": status, "created": "2026-01-01T00:00:00+00:00", "steps": 0}
+    record |= {"identity": {"settings": {}, "code": {}, "values": {}}, "resumes": [], "weights_sha256": None}
+    record |= {"eval": {"mean": None}, "seconds": {"total": 0, "train": 0}, "error": None}
+    write(Path(folder, "run.json"), json.dumps(record | facts))
+    return runner.RunFolder(folder)

@@ -37,10 +37,7 @@ class Entry:
 
     @classmethod
     def read(cls, folder: runner.RunFolder) -> Self:
-        record, values = folder.record, runner.flatten(folder.config)
-        if not ({"seed", "agent.name", "env.name"} <= values.keys() and {"identity", "eval", "steps"} <= record.keys()):
-            raise runner.InputError(f"{folder.dir} is damaged: its config.yaml or run.json is incomplete.")
-        return cls(folder, folder.state, record, values)
+        return cls(folder, folder.state, folder.record, runner.flatten(folder.config))
 
     @property
     def path(self) -> str:
@@ -97,9 +94,9 @@ class Entry:
 
 
 def name_entries(entries: Sequence[Entry]) -> None:
-    for same in grouped(entries, lambda it: it.values.get("env.id") or it.values["env.name"]).values():
+    for same in grouped(entries, lambda it: str(it.values.get("env.id") or it.values["env.name"])).values():
         names = [it.values["env.name"] for it in same if "env.part" in it.values]
-        name = min(names, default=same[0].values.get("env.id") or same[0].values["env.name"])
+        name = min(names, default=str(same[0].values.get("env.id") or same[0].values["env.name"]))
         keys = _differing([same], sorted({key for it in same for key in it.task_keys()}))
         for entry in same:
             entry.task = _label(name, entry, [key for key in keys if entry.values.get(key) not in (None, {})])

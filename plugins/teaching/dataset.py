@@ -192,8 +192,11 @@ class Dataset:
 
     def _open(self) -> Any:
         minari = require_minari()
-        self.metadata()
+        metadata = self.metadata()
         with _reading(self.metadata_file):
+            # Without them Minari would make the env, and so run whatever code the file names.
+            if not all(isinstance(metadata.get(key), str) for key in ("observation_space", "action_space")):
+                raise ValueError("it does not give the spaces")
             return minari.MinariDataset(self.data).storage
 
     def _facts(self, storage: Any, index: int) -> dict[str, Any]:
@@ -231,10 +234,10 @@ def _portable(spec: Any) -> Any:
     spec = copy.deepcopy(spec)
     spec.kwargs.pop("render_mode", None)
     try:
-        spec.to_json()
+        text = spec.to_json()
     except (TypeError, ValueError):
         return None
-    return spec
+    return spec if runner.redact(text) == text else None
 
 
 def _columns(space: Any, values: list[Any]) -> Any:

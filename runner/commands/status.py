@@ -48,8 +48,6 @@ def _facts(folder: RunFolder) -> dict[str, Any]:
         return facts | {"status": str(status)} | {key: record.get(key) for key in _COPIED} | scores
     except InputError as error:
         return facts | {"error": str(error)}
-    except AttributeError:
-        return facts | {"error": f"{folder.dir / 'run.json'} is damaged."}
 
 
 def _table(runs: list[dict[str, Any]], colour: bool) -> str:

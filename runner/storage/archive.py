@@ -14,13 +14,10 @@ import safetensors
 import safetensors.numpy
 
 from runner.errors import InputError
+from runner.storage.shapes import DamagedFileError as DamagedFileError
 
 FORMAT = 1
 _ARRAY = "$array"
-
-
-class DamagedFileError(InputError):
-    """A stored file is not what was written."""
 
 
 @contextlib.contextmanager
@@ -60,6 +57,8 @@ def read_archive(path: Path, kind: str, *other_kinds: str) -> Any:
     try:
         with safetensors.safe_open(path, "np") as file:
             header = file.metadata() or {}
+            if "runner" not in header:
+                raise ValueError("its header does not name Runner")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["sha256"] != _checksum(int(header["format"]), header["tree"], arrays):
             raise DamagedFileError(f"{path} is damaged: its checksum does not match its contents.")

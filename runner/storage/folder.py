@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import filelock
-import yaml
 
+from runner.config.documents import read_document
 from runner.errors import InputError, suggest
 from runner.storage import liveness
 from runner.storage.metrics import read_metrics
 from runner.storage.requests import waiting_requests
+from runner.storage.shapes import CONFIG, FINISHED, RECORD, check_shape
 
 FORMAT = 1
 
@@ -77,11 +78,16 @@ class RunFolder:
     @property
     def record(self) -> dict[str, Any]:
         """`run.json`, as it is now."""
-        record = self._read("run.json", json.loads)
-        if not isinstance(record.get("format"), int) or "status" not in record:
-            raise InputError(f"{self.dir / 'run.json'} is damaged: it has no format or no status.")
+        file = self.dir / "run.json"
+        try:
+            record: dict[str, Any] = json.loads(file.read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"{file} cannot be read: {error}") from None
+        check_shape(record, {"format": int}, file)
         if record["format"] > FORMAT:
             raise InputError(f"{self.dir} has format {record['format']}, from a newer Runner. Upgrade to open it.")
+        check_shape(record, RECORD, file)
+        check_shape(record, FINISHED if record["status"] == "finished" else {}, file)
         return record
 
     @property
@@ -102,7 +108,9 @@ class RunFolder:
     @property
     def config(self) -> dict[str, Any]:
         """`config.yaml`, the resolved config."""
-        return self._read("config.yaml", lambda text: yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        config = read_document(self.dir / "config.yaml").values
+        check_shape(config, CONFIG, self.dir / "config.yaml")
+        return config
 
     def metrics(self, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
         """Each row of `metrics.jsonl` from byte `offset` on, with the offset after it."""
@@ -137,12 +145,3 @@ class RunFolder:
                 yield
         finally:
             lock.release()
-
-    def _read(self, name: str, parse: Any) -> dict[str, Any]:
-        try:
-            value = parse((self.dir / name).read_bytes())
-        except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
-            raise InputError(f"{self.dir / name} cannot be read: {error}") from None
-        if not isinstance(value, dict):
-            raise InputError(f"{self.dir / name} is damaged: it holds no mapping.")
-        return value

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from runner.storage.shapes import count, number
+
 #: The keys of a row that say where it stands. Every other key is a metric.
 ROW_KEYS = ("step", "stage", "seconds", "timestamp")
 
@@ -46,7 +48,7 @@ class MetricsWriter:
 
 
 def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
-    """Yield each whole row from byte `offset` on, with the offset after it. Torn lines are passed over."""
+    """Yield each whole row from byte `offset` on, with the offset after it. Torn or damaged lines are passed over."""
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -59,8 +61,13 @@ def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], 
                 row = json.loads(line)
             except (ValueError, RecursionError):
                 continue
-            if isinstance(row, dict) and isinstance(row.get("step"), int):
+            if isinstance(row, dict) and _is_whole(row):
                 yield row, offset
+
+
+def _is_whole(row: dict[str, Any]) -> bool:
+    placed = count(row.get("step")) and count(row.get("timestamp", 0)) and isinstance(row.get("stage", ""), str)
+    return placed and all(number(value) for key, value in row.items() if key != "stage")
 
 
 def _end_of_last_line(path: Path) -> int:

@@ -7,31 +7,32 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from runner.errors import InputError, RunError, redact
-from runner.storage.archive import DamagedFileError, read_archive
+from runner.credentials import conceal
+from runner.errors import InputError, RunError
+from runner.storage.archive import read_archive
 from runner.storage.folder import RunFolder
+from runner.storage.shapes import CONFIG, check_shape, count
 
 if TYPE_CHECKING:
     from runner.config.schema import Config
     from runner.training.behaviour import Behaviour
 
+_POLICY = {
+    "config": CONFIG,
+    "steps": count,
+    "weights_sha256": str,
+    "behaviours": {"*": {"config": CONFIG, "spaces": dict, "weights": {"*": np.ndarray}}},
+}
+
 
 def stored_config(config: Config) -> dict[str, Any]:
     """The config as files hold it: without credentials, or the keys that concern one launch only."""
     plain = {key: value for key, value in config.plain().items() if key != "launcher"}
-    return json.loads(json.dumps(_redacted(plain | {"fresh": False, "stop_after": None})))
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _redacted(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    return json.loads(json.dumps(conceal(plain | {"fresh": False, "stop_after": None})))
 
 
 def policy_tree(config: Config, behaviours: Mapping[str, Behaviour], steps: int) -> dict[str, Any]:
@@ -66,6 +67,5 @@ def read_policy(source: str | os.PathLike[str], root: str = "runs") -> dict[str,
     path = policy_file(source, root)
     tree = read_archive(path, "policy", "checkpoint")
     tree = tree.get("policy", tree) if isinstance(tree, dict) else None
-    if not isinstance(tree, dict) or not tree.keys() >= {"config", "steps", "weights_sha256", "behaviours"}:
-        raise DamagedFileError(f"{path} is damaged: it holds no policy.")
-    return tree
+    check_shape(tree, _POLICY, path)
+    return cast(dict[str, Any], tree)

@@ -20,10 +20,8 @@ _FREE_KEYS = (*BUDGET_KEYS, "seed", "stop_at_return", "init_from", "continue_fro
 
 
 def stored_identity(folder: RunFolder) -> Identity:
-    try:
-        return Identity(**folder.record["identity"])
-    except (KeyError, TypeError):
-        raise InputError(f"{folder.dir / 'run.json'} is damaged: it has no identity.") from None
+    stored = folder.record["identity"]
+    return Identity(stored["settings"], stored["code"], stored["values"])
 
 
 def refuse_other_folder(folder: RunFolder) -> None:

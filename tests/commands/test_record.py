@@ -243,3 +243,15 @@ def test_bad_input_names_its_cause_and_stores_nothing(words, message, capsys):
     assert run_command(["record", *words.split()]) == 2
     assert message in capsys.readouterr().err
     assert len(demos.games()) == 1 and not Path("new").exists()
+
+
+def test_a_dataset_without_its_spaces_is_refused_and_the_code_that_it_names_is_not_run(monkeypatch):
+    demos = record(*SHORT, "by=random", "episodes=1")
+    Path("trap.py").write_text("open('sprung', 'w')")
+    monkeypatch.syspath_prepend(Path.cwd())
+    metadata = json.loads((file := demos.dir / "data/metadata.json").read_text())
+    del metadata["action_space"]
+    file.write_text(json.dumps(metadata | {"env_spec": gym.envs.registration.EnvSpec("Trap-v0", "trap:Env").to_json()}))
+    with pytest.raises(runner.InputError, match="does not give the spaces"):
+        Demos(demos.dir).games()
+    assert not Path("sprung").exists()

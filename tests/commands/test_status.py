@@ -3,10 +3,9 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from support import wait_until
+from support import wait_until, write_record
 
 import runner
 from runner.cli import run_command
@@ -16,9 +15,7 @@ HOLD = "import runner, sys\nwith runner.RunFolder('runs/a').locked():\n    print
 
 
 def make_run(path, status, **record):
-    Path(path).mkdir(parents=True)
-    Path(path, "run.json").write_text(json.dumps({"format": 1, "status": status, "steps": 1234, **record}))
-    return runner.RunFolder(path)
+    return write_record(path, status, steps=1234, **record)
 
 
 def beat_from(host, run, seconds_ago):
@@ -60,7 +57,7 @@ def test_a_held_folder_beats_without_any_boundary(monkeypatch):
 
 
 def test_status_lists_every_run_and_a_damaged_one_hides_nothing(capsys):
-    make_run("runs/s/a", "finished", eval={"mean": 487.5}, seconds={"total": 3725.9}, progress=1.0)
+    make_run("runs/s/a", "finished", eval={"mean": 487.5}, seconds={"total": 3725.9, "train": 1}, progress=1.0)
     make_run("runs/s/b", "running")
     make_run("runs/s/c", "failed", error="ValueError: no\nThe run was at step 5.")
     make_run("runs/s/d", "stopped").dir.joinpath("run.json").write_text("{")

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from support import write, write_record
 
 import runner
 from runner_plugins.ui.curves import MOST_POINTS, Curves
@@ -62,11 +63,9 @@ def test_a_long_film_is_thinned_keeps_its_length_in_time_and_ends_on_its_last_fr
 
 
 def test_damaged_runs_are_listed_as_failed_and_a_live_one_is_not_deleted():
-    records = {"torn": "{", "odd": '{"format": 1, "status": "stopped", "steps": []}'}
-    records["live"] = '{"format": 1, "status": "paused", "steps": 3, "created": "", "eval": null, "error": null}'
-    for name, text in records.items():
-        Path(name).mkdir()
-        Path(name, "run.json").write_text(text)
+    write("torn/run.json", "{")
+    write_record("odd", "stopped", steps=[])
+    write_record("live", "paused")
     root = Root(Path())
     with runner.RunFolder("live").locked():
         assert {row["name"]: row["state"] for row in root.rows()} == {
