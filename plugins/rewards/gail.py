@@ -18,6 +18,19 @@ from .network import Ensemble
 
 _COLUMNS = ("observation", "action", "terminated")
 _DRAWINGS = 4
+#: No log-odds count for more than this, so that no state is worse than an end that the demonstrations never come to.
+_SUREST = 5.0
+
+
+def end_log_odds(theirs: float, ours: float) -> float:
+    """The best discriminator for the state after the end, from the share of each side's steps that terminate.
+
+    If the demonstrations never terminate, it is the lowest even while the agent does not either. Even odds would
+    then beat every step that the discriminator can still tell from theirs, and teach a good agent to fail again.
+    """
+    if not (theirs and ours):
+        return _SUREST if theirs else -_SUREST
+    return min(max(math.log(theirs / ours), -_SUREST), _SUREST)
 
 
 class GAIL(runner.RewardSignal):
@@ -71,7 +84,7 @@ class GAIL(runner.RewardSignal):
         return self.step_reward(batch.observation, batch.action) + self.gamma * self.end_log_odds * batch.terminated
 
     def step_reward(self, observation: np.ndarray, action: np.ndarray) -> np.ndarray:
-        return (1 - self.gamma) * self.network.scores(observation, action)[0]
+        return (1 - self.gamma) * self.network.scores(observation, action)[0].clip(-_SUREST, _SUREST)
 
     def observe(self, steps: runner.Steps) -> None:
         rows, size = steps.rows(), self.settings.recent
@@ -81,10 +94,7 @@ class GAIL(runner.RewardSignal):
         for name, column in self.own.items():
             column[places[:size]] = rows[name][picked]
         self.seen += len(places)
-        # The best discriminator for a single state is the ratio of its shares. Half a visit keeps that finite.
-        ends = (self.demos["terminated"], self.own["terminated"][: self.seen])
-        floor = 0.5 / max(map(len, ends))
-        self.end_log_odds = math.log((ends[0].mean() + floor) / (ends[1].mean() + floor))
+        self.end_log_odds = end_log_odds(self.demos["terminated"].mean(), self.own["terminated"][: self.seen].mean())
         reward = np.zeros_like(steps.reward)
         reward.T[steps.valid.T] = self(Batch(rows))
         self.returns.observe(reward, steps)

@@ -4,6 +4,8 @@ from support import fingerprint, in_pieces, train
 from teaching import Corridor, balance, corridor, ranked_games
 
 import runner
+from runner.toolkit import Batch
+from runner_plugins.rewards.gail import end_log_odds
 
 SHORT = ("env=cartpole", "env.max_episode_steps=100")
 CLONE = ("agent=bc", "trainer.demos=games", "evaluator.episodes=3")
@@ -51,6 +53,29 @@ def test_gail_ends_its_episodes_only_if_the_games_do(step, length):
     assert run.record["eval"]["lengths"] == [length]
     assert abs(np.mean([it for _, it in run.curve("episode/length")[-30:]]) - length) < 2
     assert (run.dir / "figures" / "reward_gail.png").exists()
+
+
+def test_the_end_has_the_log_odds_of_how_often_each_side_comes_to_it():
+    assert end_log_odds(0.1, 0.1) == 0
+    assert end_log_odds(0.01, 0.04) == -end_log_odds(0.04, 0.01) == pytest.approx(-1.38629, abs=1e-5)
+    assert end_log_odds(0, 0) == end_log_odds(0, 0.5) == end_log_odds(1e-9, 0.5) == -end_log_odds(0.5, 0) == -5
+
+
+def test_an_end_that_no_game_comes_to_stays_the_worst_after_the_agent_has_stopped_coming_to_it():
+    class Rewards:
+        @runner.hookimpl
+        def on_train_end(self, run):
+            signal = run._run.behaviours["default"].updater.reward.parts["gail"]
+            steps = {"observation": np.eye(Corridor.CELLS, dtype=np.float32), "action": np.ones(Corridor.CELLS)}
+            ends = np.zeros(Corridor.CELLS, bool), np.ones(Corridor.CELLS, bool)
+            self.going, self.ending = (signal(Batch(steps | {"terminated": it})) for it in ends)
+
+    ranked_games("games", corridor(), 3, lambda observation: 0)
+    # A discriminator as sure as this one would otherwise put some steps below the end.
+    sure = ("reward.gail.smoothing=0", "reward.gail.lr=3e-2", "updater.gamma=0.9")
+    train(*corridor(), *GAIL, *sure, "steps=512", "evaluator.episodes=1", callbacks=[seen := Rewards()])
+    for_ever = seen.going + 0.9 * seen.going.min() / (1 - 0.9)
+    assert seen.going.min() < -0.1 and (seen.ending <= for_ever + 1e-4).all()
 
 
 def test_gail_trains_an_agent_that_replays():
