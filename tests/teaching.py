@@ -12,6 +12,8 @@ from runner_plugins.teaching.players import play_game
 from runner_plugins.teaching.ranking import by_score
 from runner_plugins.teaching.recorder import Recorder
 
+GRID = ("env=minigrid", "env.id=MiniGrid-Empty-6x6-v0")
+
 
 class Corridor(gym.Env):
     """Left or right from the middle. A step pays the number of its cell, or with a `door` in the last cell, −1."""

@@ -24,8 +24,8 @@ class FitSettings:
     whole: float = setting(
         0.5, "The share of pairs that are whole games. The rest are snippets.", low=0, high=1, initial=True
     )
-    snippet: int = setting(50, "Steps in a snippet.", low=1)
-    smoothing: float = setting(1.0, "The weight of the reward's variance over steps in the loss.", low=0, initial=True)
+    snippet: int = setting(50, "Steps in a snippet of a pair's longer game. The other gives the same fraction.", low=1)
+    smoothing: float = setting(5.0, "The weight of the reward's variance over steps in the loss.", low=0, initial=True)
     held_out: float = setting(
         0.2, "The share of games that is only used to check the fit.", low=0, high=0.9, initial=True
     )

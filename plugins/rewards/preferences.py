@@ -64,11 +64,14 @@ class RankedGames:
     def draw(self, count: int, whole: float, snippet: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Rows, and how often each is in the better and in the worse half of each pair, as `[2, pair, row]`.
 
-        A share `whole` of the pairs are whole games. The others are snippets of one length, from anywhere in each.
+        A share `whole` of the pairs are whole games. The others are snippets from anywhere in each, of up to `snippet`
+        steps. Both are the same fraction of their games, so on average their returns are in the games' order. Two
+        of one length would claim that the better game has the better steps, when it may only have fewer.
         """
         games = self.pairs[rng.integers(len(self.pairs), size=count)].T
         lengths = self.lengths[games]
-        spans = np.where(rng.random(count) < whole, lengths, np.minimum(snippet, lengths.min(0)))
+        fraction = np.where(rng.random(count) < whole, 1, np.minimum(snippet / lengths.max(0), 1))
+        spans = np.maximum(np.rint(fraction * lengths).astype(int), 1)
         starts = self.starts[games] + rng.integers(lengths - spans + 1)
         steps = [np.arange(start, start + span) for start, span in zip(starts.flat, spans.flat, strict=True)]
         rows, column = np.unique(self.row[np.concatenate(steps)], return_inverse=True)

@@ -10,10 +10,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import command, fingerprint, in_pieces, train
-from teaching import Corridor, corridor, ranked_games, wander
+from teaching import GRID, Corridor, corridor, ranked_games, wander
 
 import runner
 from runner.cli import run_command
+from runner_plugins.grids import find_grid
 from runner_plugins.rewards.preferences import RankedGames, hold_out, preference_loss, ranking_accuracy
 from runner_plugins.teaching.demos import Demos
 
@@ -71,8 +72,10 @@ def test_pairs_are_untied_stretches_of_games_that_are_not_held_out(shapes, share
             halves = [games.observation[rows[half == 1]] for half in pair]
             (better,), (worse,) = (set(half // 100) for half in halves)
             assert rank[better] < rank[worse] and not held[[better, worse]].any()
-            wanted = lengths[[better, worse]].tolist() if whole else [min(4, *lengths[[better, worse]])] * 2
-            assert [len(half) for half in halves] == [np.ptp(half) + 1 for half in halves] == wanted
+            spans, full = [len(half) for half in halves], lengths[[better, worse]]
+            assert spans == [np.ptp(half) + 1 for half in halves]
+            assert max(spans) == (max(full) if whole else min(4, max(full)))
+            assert min(spans) == pytest.approx(max(1, max(spans) * min(full) / max(full)), abs=0.501)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -102,6 +105,19 @@ def test_games_of_several_lengths_say_whether_to_hurry_or_to_last(reverse):
     run = train(*corridor(door=True), *LEARN, "steps=3000", callbacks=[reward])
     assert (reward.cells[:-1].mean() > 0.5) if reverse else (reward.cells[:-1].mean() < -0.5)
     assert run.record["eval"]["lengths"][0] == (Corridor.LIMIT if reverse else Corridor.CELLS // 2)
+
+
+def test_where_quicker_games_are_better_no_place_pays_for_waiting():
+    class Places:
+        @runner.hookimpl
+        def on_train_end(self, run):
+            signal = run._run.behaviours["default"].updater.reward.parts["trex"]
+            seen = find_grid(signal.context, signal.agent.spaces).observation
+            self.reward = signal.reward(seen, np.zeros(len(seen)))
+
+    ranked_games("games", GRID, 12, wander, at_most=0.6)
+    train(*GRID, *FIT, *QUICK, "reward.trex.updates=150", "reward.trex.lr=3e-3", "steps=1", callbacks=[it := Places()])
+    assert len(it.reward) == 15 * 4 and it.reward.max() < -0.5
 
 
 def test_learned_and_true_returns_are_those_of_the_episodes(demos):
@@ -189,6 +205,8 @@ def test_a_preset_for_a_reward_applies_only_with_that_reward():
     assert runner.compose(["env=pendulum", *FIT]).preset == "ppo_pendulum_trex"
     assert runner.compose(["env=pendulum"]).preset == "ppo_pendulum"
     assert runner.compose(["env=cartpole", *FIT]).preset == "ppo_cartpole"
+    for agent in ("ppo", "reinforce"):
+        assert runner.compose([f"agent={agent}", *GRID, *FIT]).preset == f"{agent}_minigrid_trex"
 
 
 def test_a_fitted_reward_trains_another_run_as_it_did_its_own(demos, capsys):
