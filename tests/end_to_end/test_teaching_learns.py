@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from support import train
-from teaching import ranked_games, wander
+from teaching import GRID, ranked_games, wander
 
 from runner.cli import run_command
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("seed", [0, 1, 2])]
+# The defaults and presets were chosen on other seeds.
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("seed", [11, 12, 13])]
 
-GRID = ("env=minigrid", "env.id=MiniGrid-Empty-6x6-v0")
 TREX = ("reward=[trex]", "reward.trex.demos=games")
 BC = ("agent=bc", "trainer.demos=games")
 GAIL = ("agent=ppo", "reward=[gail]", "reward.gail.demos=games")
@@ -32,9 +32,9 @@ def test_pendulum_follows_the_ranking_far_beyond_its_games(seed, reverse):
 @pytest.mark.parametrize("agent", ["ppo", "reinforce"])
 @pytest.mark.parametrize("reverse", [False, True])
 def test_wandering_games_teach_going_to_the_goal_or_staying_away(seed, agent, reverse):
-    ranked_games("games", GRID, 30, wander, seed=seed, at_most=0.6, reverse=reverse)
-    steps = {"ppo": 100_000, "reinforce": 60_000}[agent]
-    run, mean = score(f"agent={agent}", *GRID, *TREX, f"steps={steps}", seed=seed, episodes=1)
+    demos = ranked_games("games", GRID, 30, wander, seed=seed, at_most=0.6, reverse=reverse)
+    run, mean = score(f"agent={agent}", *GRID, *TREX, seed=seed, episodes=1)
+    print("best game", max(game.total_reward for game in demos.games()))
     # An untrained agent that acts greedily stays away too. One that explores does not.
     arrived = np.array([value > 0 for _, value in run.curve()])
     print("exploring, arrived in the first and the last 50 episodes:", arrived[:50].sum(), arrived[-50:].sum())
@@ -43,7 +43,7 @@ def test_wandering_games_teach_going_to_the_goal_or_staying_away(seed, agent, re
 
 @pytest.fixture(scope="module")
 def teacher(tmp_path_factory):
-    return train("agent=ppo", "env=cartpole", "seed=100", f"root={tmp_path_factory.mktemp('teacher')}").dir
+    return train("agent=ppo", "env=cartpole", "seed=110", f"root={tmp_path_factory.mktemp('teacher')}").dir
 
 
 @pytest.mark.parametrize("method", [BC, GAIL], ids=["bc", "gail"])
