@@ -124,13 +124,13 @@ def draw_heatmap(grid: Grid, values: np.ndarray, path: Path, title: str) -> None
         axes.set(xticks=[], yticks=[])
         if directions > 1:
             axes.set_title(DIRECTIONS[direction] if directions == len(DIRECTIONS) else str(direction), fontsize=10)
-        _label(axes, grid.marks, cells[..., direction], (low + high) / 2, min(10.0, 18 * cell))
+        _label(axes, grid.marks, cells[..., direction], (low, high), min(10.0, 18 * cell))
     figure.colorbar(image, ax=figure.axes, shrink=0.9, aspect=8 * size[1] ** 0.7)
     figure.suptitle(title, parse_math=False, wrap=True)
     save_figure(figure, path)
 
 
-def _label(axes: Any, marks: Marks, cells: np.ndarray, middle: float, size: float) -> None:
+def _label(axes: Any, marks: Marks, cells: np.ndarray, limits: tuple[float, float], size: float) -> None:
     from matplotlib.patches import Rectangle
 
     centred = {"ha": "center", "va": "center", "fontsize": size, "in_layout": False}
@@ -141,8 +141,16 @@ def _label(axes: Any, marks: Marks, cells: np.ndarray, middle: float, size: floa
             axes.text(column, row, name, **centred)
     for (row, column), value in np.ndenumerate(cells) if cells.size <= _MOST_NUMBERED else ():
         if not np.isnan(value):
-            text = f"{value:.2f}" if abs(value) < 10 else f"{value:.3g}"
-            axes.text(column, row, text, color="black" if value > middle else "white", **centred)
+            colour = "black" if value > sum(limits) / 2 else "white"
+            axes.text(column, row, cell_text(value, max(map(abs, limits))), color=colour, **centred)
+
+
+def cell_text(value: float, largest: float) -> str:
+    """With the decimals that give the map's `largest` value two or three digits."""
+    if not 1e-3 <= largest < 1e5:
+        return f"{value:z.1g}"
+    decimals = (largest < 100) + (largest < 10) + (largest < 0.1) + (largest < 0.01)
+    return f"{value:z.{decimals}f}"
 
 
 def save_figure(figure: Any, path: Path) -> None:

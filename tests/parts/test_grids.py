@@ -5,7 +5,7 @@ import pytest
 import runner
 from runner.config.compose import compose
 from runner.streams import Streams
-from runner_plugins.grids import draw_heatmap, find_grid
+from runner_plugins.grids import cell_text, draw_heatmap, find_grid
 
 
 def grid_of(*arguments):
@@ -59,3 +59,17 @@ def test_the_grid_of_a_curriculum_is_its_last_lessons():
     lessons = "[{parameters:{width:6,height:6},until_return:1},{parameters:{width:7,height:7}}]"
     grid, _, _ = grid_of("env=minigrid_doorkey", "+coach=curriculum", f"coach.curriculum.lessons={lessons}")
     assert grid.shape == (7, 7)
+
+
+@pytest.mark.parametrize(
+    ("value", "largest", "text"),
+    [
+        (0.0021, 0.003, "0.0021"),
+        (-1e-5, 0.9, "0.00"),
+        (12.34, 20, "12.3"),
+        (1234.5, 2000, "1234"),
+        (3e-6, 1e-5, "3e-06"),
+    ],
+)
+def test_a_cells_number_has_the_digits_that_its_map_needs(value, largest, text):
+    assert cell_text(value, largest) == text
