@@ -66,6 +66,15 @@ def array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if isinstance(values, Tensor) else values
 
 
+def packed(values: Any, dtype: Any = _FLOAT) -> Any:
+    """An array or a tensor as the kernels take it. None stays None."""
+    if type(values) is not np.ndarray:
+        if values is None:
+            return None
+        values = array(values)
+    return np.ascontiguousarray(values, dtype)
+
+
 @functools.lru_cache(64)
 def row_starts(rows: int, width: int) -> np.ndarray:
     """Where each row of a flattened array starts. Adding a column for each row gives indices for `take`."""

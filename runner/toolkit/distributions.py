@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from runner.toolkit import kernels
-from runner.toolkit.arrays import array, is_fast, row_starts, tensor
+from runner.toolkit.arrays import array, is_fast, packed, tensor
 from runner.toolkit.gradients import Seed, twinned
 
 #: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
@@ -56,7 +56,6 @@ class Categorical(Distribution):
 
     def __init__(self, logits: Tensor, mask: Any = None) -> None:
         self.logits, self.mask, self.fast = logits, mask, is_fast(logits)
-        self._tables: tuple[np.ndarray, np.ndarray] | None = None
 
     def masked_logits(self) -> Tensor:
         if self.mask is None:
@@ -81,35 +80,31 @@ class Categorical(Distribution):
         return self.masked_logits().argmax(-1)
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        log_probs, _ = self._table()
-        action = (log_probs + rng.gumbel(size=log_probs.shape)).argmax(1)
-        return action, log_probs.take(row_starts(*log_probs.shape) + action)
+        logits = self._masked_array()
+        action, log_prob = np.empty(len(logits), np.int64), np.empty(len(logits), np.float32)
+        kernels.fastest.choose(logits, rng.random(len(logits)), action, log_prob)
+        return action, log_prob
 
     def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
-        log_probs, probs = self._table()
-        taken = row_starts(*log_probs.shape) + action
-
-        def pull_back(weight: np.ndarray) -> list[Seed]:
-            gradient = -probs
-            gradient.put(taken, gradient.take(taken) + 1)
-            gradient *= weight.repeat(probs.shape[1]).reshape(probs.shape)
-            return [(self.logits, gradient)]
-
-        return log_probs.take(taken), pull_back
+        logits = self._masked_array()
+        log_prob, slope = np.empty(len(logits), np.float32), np.empty(logits.shape, np.float32)
+        kernels.fastest.score(logits, packed(action, np.int64), log_prob, slope)
+        return log_prob, lambda weight: [(self.logits, _scaled_rows(slope, weight))]
 
     def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
-        log_probs, probs = self._table()
-        entropy = -np.vecdot(probs, log_probs)
-        return entropy, lambda weight: [(self.logits, probs * (log_probs + entropy[:, None]) * -weight[:, None])]
+        logits = self._masked_array()
+        entropy, slope = np.empty(len(logits), np.float32), np.empty(logits.shape, np.float32)
+        kernels.fastest.entropy(logits, entropy, slope)
+        return entropy, lambda weight: [(self.logits, _scaled_rows(slope, weight))]
 
-    def _table(self) -> tuple[np.ndarray, np.ndarray]:
-        """Log-probabilities and probabilities."""
-        if self._tables is None:
-            logits = array(self.logits)
-            logits = (logits if self.mask is None else np.where(array(self.mask), logits, FORBIDDEN)).astype("f4", "C")
-            self._tables = (logits, np.empty(logits.shape, np.float32))
-            kernels.fastest.softmax(*self._tables, logits.shape[1])
-        return self._tables
+    def _masked_array(self) -> np.ndarray:
+        return packed(self.logits if self.mask is None else np.where(array(self.mask), array(self.logits), FORBIDDEN))
+
+
+def _scaled_rows(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    scaled = np.empty(values.shape, np.float32)
+    kernels.fastest.scale_rows(values, packed(factors), scaled)
+    return scaled
 
 
 class Gaussian(Distribution):

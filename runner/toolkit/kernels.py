@@ -1,6 +1,6 @@
-"""The arithmetic behind the toolkit, on contiguous float32 arrays.
+"""The arithmetic behind the toolkit, on contiguous arrays: float32 for values, and int64 for actions and columns.
 
-Each function here is written in NumPy, and has a compiled twin in `native/` that serves wherever it could be built.
+Each kernel is written here in NumPy, and has a compiled twin in `native/`. Call it as `kernels.fastest.NAME`.
 """
 
 import importlib
@@ -49,12 +49,57 @@ def backwards(layers: Sequence[Layer], kept: Any, gradient: np.ndarray, totals: 
         back[:] = gradient
 
 
-def softmax(logits: np.ndarray, probs: np.ndarray, width: int) -> None:
-    """Turn `logits` `[batch, width]` into log-probabilities, and fill `probs`."""
-    logits -= logits.max(1, keepdims=True)
-    total = np.exp(logits, probs).sum(1, keepdims=True)
-    probs /= total
-    logits -= np.log(total)
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+
+
+def choose(logits: np.ndarray, uniform: np.ndarray, action: np.ndarray, log_prob: np.ndarray) -> None:
+    """Draw an action for each row, given a float64 from 0 to 1 for each."""
+    log_probs = _log_softmax(logits)
+    sums = np.exp(log_probs).cumsum(1, np.float64)
+    action[:] = (sums > uniform[:, None] * sums[:, -1:]).argmax(1)
+    log_prob[:] = log_probs[np.arange(len(action)), action]
+
+
+def score(logits: np.ndarray, action: np.ndarray, log_prob: np.ndarray, slope: np.ndarray) -> None:
+    """Fill in each action's log-probability, and the gradient of that with respect to the logits."""
+    log_probs, taken = _log_softmax(logits), (np.arange(len(action)), action)
+    log_prob[:], slope[:] = log_probs[taken], -np.exp(log_probs)
+    slope[taken] += 1
+
+
+def entropy(logits: np.ndarray, entropies: np.ndarray, slope: np.ndarray) -> None:
+    """Fill in each row's entropy, and the gradient of that with respect to the logits."""
+    probs = np.exp(log_probs := _log_softmax(logits))
+    entropies[:] = -np.vecdot(probs, log_probs)
+    slope[:] = -probs * (log_probs + entropies[:, None])
+
+
+def scale_rows(values: np.ndarray, factors: np.ndarray, scaled: np.ndarray) -> None:
+    np.multiply(values, factors[:, None], scaled)
+
+
+def surrogate(log_prob: np.ndarray, old: np.ndarray, advantage: np.ndarray, slope: np.ndarray, clip: float) -> float:
+    """PPO's policy loss. Its gradient with respect to `log_prob` goes to `slope`."""
+    ratio, loss = np.exp(log_prob - old), -advantage / len(advantage)
+    free, held = ratio * loss, ratio.clip(1 - clip, 1 + clip) * loss
+    slope[:] = np.where(held > free, 0, free)
+    return float(np.maximum(free, held).sum())
+
+
+def huber(values: Any, target: Any, column: Any, weight: Any, slope: np.ndarray, limit: float, scale: float) -> float:
+    """`scale` times the Huber loss. Its gradient goes to `slope`, which starts at 0. `column` and `weight` may be None."""
+    taken = ... if column is None else np.arange(len(values)) * values.shape[1] + column.reshape(-1)
+    error = values.reshape(-1)[taken] - target.reshape(-1)
+    pull = error.clip(-limit, limit)
+    slope.reshape(-1)[taken] = gradient = pull * (1 if weight is None else weight.reshape(-1)) * (scale / len(error))
+    return float(gradient @ (error - 0.5 * pull))
+
+
+def standardise(values: np.ndarray, epsilon: float) -> None:
+    values -= values.mean()
+    values /= values.std(ddof=1) + epsilon
 
 
 def adam(weights: Any, gradient: Any, first: Any, second: Any, rate: float, one: float, two: float, eps: float) -> None:

@@ -3,13 +3,15 @@
 Targets, actions and weights are arrays or tensors, `[batch]` unless said otherwise, and carry no gradient.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from runner.toolkit.arrays import array, is_fast, row_starts, tensor
+from runner.toolkit import kernels
+from runner.toolkit.arrays import array, is_fast, packed, tensor
 from runner.toolkit.distributions import Distribution
 from runner.toolkit.gradients import Loss
 
@@ -21,10 +23,9 @@ def clipped_surrogate(policy: Distribution, action: Any, old_log_prob: Any, adva
         odds, gain = (new - tensor(old_log_prob, new.device)).exp(), tensor(advantage, new.device)
         return Loss.of(-torch.min(odds * gain, odds.clamp(1 - clip, 1 + clip) * gain).mean())
     log_prob, pull_back = policy.closed_log_prob(array(action))
-    ratio, scaled = np.exp(log_prob - array(old_log_prob)), array(advantage) * (-1 / len(log_prob))
-    free = ratio * scaled
-    worst = np.maximum(free, np.minimum(np.maximum(ratio, 1 - clip), 1 + clip) * scaled)
-    return Loss(float(np.add.reduce(worst)), pull_back(free * (free == worst)))
+    slope = np.empty(len(log_prob), np.float32)
+    value = kernels.fastest.surrogate(packed(log_prob), packed(old_log_prob), packed(advantage), slope, clip)
+    return Loss(value, pull_back(slope))
 
 
 def policy_gradient(policy: Distribution, action: Any, advantage: Any) -> Loss:
@@ -67,25 +68,23 @@ def _average(values: np.ndarray) -> float:
 
 def squared_error(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None) -> Loss:
     """mean(w (prediction − target)²). `column` picks one prediction from each row, such as the action's value."""
-    return 2 * huber(prediction, target, column=column, weight=weight, limit=None)
+    return _huber(prediction, target, column, weight, math.inf, 2)
 
 
-def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None, limit: float | None = 1) -> Loss:
+def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None, limit: float = 1) -> Loss:
     """mean(w h(prediction − target)), where h(e) is e² / 2 up to `limit` and linear beyond it (Huber 1964)."""
+    return _huber(prediction, target, column, weight, limit, 1)
+
+
+def _huber(prediction: Tensor, target: Any, column: Any, weight: Any, limit: float, scale: float) -> Loss:
     if not is_fast(prediction):
         device = prediction.device
         picked = prediction if column is None else prediction.gather(1, tensor(column, device)[:, None])
         miss = picked - tensor(target, device).detach().reshape(picked.shape)
-        pull = miss if limit is None else miss.clamp(-limit, limit)
-        each = pull * (miss - 0.5 * pull)
+        pull = miss.clamp(-limit, limit)
+        each = scale * pull * (miss - 0.5 * pull)
         return Loss.of((each if weight is None else each * tensor(weight, device).reshape(each.shape)).mean())
-    values = array(prediction)
-    taken = None if column is None else row_starts(*values.shape) + array(column)
-    error = (values.reshape(-1) if taken is None else values.take(taken)) - array(target).reshape(-1)
-    slope = error if limit is None else np.minimum(np.maximum(error, -limit), limit)
-    gradient = slope / len(error) if weight is None else slope * array(weight).reshape(-1) / len(error)
-    value = float(gradient @ (error - 0.5 * slope))
-    if taken is not None:
-        gradient, chosen = np.zeros(values.size, np.float32), gradient
-        gradient[taken] = chosen
-    return Loss(value, [(prediction, gradient.reshape(values.shape))])
+    values = packed(prediction)
+    slope = np.zeros(values.shape, np.float32)
+    value = kernels.fastest.huber(values, packed(target), packed(column, np.int64), packed(weight), slope, limit, scale)
+    return Loss(value, [(prediction, slope.reshape(prediction.shape))])

@@ -1,6 +1,5 @@
 """Running means and variances."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.steps import Steps
+from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.modules import Lean
 
@@ -20,9 +20,9 @@ def standardise(values: np.ndarray) -> np.ndarray:
     """Shift and scale `[batch]` to mean 0 and standard deviation 1. A single value is left as it is."""
     if len(values) < 2:
         return values
-    centred = values - float(np.add.reduce(values)) / len(values)
-    centred *= 1 / (math.sqrt(float(centred @ centred) / (len(values) - 1)) + _EPSILON)
-    return centred
+    standard = np.array(values, np.float32)
+    kernels.fastest.standardise(standard, _EPSILON)
+    return standard
 
 
 @dataclass

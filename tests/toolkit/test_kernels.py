@@ -89,20 +89,70 @@ def test_compiled_kernels_refuse_arrays_that_do_not_fit(name):
             layers, build.forwards(layers, inputs[:9], outputs[:9], True), outputs, (None,) * 4, None
         ),
         lambda: build.backwards(layers, build.forwards(layers, inputs, outputs, True), outputs, (inputs,) * 4, None),
+        lambda: build.score(inputs, np.full(70, 3), outputs[:35], inputs),
+        lambda: build.huber(inputs, outputs[:35], np.full(70, -1), None, inputs, 1, 1),
         lambda: build.adam(inputs, inputs, inputs, outputs, 0.1, 0.9, 0.9, 0.1),
     ):
         with pytest.raises(ValueError, match="matching sizes"):
             call()
 
 
+def filled(kernel, *arguments, shapes):
+    outputs = [np.zeros(shape, np.float32) for shape in shapes]
+    kernel(*arguments, *outputs)
+    return outputs
+
+
+def agree(found, loss, source):
+    """`found` is a value and its gradient."""
+    for ours, theirs in zip(found, (loss, *torch.autograd.grad(loss.sum(), source, retain_graph=True)), strict=True):
+        np.testing.assert_allclose(ours, theirs.detach(), rtol=2e-5, atol=2e-5)
+
+
 @every_build
 @given(rows=st.just(0) | SIZES, width=SIZES, scale=st.sampled_from([1e-3, 1, 300]))
-def test_softmax_is_that_of_torch(build, rows, width, scale):
-    logits = scale * np.random.default_rng(0).standard_normal((rows, width), np.float32)
-    expected, probs = torch.tensor(logits).double().log_softmax(1), np.empty_like(logits)
-    build.softmax(logits, probs, width)
-    np.testing.assert_allclose(logits, expected, rtol=1e-5, atol=1e-5)
-    np.testing.assert_allclose(probs, expected.exp(), rtol=1e-5, atol=1e-5)
+def test_log_probabilities_and_entropies_are_those_of_torch(build, rows, width, scale):
+    rng = np.random.default_rng(0)
+    logits, action = scale * rng.standard_normal((rows, width), np.float32), rng.integers(width, size=rows)
+    log_probs = (source := torch.tensor(logits).double().requires_grad_()).log_softmax(1)
+    shapes = (rows, logits.shape)
+    agree(filled(build.score, logits, action, shapes=shapes), log_probs[range(rows), action], source)
+    agree(filled(build.entropy, logits, shapes=shapes), -(log_probs.exp() * log_probs).sum(1), source)
+    factors = rng.standard_normal(rows, np.float32)
+    assert (filled(build.scale_rows, logits, factors, shapes=shapes[1:])[0] == (logits.T * factors).T).all()
+
+
+@every_build
+def test_choices_divide_the_unit_interval_and_never_fall_on_a_forbidden_option(build):
+    uniform = np.array([0, 0.09, 0.11, 0.29, 0.31, np.nextafter(1, 0)])
+    logits = np.tile(np.array([-1e9, *np.log([1, 2]), -1e9, np.log(7), -1e9], np.float32), (6, 1))
+    action, log_prob = np.zeros(6, np.int64), np.zeros(6, np.float32)
+    build.choose(logits, uniform, action, log_prob)
+    assert action.tolist() == [1, 1, 2, 2, 4, 4]
+    assert np.exp(log_prob) == pytest.approx([0.1, 0.1, 0.2, 0.2, 0.7, 0.7])
+
+
+@every_build
+@given(rows=SIZES, limit=st.sampled_from([0.5, np.inf]), columns=st.booleans())
+def test_the_losses_are_those_of_torch(build, rows, limit, columns):
+    rng = np.random.default_rng(rows)
+    values, target, weight = (rng.standard_normal(shape, np.float32) for shape in ((rows, 1 + 2 * columns), rows, rows))
+    column, slope = rng.integers(1 + 2 * columns, size=rows), np.zeros_like(values)
+    source, goal, gain = torch.tensor(values, requires_grad=True), torch.tensor(target), torch.tensor(weight)
+    each = torch.nn.functional.huber_loss(source[range(rows), column], goal, "none", min(limit, 99))
+    value = build.huber(values, target, column if columns else None, weight, slope, limit, 2)
+    agree((value, slope), 2 * (gain * each).mean(), source)
+
+    log_prob, slope = values[:, 0].copy(), np.zeros_like(target)
+    ratio = ((source := torch.tensor(log_prob, requires_grad=True)) - goal).exp()
+    value = build.surrogate(log_prob, target, weight, slope, 0.3)
+    agree((value, slope), -torch.minimum(ratio * gain, ratio.clamp(0.7, 1.3) * gain).mean(), source)
+
+
+@every_build
+def test_standardising_uses_the_spread_of_a_sample(build):
+    build.standardise(values := np.array([1, 3, 5], np.float32), 0)
+    assert values.tolist() == [-1, 0, 1]
 
 
 @every_build
