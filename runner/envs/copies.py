@@ -144,8 +144,10 @@ class Copy:
             self._latest[player] = observation
         self._earned += reward
         extras = _wanted(info, self.plan.extras) if self.plan.extras else None
-        facts = (bool(terminated), bool(truncated), previous is None, extras, team, self.lesson)
-        return Turn(self.index, self.episode, player, behaviour, observation, mask, reward, *facts)
+        return Turn(
+            self.index, self.episode, player, behaviour, observation, mask, reward,
+            bool(terminated), bool(truncated), previous is None, extras, team, self.lesson,
+        )  # fmt: skip
 
     def _fault(self, what: str) -> Exception:
         step = len(self._moves) if self._moves is not None else f"over {MOST_REPLAYED}"

@@ -89,7 +89,7 @@ def surrogate(log_prob: np.ndarray, old: np.ndarray, advantage: np.ndarray, slop
 
 
 def huber(values: Any, target: Any, column: Any, weight: Any, slope: np.ndarray, limit: float, scale: float) -> float:
-    """`scale` times the Huber loss. Its gradient goes to `slope`, which starts at 0. `column` and `weight` may be None."""
+    """`scale` times the Huber loss. Its gradient goes to `slope`, all 0 so far. `column` and `weight` may be None."""
     taken = ... if column is None else np.arange(len(values)) * values.shape[1] + column.reshape(-1)
     error = values.reshape(-1)[taken] - target.reshape(-1)
     pull = error.clip(-limit, limit)

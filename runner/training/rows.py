@@ -32,9 +32,10 @@ def steps_from(slots: Sequence[Sequence[Row]], choice_names: Sequence[str]) -> S
 
 def masks_of(turns: Sequence[Turn], width: int = 0) -> np.ndarray | None:
     """The turns' masks. One that has none allows everything."""
-    masks = [turn.mask for turn in turns]
-    width = width or next((len(mask) for mask in masks if mask is not None), 0)
-    return np.array([np.ones(width, bool) if mask is None else mask for mask in masks]) if width else None
+    for turn in () if width else turns:
+        if turn.mask is not None:
+            width = len(turn.mask)
+    return np.array([np.ones(width, bool) if it.mask is None else it.mask for it in turns]) if width else None
 
 
 def _env_columns(before: tuple[Turn, ...], after: tuple[Turn, ...]) -> dict[str, np.ndarray]:
