@@ -14,6 +14,18 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy", SDL_
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that is skipped, unless it needs a GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and "no GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     """Every test runs in an empty folder, and the files that it imports from there are forgotten after it."""

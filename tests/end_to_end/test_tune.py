@@ -161,3 +161,50 @@ def test_asha_stops_weak_trials_early_and_finds_the_known_best(offline_ray):
     assert {quality for quality in states if quality > 0.9} == {it for it in states if states[it] == "failed"}
     assert "stopped" in states.values()
     assert winner()["new_returns"] == pytest.approx([max(quality for quality in states if quality <= 0.9)])
+
+
+#: Runs a search, and sends it a signal once some of its runs have come to a rung and one is on its way to another.
+BREAK_IN = """
+import signal, sys, time
+from support import start, wait_until
+from sweeping import runs
+
+search = start("tune", *sys.argv[2:])
+
+def under_way():
+    assert search.poll() is None, search.stderr.read()
+    time.sleep(0.05)
+    states = [run.state for run in runs()]
+    return len(states) > 3 and "running" in states
+
+wait_until(under_way, 600)
+search.send_signal(getattr(signal, sys.argv[1]))
+search.wait()
+wait_until(lambda: not any(run.alive for run in runs()))
+sys.exit(abs(search.returncode))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "number", "status"),
+    [(("tune.method=asha", "tune.parallel=1", "tune.trials=5"), "SIGINT", 130), (("tune.method=pbt",), "SIGKILL", 9)],
+    ids=["asha", "pbt"],
+)
+def test_a_search_on_ray_that_is_broken_off_ends_as_the_unbroken_one(offline_ray, method, number, status):
+    settings = (*SMALL, "updater.horizon=128", "steps=3072", LR, "study=s", "launcher.rehearse=false")
+    search = (*settings, "tune.trials=3", "tune.seeds=1", "tune.rungs=3", "tune.confirm=1", *method)
+
+    def outcome():
+        found = {run.dir: (run.state, run.record["steps"], run.record["weights_sha256"]) for run in runs()}
+        return found, winner()
+
+    offline_ray(*TUNE, *search)
+    whole = outcome()
+    Path("runs").rename("whole")
+    offline_ray("-c", BREAK_IN, number, *search, status=status)
+    begun = {run.dir: run.record["id"] for run in runs()}
+    assert 3 < len(begun) < len(whole[0])
+    offline_ray(*TUNE, *search)
+    assert outcome() == whole
+    assert {path: runner.RunFolder(path).record["id"] for path in begun} == begun
