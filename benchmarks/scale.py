@@ -25,8 +25,11 @@ from measuring import RUNNER, cores, measure
 
 import runner
 
-#: Neither agent ends an episode of MountainCar early, so the last step costs what the first does.
-COMMON = ("env=mountaincar", "preset=none", "env.copies=64", "agent.hidden=[32]", "callbacks.checkpoint.every=100_000")
+#: No policy reaches the goal of MountainCar in 80 steps, so the last step of a run costs what the first does.
+COMMON = (
+    *("env=mountaincar", "env.max_episode_steps=80", "env.copies=64"),
+    *("preset=none", "agent.hidden=[32]", "callbacks.checkpoint.every=100_000"),
+)
 WORKLOADS = {
     "ppo": ("agent=ppo", "updater.horizon=32", "updater.epochs=1", "updater.batch_size=512"),
     "dqn": ("agent=dqn", "updater.buffer_size=100_000", "updater.update_every=256", "updater.warmup=1000"),
