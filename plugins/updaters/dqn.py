@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 import runner
@@ -46,4 +47,4 @@ class DQN(runner.ReplayUpdater):
         loss = huber(values, target, column=batch.action, weight=sample.weight)
         self.optimiser.minimise(loss + self.aux(batch, features), lr)
         self.reprioritise(sample, values, target, column=batch.action)
-        return {"value_loss": loss, "value": target.sum() / len(target)}
+        return {"value_loss": loss, "value": float(np.add.reduce(target)) / len(target)}

@@ -17,6 +17,8 @@ from runner.streams import OwnGlobals, Streams
 #: An episode longer than this is not replayed on resume.
 MOST_REPLAYED = 100_000
 
+_NUMBERS = (float, int, np.floating)
+
 #: Encoded actions as plain numbers and lists, by player.
 Move = dict[str, Any]
 
@@ -131,11 +133,12 @@ class Copy:
         previous = self._latest.pop(player, None)
         try:
             observation = spaces.observation.encode(raw, previous)
-            mask = spaces.mask(raw, info, terminated or truncated) if self.plan.masks else None
+            may_mask = self.plan.masks and (info or spaces.mask_in_observation)
+            mask = spaces.mask(raw, info, terminated or truncated) if may_mask else None
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise self._fault(f"an observation or action mask that does not fit its {spaces} ({error})") from None
         try:
-            reward = float(reward) if isinstance(reward, float) else float(np.asarray(reward).item())
+            reward = float(reward if isinstance(reward, _NUMBERS) else np.asarray(reward).item())
         except (TypeError, ValueError):
             raise self._fault(f"the reward {reward!r}") from None
         if not math.isfinite(reward):

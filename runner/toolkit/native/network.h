@@ -60,8 +60,15 @@ static void row_forwards(const Layer *layers, int depth, const float *inputs, fl
     for (int n = 0; n < depth; n++) {
         const Layer layer = layers[n];
         float *next = n == depth - 1 ? outputs : n % 2 ? room.one : room.other;
-        for (int i = 0; i < layer.outputs; i++)
-            next[i] = layer.bias[i] + dot(layer.weight + (size_t)i * layer.inputs, inputs, layer.inputs);
+        size_t size = layer.inputs, whole = size / LANES * LANES;
+        Sums sums = {.count = 0};
+        for (int i = 0; i < layer.outputs; i++) {
+            float sum = layer.bias[i];
+            for (size_t k = whole; k < size; k++) sum += layer.weight[i * size + k] * inputs[k];
+            next[i] = sum;
+            if (whole) add_lanes(&sums, products(layer.weight + i * size, inputs, whole), next + i);
+        }
+        settle(&sums);
         for (int i = 0; i < layer.outputs; i++) next[i] = activated(next[i], layer.kind);
         inputs = next;
     }
@@ -69,6 +76,7 @@ static void row_forwards(const Layer *layers, int depth, const float *inputs, fl
 
 /* Takes `gradient` back through the activation that gave `output`, and adds the bias's share to its total. */
 static void deactivate(float *gradient, const float *output, const Layer *layer, List lines, int width) {
+    Sums totals = {.count = 0};
     for (int n = 0; n < lines.count; n++) {
         size_t start = (size_t)lines.at[n] * BLOCK;
         vector sums = {0};
@@ -78,8 +86,9 @@ static void deactivate(float *gradient, const float *output, const Layer *layer,
             if (layer->kind == RELU) slope = (vector)((indices)slope & (value > 0));
             sums += AT(gradient + j) = slope;
         }
-        if (layer->bias_total) layer->bias_total[lines.at[n]] += total(sums);
+        if (layer->bias_total) add_lanes(&totals, sums, layer->bias_total + lines.at[n]);
     }
+    settle(&totals);
 }
 
 static void add_weight_gradient(const Layer *layer, const float *gradient, List lines, const float *input, int rows,
@@ -87,9 +96,12 @@ static void add_weight_gradient(const Layer *layer, const float *gradient, List 
     size_t size = layer->inputs;
     /* Turning the input round is not worth it for a few sums. */
     if (size < 8 || lines.count < 4) {
+        Sums sums = {.count = 0};
         for (int n = 0; n < lines.count; n++)
             for (size_t k = 0, i = lines.at[n]; k < size; k++)
-                layer->weight_total[i * size + k] += dot(gradient + i * BLOCK, input + k * BLOCK, padded(rows));
+                add_lanes(&sums, products(gradient + i * BLOCK, input + k * BLOCK, padded(rows)),
+                          layer->weight_total + i * size + k);
+        settle(&sums);
         return;
     }
     float turned[BLOCK * BLOCK] __attribute__((aligned(64)));

@@ -107,17 +107,37 @@ static void multiply(float *out, Matrix left, List outer, const float *right, Li
     for (; j < width; j += LANES) strip(out + j, left, outer, right + j, inner, 1);
 }
 
-INLINE float total(vector values) {
-    UNROLLED for (int half = 1; half < LANES; half *= 2)
-        values = SHUFFLE(values, values, ZIP(0)) + SHUFFLE(values, values, ZIP(LANES / 2));
-    return values[0];
+/* Vectors whose lanes are each to be summed into a float. LANES at a time take a quarter of the shuffles. */
+typedef struct {
+    vector values[LANES];
+    float *targets[LANES];
+    int count;
+} Sums;
+
+static void settle(Sums *sums) {
+    vector tree[LANES];
+    UNROLLED for (int k = 0; k < LANES; k++) tree[k] = k < sums->count ? sums->values[k] : (vector){0};
+    UNROLLED for (int half = LANES / 2; half; half /= 2)
+        UNROLLED for (int k = 0; k < half; k++)
+            tree[k] = SHUFFLE(tree[k], tree[k + half], ZIP(0)) + SHUFFLE(tree[k], tree[k + half], ZIP(LANES / 2));
+    float totals[LANES];
+    AT(totals) = tree[0];
+    for (int k = 0; k < sums->count; k++) *sums->targets[k] += totals[k];
+    sums->count = 0;
 }
 
-INLINE float dot(const float *one, const float *other, size_t length) {
+INLINE void add_lanes(Sums *sums, vector values, float *target) {
+    int count = sums->count;
+    sums->values[count] = values, sums->targets[count] = target, sums->count = count + 1;
+    if (count + 1 == LANES) settle(sums);
+}
+
+/* The lanes of a dot product. `length` is a multiple of LANES. */
+INLINE vector products(const float *one, const float *other, size_t length) {
     vector sums = {0};
-    size_t j = 0;
-    for (; j + LANES <= length; j += LANES) sums += AT(one + j) * AT(other + j);
-    float sum = total(sums);
-    for (; j < length; j++) sum += one[j] * other[j];
-    return sum;
+    if (length == BLOCK) {
+        UNROLLED for (size_t j = 0; j < BLOCK; j += LANES) sums += AT(one + j) * AT(other + j);
+    } else
+        for (size_t j = 0; j < length; j += LANES) sums += AT(one + j) * AT(other + j);
+    return sums;
 }
