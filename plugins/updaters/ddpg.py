@@ -45,4 +45,4 @@ class DDPG(runner.ReplayUpdater):
         features = features.detach()
         policy_loss = -mean(self.critic(features, agent.greedy(features))[0])
         self.policy_optimiser.minimise(policy_loss, lr)
-        return {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.mean()}
+        return {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.sum() / len(target)}

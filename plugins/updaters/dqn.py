@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 import runner
 from runner import Interval, Schedule, setting
-from runner.toolkit import Adam, Batch, Sample, array, best_value, huber, td_target
+from runner.toolkit import Adam, Batch, Sample, best_value, detached, huber, td_target
 
 
 class DQN(runner.ReplayUpdater):
@@ -37,9 +36,10 @@ class DQN(runner.ReplayUpdater):
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         agent, lagging, batch, end = self.agent, self.lagging.net, sample.batch, sample.end
+        double = self.settings.double
         with torch.no_grad():
-            judged = array(lagging.values(lagging.features(end, following=True)))
-            picking = array(agent.values(agent.features(end, following=True))) if self.settings.double else judged
+            judged = detached(lagging.values(lagging.features(end, following=True)))
+            picking = detached(agent.values(agent.features(end, following=True))) if double else judged
         target = td_target(sample.reward, sample.discount, best_value(judged, picking, end.next_mask))
 
         features = agent.features(batch)
@@ -47,4 +47,4 @@ class DQN(runner.ReplayUpdater):
         loss = huber(values, target, column=batch.action, weight=sample.weight)
         self.optimiser.minimise(loss + self.aux(batch, features), lr)
         self.reprioritise(sample, values, target, column=batch.action)
-        return {"value_loss": loss, "value": float(np.add.reduce(target)) / len(target)}
+        return {"value_loss": loss, "value": target.sum() / len(target)}

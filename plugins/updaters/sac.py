@@ -8,7 +8,7 @@ import torch
 
 import runner
 from runner import setting
-from runner.toolkit import ActionCritics, Adam, Batch, Sample, array, mean, mean_lowest, squared_error, td_target
+from runner.toolkit import ActionCritics, Adam, Batch, Sample, detached, mean, mean_lowest, squared_error, td_target
 
 
 class SAC(runner.ReplayUpdater):
@@ -36,11 +36,13 @@ class SAC(runner.ReplayUpdater):
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         settings, agent, batch = self.settings, self.agent, sample.batch
-        temperature = math.exp(self.log_temperature.item()) if settings.learn_temperature else settings.temperature
+        temperature = (
+            detached(self.log_temperature.detach().exp())[0] if settings.learn_temperature else settings.temperature
+        )
         with torch.no_grad():
             following = agent.features(sample.end, following=True)
             action, log_prob = agent.sample(following, self.rng)
-            next_value = self.lagging_critics.net.lowest(following, action) - temperature * array(log_prob)
+            next_value = self.lagging_critics.net.lowest(following, action) - temperature * detached(log_prob)
         target = td_target(sample.reward, sample.discount, next_value)
 
         features = agent.features(batch)
@@ -54,9 +56,9 @@ class SAC(runner.ReplayUpdater):
         features = features.detach()
         action, log_prob = agent.sample(features, self.rng)
         entropy = -mean(log_prob)
-        policy_loss = -temperature * entropy - mean_lowest(*self.critics(features, action))
+        policy_loss = entropy * -temperature - mean_lowest(*self.critics(features, action))
         wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
-        temperature_loss = mean(self.log_temperature) * ((float(entropy) - wanted) * settings.learn_temperature)
+        temperature_loss = mean(self.log_temperature) * ((entropy.value - wanted) * settings.learn_temperature)
         self.policy_optimiser.minimise(policy_loss + temperature_loss, lr)
-        metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.mean()}
+        metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.sum() / len(target)}
         return metrics | {"entropy": entropy, "temperature": temperature}

@@ -49,7 +49,7 @@ class TD3(runner.ReplayUpdater):
         )
         self.critic_optimiser.minimise(value_loss + self.aux(batch, features), lr)
         self.reprioritise(sample, first, target)
-        metrics = {"value_loss": value_loss, "value": target.mean()}
+        metrics = {"value_loss": value_loss, "value": target.sum() / len(target)}
 
         if not self.policy_is_due():
             return metrics

@@ -1,7 +1,7 @@
 """The pieces that algorithms are made of. They take and give torch tensors, and choose the fastest way themselves."""
 
 from runner.toolkit.adam import Adam
-from runner.toolkit.arrays import array, plain_torch, tensor
+from runner.toolkit.arrays import array, detached, plain_torch, tensor
 from runner.toolkit.batches import Batch, Rollout
 from runner.toolkit.critics import ActionCritics, CentralCritic, ValueCritic
 from runner.toolkit.distributions import Categorical, Distribution, Gaussian, Joint, squashed_gaussian
@@ -47,6 +47,7 @@ __all__ = [
     "array",
     "best_value",
     "clipped_surrogate",
+    "detached",
     "discounted_sums",
     "gae",
     "huber",

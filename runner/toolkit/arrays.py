@@ -66,6 +66,11 @@ def array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if isinstance(values, Tensor) else values
 
 
+def detached(values: Tensor) -> Any:
+    """A tensor's values for a target: an array on the CPU, and still a tensor on a GPU, where reading it would wait."""
+    return array(values) if is_fast(values) else values.detach()
+
+
 def packed(values: Any, dtype: Any = _FLOAT) -> Any:
     """An array or a tensor as the kernels take it. None stays None."""
     if type(values) is not np.ndarray:

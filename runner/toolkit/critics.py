@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.steps import Steps
-from runner.toolkit.arrays import array, tensor
+from runner.toolkit.arrays import detached, tensor
 from runner.toolkit.batches import Batch
 from runner.toolkit.gradients import twinned
 from runner.toolkit.kernels import Activation
@@ -72,9 +72,10 @@ class ActionCritics(Lean):
         inputs = _side_by_side(features, tensor(action, features.device))
         return [net(inputs) for net in itertools.islice(self.nets, count)]
 
-    def lowest(self, features: Tensor, action: Any) -> np.ndarray:
-        """The lowest of the values, `[batch]`."""
-        return array(functools.reduce(torch.minimum, self(features, action)))[:, 0]
+    def lowest(self, features: Tensor, action: Any) -> Any:
+        """The lowest of the values, `[batch]`, detached."""
+        values = [detached(it) for it in self(features, action)]
+        return functools.reduce(torch.minimum if isinstance(values[0], Tensor) else np.minimum, values)[:, 0]  # type: ignore[arg-type]
 
 
 def _side_by_side(left: Tensor, right: Tensor) -> Tensor:

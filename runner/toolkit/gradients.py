@@ -19,7 +19,10 @@ order = itertools.count()
 
 
 class Loss:
-    """Adds to other losses and to scalar tensors, and scales by numbers. `float(loss)` is its value."""
+    """Adds to other losses and to scalar tensors, and scales by numbers or by detached scalars.
+
+    `value` is a number on the CPU and a tensor on a GPU. `float(loss)` reads it.
+    """
 
     __slots__ = ("seeds", "value")
 
@@ -38,8 +41,8 @@ class Loss:
         other = other if type(other) is Loss else Loss.of(other)
         return Loss(self.value + other.value, self.seeds + other.seeds)
 
-    def __mul__(self, factor: float) -> "Loss":
-        if factor == 1:
+    def __mul__(self, factor: Any) -> "Loss":
+        if not isinstance(factor, Tensor) and factor == 1:
             return self
         return Loss(self.value * factor, [(output, gradient * factor) for output, gradient in self.seeds])
 

@@ -3,13 +3,19 @@
 `discount` is γ for each row, and 0 where the episode terminated. A time limit does not terminate.
 """
 
+from typing import Any
+
 import numpy as np
+import torch
+from torch import Tensor
 
-from runner.toolkit.arrays import row_starts
+from runner.toolkit.arrays import row_starts, tensor
 
 
-def td_target(reward: np.ndarray, discount: np.ndarray, next_value: np.ndarray) -> np.ndarray:
-    """r + γ V(s′) (Sutton 1988)."""
+def td_target(reward: np.ndarray, discount: np.ndarray, next_value: Any) -> Any:
+    """r + γ V(s′) (Sutton 1988). It is a tensor if `next_value` is one."""
+    if isinstance(next_value, Tensor):
+        return tensor(reward, next_value.device) + tensor(discount, next_value.device) * next_value
     return reward + discount * next_value
 
 
@@ -33,7 +39,10 @@ def gae(
     return discounted_sums(td_target(reward, discount, next_value) - value, discount * lam * ~last)
 
 
-def best_value(values: np.ndarray, picking: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+def best_value(values: Any, picking: Any, mask: np.ndarray | None = None) -> Any:
     """Each row's value of the allowed action that `picking` rates highest. All three are `[batch, action]`."""
+    if isinstance(values, Tensor):
+        picking = picking if mask is None else torch.where(tensor(mask, values.device), picking, -torch.inf)
+        return values.gather(1, picking.argmax(1, keepdim=True))[:, 0]
     best = (picking if mask is None else np.where(mask, picking, -np.inf)).argmax(1)
     return values.take(row_starts(*values.shape) + best)
