@@ -70,7 +70,8 @@ class GAIL(runner.RewardSignal):
         demos = Demos(settings.demos)
         rows = joined(demos.rows(demos.best(settings.best), agent.spaces))
         self.demos = {name: rows[name] for name in _COLUMNS}
-        self.network = Ensemble(agent.spaces, settings.hidden, 1, settings.actions)
+        # With tanh, all states far from the games look alike, and nothing leads the agent back to them.
+        self.network = Ensemble(agent.spaces, settings.hidden, 1, settings.actions, "relu")
         self.network.calibrate(rows["observation"], rows["action"], unvaried=1)
         self.optimiser = Adam(self.network)
         self.own = {name: np.zeros((settings.recent, *it.shape[1:]), it.dtype) for name, it in self.demos.items()}

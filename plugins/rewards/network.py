@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import runner
-from runner.toolkit import MLP, array, tensor
+from runner.toolkit import MLP, Activation, array, tensor
 
 #: A smaller image is a grid of symbols, and is read as a flat vector.
 _SMALLEST_PICTURE = 32
@@ -21,7 +21,9 @@ Inputs = list[Tensor]
 class Scorer(nn.Module):
     """Strided convolutions over each picture, then an MLP over their features and the vector."""
 
-    def __init__(self, width: int, pictures: Sequence[tuple[int, ...]], hidden: Sequence[int]) -> None:
+    def __init__(
+        self, width: int, pictures: Sequence[tuple[int, ...]], hidden: Sequence[int], activation: Activation
+    ) -> None:
         super().__init__()
         self.towers = nn.ModuleList()
         for channels, *sides in pictures:
@@ -31,8 +33,7 @@ class Scorer(nn.Module):
                 channels, sides = 16, [side // 2 - 1 for side in sides]
             self.towers.append(nn.Sequential(*layers, nn.Flatten()))
             width += channels * math.prod(sides)
-        # Beyond the games a ReLU network keeps rising, and the agent goes there. With tanh it levels off.
-        self.head = MLP(width, hidden, 1, "tanh", gain=0.01)
+        self.head = MLP(width, hidden, 1, activation, gain=0.01)
 
     def forward(self, inputs: Inputs) -> Tensor:
         vector, *pictures = inputs
@@ -46,7 +47,9 @@ class Ensemble(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, spaces: runner.Spaces, hidden: Sequence[int], members: int, actions: bool) -> None:
+    def __init__(
+        self, spaces: runner.Spaces, hidden: Sequence[int], members: int, actions: bool, activation: Activation
+    ) -> None:
         super().__init__()
         self.spaces, self.actions = spaces, actions
         fields = spaces.observation.fields
@@ -56,7 +59,7 @@ class Ensemble(nn.Module):
         self.register_buffer("shift", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self.members = nn.ModuleList(
-            Scorer(width, [fields[it] for it in self.pictures], hidden) for _ in range(members)
+            Scorer(width, [fields[it] for it in self.pictures], hidden, activation) for _ in range(members)
         )
 
     def calibrate(self, observation: np.ndarray, action: np.ndarray, unvaried: float) -> None:

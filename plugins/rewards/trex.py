@@ -12,12 +12,15 @@ import torch
 
 import runner
 from runner import InputError, setting
-from runner.toolkit import Batch, ReturnScale, array
+from runner.toolkit import Activation, Batch, ReturnScale, array
 
 from ..teaching.demos import Demos
 from .fitting import Fit, FitSettings
 from .learned import Returns, draw_reward, own_name
 from .network import Ensemble
+
+#: Beyond the games a ReLU network keeps rising, and the agent goes there. With tanh it levels off.
+_ACTIVATION: Activation = "tanh"
 
 
 class TRex(runner.RewardSignal):
@@ -61,7 +64,7 @@ class TRex(runner.RewardSignal):
         if settings.load:
             self._load(*_read(settings.load))
         else:
-            self.ensemble = Ensemble(agent.spaces, settings.hidden, settings.members, settings.actions)
+            self.ensemble = Ensemble(agent.spaces, settings.hidden, settings.members, settings.actions, _ACTIVATION)
 
     def stages(self) -> Sequence[runner.StagePlan]:
         if self.settings.load:
@@ -117,7 +120,7 @@ class TRex(runner.RewardSignal):
             differ = spaces.observation.frames != own.observation.frames
             raise InputError(f"{file} is a reward for {spaces},\nand this env has {own}.{stacks * differ}")
         self.shape, self.offset, self.unit = saved["shape"], saved["offset"], saved["unit"]
-        self.ensemble = Ensemble(own, **saved["shape"])
+        self.ensemble = Ensemble(own, **saved["shape"], activation=_ACTIVATION)
         self.ensemble.load_state_dict({name: torch.tensor(value) for name, value in saved["weights"].items()})
 
 
