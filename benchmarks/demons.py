@@ -55,7 +55,7 @@ def speed(agent: str, demons: dict[str, Any], steps: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agents", nargs="*", default=["horde", "ppo"], help="horde, or agents to put demons beside")
-    parser.add_argument("--steps", type=int, default=6144)
+    parser.add_argument("--steps", type=int, default=40_960)
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     print(f"{'agent':8}{'1 demon':>10}{'1,000':>10}{'ratio':>8}")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import runner
-from runner.toolkit import MLP, Batch, Loss, squared_error, tensor
+from runner.toolkit import MLP, Batch, Loss, squared_error
 
 from .declarations import Demon, demons_of
 
@@ -21,16 +21,20 @@ class Heads(nn.Module):
         self.index = {demon.name: index for index, demon in enumerate(self.demons)}
         self.actions = (*context.spaces.action.choices, 1)[0]
         self.is_control = np.array([demon.is_control for demon in self.demons])
-        self.weights = np.array([demon.declared.weight for demon in self.demons], np.float32)
+        self.controls = np.flatnonzero(self.is_control)
+        sizes = np.where(self.is_control, self.actions, 1)
         #: The first output of each demon, and then the number of outputs.
-        self.starts = np.append(0, np.where(self.is_control, self.actions, 1).cumsum())
-        count = sum(demon.trains_encoder for demon in self.demons)
-        spans = {"shaping": slice(0, count), "watching": slice(count, len(self.demons))}
+        self.starts = np.append(0, sizes.cumsum())
+        #: The demon of each output.
+        self.owners = np.arange(len(sizes)).repeat(sizes)
+        split = int(self.starts[sum(demon.trains_encoder for demon in self.demons)])
+        spans = {"shaping": slice(0, split), "watching": slice(split, len(self.owners))}
+        #: The outputs of each network.
         self.spans = {group: span for group, span in spans.items() if span.stop > span.start}
+        self.weights = {group: self._weights(span) for group, span in self.spans.items()}
         self.nets = nn.ModuleDict()
         for group, span in self.spans.items():
-            outputs = int(self.starts[span.stop] - self.starts[span.start])
-            self.nets[group] = MLP(inputs, context.selection.settings.hidden, outputs, "relu", gain=0.01)
+            self.nets[group] = MLP(inputs, context.selection.settings.hidden, span.stop - span.start, "relu", gain=0.01)
 
     def forward(self, features: Tensor) -> Tensor:
         outputs = [net(features) for net in self.nets.values()]
@@ -39,25 +43,42 @@ class Heads(nn.Module):
     def outputs_of(self, name: str) -> slice:
         return slice(*self.starts[self.index[name] :][:2].tolist())
 
-    def taken(self, action: np.ndarray, span: slice) -> np.ndarray:
-        """The output, counted from the span's first, that each row trains in each of its demons."""
-        return self.starts[span] - self.starts[span.start] + action[:, None] * self.is_control[span]
+    def predictions(self, outputs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """`[row, demon]`: the state's value, or for a control demon that of the action taken."""
+        if not len(self.controls):
+            return outputs
+        found = outputs.take(self.starts[:-1], 1)
+        found[:, self.controls] = np.take_along_axis(outputs, self.starts[self.controls] + action[:, None], 1)
+        return found
 
-    def values(self, outputs: np.ndarray, mask: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
-        """Each demon's value of each state under its own policy, and the action that each control demon prefers."""
-        if not self.is_control.any():
-            return outputs, None
-        values = outputs[:, self.starts[:-1]]
-        options = outputs[:, self.starts[:-1][self.is_control, None] + np.arange(self.actions)]
-        best = (options if mask is None else np.where(mask[:, None], options, -np.inf)).argmax(2)
-        values[:, self.is_control] = np.take_along_axis(options, best[..., None], 2)[..., 0]
-        return values, best
+    def values(self, outputs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """Each demon's value of each state under its own policy."""
+        if not len(self.controls):
+            return outputs
+        found = outputs.take(self.starts[:-1], 1)
+        found[:, self.controls] = self.options(outputs, mask).max(1)
+        return found
+
+    def options(self, outputs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        """`[row, action, control demon]`: the value of each action that is allowed, and −∞ for the rest."""
+        options = outputs.take(self.starts[self.controls] + np.arange(self.actions)[:, None], 1)
+        return options if mask is None else np.where(mask[..., None], options, np.float32(-np.inf))
+
+    def spread(self, targets: np.ndarray) -> np.ndarray:
+        """From a column for each demon to one for each output, as `loss` takes them."""
+        return targets.take(self.owners, 1) if len(self.controls) else targets
 
     def loss(self, group: str, features: Tensor, batch: Batch, targets: np.ndarray) -> Loss:
         """A group's share of the mean, over rows and over all demons, of the weighted squared error."""
-        span = self.spans[group]
         outputs = self.nets[group](features if group == "shaping" else features.detach())
-        if self.is_control[span].any():
-            outputs = outputs.gather(1, tensor(self.taken(batch.action, span), outputs.device))
-        weight = None if (self.weights[span] == 1).all() else np.tile(self.weights[span], (len(batch), 1))
-        return squared_error(outputs, targets[:, span], weight=weight) * (outputs.shape[1] / len(self.demons))
+        weights = self.weights[group]
+        weight = weights.take(batch.action if len(weights) > 1 else np.zeros(len(batch), np.int64), 0)
+        return squared_error(outputs, targets[:, self.spans[group]], weight=weight)
+
+    def _weights(self, span: slice) -> np.ndarray:
+        """`[action, output]`, with one row if no action matters. A control demon learns only of the action taken."""
+        owners = self.owners[span]
+        weights = np.array([demon.declared.weight for demon in self.demons])[owners] * len(owners) / len(self.demons)
+        actions = np.arange(self.actions if self.is_control[owners].any() else 1)[:, None]
+        trained = np.arange(span.start, span.stop) == self.starts[owners] + actions * self.is_control[owners]
+        return (weights * trained).astype(np.float32)

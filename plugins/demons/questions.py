@@ -87,10 +87,7 @@ class Questions(runner.Stateful):
 
     def terms(self, batch: Batch, outputs: np.ndarray, next_outputs: np.ndarray) -> Terms:
         heads, everyone = self.heads, np.ones(len(self.scale), bool)
-        prediction = outputs
-        if heads.is_control.any():
-            prediction = np.take_along_axis(outputs, heads.taken(batch.action, slice(0, len(everyone))), 1)
-        next_value, _ = heads.values(next_outputs, batch.next_mask)
+        prediction, next_value = heads.predictions(outputs, batch.action), heads.values(next_outputs, batch.next_mask)
         continuation = self.continuations.ask(batch, everyone, within=(0, 1))
         continuation[batch.terminated] = 0
         cumulant = self.cumulants.ask(batch, ~self.reads_errors) * self.scale
@@ -115,8 +112,8 @@ class Questions(runner.Stateful):
             decay *= np.minimum(ratio, 1, out=ratio)
         if self.correction and self.heads.is_control.any():
             # Watkins's Q(λ): a control demon's return stops where the behaviour leaves its greedy action.
-            _, best = self.heads.values(outputs, batch.mask)
-            decay[:-sequences, self.heads.is_control] *= (best == batch.action[:, None])[sequences:]
+            best = self.heads.options(outputs, batch.mask).argmax(1)
+            decay[:-sequences, self.heads.controls] *= (best == batch.action[:, None])[sequences:]
         shape = (-1, sequences, len(self.scale))
         advantage = corrected_errors(error.reshape(shape), decay.reshape(shape), self.n_step)
         return terms.prediction + advantage.reshape(error.shape), terms.error

@@ -43,7 +43,7 @@ class Teacher(runner.Stateful):
         self.metrics = {"td_error": float(sizes.mean())}
         if len(sizes) <= _MOST_LOGGED:
             self.metrics |= {f"td_error/{name}": float(sizes[index]) for name, index in self.heads.index.items()}
-        return targets
+        return self.heads.spread(targets)
 
     def _check_covered(self, policy: runner.TargetPolicy, possible: np.ndarray) -> None:
         if missed := [action for action in self.untried.tolist() if possible[action]]:

@@ -94,7 +94,7 @@ class Trial:
                 break
             outputs, next_outputs = rollout.values(self.outputs)
             terms = self.questions.terms(rollout, outputs, next_outputs)
-            starts = heads.values(outputs, rollout.mask)[0][rollout.first]
+            starts = heads.values(outputs, rollout.mask)[rollout.first]
             for index in indices:
                 goes_on, name = terms.continuation[:, index], heads.demons[index].name
                 cut, decay = goes_on * rollout.last, goes_on * ~rollout.last
@@ -109,7 +109,7 @@ class Trial:
         with torch.no_grad():
             values: Any = starts
             if grid is not None:
-                values, _ = heads.values(array(self.outputs(grid.batch(self.agent.memory_size), False)))
+                values = heads.values(array(self.outputs(grid.batch(self.agent.memory_size), False)))
         if self.settings.figures and self.context.folder is not None and curves:
             folder = self.context.folder / "figures"
             _draw_returns(curves, folder / f"{file_prefix}returns.png")
