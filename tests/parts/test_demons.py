@@ -244,7 +244,10 @@ def test_only_demons_that_train_the_encoder_change_the_agent(agent):
     assert fingerprint(train(*beside))[0] == plain
     shaping = (*beside, "aux.horde.demons.steps.trains_encoder=true")
     assert fingerprint(train(*shaping))[0] != plain
-    assert fingerprint(train(*shaping, "aux.horde.demons.steps.weight=0"))[0] == plain
+    # The norm of a gradient with more zeros in it is summed in another order, and rounds differently.
+    uncut = "updater.max_grad_norm=null"
+    weightless = train(*shaping, uncut, "aux.horde.demons.steps.weight=0")
+    assert fingerprint(weightless)[0] == fingerprint(train(*settings, uncut))[0]
 
 
 MIXED = {
