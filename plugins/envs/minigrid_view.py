@@ -41,7 +41,7 @@ def _pixels(env: Any, tile_size: int) -> np.ndarray:
     size, (cells, visible) = env.agent_view_size, _view(env)
     own = _own_cell(size)
     tiles = [
-        Grid.render_tile(cell if seen else None, _UP if index == own else None, seen, tile_size)
+        Grid.render_tile(cell if seen else None, _UP if index == own else None, bool(seen), tile_size)
         for index, (cell, seen) in enumerate(zip(cells, visible, strict=True))
     ]
     image = np.array(tiles, np.uint8).reshape(size, size, tile_size, tile_size, 3)

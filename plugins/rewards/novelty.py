@@ -45,9 +45,9 @@ class Visits:
 
     def new(self, steps: runner.Steps) -> np.ndarray:
         """`[time, slot]`: whether a row leads to an observation that its episode has not had before."""
-        new = np.zeros(steps.valid.shape, bool)
-        self.slots += [{} for _ in range(new.shape[1] - len(self.slots))]
-        for slot, (length, had) in enumerate(zip(steps.lengths.tolist(), self.slots, strict=False)):
+        new, lengths = np.zeros_like(steps.valid), steps.lengths.tolist()
+        self.slots += [{} for _ in range(len(lengths) - len(self.slots))]
+        for slot, (length, had) in enumerate(zip(lengths, self.slots, strict=False)):
             for time, first in enumerate(steps.first[:length, slot].tolist()):
                 if first:
                     had.clear()
