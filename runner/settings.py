@@ -73,7 +73,7 @@ def field_types(cls: type) -> dict[str, Any]:
 def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: str = "", owner: str = "") -> T:
     """Make `cls` from plain values over its defaults. `key` and `owner` say where they stand, for errors."""
     prefix = f"{key}." if key else ""
-    hints = field_types(cls)
+    hints = field_types(typing.cast(Any, cls))
     given = defaults(cls) | dict(values or {})
     for name in given:
         if name not in hints:

@@ -29,7 +29,7 @@ def mirrored(path: Path) -> Path:
 
 
 def _locate(path: str | Path) -> Path:
-    file = Path(path).expanduser().resolve()
+    file = Path(os.path.expanduser(path)).resolve()
     return mirrored(file).resolve() if mirrored(file).is_file() else file
 
 
@@ -73,7 +73,7 @@ def _forget(files: Iterable[Path]) -> None:
 def import_object(target: str) -> Any:
     """The object named by `path/to/file.py:name` or `package.module:name`."""
     where, _, name = target.rpartition(":")
-    if not where:
+    if not where or (where.startswith(".") and not where.endswith(".py")):
         raise InputError(f"{target} names no object. Write it as file.py:Name or package.module:Name.")
     try:
         module = import_file(where) if where.endswith(".py") else importlib.import_module(where)

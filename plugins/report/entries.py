@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections import defaultdict
@@ -50,7 +51,8 @@ class Entry:
     @property
     def score(self) -> float | None:
         """The final evaluation's mean return, if the run got that far."""
-        return (self.record["eval"] or {}).get("mean") if self.state == "finished" else None
+        mean = self.record["eval"]["mean"] if self.state == "finished" == self.record["status"] else None
+        return mean if mean is not None and math.isfinite(mean) else None
 
     @property
     def preset(self) -> str:

@@ -61,8 +61,6 @@ class Root:
             }
         except (InputError, OSError) as error:
             return row | {"error": str(error)}
-        except (KeyError, TypeError, ValueError, AttributeError):
-            return row | {"error": f"{name}/run.json is damaged."}
 
     def delete(self, name: str) -> None:
         run = self.run(name)

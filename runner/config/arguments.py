@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -102,7 +103,7 @@ def _parser() -> OverridesParser:
 
 
 def _experiment_file(word: str, earlier: Path | None) -> Path:
-    path = Path(word).expanduser()
+    path = Path(os.path.expanduser(word))
     if not word.lower().endswith((".yaml", ".yml")):
         raise InputError(f"{word} is neither KEY=VALUE nor a .yaml file. See: runner --help")
     if not path.is_file():

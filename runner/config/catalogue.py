@@ -84,6 +84,10 @@ class Catalogue:
         if not isinstance(listed, list) or not all(map(_is_default, listed)):
             place = document.places.get("defaults", path)
             raise InputError(f"{place}: defaults must be a list of names, or of pairs such as 'override /env: gym'.")
+        if not isinstance(values.get("hydra", {}), dict):
+            raise placed(
+                InputError("hydra must be a mapping of Hydra's own settings, or be left out."), document.places
+            )
         if isinstance(values.get("behaviours"), dict):
             values["behaviours"] = {name: _mergeable(entry) for name, entry in values["behaviours"].items()}
         includes = self._base(group, name, values) if group in KINDS else []
@@ -174,7 +178,7 @@ def _yaml_files(folder: Path) -> dict[str, list[Path]]:
 def _is_default(entry: Any) -> bool:
     if not isinstance(entry, dict):
         return isinstance(entry, str)
-    return len(entry) == 1 and all(isinstance(option, str | list | None) for option in entry.values())
+    return len(entry) == 1 and all(entry) and all(isinstance(option, str | list | None) for option in entry.values())
 
 
 def _as_mapping(node: Any) -> dict[str, Any]:

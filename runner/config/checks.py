@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 from collections.abc import Callable
 from typing import Any
 
 import runner
+from runner.config.documents import TEXT_KEYS
 from runner.config.identity import deciding_parts
 from runner.config.schema import Config
 from runner.errors import InputError
@@ -21,6 +23,10 @@ def check_config(config: Config) -> None:
         raise InputError("init_from and continue_from are both given. A run starts from one of them.")
     if config.study.startswith(".") or not re.fullmatch(r"[^/\\\x00-\x1f]{1,200}", config.study):
         raise InputError(f"study must be a folder's name, without a slash or a leading dot, not {config.study!r}.")
+    for key in TEXT_KEYS:
+        path = getattr(config, key) or ""
+        if "\0" in path or (key != "study" and os.path.expanduser(path).startswith("~")):
+            raise InputError(f"{key} must be a path, not {path!r}. One in your home folder begins with ~/")
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")
     for selection in config.selections():

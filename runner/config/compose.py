@@ -185,7 +185,7 @@ class Composition:
     def _part(self, key: str, name: str, node: Any) -> dict[str, Any]:
         if key in SEVERAL and not isinstance(node, dict):
             raise InputError(f"{key}.{name} takes settings, not {node!r}. See them with: runner list {key} {name}")
-        if not isinstance(node, dict) or "part" not in node:
+        if not isinstance(node, dict) or not isinstance(node.get("part"), str):
             parts = ", ".join(self.catalogue.registry.names(KINDS[key]))
             raise InputError(f"The config of the {KINDS[key]} {name} must be a mapping whose `name` is one of: {parts}")
         return defaults(self.catalogue.registry.get(KINDS[key], node["part"]).settings_class) | node

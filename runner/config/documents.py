@@ -115,8 +115,9 @@ def _check_events(text: str, path: Path) -> None:
         if depth > MOST_DEPTH + 1 or count > 3 * MOST_VALUES:
             raise beyond_limits(path)
         if tag := getattr(event, "tag", None):
+            line = event.start_mark.line if event.start_mark else 0
             raise InputError(
-                f"{path}:{event.start_mark.line + 1}: the tag {tag.replace('tag:yaml.org,2002:', '!!')} is not read. "
+                f"{path}:{line + 1}: the tag {tag.replace('tag:yaml.org,2002:', '!!')} is not read. "
                 "Remove it, or put the value in quotes if it is text."
             )
 

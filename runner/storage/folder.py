@@ -46,7 +46,7 @@ class RunFolder:
     @classmethod
     def find(cls, name: str, root: str = "runs") -> Self:
         """The run at this path, or the only one under `root` whose path contains `name`."""
-        path = Path(name).expanduser()
+        path = Path(os.path.expanduser(name))
         everything = cls.under(path if path.is_dir() else root)
         shown = {os.path.relpath(run.dir): run for run in everything}
         matches = list(shown) if path.is_dir() else [text for text in shown if name in text]

@@ -54,7 +54,7 @@ def policy_tree(config: Config, behaviours: Mapping[str, Behaviour], steps: int)
 
 def policy_file(source: str | os.PathLike[str], root: str = "runs") -> Path:
     """The file meant by a policy file, a checkpoint, a run folder, or a unique part of a run's name."""
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     if path.is_file() or path.suffix == ".safetensors":
         return path
     run = RunFolder.find(str(source), root)

@@ -27,6 +27,10 @@ def number(value: Any) -> bool:
     return isinstance(value, int | float) and -_LARGEST <= value <= _LARGEST
 
 
+def _score(value: Any) -> bool:
+    return isinstance(value, float | None) or number(value)
+
+
 def _moment(value: Any) -> bool:
     try:
         return bool(datetime.datetime.fromisoformat(value))
@@ -38,7 +42,7 @@ def _status(value: Any) -> bool:
     return value in ("running", "paused", "stopped", "finished", "failed")
 
 
-_EVALUATION = {"mean??": int | float, "returns?": list, "behaviours?": {"*": dict}}
+_EVALUATION = {"mean?": _score, "returns?": list, "behaviours?": {"*": dict}}
 _LAUNCH = {"command?": str, "versions?": {"*": str}, "hardware?": {"cpu?": str}}
 RECORD = {
     "id": str,
@@ -56,12 +60,12 @@ RECORD = {
     "git??": {"commit": str, "dirty": bool},
     "noted?": [str],
     "progress?": number,
-    "recent_return?": int | float | None,
+    "recent_return?": _score,
     **dict.fromkeys(("scored_with?", "parent?"), dict),
     **dict.fromkeys(("working_dir?", "host?", "owner?", "stage?", "stopped_by??"), str),
     **_LAUNCH,
 }
-FINISHED = {"eval": {"mean": int | float | None}, "seconds": dict}
+FINISHED = {"eval": {"mean": _score}, "seconds": dict}
 
 _ONE, _SEVERAL = {"name": str, "part?": str}, {"name": [str], "*": dict | list}
 _LEARNER = {

@@ -23,7 +23,14 @@ def restart(folder: RunFolder, accept_code: bool = False, callbacks: Sequence[ob
         config = Config.from_plain(folder.config | {"run_dir": str(folder.dir)})
         config = dataclasses.replace(config, arguments=(str(folder.dir / "config.yaml"), f"run_dir={folder.dir}"))
         check_config(config)
-        changed = identify(config).changed_code(stored_identity(folder))
+        now, earlier = identify(config), stored_identity(folder)
+        if edited := [
+            key for key in now.changed_settings(earlier) if key in earlier.values and not key.endswith("_from")
+        ]:
+            lines = [f"  {key} was {earlier.values[key]}" for key in edited]
+            fix = "Put that back. To train with other settings, start a new run, or use continue_from."
+            raise InputError("\n".join([f"{shown}/config.yaml has changed since the run began.", *lines, fix]))
+        changed = now.changed_code(earlier)
         if changed and not accept_code:
             raise InputError(
                 f"The code of {', '.join(changed)} has changed since this run began. What it ran is in {shown}/code.\n"

@@ -54,6 +54,10 @@ TYPED = {
     "root=/dev/null/x": "cannot be written",
     f"run_dir={'x' * 300}": "too long",
     "updater.horizon=1e12": "memory",
+    "~callbacks": "neither KEY=VALUE nor",
+    "root=~no_such_user": "begins with ~/",
+    "plugins=['~no_such_user/a.py']": "There is no file",
+    "env.id=.mine:MyEnv": "file.py:Name",
 }
 
 WRITTEN = {
@@ -69,6 +73,10 @@ WRITTEN = {
     "defaults: [{a: b, c: d}]": "defaults",
     "defaults: [file]": "includes itself",
     "a: &a [*a]": "limits",
+    "hydra:": "file.yaml:1: hydra must be a mapping",
+    "agent: {part: [1]}": "must be a mapping whose `name` is one of",
+    "defaults: [{'': x}]": "defaults must be a list",
+    'root: "a\\0"': "root must be a path",
     "a0: &a0 [1,1,1,1,1,1,1,1,1]\n"
     + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)): "more than 200,000 values",
 }

@@ -23,7 +23,7 @@ WORDS = (*TINY, "steps=64", "evaluator.max_steps=5", "callbacks=[]", f"run_dir={
 CHECKPOINT = "checkpoints/state-000001.safetensors"
 #: The commands that open each file.
 OPENERS = {
-    "run.json": [["status"], ["report"], ["resume", RUN], WORDS],
+    "run.json": [["status"], ["stop", RUN], ["report"], ["resume", RUN], WORDS],
     "config.yaml": [["report"], ["resume", RUN]],
     "metrics.jsonl": [["report"], ["resume", RUN]],
     "policy.safetensors": [["eval", RUN], [*WORDS, "run_dir=child", f"init_from={RUN}"]],
@@ -116,12 +116,20 @@ def test_a_missing_or_wrong_value_gives_no_traceback(whole, capsys, name, exampl
 
 def test_the_message_names_the_file_and_the_key(whole, capsys):
     lay_out(whole[0])
+    write(RUN / "config.yaml", (RUN / "config.yaml").read_text().replace("steps: 64", "steps: 65"))
+    assert "config.yaml has changed since the run began.\n         steps was 64" in refusal(capsys, "resume", RUN)
     write(RUN / "config.yaml", (RUN / "config.yaml").read_text().replace("\nagent:", "\nagemt:"))
     assert "run/config.yaml is damaged: agent is missing or wrong" in refusal(capsys, "resume", RUN)
     write(RUN / "config.yaml", "a: " + "[" * 200_000)
     assert "run/config.yaml expands to more than" in refusal(capsys, "resume", RUN)
     write(RUN / "run.json", json.dumps(runner.RunFolder(RUN).record | {"resumes": [{"exact": "yes"}]}))
     assert "run/run.json is damaged: resumes.0.exact is missing or wrong" in refusal(capsys, *WORDS)
+
+
+@pytest.mark.parametrize("mean", [float("nan"), 10**400], ids=["nan", "huge"])
+def test_a_score_that_is_no_number_breaks_no_table(whole, capsys, mean):
+    record = runner.RunFolder(whole[1]).record | {"eval": {"mean": mean}}
+    open_everywhere(capsys, whole[1], "run.json", json.dumps(record).encode())
 
 
 @given(st.data(), st.sampled_from(ODD))
