@@ -24,6 +24,7 @@ import yaml
 from measuring import RUNNER, cores, measure
 
 import runner
+from runner import provisional
 
 #: No policy reaches the goal of MountainCar in 80 steps, so the last step of a run costs what the first does.
 COMMON = (
@@ -71,7 +72,7 @@ def points_sent(run: runner.RunFolder, root: Path) -> int:
     """An uploader that had left its work undone would flatter the figures."""
     with contextlib.closing(sqlite3.connect(root / "mlflow.db", timeout=60)) as store:
         ((sent,),) = store.execute("select count(*) from metrics")
-    written = sum(len(row.keys() - set(runner.ROW_KEYS)) for row, _ in run.metrics())
+    written = sum(len(row.keys() - set(provisional.ROW_KEYS)) for row, _ in run.metrics())
     if sent != written:
         sys.exit(f"MLflow has {sent:,} of {written:,} points.")
     return sent

@@ -1,18 +1,11 @@
-"""The public API. `__init__.py` imports each of these names when it is first used."""
+"""The names that every later version keeps. `__init__.py` imports each when it is first used."""
 
 from .api import sweep as sweep
 from .api import train as train
 from .commands.parsing import Parser as Parser
-from .config.arguments import parse_value as parse_value
 from .config.compose import compose as compose
-from .config.describing import describe as describe
-from .config.documents import read_document as read_document
 from .config.schema import Config as Config
 from .config.schema import Selection as Selection
-from .config.schema import flatten as flatten
-from .config.space import Axis as Axis
-from .config.space import Space as Space
-from .envs.game import DEFAULT as DEFAULT
 from .envs.game import Game as Game
 from .envs.game import Lesson as Lesson
 from .envs.game import Sighting as Sighting
@@ -20,7 +13,6 @@ from .envs.game import Turn as Turn
 from .envs.spaces import Spaces as Spaces
 from .errors import InputError as InputError
 from .errors import RunError as RunError
-from .errors import redact as redact
 from .errors import require as require
 from .errors import suggest as suggest
 from .errors import tell as tell
@@ -31,7 +23,6 @@ from .events import Update as Update
 from .events import hookimpl as hookimpl
 from .handle import RunHandle as RunHandle
 from .handle import start as start
-from .intervals import Budget as Budget
 from .intervals import Cadence as Cadence
 from .intervals import Counters as Counters
 from .intervals import Interval as Interval
@@ -40,7 +31,6 @@ from .parts.agent import Choice as Choice
 from .parts.agent import Encoder as Encoder
 from .parts.agent import Exploration as Exploration
 from .parts.base import Context as Context
-from .parts.base import Part as Part
 from .parts.coach import Coach as Coach
 from .parts.demon import Continuation as Continuation
 from .parts.demon import Cumulant as Cumulant
@@ -53,42 +43,16 @@ from .parts.trainer import Trainer as Trainer
 from .parts.updater import AuxiliaryLoss as AuxiliaryLoss
 from .parts.updater import RewardSignal as RewardSignal
 from .parts.updater import Updater as Updater
-from .playing import frames as frames
 from .policy import Policy as Policy
 from .policy import load_policy as load_policy
 from .registry import Registry as Registry
-from .saved import open_saved as open_saved
 from .schedules import Schedule as Schedule
-from .settings import build_settings as build_settings
-from .settings import reveal as reveal
 from .settings import setting as setting
-from .steps import LIFE_LOST as LIFE_LOST
 from .steps import Steps as Steps
-from .storage.archive import read_archive as read_archive
-from .storage.archive import replacing as replacing
-from .storage.archive import write_archive as write_archive
-from .storage.archive import write_json as write_json
 from .storage.folder import RunFolder as RunFolder
-from .storage.metrics import ROW_KEYS as ROW_KEYS
-from .storage.policies import read_policy as read_policy
 from .storage.state import Stateful as Stateful
-from .storage.state import capture as capture
-from .storage.state import restore as restore
-from .streams import OwnGlobals as OwnGlobals
-from .sweeps.code import PackedCode as PackedCode
 from .sweeps.job import Ending as Ending
 from .sweeps.job import Job as Job
-from .sweeps.processes import JobProcesses as JobProcesses
-from .sweeps.processes import usable_cores as usable_cores
-from .sweeps.sweep import Sweep as Sweep
 from .training.behaviour import Behaviour as Behaviour
-from .training.collector import Collector as Collector
-from .training.collector import Tally as Tally
 from .training.stage import Stage as Stage
-from .training.stage import StagePlan as StagePlan
-from .training.stage import metric_key as metric_key
-from .training.starting_weights import saved_behaviour as saved_behaviour
 from .training.view import RunView as RunView
-from .user_code import import_object as import_object
-from .workers import Worker as Worker
-from .workers import WorkerLostError as WorkerLostError

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support import command, fingerprint, train
 
-import runner
+from runner import provisional
 
 PROBES = Path(__file__).with_name("probes.py")
 PLUGINS = f"plugins=[{PROBES}]"
@@ -31,7 +31,7 @@ def probe(name, **arguments):
 
 def spy():
     """The spy that was made last."""
-    return runner.import_object(f"{PROBES}:SPIES")[-1]
+    return provisional.import_object(f"{PROBES}:SPIES")[-1]
 
 
 def small(agent, trainer=None):

@@ -15,6 +15,7 @@ from server import Server
 from verdict import Result, differences
 
 import runner
+from runner import provisional
 
 KINDS = (
     "kill -9",
@@ -186,7 +187,7 @@ class Ordeal:
         text = self.folder.metrics_file.read_bytes()
         durable = 0
         with contextlib.suppress(runner.InputError):
-            durable = runner.read_archive(self._checkpoints()[-1], "checkpoint")["metrics_bytes"]
+            durable = provisional.read_archive(self._checkpoints()[-1], "checkpoint")["metrics_bytes"]
         text += b'{"step": 1999, "episode/return": 1.0, "stage": "train"}'
         torn = text[: self.rng.randrange(durable + 1, len(text))].removesuffix(b"\n")
         self.folder.metrics_file.write_bytes(torn + bytes(self.rng.choice([0, 100])))

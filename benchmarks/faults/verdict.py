@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import runner
+from runner import provisional
 
 #: A metric's key, step and value.
 Point = tuple[str, int, float]
@@ -25,7 +26,7 @@ class Result:
     @classmethod
     def of(cls, folder: runner.RunFolder) -> Self:
         """The hash is the policy file's, whose checksum covers it and the weights."""
-        rows, weights = _rows_of(folder), runner.read_archive(folder.policy_file, "policy")["weights_sha256"]
+        rows, weights = _rows_of(folder), provisional.read_archive(folder.policy_file, "policy")["weights_sha256"]
         return cls(folder.state, weights, _points(rows), rows, folder.record)
 
 
@@ -63,7 +64,7 @@ def differences(run: Result, whole: Result, tracked: Sequence[Result], same_rows
 
 
 def _points(rows: Iterable[dict[str, Any]]) -> list[Point]:
-    return [(key, row["step"], value) for row in rows for key, value in row.items() if key not in runner.ROW_KEYS]
+    return [(key, row["step"], value) for row in rows for key, value in row.items() if key not in provisional.ROW_KEYS]
 
 
 def _unequal(name: str, points: Iterable[Point], expected: Iterable[Point]) -> list[str]:

@@ -4,6 +4,7 @@ import importlib.util
 import os
 
 import runner
+from runner import provisional
 
 
 class Export:
@@ -23,7 +24,7 @@ class Export:
         if not run.folder.policy_file.exists():
             return
         try:
-            saved = runner.read_archive(run.folder.policy_file, "policy")
+            saved = provisional.read_archive(run.folder.policy_file, "policy")
             agents = {
                 it: runner.load_policy(run.folder.policy_file, it, run.config.plugins).agent
                 for it in saved["behaviours"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from ..tracking import configure_mlflow
 from ..tracking.address import Address, check_model_name
@@ -27,7 +27,7 @@ def main(words: Sequence[str]) -> None:
     logged = options.mlflow or options.register or options.uri
     if options.onnx and (options.onnx.is_dir() or options.onnx.suffix in (".safetensors", ".yaml", ".json", ".jsonl")):
         raise InputError(f"--onnx {options.onnx} is a folder, or the name of a run's own file. Try --onnx policy.onnx")
-    saved = runner.open_saved(options.run, [*options.overrides, "device=cpu"])
+    saved = provisional.open_saved(options.run, [*options.overrides, "device=cpu"])
     agents = {name: it.agent for name, it in saved.behaviours.items() if options.behaviour in (None, name)}
     if not agents:
         hint = runner.suggest(options.behaviour, saved.behaviours)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import runner
+from runner import provisional
 from runner.toolkit import plain_torch
 
 from .graph import MASK, MEMORY, NEXT_MEMORY, Graph, at
@@ -57,7 +58,7 @@ def write_onnx(agent: runner.Agent, path: Path, facts: Mapping[str, Any]) -> Non
     spaces = {"observation_space": agent.spaces.observation.space, "action_space": agent.spaces.action.space}
     for key, value in {"format": FORMAT, **facts, **spaces}.items():
         model.metadata_props.add(key=f"runner.{key}", value=str(value)[:2000])
-    with runner.replacing(path) as partial:
+    with provisional.replacing(path) as partial:
         partial.write_bytes(model.SerializeToString())
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 _CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
 _SMALLEST_SIDE = 256
@@ -38,9 +38,9 @@ def main(words: Sequence[str]) -> None:
 
 
 def _shots(options: Any, episodes: int | None) -> Iterator[Shot]:
-    saved = runner.open_saved(options.run, options.overrides)
+    saved = provisional.open_saved(options.run, options.overrides)
     for number in itertools.islice(itertools.count(1), episodes):
-        for frame in runner.frames(saved, number - 1, options.max_steps):
+        for frame in provisional.frames(saved, number - 1, options.max_steps):
             yield number, frame
         cut = ", cut by --max-steps" if frame.step == options.max_steps else ""
         print(f"episode {number}: return {frame.total_reward:.4g} in {frame.step:,} steps{cut}", flush=True)
@@ -77,7 +77,7 @@ def _film(options: Any, file: Path) -> None:
     container = "matroska" if file.suffix.lower() == ".mkv" else file.suffix.lower()[1:]
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        with runner.replacing(file.absolute()) as partial:
+        with provisional.replacing(file.absolute()) as partial:
             partial.touch()
             writer = ffmpeg.write_frames(
                 str(partial),

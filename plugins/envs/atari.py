@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 from .gym import GymEnv, with_time_limit
 
@@ -37,7 +37,7 @@ class Atari(GymEnv):
 
     @classmethod
     def env_extras(cls, settings: Any) -> Sequence[str]:
-        return (runner.LIFE_LOST,) if settings.terminal_on_life_loss else ()
+        return (provisional.LIFE_LOST,) if settings.terminal_on_life_loss else ()
 
     @classmethod
     def make_env(cls, settings: Any, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
@@ -92,12 +92,12 @@ class Screen(gym.Env[np.ndarray, int]):
         self.ale.restoreState(self._beginning)
         self._held = _NOOP
         self._hold(_NOOP, int(self.np_random.integers(self.settings.noops)) + 1)
-        return self._observe(), {"lives": self.ale.lives(), runner.LIFE_LOST: False}
+        return self._observe(), {"lives": self.ale.lives(), provisional.LIFE_LOST: False}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         ale, lives = self.ale, self.ale.lives()
         reward = self._hold(action, self.settings.frame_skip)
-        info = {"lives": ale.lives(), runner.LIFE_LOST: ale.lives() < lives}
+        info = {"lives": ale.lives(), provisional.LIFE_LOST: ale.lives() < lives}
         return self._observe(), reward, ale.game_over(with_truncation=False), ale.game_truncated(), info
 
     def render(self) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import gymnasium as gym
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 from .gym import call, own_code
 from .lockstep import AllCopies, SingleCopy
@@ -81,7 +81,7 @@ class Vector(BatchedEnv):
     def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:
         where, _, name = settings.id.rpartition(":")
         if where and "-v" not in name:
-            env = call(runner.import_object(settings.id), "env.kwargs with num_envs", num_envs=copies, **kwargs)
+            env = call(provisional.import_object(settings.id), "env.kwargs with num_envs", num_envs=copies, **kwargs)
             if not isinstance(env, gym.vector.VectorEnv) or env.num_envs != copies:
                 raise InputError(
                     f"{settings.id} must give a gymnasium.vector.VectorEnv of num_envs={copies} copies, not {env}.\n"
@@ -89,7 +89,7 @@ class Vector(BatchedEnv):
                 )
             return env
         if where:
-            runner.import_object(f"{where}:__name__")
+            provisional.import_object(f"{where}:__name__")
         try:
             if settings.mode == "auto" and settings.autoreset == "next_step" and gym.spec(name).vector_entry_point:
                 return gym.make_vec(name, copies, "vector_entry_point", **kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 from .gym_game import LIBRARIES, GymGame, layers
 
@@ -56,12 +56,12 @@ class GymEnv(runner.Env):
     def make_env(cls, settings: Settings, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         where, _, name = settings.id.rpartition(":")
         if where and "-v" not in name:
-            env = call(runner.import_object(settings.id), "env.kwargs", **kwargs)
+            env = call(provisional.import_object(settings.id), "env.kwargs", **kwargs)
             if not isinstance(env, gym.Env):
                 raise InputError(f"{settings.id} gives a {type(env).__name__}. It must give a gymnasium.Env.")
             return with_time_limit(env, settings.max_episode_steps)
         if where:
-            runner.import_object(f"{where}:__name__")
+            provisional.import_object(f"{where}:__name__")
         if key := next((it for it in _OF_MAKE if it in kwargs), None):
             own = "" if key == "disable_env_checker" else f" Use env.{key}."
             raise InputError(f"env.kwargs.{key} would go to gymnasium.make, and not to the env.{own}")
@@ -96,7 +96,7 @@ def own_code(env_id: str, *others: str) -> list[str]:
     """Those of these names that lead to the user's code, with the entry points that `env_id` is registered with."""
     where, _, name = env_id.rpartition(":")
     if where and "-v" in name:
-        runner.import_object(f"{where}:__name__")
+        provisional.import_object(f"{where}:__name__")
     spec = None if where and "-v" not in name else gym.registry.get(name)
     if spec is None and not where and (versions := [it for it in gym.registry if it.rpartition("-v")[0] == name != ""]):
         # Gymnasium would take the latest, so an upgrade would change the task and not the run's identity.
@@ -126,7 +126,7 @@ def with_time_limit(env: gym.Env[Any, Any], steps: int | None) -> gym.Env[Any, A
 
 def _wrapped(env: gym.Env[Any, Any], name: str, arguments: dict[str, Any]) -> Any:
     if ":" in name:
-        return call(runner.import_object(name), "env.wrappers", env, **arguments)
+        return call(provisional.import_object(name), "env.wrappers", env, **arguments)
     known = [it for it in gym.wrappers.__all__ if it[0].isupper()]
     if name not in known:
         hint = runner.suggest(name, known) or " Name your own as file.py:Class."

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, utils
 
 import runner
-from runner import InputError, RunError
+from runner import InputError, RunError, provisional
 
 from .gym_game import PLAYER
 
@@ -114,7 +114,7 @@ class AllCopies:
         self.latest: list[Any] = [None] * self.env.num_envs
         self.history = None if self._saves else bytearray()
         seed = self.streams.seed("batch", self.seeded_at)
-        self._globals = runner.OwnGlobals(seed, with_torch=True) if self.uses_globals else None
+        self._globals = provisional.OwnGlobals(seed, with_torch=True) if self.uses_globals else None
         with self._globals or contextlib.nullcontext():
             # Copies count up from this seed, and some libraries take only 31 bits.
             return [self._turn(*report) for report in self.lockstep.reset(seed >> 33)]

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 from .gym import call, making
 from .pettingzoo_game import ParallelGame, TurnGame
@@ -76,9 +76,9 @@ def _maker(settings: PettingZooEnv.Settings) -> Any:
         with contextlib.suppress(ModuleNotFoundError):
             importlib.import_module(f"{where}.{name}")
     if where:
-        found = runner.import_object(settings.id)
+        found = provisional.import_object(settings.id)
     else:
-        found = importlib.import_module(runner.import_object(f"{name}:__name__"))
+        found = importlib.import_module(provisional.import_object(f"{name}:__name__"))
     if not isinstance(found, ModuleType):
         return found
     names = {"auto": ("parallel_env", "env"), "parallel": ("parallel_env",), "turns": ("env",)}[settings.api]

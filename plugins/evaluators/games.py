@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 from ..agents.random import Random
 
@@ -40,7 +40,7 @@ def check_lesson(settings: GameSettings, config: runner.Config) -> None:
 def unmet_agent(context: runner.Context, known: Collection[str]) -> runner.Agent:
     """Who plays the context's behaviour, which is not among the policy's."""
     name = context.behaviour
-    if runner.DEFAULT in (name, *known):
+    if provisional.DEFAULT in (name, *known):
         raise InputError(f"The policy has the behaviours {', '.join(known)}, and this env has {name}.")
     runner.tell(f"The behaviour {name} has not appeared in training, so it is evaluated at random.", "warning")
     return Random(Random.Settings(), context)
@@ -83,7 +83,7 @@ class Arena:
     def play(self, count: int, cast: Any = None) -> list[Game]:
         """The same seeded games each time. Each copy plays a fixed number, so short ones are not favoured."""
         rng = self.context.streams.generator("explore") if self.settings.explore else None
-        collector = runner.Collector(self.env, self.agent, rng, record=False, cast=cast)
+        collector = provisional.Collector(self.env, self.agent, rng, record=False, cast=cast)
         games: list[Game] = []
         while len(games) < count:
             games += self._play_round(collector, min(self.env.copies, count - len(games)))
@@ -94,11 +94,11 @@ class Arena:
         if capped := sum(game.capped for game in games):
             limit = self.settings.max_steps
             runner.tell(f"{capped} of {len(games)} episodes were cut at evaluator.max_steps={limit}.", "warning")
-        names = {episode.behaviour for game in games for episode in game.own} - {runner.DEFAULT}
+        names = {episode.behaviour for game in games for episode in game.own} - {provisional.DEFAULT}
         each = {name: runner.Evaluation(*_scores(games, name)) for name in sorted(names)}
         return runner.Evaluation(*_scores(games), metrics or {}, each, self.lesson)
 
-    def _play_round(self, collector: runner.Collector, count: int) -> list[Game]:
+    def _play_round(self, collector: provisional.Collector, count: int) -> list[Game]:
         numbers = list(collector.episodes)
         playing = set(range(count))
         for _ in range(self.settings.max_steps):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 from runner.toolkit import Batch, Rollout, array, discounted_sums
 
 from ..demons.declarations import demons_of
@@ -156,7 +156,7 @@ class Trial:
 
             if env.lessons:
                 env.set_lesson(lesson)
-            collector = runner.Collector(env, agent_for, context.streams.generator("play"))
+            collector = provisional.Collector(env, agent_for, context.streams.generator("play"))
             playing = set(range(copies))
             for _ in range(self.settings.max_steps):
                 # An env that steps all its copies at once goes on to further episodes in those that have finished.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 from ..coaches.ratings import score
 from .games import Arena, Game, GameSettings, check_lesson
@@ -29,7 +29,7 @@ class Versus(runner.Evaluator):
                 "Use evaluator=episodes"
             )
         if settings.opponent != _RANDOM:
-            runner.read_policy(settings.opponent, config.root)
+            provisional.read_policy(settings.opponent, config.root)
 
     def evaluate(self, behaviours: Mapping[str, runner.Behaviour]) -> runner.Evaluation:
         with Arena.open(self, behaviours) as arena:
@@ -67,7 +67,7 @@ class Opponent:
             if self.source == _RANDOM:
                 self.agents[name] = self.arena.random_agent(behaviour)
             else:
-                self.agents[name] = runner.saved_behaviour(self.source, self.arena.context_of(behaviour)).agent
+                self.agents[name] = provisional.saved_behaviour(self.source, self.arena.context_of(behaviour)).agent
         return self.agents[name]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 
 class LocalLauncher(runner.Launcher):
@@ -19,7 +19,7 @@ class LocalLauncher(runner.Launcher):
 
     settings: Settings
 
-    def __init__(self, settings: Settings, root: Path, processes: runner.JobProcesses) -> None:
+    def __init__(self, settings: Settings, root: Path, processes: provisional.JobProcesses) -> None:
         super().__init__(settings, root, processes)
         self.gpus = visible_gpus()
         self.gpu_of: dict[Path, str] = {}

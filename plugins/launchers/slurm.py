@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import runner
-from runner import Ending, InputError, Interval, Job, setting
+from runner import Ending, InputError, Interval, Job, provisional, setting
 
 #: Slurm's states in which the job was not at fault, and those that submitit wrongly takes for an end.
 _LOST = ("NODE_FAIL", "BOOT_FAIL", "TIMEOUT")
@@ -46,7 +46,7 @@ class SlurmLauncher(runner.Launcher):
         if settings.warning.amount >= settings.time.amount:
             raise InputError("launcher.warning must be shorter than launcher.time, or no job would ever train.")
 
-    def __init__(self, settings: Settings, root: Path, processes: runner.JobProcesses) -> None:
+    def __init__(self, settings: Settings, root: Path, processes: provisional.JobProcesses) -> None:
         super().__init__(settings, root, processes)
         self.submitit = runner.require("submitit", "slurm")
         if settings.executor == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):

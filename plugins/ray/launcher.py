@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import runner
-from runner import Ending, InputError, Job, setting
+from runner import Ending, InputError, Job, provisional, setting
 
 from .cluster import ADDRESS, chosen_address, connected
 
@@ -40,7 +40,7 @@ class RayLauncher(runner.Launcher):
                 "they would wait for CPUs that other jobs hold. Remove one of the two."
             )
 
-    def __init__(self, settings: Settings, root: Path, processes: runner.JobProcesses) -> None:
+    def __init__(self, settings: Settings, root: Path, processes: provisional.JobProcesses) -> None:
         super().__init__(settings, root, processes)
         processes.close()
         self.tasks: dict[Any, Job] = {}

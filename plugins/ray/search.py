@@ -18,7 +18,8 @@ from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from ray.tune.search import BasicVariantGenerator
 
 import runner
-from runner import Axis, Job
+from runner import Job, provisional
+from runner.provisional import Axis
 
 from ..tuning import rungs
 from ..tuning.search import HaltedError, Search, Winner, tell_trial
@@ -28,7 +29,7 @@ from .trainables import Member, Plan, Trial, member_job
 _SWITCHES = ("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "TUNE_DISABLE_SIGINT_HANDLER")
 
 
-def search_on_ray(search: Search, sweep: runner.Sweep) -> Winner | None:
+def search_on_ray(search: Search, sweep: provisional.Sweep) -> Winner | None:
     launcher, settings, is_pbt = sweep.launcher, search.settings, search.settings.method == "pbt"
     assert isinstance(launcher, RayLauncher)
     os.environ.update(dict.fromkeys(_SWITCHES, "1"))
@@ -70,7 +71,7 @@ def search_on_ray(search: Search, sweep: runner.Sweep) -> Winner | None:
 class Watcher(tune.Callback):
     """On the launching side: tells the user and the callbacks of each result, and obeys Ctrl-C."""
 
-    def __init__(self, plan: Plan, sweep: runner.Sweep, is_pbt: bool) -> None:
+    def __init__(self, plan: Plan, sweep: provisional.Sweep, is_pbt: bool) -> None:
         self.plan, self.sweep, self.is_pbt = plan, sweep, is_pbt
         self.finishers: list[Winner] = []
         self.halted = False

@@ -1,4 +1,4 @@
-"""Workers as Ray actors, behind the three methods of `runner.Worker`."""
+"""Workers as Ray actors, behind the three methods of `provisional.Worker`."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ from collections import deque
 from typing import Any
 
 import runner
+from runner import provisional
 
 from .cluster import connected
 
@@ -16,7 +17,7 @@ class RayWorkers:
     """Starts workers, each with one CPU. It connects when the first is wanted."""
 
     def __init__(self, config: runner.Config, address: str | None, key: str, count: int) -> None:
-        self.code = runner.PackedCode.of(config)
+        self.code = provisional.PackedCode.of(config)
         self.connection = connected(address, key, count)
         self.exits = contextlib.ExitStack()
         self.ray: Any = None
@@ -44,11 +45,11 @@ class RayWorker:
         try:
             reply = pickle.loads(self.ray.get(self.answers.popleft(), timeout=timeout))
         except self.ray.exceptions.GetTimeoutError:
-            raise runner.WorkerLostError(
+            raise provisional.WorkerLostError(
                 f"A worker on Ray gave no answer for {timeout:g} s, or found no CPU."
             ) from None
         except self.ray.exceptions.RayError as error:
-            raise runner.WorkerLostError(f"A worker on Ray, or its node, died ({type(error).__name__}).") from None
+            raise provisional.WorkerLostError(f"A worker on Ray, or its node, died ({type(error).__name__}).") from None
         if isinstance(reply, Exception):
             raise reply
         return reply
@@ -62,7 +63,7 @@ class RayWorker:
 class Host:
     """The actor. Its first call makes the object, and later ones call that object's methods."""
 
-    def __init__(self, code: runner.PackedCode) -> None:
+    def __init__(self, code: provisional.PackedCode) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         code.unpack()
         self.served: Any = None
@@ -71,7 +72,7 @@ class Host:
         reply: Any = None
         try:
             if self.served is None:
-                self.served = runner.import_object(name)(*pickle.loads(arguments))
+                self.served = provisional.import_object(name)(*pickle.loads(arguments))
             else:
                 reply = getattr(self.served, name)(*pickle.loads(arguments))
         except (runner.InputError, runner.RunError) as error:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from .cautions import cautions
 from .comparison import Comparison
@@ -91,7 +91,8 @@ def _range(word: str) -> tuple[str, tuple[float, float]]:
 
 def _check_metric(comparison: Comparison) -> None:
     if comparison.metric != TRAINING_RETURN and not any(len(it.values) for it in comparison.series.values()):
-        keys = sorted({key for row, _ in comparison.counted[0].folder.metrics() for key in row} - set(runner.ROW_KEYS))
+        logged = {key for row, _ in comparison.counted[0].folder.metrics() for key in row}
+        keys = sorted(logged - set(provisional.ROW_KEYS))
         hint = runner.suggest(comparison.metric, keys)
         raise InputError(f"No run has the metric {comparison.metric}.{hint}\nOne of them has: {', '.join(keys)}")
 

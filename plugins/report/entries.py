@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import runner
+from runner import provisional
 
 from ..envs.task_settings import NOT_THE_TASK
 
@@ -38,7 +39,7 @@ class Entry:
 
     @classmethod
     def read(cls, folder: runner.RunFolder) -> Self:
-        return cls(folder, folder.state, folder.record, runner.flatten(folder.config))
+        return cls(folder, folder.state, folder.record, provisional.flatten(folder.config))
 
     @property
     def path(self) -> str:

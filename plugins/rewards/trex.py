@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 from runner.toolkit import Activation, Batch, ReturnScale, array
 
 from ..teaching.demos import Demos
@@ -66,7 +66,7 @@ class TRex(runner.RewardSignal):
         else:
             self.ensemble = Ensemble(agent.spaces, settings.hidden, settings.members, settings.actions, _ACTIVATION)
 
-    def stages(self) -> Sequence[runner.StagePlan]:
+    def stages(self) -> Sequence[provisional.StagePlan]:
         if self.settings.load:
             return ()
         demos = Demos(self.settings.demos)
@@ -74,7 +74,8 @@ class TRex(runner.RewardSignal):
         games = demos.rows([number for rank in ranks for number in rank], self.agent.spaces)
         rank = np.repeat(np.arange(len(ranks)), [len(it) for it in ranks])
         make = functools.partial(Fit, self.settings, self.ensemble, games, rank, self._adopt, self.context.child("fit"))
-        return [runner.StagePlan(own_name(self.context, "reward"), runner.Budget(steps=self.settings.updates), make)]
+        budget = provisional.Budget(steps=self.settings.updates)
+        return [provisional.StagePlan(own_name(self.context, "reward"), budget, make)]
 
     def __call__(self, batch: Batch) -> np.ndarray:
         reward = self.reward(batch.next_observation, batch.action)
@@ -110,7 +111,7 @@ class TRex(runner.RewardSignal):
         saved = {"spaces": self.agent.spaces.plain(), "shape": self.shape, "offset": self.offset, "unit": self.unit}
         assert self.context.folder is not None
         file = self.context.folder / f"{own_name(self.context, 'reward')}.safetensors"
-        runner.write_archive(file, "reward", saved | {"weights": weights})
+        provisional.write_archive(file, "reward", saved | {"weights": weights})
         self.written = True
 
     def _load(self, file: Path, saved: Mapping[str, Any]) -> None:
@@ -143,4 +144,4 @@ def _read(source: str) -> tuple[Path, dict[str, Any]]:
         file = runner.RunFolder.find(source).dir / "reward.safetensors"
         if not file.exists():
             raise InputError(f"There is no {file}. A run has one once it has fitted a reward to reward.trex.demos.")
-    return file, runner.read_archive(file, "reward")
+    return file, provisional.read_archive(file, "reward")

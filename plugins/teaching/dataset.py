@@ -19,7 +19,7 @@ import gymnasium as gym
 import numpy as np
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from .games import MASK, Play, Summary
 
@@ -237,7 +237,7 @@ def _portable(spec: Any) -> Any:
         text = spec.to_json()
     except (TypeError, ValueError):
         return None
-    return spec if runner.redact(text) == text else None
+    return spec if provisional.redact(text) == text else None
 
 
 def _columns(space: Any, values: list[Any]) -> Any:
@@ -260,5 +260,5 @@ def _checksum(file: Path) -> str:
 
 
 def _write(file: Path, value: Any) -> None:
-    with runner.replacing(file) as partial:
+    with provisional.replacing(file) as partial:
         partial.write_text(json.dumps(value), encoding="utf-8")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from .games import Summary
 from .recorder import Recorder
@@ -21,7 +21,7 @@ def load_player(by: str, config: runner.Config) -> Any:
         raise InputError(f"by={by} names no function. Write by={by}:FUNCTION")
     where, _, name = by.rpartition(":")
     if where and all(part.isidentifier() for part in name.split(".")):
-        player = runner.import_object(by)
+        player = provisional.import_object(by)
         player = player() if isinstance(player, type) else player
         if not callable(player):
             raise InputError(f"by={by} is a {type(player).__name__}. It must take an observation and return an action.")
@@ -40,7 +40,7 @@ def play_game(recorder: Recorder, player: Any, noise: float = 0.0) -> Summary:
     space.seed(int(rng.integers(2**32)))
     choose = _chooser(player, recorder)
     # A function may draw from the global generators, and still plays the same game for the same seed.
-    with runner.OwnGlobals(recorder.seed + 2, with_torch=True):
+    with provisional.OwnGlobals(recorder.seed + 2, with_torch=True):
         if hasattr(player, "reset"):
             player.reset()
         while not recorder.over:

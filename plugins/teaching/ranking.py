@@ -4,8 +4,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from .games import Summary
 
@@ -21,7 +20,7 @@ _HEADER = "# One rank a line, best first. Games on one line are tied, and games 
 
 def read_ranking(file: Path) -> tuple[Ranks, dict[int, str]]:
     """The ranks, and where in the file each game is named."""
-    document = runner.read_document(file)
+    document = provisional.read_document(file)
     version, lines = document.values.get("format", FORMAT), document.values.get("ranks", ())
     if not isinstance(version, int) or version > FORMAT:
         raise InputError(f"{file} has format {version}, from a newer Runner. Upgrade to open it.")
@@ -45,7 +44,7 @@ def write_ranking(file: Path, ranks: Ranks, games: Mapping[int, Summary]) -> Non
     for rank in ranks:
         note = f"  # {' '.join(str(games[rank[0]]).split())}" if len(rank) == 1 and rank[0] in games else ""
         lines.append(f"  - {rank}{note}")
-    with runner.replacing(file) as partial:
+    with provisional.replacing(file) as partial:
         partial.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 

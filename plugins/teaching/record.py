@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 from .dataset import MOST_STEPS
 from .demos import Demos
@@ -62,12 +62,12 @@ def _read(words: Sequence[str]) -> tuple[Settings, list[str]]:
         if key.partition(".")[0] in _OF_THE_ENV:
             env_words.append(word)
         elif key.startswith("keys.") and isinstance(own.setdefault("keys", {}), dict):
-            own["keys"][key.removeprefix("keys.")] = runner.parse_value(key, text)
+            own["keys"][key.removeprefix("keys.")] = provisional.parse_value(key, text)
         elif key == "keys" and text.lower().endswith((".yaml", ".yml")):
-            own["keys"] = runner.read_document(text).values | own.get("keys", {})
+            own["keys"] = provisional.read_document(text).values | own.get("keys", {})
         else:
-            own[key] = runner.parse_value(key, text) if key == "keys" else text
-    settings = runner.build_settings(Settings, own, owner="runner record")
+            own[key] = provisional.parse_value(key, text) if key == "keys" else text
+    settings = provisional.build_settings(Settings, own, owner="runner record")
     if not settings.demos:
         raise InputError("Say which folder the games go to, with demos=DIR")
     if settings.keys and settings.by != "keyboard":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from .dataset import MOST_STEPS, require_minari
 from .demos import Demos
@@ -26,7 +26,7 @@ class Board:
 
     def __init__(self, config: runner.Config, draws: bool) -> None:
         env = config.part("env")
-        with runner.OwnGlobals(0, with_torch=True):
+        with provisional.OwnGlobals(0, with_torch=True):
             self.game: runner.Game = env.cls.make_game(env.settings, "rgb_array" if draws else None)
         #: The Gymnasium env behind the game, if it has one.
         self.env: Any = getattr(self.game, "env", None)
@@ -34,7 +34,7 @@ class Board:
 
     def start(self, seed: int) -> None:
         self.seed, self.over, self.play = seed, False, Play([], [], [], [])
-        self._globals = runner.OwnGlobals(seed + 1, self.game.uses_torch) if self.game.uses_globals else None
+        self._globals = provisional.OwnGlobals(seed + 1, self.game.uses_torch) if self.game.uses_globals else None
         with self._globals or contextlib.nullcontext():
             sightings = self.game.reset(seed)
         self.player = sightings[0][0]

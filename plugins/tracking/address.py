@@ -9,7 +9,7 @@ from typing import Self
 from urllib.parse import quote, unquote, urlsplit
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 _SQLITE = "sqlite:///"
 _VARIABLE = "MLFLOW_TRACKING_URI"
@@ -29,7 +29,7 @@ class Address:
         """The given address, or else the environment's, or else the root's own store. Paths start from `base`."""
         root, inherited = Path(base, Path(root).expanduser()), os.environ.get(_VARIABLE)
         # A stored address has lost its credentials, and the environment may still have them.
-        if inherited and uri in (None, "", runner.redact(inherited)):
+        if inherited and uri in (None, "", provisional.redact(inherited)):
             uri, key, base = inherited, _VARIABLE, "."
         if not uri:
             return cls._of_file(root / "mlflow.db")
@@ -43,7 +43,7 @@ class Address:
                 )
             return cls(uri, artifacts)
         if not _names_a_service(uri):
-            shown = runner.redact(uri if "://" in uri else f"://{uri}").removeprefix("://").rpartition("@")[2]
+            shown = provisional.redact(uri if "://" in uri else f"://{uri}").removeprefix("://").rpartition("@")[2]
             raise InputError(
                 f"{key} is {shown}, which is neither a server nor a database.\n"
                 "Write it as http://HOST:PORT or sqlite:///PATH.db, or leave it out to use ROOT/mlflow.db."
@@ -59,7 +59,7 @@ class Address:
         root = folder.dir.parents[2] if in_place else Path(base, Path(config.get("root", "runs")).expanduser())
         if uri:
             return cls.choose(uri, root, "--uri")
-        return cls.choose(runner.reveal(config.get("callbacks", {}).get("mlflow", {}).get("uri")), root, base=base)
+        return cls.choose(provisional.reveal(config.get("callbacks", {}).get("mlflow", {}).get("uri")), root, base=base)
 
     @classmethod
     def _of_file(cls, file: Path) -> Self:
@@ -84,7 +84,7 @@ class Address:
         return self._of_file(self.file.with_name(name))
 
     def __str__(self) -> str:
-        return runner.redact(self.uri) if self.file is None else os.path.relpath(self.file)
+        return provisional.redact(self.uri) if self.file is None else os.path.relpath(self.file)
 
     __repr__ = __str__
 

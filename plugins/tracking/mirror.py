@@ -12,6 +12,7 @@ import filelock
 from mlflow.entities import Param, Run, RunTag
 
 import runner
+from runner import provisional
 
 from .address import Address
 from .points import CURSOR, Points, StrayError, valid_key
@@ -107,7 +108,7 @@ class Mirror:
         return client.create_run(experiment, created, tags, _text(name)[-_LONGEST_NAME:])
 
     def _send_facts(self, run: Run, record: Mapping[str, Any], config: Mapping[str, Any], state: str) -> None:
-        settings = {valid_key(key): _text(value) for key, value in runner.flatten(config).items()}
+        settings = {valid_key(key): _text(value) for key, value in provisional.flatten(config).items()}
         logged = run.data.params
         facts = {
             "runner.status": state,
@@ -171,7 +172,7 @@ class Mirror:
 def _text(value: Any) -> str:
     text = str(value) if isinstance(value, str | Path) else json.dumps(value, ensure_ascii=False)
     # PostgreSQL refuses NUL, and no store takes the lone surrogates of a path that is not UTF-8.
-    return runner.redact(text).replace("\0", "?").encode(errors="replace")[:_LONGEST_VALUE].decode(errors="ignore")
+    return provisional.redact(text).replace("\0", "?").encode(errors="replace")[:_LONGEST_VALUE].decode(errors="ignore")
 
 
 def _milliseconds(moment: str) -> int:

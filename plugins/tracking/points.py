@@ -14,6 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Run, RunTag
 
 import runner
+from runner import provisional
 
 #: The tag that says how far the file has been sent. Keeping it in MLflow lets one folder feed any number of stores.
 CURSOR = "runner.sent"
@@ -32,7 +33,7 @@ def points_of(row: Mapping[str, Any]) -> Iterator[Metric]:
     """Each stage counts its own steps, so every stage but the main one has its name before its keys."""
     stage = row.get("stage", "train")
     for key, value in row.items():
-        if key not in runner.ROW_KEYS and isinstance(value, int | float):
+        if key not in provisional.ROW_KEYS and isinstance(value, int | float):
             name = key if stage == "train" or key.startswith(f"{stage}/") else f"{stage}/{key}"
             yield Metric(valid_key(name), float(value), row.get("timestamp", 0), row["step"])
 

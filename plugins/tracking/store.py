@@ -7,6 +7,7 @@ import sqlalchemy
 from mlflow import MlflowClient, MlflowException
 
 import runner
+from runner import provisional
 
 from .address import Address
 
@@ -58,7 +59,7 @@ def experiment_id(address: Address, study: str) -> str:
     if found.lifecycle_stage != "active":
         raise runner.RunError(
             f"Its experiment {study} is deleted. Choose another study=NAME, or bring it back with: "
-            f"MLFLOW_TRACKING_URI={runner.redact(address.uri)} mlflow experiments restore -x {found.experiment_id}"
+            f"MLFLOW_TRACKING_URI={provisional.redact(address.uri)} mlflow experiments restore -x {found.experiment_id}"
         )
     return found.experiment_id
 
@@ -74,7 +75,7 @@ def describe(error: BaseException) -> str:
     """A fault in one line. MLflow wraps a refused connection in three layers of text."""
     if isinstance(error, runner.InputError | runner.RunError):
         return " ".join(str(error).split())
-    text = " ".join(runner.redact(str(_origin(error) if is_unreachable(error) else error)).split())
+    text = " ".join(provisional.redact(str(_origin(error) if is_unreachable(error) else error)).split())
     return f"{'It cannot be reached' if is_unreachable(error) else 'It answered'}: {text[:300].rstrip('.')}."
 
 

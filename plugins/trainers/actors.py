@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 
 import runner
+from runner import provisional
 from runner.toolkit import array, tensor
 
 
 def make_actor(context: runner.Context) -> runner.Agent:
     """An agent like that of the behaviour with this context, to be given its weights."""
-    with runner.OwnGlobals(0, with_torch=True):
+    with provisional.OwnGlobals(0, with_torch=True):
         return runner.Behaviour(context, learns=False).agent
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import runner
-from runner import setting
+from runner import provisional, setting
 
 #: For each behaviour that has rows waiting: how many, and in how many slots.
 Waiting = Mapping[str, tuple[int, int]]
@@ -25,7 +25,7 @@ class Batch:
     """Episodes that have been played, and how many of them were capped."""
 
     steps: dict[str, runner.Steps]
-    tally: runner.Tally
+    tally: provisional.Tally
     capped: int
 
 
@@ -94,5 +94,5 @@ def sample_and_learn(stage: runner.Stage, settings: BatchSettings, sample: Calla
         returns.setdefault(episode.behaviour, []).append(episode.total_reward)
     for name, found in returns.items():
         scores = {"min": min(found), "mean": sum(found) / len(found), "max": max(found)}
-        metrics |= {runner.metric_key(name, f"batch/return_{key}"): score for key, score in scores.items()}
+        metrics |= {provisional.metric_key(name, f"batch/return_{key}"): score for key, score in scores.items()}
     stage.log(metrics | {"batch/capped": batch.capped})

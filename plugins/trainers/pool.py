@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 
 from ..ray.cluster import ADDRESS
 from ..ray.workers import RayWorkers
@@ -67,13 +67,13 @@ class PoolTrainer(runner.Trainer):
 
     def start_worker(self, factory: str, *arguments: Any) -> Any:
         """Override this to place workers elsewhere. The result needs `send`, `receive` and `close`, as a Worker's."""
-        return (self.on_ray.start if self.on_ray else runner.Worker)(factory, *arguments)
+        return (self.on_ray.start if self.on_ray else provisional.Worker)(factory, *arguments)
 
     def advance(self) -> None:
         sample_and_learn(self.stage, self.settings, self.sample)
 
     def sample(self) -> Batch:
-        settings, batch, begun, names = self.settings, Batch({}, runner.Tally(), 0), 0, list[str]()
+        settings, batch, begun, names = self.settings, Batch({}, provisional.Tally(), 0), 0, list[str]()
         self.pool.send_weights()
         while not names:
             count = len(self.episodes) if settings.episodes is None else max(1, settings.episodes - begun)
@@ -134,4 +134,4 @@ def _column(piece: Mapping[str, np.ndarray], key: str, like: np.ndarray) -> np.n
 
 def _workers(settings: Any, config: runner.Config) -> int:
     env = config.part("env").settings
-    return min(settings.workers or env.workers or runner.usable_cores(), env.copies)
+    return min(settings.workers or env.workers or provisional.usable_cores(), env.copies)

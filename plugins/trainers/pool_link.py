@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import runner
+from runner import provisional
 
 from .actors import Weights
 from .pool_worker import Played, PoolWorker
@@ -72,7 +73,7 @@ class Pool:
                 try:
                     answers |= [self._workers[number].receive(timeout) for timeout in timeouts][-1]
                     del shares[number]
-                except runner.WorkerLostError as error:
+                except provisional.WorkerLostError as error:
                     self._lose(number, sorted(shares[number]), error)
         return dict(sorted(answers.items()))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import runner
+from runner import provisional
 
 from .actors import Weights, make_actor
 
@@ -14,7 +15,7 @@ class Played:
     """One episode of one copy. If it met a behaviour that the worker has no actor for, only `stranger` is set."""
 
     steps: dict[str, runner.Steps] = field(default_factory=dict)
-    tally: runner.Tally = field(default_factory=runner.Tally)
+    tally: provisional.Tally = field(default_factory=provisional.Tally)
     capped: bool = False
     stranger: tuple[str, runner.Spaces] | None = None
 
@@ -29,7 +30,7 @@ class PoolWorker:
     def __init__(self, context: runner.Context, max_steps: int) -> None:
         self.context, self.max_steps = context, max_steps
         self.actors: dict[str, runner.Agent] = {}
-        self.collectors: dict[int, runner.Collector] = {}
+        self.collectors: dict[int, provisional.Collector] = {}
         self.lesson: int | None = None
         self._inexact: list[int] = []
 
@@ -56,19 +57,19 @@ class PoolWorker:
         return played
 
     def save(self, copies: Iterable[int]) -> dict[int, Any]:
-        return {copy: runner.capture(self.collectors[copy]) for copy in copies if copy in self.collectors}
+        return {copy: provisional.capture(self.collectors[copy]) for copy in copies if copy in self.collectors}
 
     def load(self, saved: Mapping[int, Any]) -> dict[int, bool]:
         """Returns whether each copy was brought back to where it was."""
         for copy, state in saved.items():
-            runner.restore(self._open(copy, 0), state)
+            provisional.restore(self._open(copy, 0), state)
         return {copy: copy not in self._inexact for copy in saved}
 
     def close(self) -> None:
         for collector in self.collectors.values():
             collector.env.close()
 
-    def _open(self, copy: int, episode: int) -> runner.Collector:
+    def _open(self, copy: int, episode: int) -> provisional.Collector:
         context = self.context.child("copy", str(copy), note=lambda *_, **__: self._inexact.append(copy))
         env = context.build(context.config.part("env"), copies=1, workers=0)
         if self.lesson is not None:
@@ -79,7 +80,7 @@ class PoolWorker:
                 raise _StrangerError(name, env)
             return self.actors[name]
 
-        self.collectors[copy] = runner.Collector(env, actor, context.streams.generator("explore"), episode=episode)
+        self.collectors[copy] = provisional.Collector(env, actor, context.streams.generator("explore"), episode=episode)
         return self.collectors[copy]
 
     def _play(self, copy: int, episode: int) -> Played:
@@ -87,7 +88,7 @@ class PoolWorker:
         # Seeded afresh, so that a worker which replaces a lost one plays the very same episode.
         streams, number = self.context.streams.child(copy, episode), collector.episodes[0]
         collector.rng, capped = streams.generator("explore"), False
-        with runner.OwnGlobals(streams.seed("globals"), with_torch=True):
+        with provisional.OwnGlobals(streams.seed("globals"), with_torch=True):
             for _ in range(self.max_steps):
                 collector.tick()
                 if collector.episodes[0] != number:

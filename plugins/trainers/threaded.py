@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import runner
-from runner import setting
+from runner import provisional, setting
 
 from .actors import Weights, make_actor
 
 #: The behaviours' complete rollouts, and what happened while they were collected.
-Chunk = tuple[dict[str, runner.Steps], runner.Tally]
+Chunk = tuple[dict[str, runner.Steps], provisional.Tally]
 #: The parts whose code runs when an agent acts.
 _ACTING = ("agent", "encoder", "exploration")
 
@@ -108,7 +108,7 @@ class ThreadedTrainer(runner.Trainer):
 
     def _collect_here(self, wanted: dict[str, int], chunk: str) -> Chunk:
         """Whatever the updates and callbacks drew must not reach the agent."""
-        with runner.OwnGlobals(self.context.streams.seed(chunk, self.stage.advances), with_torch=True):
+        with provisional.OwnGlobals(self.context.streams.seed(chunk, self.stage.advances), with_torch=True):
             return self._collect(wanted)
 
     def _collect(self, wanted: dict[str, int]) -> Chunk:

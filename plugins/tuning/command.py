@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from .search import HaltedError, Search, TuneSettings, Winner
 from .winner import confirm, publish
@@ -23,14 +23,14 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("words", nargs="*", metavar="[FILE.yaml] KEY=VALUE", help="what is fixed and what is searched")
     parser.add_argument("--config-dir", "-cd", action="append", default=[], type=Path, help="more configs")
     options = parser.read(words)
-    space = runner.Space(options.words, options.config_dir, section="tune")
-    settings = runner.build_settings(TuneSettings, space.own, "tune")
+    space = provisional.Space(options.words, options.config_dir, section="tune")
+    settings = provisional.build_settings(TuneSettings, space.own, "tune")
     _check_axes(space)
     if settings.method == "optuna":
         runner.require("optuna", "tune")
     else:
-        space = runner.Space(["launcher=ray", *options.words], options.config_dir, section="tune")
-    with runner.Sweep(space.stock_launcher, line_per_job=False) as sweep:
+        space = provisional.Space(["launcher=ray", *options.words], options.config_dir, section="tune")
+    with provisional.Sweep(space.stock_launcher, line_per_job=False) as sweep:
         search = Search(space, settings, shlex.join(["runner", "tune", *words]))
         try:
             summary = _search(search, sweep)
@@ -41,7 +41,7 @@ def main(words: Sequence[str]) -> None:
         runner.tell(summary)
 
 
-def _search(search: Search, sweep: runner.Sweep) -> str:
+def _search(search: Search, sweep: provisional.Sweep) -> str:
     method, corners = search.settings.method, search.corners()
     if method != "optuna" and (search.config.part("launcher").name != "ray" or search.space.stock_launcher):
         raise InputError(f"tune.method={method} runs on Ray Tune. Leave the launcher out, or use tune.method=optuna.")
@@ -64,7 +64,7 @@ def _search(search: Search, sweep: runner.Sweep) -> str:
         return publish(search, winner, confirm(search, sweep, winner))
 
 
-def _check_axes(space: runner.Space) -> None:
+def _check_axes(space: provisional.Space) -> None:
     if not space.axes:
         raise InputError(f"There is nothing to search. Give intervals or choices, such as:\nrunner tune {_EXAMPLE}")
     for axis in space.axes:

@@ -10,7 +10,7 @@ import sqlalchemy
 from optuna.trial import TrialState
 
 import runner
-from runner import InputError, Job
+from runner import InputError, Job, provisional
 
 from . import rungs
 from .search import HaltedError, Search, Winner, tell_trial
@@ -34,7 +34,7 @@ class Attempt:
 
 
 class OptunaSearch:
-    def __init__(self, search: Search, sweep: runner.Sweep, slots: int) -> None:
+    def __init__(self, search: Search, sweep: provisional.Sweep, slots: int) -> None:
         self.search, self.sweep = search, sweep
         filling = min(math.ceil(slots / len(search.seeds)) + (slots > 1), _MOST_PARALLEL, search.settings.trials // 3)
         self.parallel = search.settings.parallel or max(1, filling)
@@ -148,7 +148,7 @@ class OptunaSearch:
         return Winner(name, best.values[0], self.search.jobs(name, best.params, self.search.seeds), [(1, best.params)])
 
 
-def _suggest(trial: Any, axis: runner.Axis) -> Any:
+def _suggest(trial: Any, axis: provisional.Axis) -> Any:
     if axis.choices:
         return trial.suggest_categorical(axis.key, axis.choices)
     suggest = trial.suggest_int if isinstance(axis.low, int) else trial.suggest_float

@@ -14,7 +14,8 @@ from typing import Any, Literal
 import filelock
 
 import runner
-from runner import Axis, InputError, Job, setting
+from runner import InputError, Job, provisional, setting
+from runner.provisional import Axis
 
 FORMAT = 1
 Values = Mapping[str, Any]
@@ -49,7 +50,7 @@ class Winner:
 class Search:
     """A search is a study: its runs and its own files lie in `ROOT/STUDY`."""
 
-    def __init__(self, space: runner.Space, settings: TuneSettings, command: str) -> None:
+    def __init__(self, space: provisional.Space, settings: TuneSettings, command: str) -> None:
         self.space, self.settings, self.axes, self.command = space, settings, space.axes, command
         self.lowest = {axis.key: axis.choices[0] if axis.choices else axis.low for axis in self.axes}
         self.config = config = space.config(*_words(self.lowest))
@@ -89,7 +90,7 @@ class Search:
     def start(self) -> dict[str, Any]:
         """The values that the run would have without the search, where they lie in the space."""
         try:
-            plain = runner.flatten(self.space.config().plain())
+            plain = provisional.flatten(self.space.config().plain())
         except InputError:
             return {}
         found = {axis.key: _within(axis, plain.get(axis.key, plain.get(f"{axis.key}.name"))) for axis in self.axes}
@@ -112,7 +113,7 @@ class Search:
             yield
 
     def record(self, **facts: Any) -> None:
-        runner.write_json(self.dir / "search.json", {"format": FORMAT, "search": self.fingerprint, **facts})
+        provisional.write_json(self.dir / "search.json", {"format": FORMAT, "search": self.fingerprint, **facts})
 
     def _refuse_unsearchable(self) -> None:
         config, settings = self.config, self.settings

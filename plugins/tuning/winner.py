@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 import runner
-from runner import Job
+from runner import Job, provisional
 
 from . import rungs
 from .search import HaltedError, Search, Values, Winner, describe
@@ -26,7 +26,7 @@ def leg(first: Job, folder: Path, number: int, values: Values, parent: str | Non
     return first.changed({**values, **origin, "run_dir": str(folder / f"rung-{number}-{digest}")})
 
 
-def confirm(search: Search, sweep: runner.Sweep, winner: Winner) -> list[float]:
+def confirm(search: Search, sweep: provisional.Sweep, winner: Winner) -> list[float]:
     """The winner's final return on each new seed. A population's winner is trained again through its schedule."""
     runner.tell(f"Scoring {winner.name} again, on seeds that the search has not used")
     jobs = firsts = search.jobs("winner", winner.schedule[0][1], search.new_seeds)
@@ -69,7 +69,7 @@ def publish(search: Search, winner: Winner, returns: Sequence[float]) -> str:
     return "\n".join([*lines, f"  train   runner {shlex.quote(os.path.relpath(file))}"])
 
 
-def _train(sweep: runner.Sweep, jobs: Sequence[Job], share: float, winner: Winner) -> None:
+def _train(sweep: provisional.Sweep, jobs: Sequence[Job], share: float, winner: Winner) -> None:
     while launches := [launch for job in jobs if (launch := rungs.next_launch(job, share))]:
         sweep.add(launches)
         endings = []

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import runner
+from runner import provisional
 
 _PATIENCE = 300
 
@@ -17,7 +18,7 @@ class Backstage:
         self._factory = f"{__package__}.{factory}"
         # A worker ends with the thread that started it, so that one thread has to stay.
         self._thread = ThreadPoolExecutor(1)
-        self._worker: runner.Worker | None = None
+        self._worker: provisional.Worker | None = None
 
     def call(self, method: str, *arguments: Any) -> "asyncio.Future[Any]":
         return asyncio.wrap_future(self._thread.submit(self._call, method, arguments))
@@ -28,7 +29,7 @@ class Backstage:
             worker.process.kill()
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        worker, ready = self._worker or runner.Worker(self._factory), self._worker is not None
+        worker, ready = self._worker or provisional.Worker(self._factory), self._worker is not None
         self._worker = worker
         try:
             if not ready:
@@ -37,7 +38,7 @@ class Backstage:
             worker.send(method, *arguments)
             return worker.receive(_PATIENCE)
         except (runner.InputError, runner.RunError) as error:
-            if not ready or isinstance(error, runner.WorkerLostError):
+            if not ready or isinstance(error, provisional.WorkerLostError):
                 self._worker = None
                 with contextlib.suppress(OSError):
                     worker.close(grace=0)
@@ -49,7 +50,7 @@ desk = Backstage("desk:Desk")
 #: Slow ones, which must not hold up a key press.
 cinema = Backstage("films:Cinema")
 
-#: The latest `runner.describe()` of a run without settings, so that a form can be drawn before the desk answers.
+#: The latest `provisional.describe()` of a run without settings, so that a form can be drawn before the desk answers.
 usual: dict[str, Any] = {}
 
 

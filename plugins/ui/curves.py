@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import runner
+from runner import provisional
 
 MOST_POINTS = 240
 _PIECE = 1 << 20
@@ -29,7 +29,7 @@ class Means:
             if not isinstance(row, dict) or type(step := row.get("step")) is not int:
                 continue
             for key, value in row.items():
-                if key not in runner.ROW_KEYS and isinstance(value, int | float):
+                if key not in provisional.ROW_KEYS and isinstance(value, int | float):
                     self._add((str(row.get("stage", "train")), key), step, value)
 
     def points(self) -> Points:

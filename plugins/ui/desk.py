@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from ..envs.task_settings import NOT_THE_TASK
 from ..teaching.demos import Demos
@@ -24,7 +24,7 @@ class Desk:
         self.recorders: dict[str, Recorder] = {}
 
     def describe(self, words: Sequence[str]) -> dict[str, Any]:
-        return runner.describe(words)
+        return provisional.describe(words)
 
     def start(self, words: Sequence[str], root: Path) -> Path:
         config = runner.compose(words)
@@ -57,7 +57,7 @@ class Desk:
             return list(words)
         plugins = [f"plugins={typed(stored['plugins'])}"] if stored.get("plugins") else []
         selecting = [*plugins, f"env={stored['env']['name']}"]
-        (part,) = runner.describe(selecting)["keys"]["env"]["parts"]
+        (part,) = provisional.describe(selecting)["keys"]["env"]["parts"]
         usual = {it["key"]: it["value"] for it in part["settings"]}
         settings = {f"env.{key}": value for key, value in stored["env"].items() if key not in NOT_THE_TASK}
         return selecting + [f"{key}={typed(value)}" for key, value in settings.items() if value != usual.get(key)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-import runner
+from runner import provisional
 
 from ..teaching.demos import Demos
 from ..teaching.recorder import replay
@@ -29,9 +29,9 @@ class Cinema:
     def episode(self, policy: Path, working_dir: str, episode: int) -> dict[str, Any]:
         """A saved policy playing one episode, in the folder that its run's paths lead from."""
         with contextlib.chdir(working_dir if os.path.isdir(working_dir) else "."):
-            saved = runner.open_saved(str(policy), ["device=cpu"])
+            saved = provisional.open_saved(str(policy), ["device=cpu"])
             film = Film()
-            for frame in runner.frames(saved, episode, _MOST_STEPS):
+            for frame in provisional.frames(saved, episode, _MOST_STEPS):
                 film.add(frame.picture)
         length = f"the first {frame.step:,} steps" if frame.step == _MOST_STEPS else f"{frame.step:,} steps"
         caption = f"The policy at step {saved.steps:,}: return {frame.total_reward:.4g} in {length}"

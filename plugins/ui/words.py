@@ -5,8 +5,7 @@ import re
 import shlex
 from typing import Any
 
-import runner
-from runner import InputError
+from runner import InputError, provisional
 
 
 def typed(value: Any) -> str:
@@ -17,7 +16,7 @@ def typed(value: Any) -> str:
         return "{" + ",".join(f"{key}:{typed(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
         return json.dumps(value)
-    if re.fullmatch(r"[\w./:+-]+", value, re.ASCII) and runner.parse_value("key", value) == value:
+    if re.fullmatch(r"[\w./:+-]+", value, re.ASCII) and provisional.parse_value("key", value) == value:
         return value
     # In Hydra's grammar, a backslash is special only on the way to a quote.
     return "'" + re.sub(r"(\\*)('|$)", lambda found: 2 * found[1] + "\\'" * len(found[2]), value) + "'"

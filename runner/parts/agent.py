@@ -9,8 +9,9 @@ from torch import Tensor
 
 from runner.parts.base import Context, Declared
 from runner.settings import setting
-from runner.toolkit import Batch, Normaliser, array, tensor
+from runner.toolkit import Batch, array, tensor
 from runner.toolkit.modules import Lean
+from runner.toolkit.moments import Normaliser
 
 #: Observations as a network takes them: a float tensor, or one for each field of a structured observation.
 Inputs = Any

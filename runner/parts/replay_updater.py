@@ -17,7 +17,8 @@ from runner.parts.updater import Updater
 from runner.schedules import Schedule
 from runner.settings import setting
 from runner.steps import Steps
-from runner.toolkit import Priorities, Replay, Sample, Target, array
+from runner.toolkit import Replay, Sample, Target, array
+from runner.toolkit.priorities import Priorities
 
 
 class ReplayUpdater(Updater):

@@ -17,10 +17,9 @@ from runner.toolkit.losses import (
     squared_error,
 )
 from runner.toolkit.mlp import MLP
-from runner.toolkit.moments import Moments, Normaliser, ReturnScale, standardise
-from runner.toolkit.priorities import Priorities
+from runner.toolkit.moments import Moments, ReturnScale, standardise
 from runner.toolkit.replay import Replay, Sample
-from runner.toolkit.returns import best_value, discounted_sums, gae, td_target
+from runner.toolkit.returns import best_value, discounted_sums, td_target
 from runner.toolkit.targets import Target
 
 __all__ = [
@@ -36,8 +35,6 @@ __all__ = [
     "Joint",
     "Loss",
     "Moments",
-    "Normaliser",
-    "Priorities",
     "Replay",
     "ReturnScale",
     "Rollout",
@@ -49,7 +46,6 @@ __all__ = [
     "clipped_surrogate",
     "detached",
     "discounted_sums",
-    "gae",
     "huber",
     "mean",
     "mean_entropy",

@@ -13,6 +13,7 @@ from support import refusal, toy, train
 from trackers import broken_server, client, curve_in, free_port, runs_in
 
 import runner
+from runner import provisional
 from runner.cli import run_command
 from runner_plugins.tracking import configure_mlflow
 from runner_plugins.tracking.address import Address
@@ -59,7 +60,7 @@ def crash(*settings, at):
 
 
 def assert_same_points(store, run, folder):
-    keys = {key for row, _ in folder.metrics() for key in row} - set(runner.ROW_KEYS)
+    keys = {key for row, _ in folder.metrics() for key in row} - set(provisional.ROW_KEYS)
     assert {key: curve_in(store, run, key) for key in run.data.metrics} == {it: sorted(folder.curve(it)) for it in keys}
 
 
@@ -118,7 +119,7 @@ def rewrite(folder, rows, **record):
     lines = (json.dumps({"stage": "train", "timestamp": next(stamps), **row}) + "\n" for row in rows)
     folder.metrics_file.write_text("".join(lines))
     resumes = [*folder.record["resumes"], {"exact": True}]
-    runner.write_json(folder.dir / "run.json", folder.record | {"resumes": resumes, **record})
+    provisional.write_json(folder.dir / "run.json", folder.record | {"resumes": resumes, **record})
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support import TINY, train
 
-import runner
+from runner import provisional
 
 CAMPAIGN = Path(__file__).parents[2] / "benchmarks" / "faults"
 
@@ -25,7 +25,7 @@ def test_one_fault_of_each_kind_loses_nothing():
 
 
 def test_the_comparison_names_each_kind_of_difference():
-    result, differences = (runner.import_object(f"{CAMPAIGN}/verdict.py:{it}") for it in ("Result", "differences"))
+    result, differences = (provisional.import_object(f"{CAMPAIGN}/verdict.py:{it}") for it in ("Result", "differences"))
     folder = train(*TINY, "env.max_episode_steps=10")
     whole, lines = result.of(folder), folder.metrics_file.read_bytes().splitlines(keepends=True)
 

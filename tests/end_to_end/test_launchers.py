@@ -8,11 +8,12 @@ from support import fingerprint, train, wait_until
 from sweeping import POOL, SMALL, TWELVE, faulty, hashes, hashes_alone, mlflow_statuses, runs
 
 import runner
+from runner import provisional
 from runner_plugins.launchers import local
 
 
 def jobs_of(*words):
-    space = runner.Space(words)
+    space = provisional.Space(words)
     return [runner.Job.of(config, "job") for config in space.configs(space.grid())]
 
 
@@ -64,7 +65,7 @@ def test_hydras_joblib_launcher_runs_a_sweep_and_survives_a_segfault():
 def test_a_slurm_job_that_is_warned_saves_and_is_requeued():
     settings = (*SMALL, *faulty("slow"), "steps=3000")
     (job,) = jobs_of(*settings, "launcher=slurm", "launcher.executor=local")
-    with runner.Sweep() as sweep:
+    with provisional.Sweep() as sweep:
         sweep.add([job])
         launcher = sweep.launcher
         assert launcher.start([job]) == 1

@@ -12,6 +12,7 @@ from support import TINY, train
 from trackers import client, curve_in, free_port, real_server, runs_in
 
 import runner
+from runner import provisional
 from runner.cli import run_command
 
 pytestmark = pytest.mark.slow
@@ -63,7 +64,7 @@ class Crash:
 def assert_mirrored(uri, folder):
     store = client(uri)
     (run,) = runs_in(store)
-    keys = {key for row, _ in folder.metrics() for key in row} - set(runner.ROW_KEYS)
+    keys = {key for row, _ in folder.metrics() for key in row} - set(provisional.ROW_KEYS)
     assert {it: curve_in(store, run, it) for it in run.data.metrics} == {
         key[:249]: sorted(folder.curve(key)) for key in keys
     }

@@ -10,6 +10,7 @@ from sweeping import SMALL, TWELVE, faulty, hashes, hashes_alone, mlflow_statuse
 from trackers import client, runs_in
 
 import runner
+from runner import provisional
 
 
 def test_running_a_sweep_again_does_only_what_is_missing():
@@ -109,8 +110,8 @@ def is_alive(process):
 def test_a_job_that_another_process_holds_is_waited_for_and_then_taken_over():
     settings = (*SMALL, "steps=300")
     held = train(*settings, "seed=0", "stop_after=100")
-    space = runner.Space([*settings, "seed=0,1"])
-    with runner.Sweep() as sweep:
+    space = provisional.Space([*settings, "seed=0,1"])
+    with provisional.Sweep() as sweep:
         with held.locked():
             sweep.add([runner.Job.of(config, "job") for config in space.configs(space.grid())])
             assert [ending.dir.name for ending in sweep.wait()] == ["seed-1"]
@@ -127,10 +128,10 @@ def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypa
         "@runner.hookimpl\ndef runner_register(registry): registry.add('callback', 'say', Say)\n"
     )
     words = [*SMALL, "env=gym", "env.id=mine.py:Mine", "env.workers=1", "steps=200", "plugins=[plugin.py]"]
-    job = runner.Job.of(runner.Space([*words, "+callbacks=say", f"root={tmp_path}/runs"]).config(), "job")
+    job = runner.Job.of(provisional.Space([*words, "+callbacks=say", f"root={tmp_path}/runs"]).config(), "job")
     monkeypatch.chdir(tmp_path)
     shutil.rmtree("project")
-    processes = runner.JobProcesses()
+    processes = provisional.JobProcesses()
     try:
         processes.start(job)
         assert wait_until(lambda: processes.ended(1)) == [runner.Ending(job.dir, "finished")]

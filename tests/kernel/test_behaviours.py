@@ -7,6 +7,7 @@ from support import fingerprint, in_pieces, refusal, train, write
 from toy_games import game
 
 import runner
+from runner import provisional
 from runner.cli import run_command
 from runner.config.identity import identify
 
@@ -16,7 +17,7 @@ DQN = ("behaviours.blue.agent=dqn", "behaviours.blue.updater.warmup=16", "behavi
 
 
 def weights(source, behaviour):
-    found = runner.read_policy(getattr(source, "dir", source))["behaviours"][behaviour]["weights"]
+    found = provisional.read_policy(getattr(source, "dir", source))["behaviours"][behaviour]["weights"]
     return {key: value.tobytes() for key, value in found.items()}
 
 
@@ -39,7 +40,7 @@ def test_an_entry_beats_the_run_and_takes_the_rest_from_it():
     assert [it.part("updater").settings.lr(0) for it in (a, b, other)] == [0.02, 0.03, 0.01]
     assert (a.part("updater").settings.gamma, b.part("updater").settings.horizon) == (0.5, 7)
     assert a.part("agent").settings.hidden == [3]
-    assert (a.budget, b.budget) == (runner.Budget(episodes=5), runner.Budget(steps=900))
+    assert (a.budget, b.budget) == (provisional.Budget(episodes=5), provisional.Budget(steps=900))
     assert a.part("env").settings.copies == 8, "the dqn pairing's one copy must not reach the shared env"
 
 
@@ -163,7 +164,7 @@ def test_ctrl_c_leaves_every_policy_and_a_run_that_resumes():
     with pytest.raises(KeyboardInterrupt):
         train(*CROWD, *DQN, "run_dir=stopped", callbacks=[Interrupt()])
     assert runner.RunFolder("stopped").record["status"] == "stopped"
-    assert set(runner.read_policy("stopped")["behaviours"]) == {"red", "blue"}
+    assert set(provisional.read_policy("stopped")["behaviours"]) == {"red", "blue"}
     assert fingerprint(train(*CROWD, *DQN, "run_dir=stopped")) == fingerprint(train(*CROWD, *DQN))
 
 
@@ -173,8 +174,8 @@ def test_a_failing_env_leaves_every_policy_and_the_timers_and_a_run_that_resumes
     with pytest.raises(OSError, match="the simulator is gone"):
         train(*settings, "run_dir=broken")
     assert run.record["status"] == "failed"
-    assert set(runner.read_policy(run.dir)["behaviours"]) == {"red", "blue"}
-    assert runner.read_policy(run.dir)["steps"] > 350
+    assert set(provisional.read_policy(run.dir)["behaviours"]) == {"red", "blue"}
+    assert provisional.read_policy(run.dir)["steps"] > 350
     assert json.loads((run.dir / "timers.json").read_text())["children"]["train"]["calls"]
     fault.unlink()
     assert fingerprint(train(*settings, "run_dir=broken")) == fingerprint(train(*settings))

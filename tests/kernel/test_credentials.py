@@ -10,6 +10,7 @@ from support import TINY, fingerprint, refusal, train, write
 from trackers import client, free_port, runs_in
 
 import runner
+from runner import provisional
 from runner.cli import run_command
 
 TOKEN, ROTATED, WEAK, IN_ADDRESS = "mu-5f/k'e7+Qz", "mu-rotated-81", "sesame", "made-up-pw1"
@@ -71,7 +72,7 @@ def assert_nowhere(capsys, *secrets):
 def test_credentials_are_taken_out_of_text_and_nothing_else_is(monkeypatch, text, shown):
     for name, value in {"POSTGRES_PASSWORD": "postgres", "MAX_TOKENS": "10000000", "ENV_KEY": "cartpole"}.items():
         monkeypatch.setenv(name, value)
-    assert runner.redact(text) == runner.redact(runner.redact(text)) == (shown or text)
+    assert provisional.redact(text) == provisional.redact(provisional.redact(text)) == (shown or text)
 
 
 def test_secrets_reach_the_env_and_no_folder_tracker_or_report(monkeypatch, capsys):

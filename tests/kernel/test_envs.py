@@ -8,6 +8,7 @@ import pytest
 from support import TINY, awkward, fingerprint, in_pieces, refusal, toy, train, write
 
 import runner
+from runner import provisional
 from runner.storage.policies import read_policy
 
 KEEPER = """
@@ -31,7 +32,7 @@ KEEPER = """
 def handed_over(*words):
     write("keeper.py", KEEPER)
     train("plugins=[keeper.py]", "updater=keeper", "updates=2", "evaluator.episodes=1", "fresh=true", *words)
-    kept = runner.import_object("keeper.py:KEPT")
+    kept = provisional.import_object("keeper.py:KEPT")
     return [kept.pop(0), kept.pop(0)]
 
 

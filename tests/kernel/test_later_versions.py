@@ -23,7 +23,7 @@ MEMORIES = """
     @runner.hookimpl
     def runner_register(registry):
         for name in ("plain", "vivid"):
-            registry.add("memory", name, runner.Part)
+            registry.add("memory", name, runner.Stateful)
 """
 
 

@@ -8,6 +8,7 @@ import pytest
 from support import TINY, fingerprint, in_pieces, train, write
 
 import runner
+from runner import provisional
 from runner.config.compose import compose
 from runner.config.identity import identify
 
@@ -73,7 +74,7 @@ def test_values_that_two_owners_share_are_shared_after_a_restore():
     saved, fresh = Owner(), Owner()
     saved.counts += 2
     saved.log.append(7)
-    runner.restore(fresh, runner.capture(saved))
+    provisional.restore(fresh, provisional.capture(saved))
     assert (fresh.counts.tolist(), fresh.log) == ([2, 2, 2], [7])
     assert fresh.helper["counts"] is fresh.counts
     assert fresh.helper["logs"][0] is fresh.log

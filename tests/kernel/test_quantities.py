@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner import Budget, Cadence, Counters, Interval, Schedule
+from runner import Cadence, Counters, Interval, Schedule
+from runner.provisional import Budget
 from runner.streams import Streams
 
 RATES = st.floats(-1e6, 1e6)

@@ -3,11 +3,12 @@ from pathlib import Path
 import pytest
 
 import runner
+from runner import provisional
 from runner.config.compose import Composition
 
 
 def grid(*words):
-    return [" ".join(point) for point in runner.Space(words).grid()]
+    return [" ".join(point) for point in provisional.Space(words).grid()]
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def test_hydras_grammar_gives_these_values(word, values):
 
 
 def test_a_swept_value_reaches_the_config_as_it_would_alone():
-    space = runner.Space(["updater.lr=linear:1e-3:0,3e-4", "env.kwargs.name='a,b','1'"])
+    space = provisional.Space(["updater.lr=linear:1e-3:0,3e-4", "env.kwargs.name='a,b','1'"])
     found = [(it.part("updater").plain()["lr"], it.part("env").values["kwargs"]) for it in space.configs(space.grid())]
     assert [kwargs["name"] for _, kwargs in found] == ["a,b", "1", "a,b", "1"]
     assert [runner.Schedule.parse(lr)(0.5) for lr, _ in found] == [5e-4, 5e-4, 3e-4, 3e-4]
@@ -47,7 +48,7 @@ def test_a_file_sweeps_in_place_or_as_hydra_does_and_the_command_line_beats_both
         "hydra:\n  sweeper:\n    params:\n      seed: range(2)\n      updater.lr: 0.1,0.2\n      steps: 7\n"
     )
     assert len(grid("sweep.yaml")) == 16
-    space = runner.Space(["sweep.yaml", "agent=dqn", "updater.gamma=0.5", "updater.lr=0.3", "seed=4,5"])
+    space = provisional.Space(["sweep.yaml", "agent=dqn", "updater.gamma=0.5", "updater.lr=0.3", "seed=4,5"])
     configs = list(space.configs(space.grid()))
     assert [(it.part("agent").name, it.seed, it.steps) for it in configs] == [("dqn", 4, 7), ("dqn", 5, 7)]
     assert grid(*configs[1].arguments[1:]) == [""]
@@ -56,9 +57,9 @@ def test_a_file_sweeps_in_place_or_as_hydra_does_and_the_command_line_beats_both
 def test_seeds_share_one_composition_unless_a_value_refers_to_the_seed(monkeypatch):
     composed, config = [], Composition.config
     monkeypatch.setattr(Composition, "config", lambda self: composed.append(1) or config(self))
-    space = runner.Space(["seed=range(50)"])
+    space = provisional.Space(["seed=range(50)"])
     assert ([it.seed for it in space.configs(space.grid())], len(composed)) == (list(range(50)), 1)
-    space = runner.Space(["seed=3,4", "run_dir=out/${seed}"])
+    space = provisional.Space(["seed=3,4", "run_dir=out/${seed}"])
     assert [it.run_dir for it in space.configs(space.grid())] == ["out/3", "out/4"]
 
 

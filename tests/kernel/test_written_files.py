@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import ENVS, TINY, refusal, train, write
 
 import runner
+from runner import provisional
 from runner.cli import run_command
 from runner.config.documents import as_yaml
 from runner.settings import field_types
@@ -35,7 +36,7 @@ def lesson(file):
 
 
 def searched(file):
-    space = runner.Space([file], section="tune")
+    space = provisional.Space([file], section="tune")
     return space.axes, space.own
 
 
@@ -45,7 +46,7 @@ KINDS = {
         "A.YML",
         "agent: DQN\nenv: CartPole-v1\nsteps: 1E5\nstudy: 2024_01\nupdater: {lr: 3e-4, prioritised: Yes}\n",
         lambda file: [
-            runner.flatten(runner.compose([file]).plain())[key]
+            provisional.flatten(runner.compose([file]).plain())[key]
             for key in ("agent.name", "env.name", "steps", "study", "updater.lr", "updater.prioritised")
         ],
         ["dqn", "cartpole", 100_000, "2024_01", 0.0003, True],
@@ -53,14 +54,14 @@ KINDS = {
     "sweep": (
         "sweep.yaml",
         "seed: range(0, 2)\nupdater:\n  lr: 1e-3, 3E-4\n",
-        lambda file: runner.Space([file]).grid(),
+        lambda file: provisional.Space([file]).grid(),
         [(f"seed={seed}", f"updater.lr={lr}") for seed in (0, 1) for lr in (0.001, 0.0003)],
     ),
     "search": (
         "search.yaml",
         "updater:\n  lr: tag(log, interval(1e-5, 0.01))\ntune: {trials: 1_000}\n",
         searched,
-        ([runner.Axis("updater.lr", low=1e-5, high=0.01, log=True)], {"trials": 1000}),
+        ([provisional.Axis("updater.lr", low=1e-5, high=0.01, log=True)], {"trials": 1000}),
     ),
     "curriculum": (
         "lessons.yaml",
@@ -92,10 +93,10 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_file_reads_the_same_however_it_was_saved(kind):
     name, text, read, right = KINDS[kind]
-    clean = runner.read_document(file := write(name, text))
+    clean = provisional.read_document(file := write(name, text))
     for way, save in SAVED.items():
         file.write_bytes(save(text))
-        found = runner.read_document(file)
+        found = provisional.read_document(file)
         assert (found.values, found.package) == (clean.values, clean.package), way
     assert read(name) == right
 
@@ -138,21 +139,21 @@ def test_a_number_with_a_comma_is_not_taken_for_a_sweep(capsys, word):
 
 
 def test_a_range_of_fractions_ends_before_its_stop():
-    assert runner.Space(["updater.gamma=range(0,0.9,0.3)"]).axes[0].choices == ("0.0", "0.3", "0.6")
+    assert provisional.Space(["updater.gamma=range(0,0.9,0.3)"]).axes[0].choices == ("0.0", "0.3", "0.6")
 
 
 def test_numbers_are_read_in_every_spelling_and_other_words_stay_text():
     numbers = {"1e3": 1e3, "1E+3": 1e3, "1_000": 1000, "1_000e0": 1e3, "+.5": 0.5, "5.": 5.0, "0.000_1": 1e-4}
     numbers |= {"0x1F": 31, "-.INF": -float("inf"), "TRUE": True, "Null": None}
     right = numbers | {word: word for word in ("007", "1:30", "no", "2024-01-02", "1e", "0..9")}
-    found = runner.read_document(write("file.yaml", f"all: [{', '.join(right)}]")).values["all"]
+    found = provisional.read_document(write("file.yaml", f"all: [{', '.join(right)}]")).values["all"]
     assert list(map(repr, found)) == list(map(repr, right.values()))
     assert runner.compose([f"seed='{2**53 + 1}'"]).seed == 2**53 + 1
 
 
 def test_yaml_merges_several_mappings_and_the_first_wins():
     text = "a: &a {x: 1}\nb: &b {x: 2, y: 2}\nc: {<<: [*a, *b], z: 3}"
-    assert runner.read_document(write("file.yaml", text)).values["c"] == {"x": 1, "y": 2, "z": 3}
+    assert provisional.read_document(write("file.yaml", text)).values["c"] == {"x": 1, "y": 2, "z": 3}
 
 
 WORDS = st.text(max_size=6) | st.sampled_from(
@@ -169,14 +170,14 @@ VALUES = st.recursive(
 @given(VALUES)
 def test_any_config_comes_back_from_its_file(value):
     Path("file.yaml").write_bytes(as_yaml({"key": value}).encode())
-    assert repr(runner.read_document("file.yaml").values) == repr({"key": value})
+    assert repr(provisional.read_document("file.yaml").values) == repr({"key": value})
 
 
 @given(st.binary(max_size=30) | st.text("a: \n\t-[]{},&*!|>'\"#%?<\\0.\xa0", max_size=30).map(str.encode))
 def test_any_bytes_are_read_or_refused_by_the_files_name(content):
     Path("file.yaml").write_bytes(content)
     try:
-        assert isinstance(runner.read_document("file.yaml").values, dict)
+        assert isinstance(provisional.read_document("file.yaml").values, dict)
     except runner.InputError as error:
         assert str(error).startswith("file.yaml")
 
@@ -188,7 +189,7 @@ def test_any_value_for_any_setting_is_taken_or_refused_by_the_keys_name():
         for name in field_types(cls):
             for value in odd:
                 try:
-                    runner.build_settings(cls, {name: value}, "part")
+                    provisional.build_settings(cls, {name: value}, "part")
                 except runner.InputError as error:
                     assert str(error).startswith("part.")
 

@@ -6,17 +6,17 @@ from support import ENVS, fingerprint, in_pieces, refusal, train, write
 MODES = ["next_step", "same_step", "disabled"]
 BATCHES = f"""
     import gymnasium as gym
-    import runner
+    from runner import provisional
 
     def make(num_envs, mode="next_step", task="{ENVS}:Clock", **kwargs):
-        copies = [lambda: runner.import_object(task)(**kwargs)] * num_envs
+        copies = [lambda: provisional.import_object(task)(**kwargs)] * num_envs
         return gym.vector.SyncVectorEnv(copies, copy=False, autoreset_mode=gym.vector.AutoresetMode[mode.upper()])
 
-    gym.register("ReusedArray-v0", lambda: runner.import_object("{ENVS}:Clock")(), disable_env_checker=True)
+    gym.register("ReusedArray-v0", lambda: provisional.import_object("{ENVS}:Clock")(), disable_env_checker=True)
 
     class Saving(gym.vector.SyncVectorEnv):
         def __init__(self, num_envs):
-            copies = [runner.import_object("{PROBES}:Counting")] * num_envs
+            copies = [provisional.import_object("{PROBES}:Counting")] * num_envs
             super().__init__(copies, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
 
         def state_dict(self):

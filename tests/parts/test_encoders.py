@@ -6,6 +6,7 @@ from probing import probe, series, small
 from support import fingerprint, in_pieces, train
 
 import runner
+from runner import provisional
 from runner.streams import Streams
 from runner_plugins.encoders.memory import run_lstm
 
@@ -94,7 +95,7 @@ def test_memory_solves_with_masks_or_images_what_cannot_be_solved_without_it(age
     assert run.record["eval"]["mean"] == 1
     assert train(*settings, "encoder=identity").record["eval"]["mean"] < 0.7
 
-    policy, env = runner.load_policy(run.dir), runner.import_object(settings[-3].partition("=")[2])(**task)
+    policy, env = runner.load_policy(run.dir), provisional.import_object(settings[-3].partition("=")[2])(**task)
     for seed in range(4):
         policy.reset()
         observation, info = env.reset(seed=seed)

@@ -11,6 +11,7 @@ from PIL import Image
 from support import write, write_record
 
 import runner
+from runner import provisional
 from runner_plugins.ui.curves import MOST_POINTS, Curves
 from runner_plugins.ui.desk import Desk
 from runner_plugins.ui.films import Film
@@ -99,4 +100,4 @@ scalars = st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.
 
 @given(st.recursive(scalars, lambda it: st.lists(it) | st.dictionaries(st.sampled_from("xy"), it), max_leaves=5))
 def test_a_typed_value_is_read_back_as_it_was(value):
-    assert runner.parse_value("key", typed(value)) == value
+    assert provisional.parse_value("key", typed(value)) == value

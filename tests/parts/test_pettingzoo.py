@@ -3,6 +3,7 @@ from support import refusal, train
 from toy_games import game
 
 import runner
+from runner import provisional
 from runner.streams import Streams
 from runner_plugins.agents.random import Random
 
@@ -12,7 +13,7 @@ SMALL = ("updater.horizon=8", "updater.epochs=1", "env.copies=2", "steps=32", "e
 @pytest.fixture(autouse=True)
 def own_generators():
     """Building a part outside a run seeds the global ones."""
-    with runner.OwnGlobals(0, with_torch=True):
+    with provisional.OwnGlobals(0, with_torch=True):
         yield
 
 
@@ -24,7 +25,7 @@ def played(*arguments, ticks):
     def agent_for(name):
         return Random(Random.Settings(), context.child(name, spaces=env.spaces(name)))
 
-    collector = runner.Collector(env, agent_for, context.streams.generator("explore"))
+    collector = provisional.Collector(env, agent_for, context.streams.generator("explore"))
     for _ in range(ticks):
         collector.tick()
     return collector

@@ -13,6 +13,7 @@ from support import command, fingerprint, in_pieces, train
 from teaching import GRID, Corridor, corridor, ranked_games, wander
 
 import runner
+from runner import provisional
 from runner.cli import run_command
 from runner_plugins.grids import find_grid
 from runner_plugins.rewards.preferences import RankedGames, hold_out, preference_loss, ranking_accuracy
@@ -294,4 +295,4 @@ def test_a_continued_run_has_the_fitted_reward_and_cannot_change_the_fit(demos):
     with pytest.raises(runner.InputError, match=r"reward\.trex\.smoothing"):
         train(*more, "reward.trex.smoothing=0.5")
     files = [run.dir / "reward.safetensors" for run in (first, train(*more))]
-    np.testing.assert_equal(*(runner.read_archive(file, "reward") for file in files))
+    np.testing.assert_equal(*(provisional.read_archive(file, "reward") for file in files))

@@ -141,7 +141,7 @@ def test_squashed_actions_and_their_critics_have_the_gradient_of_plain_torch(thr
 
 
 def test_the_normaliser_gives_what_its_plain_twin_gives():
-    normaliser, moments = toolkit.Normaliser(5), toolkit.Moments()
+    normaliser, moments = toolkit.moments.Normaliser(5), toolkit.Moments()
     moments.add(3 + normal(ROWS, 5) / 6)
     normaliser.refresh(moments)
     fast = normaliser(values := torch.tensor(3 + normal(ROWS, 5, seed=1)))

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from runner import Spaces, Steps
 from runner.storage.state import capture, restore
-from runner.toolkit import Priorities, Replay
+from runner.toolkit import Replay
+from runner.toolkit.priorities import Priorities
 
 IMAGE = gym.spaces.Box(0, 255, (4, 4), np.uint8)
 VECTOR = gym.spaces.Box(0, 255, (1,))

@@ -1,0 +1,37 @@
+"""The provisional names. `provisional.py` imports each when it is first used."""
+
+from .config.arguments import parse_value as parse_value
+from .config.describing import describe as describe
+from .config.documents import read_document as read_document
+from .config.schema import flatten as flatten
+from .config.space import Axis as Axis
+from .config.space import Space as Space
+from .envs.game import DEFAULT as DEFAULT
+from .errors import redact as redact
+from .intervals import Budget as Budget
+from .playing import frames as frames
+from .saved import open_saved as open_saved
+from .settings import build_settings as build_settings
+from .settings import reveal as reveal
+from .steps import LIFE_LOST as LIFE_LOST
+from .storage.archive import read_archive as read_archive
+from .storage.archive import replacing as replacing
+from .storage.archive import write_archive as write_archive
+from .storage.archive import write_json as write_json
+from .storage.metrics import ROW_KEYS as ROW_KEYS
+from .storage.policies import read_policy as read_policy
+from .storage.state import capture as capture
+from .storage.state import restore as restore
+from .streams import OwnGlobals as OwnGlobals
+from .sweeps.code import PackedCode as PackedCode
+from .sweeps.processes import JobProcesses as JobProcesses
+from .sweeps.processes import usable_cores as usable_cores
+from .sweeps.sweep import Sweep as Sweep
+from .training.collector import Collector as Collector
+from .training.collector import Tally as Tally
+from .training.stage import StagePlan as StagePlan
+from .training.stage import metric_key as metric_key
+from .training.starting_weights import saved_behaviour as saved_behaviour
+from .user_code import import_object as import_object
+from .workers import Worker as Worker
+from .workers import WorkerLostError as WorkerLostError
