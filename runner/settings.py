@@ -95,6 +95,13 @@ def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: s
     return cls(**checked)
 
 
+def default_values(settings: Any, cls: Any = None) -> dict[str, Any]:
+    """The defaults of these settings, in the plain form that their values take. `cls` is their class, or a base."""
+    cls = cls or type(settings)
+    lacking = {name: to_plain(getattr(settings, name)) for name in field_types(cls).keys() - defaults(cls).keys()}
+    return {name: value for name, value in to_plain(build_settings(cls, lacking)).items() if name not in lacking}
+
+
 def reveal(stored: Any) -> Any:
     """A value of a config, with each `${oc.env:NAME}` that stands for a secret replaced by that secret."""
 

@@ -65,7 +65,8 @@ class Search:
             **{key: getattr(settings, key) for key in ("method", "seeds", "rungs", "seed")},
             **({"members": settings.trials} if settings.method == "pbt" else {}),
         }
-        digest = hashlib.sha256(json.dumps(self.fingerprint, sort_keys=True).encode()).hexdigest()[:8]
+        named_by = self.fingerprint | {"evaluator": config.part("evaluator").changes()}
+        digest = hashlib.sha256(json.dumps(named_by, sort_keys=True).encode()).hexdigest()[:8]
         named = config.study != "default"
         self.study = config.study if named else f"tune-{first.dir.parent.name.rpartition('-')[0]}-{digest}"
         self.dir = first.root / self.study
@@ -108,12 +109,20 @@ class Search:
         with lock:
             if not file.exists():
                 self.record()
-            elif changed := [key for key, it in _read(file).items() if self.fingerprint.get(key) != it]:
+            elif changed := [key for key, it in _read(file).items() if not self._still(key, it)]:
                 raise InputError(f"{shown} holds a search with another {', '.join(changed)}. Choose another study=NAME")
             yield
 
     def record(self, **facts: Any) -> None:
         provisional.write_json(self.dir / "search.json", {"format": FORMAT, "search": self.fingerprint, **facts})
+
+    def _still(self, key: str, stored: Any) -> bool:
+        """The evaluator may have gained settings since the search began. At their defaults they are no change."""
+        now = self.fingerprint.get(key)
+        if key == "evaluator" and isinstance(now, dict) and isinstance(stored, dict):
+            counted = stored.keys() | self.config.part("evaluator").changes().keys()
+            now = {name: value for name, value in now.items() if name in counted}
+        return bool(now == stored)
 
     def _refuse_unsearchable(self) -> None:
         config, settings = self.config, self.settings

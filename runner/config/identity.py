@@ -16,7 +16,7 @@ from runner.config.shipped import default_selections
 from runner.credentials import conceal, with_references
 from runner.errors import InputError
 from runner.registry import OBSERVERS, SEVERAL
-from runner.settings import build_settings, declaration, defaults, field_types, to_plain
+from runner.settings import declaration, default_values, field_types, to_plain
 from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy
 from runner.user_code import meaning_hash, source_file, with_local_imports
@@ -180,13 +180,9 @@ def _deciding(settings: Any, cls: type) -> dict[str, Any]:
 
 
 def _non_default(settings: Any, cls: type) -> dict[str, Any]:
-    lacking = {name: to_plain(getattr(settings, name)) for name in field_types(cls).keys() - defaults(cls).keys()}
-    built = to_plain(build_settings(cls, lacking))
-    return {
-        name: _without_defaults(getattr(settings, name))
-        for name, value in _deciding(settings, cls).items()
-        if name in lacking or value != built[name]
-    }
+    standard = default_values(settings, cls)
+    changed = [name for name, value in _deciding(settings, cls).items() if standard.get(name, ...) != value]
+    return {name: _without_defaults(getattr(settings, name)) for name in changed}
 
 
 def _without_defaults(value: Any) -> Any:

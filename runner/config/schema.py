@@ -11,7 +11,7 @@ from runner.credentials import with_references
 from runner.errors import InputError
 from runner.intervals import Budget, Interval
 from runner.registry import KINDS, SEVERAL, SINGLE, Entry, Registry, load_registry
-from runner.settings import UnknownSettingError, build_settings, reveal, setting, to_plain
+from runner.settings import UnknownSettingError, build_settings, default_values, reveal, setting, to_plain
 
 BUDGET_KEYS = ("steps", "episodes", "updates")
 DEFAULT_STEPS = 100_000
@@ -105,6 +105,11 @@ class Selection:
     def inner(self) -> Sequence["Selection"]:
         """The parts that its settings select."""
         return self.cls.inner_parts(self) if hasattr(self.cls, "inner_parts") else ()
+
+    def changes(self) -> dict[str, Any]:
+        """The entries of `plain` that differ from their defaults. A setting that is added later is not among them."""
+        standard = default_values(self.settings)
+        return {key: value for key, value in self.plain().items() if standard.get(key, ...) != value}
 
     def plain(self) -> dict[str, Any]:
         settings = with_references(to_plain(self.settings), self.values) if "settings" in vars(self) else self.values

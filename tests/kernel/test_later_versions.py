@@ -14,6 +14,7 @@ from runner.config import catalogue, shipped
 from runner.config.identity import identify
 from runner.training.restart import restart
 from runner_plugins.coaches.curriculum import Curriculum, LessonSettings
+from runner_plugins.tuning.search import Search, TuneSettings
 from runner_plugins.updaters.ppo import PPO
 
 LESSONS = ("coach=[curriculum]", "coach.curriculum.lessons=[{parameters:{gravity:9}}]")
@@ -108,3 +109,17 @@ def test_a_changed_default_part_is_a_change(edit_selections, old, new, key):
     edit_selections(old, new)
     assert identity().changed_settings(before) == [key]
     assert identity(old.replace(": ", "=")).changed_settings(before) == []
+
+
+def test_a_search_outlasts_a_new_setting_of_its_evaluator_and_refuses_a_changed_default(monkeypatch):
+    def hold():
+        search = Search(runner.Space([*TINY, "updater.lr=interval(0.1,1)"]), runner.build_settings(TuneSettings), "")
+        with search.held():
+            return search.dir
+
+    evaluator, folder = runner.compose([]).part("evaluator").cls, hold()
+    redeclare(monkeypatch, evaluator, "novelty", int, 1)
+    assert hold() == folder
+    redeclare(monkeypatch, evaluator, "max_steps", int, 7)
+    with pytest.raises(runner.InputError, match="another evaluator"):
+        hold()
