@@ -40,7 +40,7 @@ def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
         *small(agent, trainer),
         *env,
         *(option for option in options if rng.random() < 0.5),
-        *(["updater.update_every=16"] * replays),
+        *(("updater.update_every=16", "updater.buffer_size=1200") * replays),
         *(["env.workers=1"] * (with_workers and not pool)),
         f"seed={rng.randrange(1000)}",
         *(f"steps={STEPS}", "log_every=50", "env.max_episode_steps=23", "env.timeout=3", "env.restarts=20"),
@@ -69,8 +69,9 @@ def campaign(faults: int, seed: int, folder: Path, disk: Disk, server: Server) -
         print(f"{ordeal.name}  {ordeal.title}: {verdict}, after {len(ordeal.struck)} faults", flush=True)
         for problem in problems:
             print(f"    {problem}", flush=True)
-        if problems:
-            shutil.copytree(ordeal.folder.dir, folder / ordeal.name, ignore_dangling_symlinks=True)
+        if problems and ordeal.folder.dir.exists():
+            shutil.copytree(ordeal.folder.dir, folder / ordeal.name)
+        shutil.rmtree(ordeal.folder.dir, ignore_errors=True)
         if wrong >= 5:
             break
     moments = sorted({moment for _, moment in struck})

@@ -32,7 +32,7 @@ class Disk:
     def __enter__(self) -> Self:
         self.path.mkdir()
         if self.mounted:
-            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "disk", self.path], check=True)
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "disk", self.path], check=True)
         return self
 
     def __exit__(self, *error: object) -> None:
