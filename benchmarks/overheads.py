@@ -51,19 +51,22 @@ def whole_command(options: argparse.Namespace) -> str:
 
 
 def callbacks(options: argparse.Namespace) -> str:
+    """The env's steps are the same work in both runs, so their time shows how much the machine's own speed differed."""
     settings = ("agent=ppo", "env=cartpole", f"steps={options.steps}")
-    default, none = (train(*settings, *more)[1] for more in ((), ("callbacks=[]",)))
-    with_them, without = default["seconds"]["train"], none["seconds"]["train"]
-    inside = default["timers.json"]["children"]["train"]["children"]["boundary"]["seconds"]
+    default, none = (train(*settings, *more)[1]["timers.json"]["children"]["train"] for more in ((), ("callbacks=[]",)))
+    change = default["seconds"] / none["seconds"]
+    env, env_without = (it["children"]["collect"]["children"]["env"]["seconds"] for it in (default, none))
     return (
-        f"{with_them:.1f} s with the default callbacks, {without:.1f} s without: {with_them / without - 1:+.1%}. "
-        f"Boundaries took {inside / with_them:.1%}"
+        f"{default['seconds']:.1f} s with the default callbacks, {none['seconds']:.1f} s without: {change - 1:+.1%}, "
+        f"or {change * env_without / env - 1:+.1%} against the env's own time. "
+        f"Boundaries took {default['children']['boundary']['seconds'] / default['seconds']:.1%}"
     )
 
 
 def workers(options: argparse.Namespace) -> str:
     settings = ("agent=ppo", "env=gym", f"env.id={ENVS}:Slow", "steps=8192", "callbacks=[]", "evaluator.episodes=1")
-    none, two = (train(*settings, f"env.workers={count}")[1]["seconds"]["train"] for count in (0, 2))
+    pairs = [[train(*settings, f"env.workers={count}")[1]["seconds"]["train"] for count in (0, 2)] for _ in range(3)]
+    none, two = map(statistics.median, zip(*pairs, strict=True))
     return f"an env that burns 1 ms a step: {none:.1f} s with no workers, {two:.1f} s with two: {none / two:.2f}×"
 
 

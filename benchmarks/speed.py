@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [WORKLOAD...]
 
-Each repeat has its own seed. The peers are installed into benchmarks/.venv-peers unless --peers names their Python.
+The peers are installed into benchmarks/.venv-peers unless --peers names their Python.
 """
 
 import argparse
@@ -85,7 +85,8 @@ def table(results: list[Result]) -> str:
             lines.append(f"| {' | '.join(cells)} |")
     own = [result for result in results if result["library"] == "runner"]
     uploader = f"{median(own, 'uploader_cpu'):.1f} s of CPU and {median(own, 'uploader_mb'):.0f} MB"
-    return "\n".join([*lines, "", f"The MLflow uploader took {uploader} (medians). CPU: {own[0]['hardware']['cpu']}."])
+    machine = "CPU: {cpu}. Kernels: {kernels}.".format(**own[0]["hardware"])
+    return "\n".join([*lines, "", f"The MLflow uploader took {uploader} (medians). {machine}"])
 
 
 def draw(results: list[Result], path: Path) -> None:
@@ -108,12 +109,12 @@ def draw(results: list[Result], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=sorted(file.stem for file in WORKLOADS.glob("*.yaml")))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="one repeat for each")
     parser.add_argument("--peers", type=Path, help="a Python that has benchmarks/peers.txt installed")
     parser.add_argument("--chart", type=Path, default=HERE.parent / "docs/images/speed.png")
     options = parser.parse_args()
     peers, results = (options.peers or peers_python()).absolute(), []
-    for seed in range(options.repeats):
+    for seed in options.seeds:
         for workload in options.workloads:
             results += (found := run_once(workload, seed, peers))
             print(json.dumps(found), file=sys.stderr, flush=True)

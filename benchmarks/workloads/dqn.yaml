@@ -18,3 +18,4 @@ updater:
   n_step: 1
   prioritised: false
   max_grad_norm: 10
+evaluator: {episodes: 100}

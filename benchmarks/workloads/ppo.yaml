@@ -16,3 +16,4 @@ updater:
   value_weight: 0.5
   max_grad_norm: 0.5
   standardise: true
+evaluator: {episodes: 100}

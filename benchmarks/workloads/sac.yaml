@@ -16,3 +16,4 @@ updater:
   prioritised: false
   temperature: 1
   learn_temperature: true
+evaluator: {episodes: 100}

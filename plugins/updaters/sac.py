@@ -36,10 +36,9 @@ class SAC(runner.ReplayUpdater):
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         settings, agent, batch = self.settings, self.agent, sample.batch
-        temperature = (
-            detached(self.log_temperature.detach().exp())[0] if settings.learn_temperature else settings.temperature
-        )
+        learned = settings.learn_temperature
         with torch.no_grad():
+            temperature = detached(self.log_temperature.exp())[0] if learned else settings.temperature
             following = agent.features(sample.end, following=True)
             action, log_prob = agent.sample(following, self.rng)
             next_value = self.lagging_critics.net.lowest(following, action) - temperature * detached(log_prob)
@@ -58,7 +57,7 @@ class SAC(runner.ReplayUpdater):
         entropy = -mean(log_prob)
         policy_loss = entropy * -temperature - mean_lowest(*self.critics(features, action))
         wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
-        temperature_loss = mean(self.log_temperature) * ((entropy.value - wanted) * settings.learn_temperature)
+        temperature_loss = mean(self.log_temperature) * ((entropy.value - wanted) * learned)
         self.policy_optimiser.minimise(policy_loss + temperature_loss, lr)
         metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.sum() / len(target)}
         return metrics | {"entropy": entropy, "temperature": temperature}

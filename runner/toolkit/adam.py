@@ -62,6 +62,7 @@ class Adam:
         self.steps = 0
         self._count = self.flat.new_zeros(())
         self._gradients = views(self.gradient, self.parameters)
+        self._addresses = list(map(Tensor.data_ptr, self.parameters))
         self._array = self.gradient.numpy() if self.flat.is_cpu else None
         self._arrays = [it.numpy() for it in (self.flat, self.gradient, self.first, self.second) if it.is_cpu]
         pairs = zip(self.parameters, self._gradients, strict=True)
@@ -69,21 +70,36 @@ class Adam:
 
     def minimise(self, loss: Loss | Tensor, lr: float) -> None:
         """Take one step down the gradient of `loss`, whose norm is first cut to `max_norm`."""
+        loss, trained, sums, frozen = Loss.of(loss), self.parameters, self._sums, []
+        if loss.seeds and not any(output.requires_grad for output, _ in loss.seeds):
+            raise ValueError("The loss has no gradient. Was it computed under torch.no_grad, or from detached tensors?")
+        if list(map(Tensor.data_ptr, trained)) != self._addresses:
+            # Something has given a parameter new memory, as `parameter.data = ...` does.
+            for parameter, view in zip(trained, views(self.flat, trained), strict=True):
+                parameter.data = view.copy_(parameter.data)
         for parameter, view in zip(self.parameters, self._gradients, strict=True):
             if parameter.grad is not view:
                 parameter.grad = view
+            if not parameter.requires_grad:
+                frozen.append((parameter, parameter.clone()))
+                trained, sums = [it for it in trained if it is not parameter], None
+            elif parameter._backward_hooks:
+                sums = None
         if self._array is None:
             self.gradient.zero_()
         else:
             self._array.view(np.uint8).fill(0)
-        loss = Loss.of(loss)
-        loss.backward(self.parameters, self._sums)
+        loss.backward(trained, sums)
         self._clip(loss)
         self.steps += 1
         # The moments of a dead unit decay into denormal numbers, which some CPUs handle a hundred times slower.
         torch.set_flush_denormal(True)
         self.step(lr)
         torch.set_flush_denormal(False)
+        for parameter, before in frozen:
+            parameter.copy_(before)
+        # So that a loss which was computed from the old weights is refused, as it is after torch's optimisers.
+        torch.autograd.graph.increment_version(trained)
 
     def step(self, lr: float) -> None:
         """Change `flat`, given `gradient`."""

@@ -21,7 +21,8 @@ order = itertools.count()
 class Loss:
     """Adds to other losses and to scalar tensors, and scales by numbers or by detached scalars.
 
-    `value` is a number on the CPU and a tensor on a GPU. `float(loss)` reads it.
+    `value` is a number on the CPU and a tensor on a GPU. `float(loss)` reads it. The outputs that it came from must not
+    be changed in place before the optimiser's step.
     """
 
     __slots__ = ("seeds", "value")
@@ -72,7 +73,7 @@ class Loss:
         while True:
             for output, gradient in seeds:
                 place = getattr(output.grad_fn, "order", None)
-                if sums and place is not None and isinstance(gradient, np.ndarray):
+                if sums and place is not None and isinstance(gradient, np.ndarray) and not output._backward_hooks:
                     earlier = waiting.get(key := (place, output.output_nr))
                     waiting[key] = (output, gradient if earlier is None else earlier[1] + gradient)
                 elif sums and id(output) in sums:

@@ -14,6 +14,17 @@ class Lean(nn.Module):
         return (self._compiled_call_impl or self.forward)(*arguments, **keywords)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__.get("_modules", ()):
+            self.__dict__.pop(name, None)
         super().__setattr__(name, value)
         if isinstance(value, nn.Module):
             self.__dict__[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self.__dict__.pop(name, None)
+
+    def add_module(self, name: str, module: nn.Module | None) -> None:
+        if name in self._modules:
+            self.__dict__.pop(name, None)
+        super().add_module(name, module)

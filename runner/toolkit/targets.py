@@ -12,6 +12,8 @@ class Target:
 
     def __init__(self, source: nn.Module) -> None:
         shared = [getattr(source, name, None) for name in ("normaliser", "spaces", "settings", "exploration")]
+        # A critic reads its agent's features as they are now.
+        shared.append(getattr(getattr(source, "_features", None), "__self__", None))
         self.net: Any = copy.deepcopy(source, {id(it): it for it in shared}).requires_grad_(False)
         self._own: list[torch.Tensor] = list(self.net.parameters())
         self._source: list[torch.Tensor] = list(source.parameters())

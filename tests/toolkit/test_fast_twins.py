@@ -159,6 +159,78 @@ def test_an_mlp_calls_its_hooks_and_refuses_an_input_of_the_wrong_width():
         mlp(torch.ones(5, 3))
 
 
+def test_a_network_used_twice_has_the_second_derivative_of_plain_torch():
+    mlp, inputs = make_mlp("tanh", [8], 5), torch.tensor(normal(ROWS, 5))
+
+    def derivatives(forward):
+        first = torch.autograd.grad(forward(forward(inputs)).sin().mean(), list(mlp.parameters()), create_graph=True)
+        return *first, *torch.autograd.grad(sum(it.square().sum() for it in first), list(mlp.parameters()))
+
+    for found, expected in zip(derivatives(mlp), derivatives(mlp.plain), strict=True):
+        close(found, expected)
+
+
+SURGERY = {
+    "a new layer": lambda mlp: mlp.layers.__setitem__(-1, torch.nn.Linear(8, 3)),
+    "a layer without a bias": lambda mlp: mlp.layers.__setitem__(-1, torch.nn.Linear(8, 2, bias=False)),
+    "assigned weights": lambda mlp: mlp.load_state_dict(MLP(5, [8], 2).state_dict(), assign=True),
+    "a parametrisation": lambda mlp: torch.nn.utils.parametrizations.spectral_norm(mlp.layers[0]).eval(),
+    "a hook": lambda mlp: mlp.layers[0].register_forward_hook(lambda *call: 2 * call[-1]),
+}
+
+
+@pytest.mark.parametrize("change", SURGERY)
+def test_an_mlp_follows_changes_to_its_layers(change):
+    mlp, inputs = make_mlp("tanh", [8], 2), torch.tensor(normal(ROWS, 5))
+    before = mlp(inputs)
+    SURGERY[change](mlp)
+    close(mlp(inputs), mlp.plain(inputs))
+    assert not torch.equal(mlp(inputs)[:, :2], before)
+
+
+def test_adam_leaves_frozen_parameters_and_follows_replaced_ones():
+    optimiser = Adam(mlp := make_mlp("tanh", [8], 1))
+
+    def step():
+        before = copy.deepcopy(mlp.state_dict())
+        optimiser.minimise(toolkit.squared_error(mlp(torch.tensor(normal(ROWS, 5))), TARGET), 0.01)
+        return {name for name, value in mlp.state_dict().items() if not torch.equal(value, before[name])}
+
+    assert len(step()) == 4
+    mlp.layers[0].requires_grad_(False)
+    mlp.layers[1].weight.data = torch.ones(1, 8)
+    assert step() == {"layers.1.weight", "layers.1.bias"}
+    close(mlp.layers[1].weight.round(decimals=1), torch.ones(1, 8))
+
+
+@pytest.mark.parametrize("on", ["features", "a weight"])
+def test_a_hook_on_a_gradient_is_obeyed(on):
+    optimiser = Adam(encoder := make_mlp("tanh", [5], None), head := make_mlp("tanh", [8], 1))
+    features, weight = encoder(torch.tensor(normal(ROWS, 5))), encoder.layers[0].weight
+    (features if on == "features" else weight).register_hook(lambda gradient: 0 * gradient)
+    optimiser.minimise(toolkit.squared_error(head(features), TARGET), 0.01)
+    assert head.layers[0].weight.grad.any()
+    assert not weight.grad.any()
+
+
+def test_a_loss_from_old_weights_or_without_a_gradient_is_refused():
+    optimiser, inputs = Adam(mlp := make_mlp("tanh", [8], 1)), torch.tensor(normal(ROWS, 5))
+    first, second = (toolkit.squared_error(mlp(inputs), TARGET) for _ in range(2))
+    optimiser.minimise(first, 0.01)
+    with pytest.raises(RuntimeError, match="were changed between"):
+        optimiser.minimise(second, 0.01)
+    with pytest.raises(ValueError, match="has no gradient"):
+        optimiser.minimise(toolkit.squared_error(mlp(inputs).detach(), TARGET), 0.01)
+
+
+def test_a_submodule_that_is_removed_is_gone():
+    one, other = make_mlp("tanh", [8], 1), make_mlp("tanh", [8], 1)
+    one.layers = None
+    del other.layers
+    assert one.layers is None
+    assert not hasattr(other, "layers")
+
+
 def test_flat_adam_takes_the_steps_of_torch_adam():
     ours, inputs = make_mlp("tanh", [8], 2), torch.tensor(normal(ROWS, 5))
     theirs = copy.deepcopy(ours)
