@@ -134,13 +134,8 @@ class MLPNode(torch.autograd.Function):
     @staticmethod
     def forward(node: Any, mlp: MLP, views: _Views, inputs: Tensor, *weights: Tensor) -> Tensor:
         output, node.kept = _run(views, inputs, True)
-        node.mlp, node.views, node.inputs, node.order, node.version = (
-            mlp,
-            views,
-            inputs,
-            next(order),
-            weights[-1]._version,
-        )
+        node.mlp, node.views, node.inputs = mlp, views, inputs
+        node.order, node.version = next(order), weights[-1]._version
         return output
 
     @staticmethod
