@@ -75,7 +75,7 @@ class ActionCritics(Lean):
     def lowest(self, features: Tensor, action: Any) -> Any:
         """The lowest of the values, `[batch]`, detached."""
         values = [detached(it) for it in self(features, action)]
-        return functools.reduce(torch.minimum if isinstance(values[0], Tensor) else np.minimum, values)[:, 0]  # type: ignore[arg-type]
+        return functools.reduce(torch.minimum if isinstance(values[0], Tensor) else np.minimum, values)[:, 0]
 
 
 def _side_by_side(left: Tensor, right: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ class MLP(Lean):
         if not (is_fast(inputs) and inputs.ndim == 2 and inputs.shape[1] == self.inputs):
             return self.plain(inputs)
         layers = self.layers._modules.values()
-        weights: Any = [it for layer in layers if not _hooked(layer) for it in layer._parameters.values()]  # type: ignore[union-attr]
+        weights: Any = [it for layer in layers if not _hooked(layer) for it in layer._parameters.values()]
         # An optimiser moves parameters into its flat buffer, which leaves older views behind.
         if (addresses := [it is not None and it.data_ptr() for it in weights]) != self._views.addresses:
             self._views = self._take_views(weights, addresses)
