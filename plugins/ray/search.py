@@ -54,7 +54,7 @@ def search_on_ray(search: Search, sweep: provisional.Sweep) -> Winner | None:
             config={"values": domains},
             search_alg=BasicVariantGenerator([{"values": it} for it in points], settings.parallel or 0),
             num_samples=settings.trials,
-            scheduler=_population(search.axes, domains) if is_pbt else _halving(settings.rungs),
+            scheduler=Population(search.axes, domains, settings.seed) if is_pbt else _halving(settings.rungs),
             metric="score",
             mode="max",
             resources_per_trial=tune.PlacementGroupFactory([{name: it for name, it in resources.items() if it}]),
@@ -125,15 +125,24 @@ def _halving(rung_count: int) -> ASHAScheduler:
     return ASHAScheduler("rung", max_t=rung_count, grace_period=1, reduction_factor=2)
 
 
-def _population(axes: Sequence[Axis], domains: Mapping[str, Any]) -> PopulationBasedTraining:
-    def inside(config: dict[str, Any]) -> dict[str, Any]:
-        return {"values": {it.key: min(max(config["values"][it.key], it.low), it.high) for it in axes}}
+class Population(PopulationBasedTraining):
+    """Whom a member copies, and how its rates change, depends only on the seed and the rung."""
 
-    return PopulationBasedTraining(
-        "rung",
-        perturbation_interval=1,
-        hyperparam_mutations={"values": dict(domains)},
-        custom_explore_fn=inside,
-        synch=True,
-        log_config=False,
-    )
+    def __init__(self, axes: Sequence[Axis], domains: Mapping[str, Any], seed: int) -> None:
+        def inside(config: dict[str, Any]) -> dict[str, Any]:
+            return {"values": {it.key: min(max(config["values"][it.key], it.low), it.high) for it in axes}}
+
+        super().__init__(
+            "rung",
+            perturbation_interval=1,
+            hyperparam_mutations={"values": dict(domains)},
+            custom_explore_fn=inside,
+            synch=True,
+            log_config=False,
+        )
+        self.seed = seed
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        # Tune's event loop draws on the same generators, as often as timing has it.
+        with provisional.OwnGlobals(self.seed * 100_003 + result["rung"], with_torch=False):
+            return super().on_trial_result(tune_controller, trial, result)

@@ -106,6 +106,37 @@ def test_a_search_that_cannot_work_is_refused_before_anything_is_written(words, 
     assert message in capsys.readouterr().err and not Path("runs").exists()
 
 
+#: Ray's scheduler, given the scores of eight stand-in trials. No Ray is started.
+DECIDE = """
+import random
+from unittest.mock import MagicMock
+from ray import tune
+from runner.provisional import Axis
+from runner_plugins.ray.search import Population
+
+def decide(seed, noise):
+    axis = Axis("lr", low=0.0, high=1.0)
+    scheduler, controller = Population([axis], {"lr": tune.uniform(0, 1)}, seed), MagicMock(search_alg=None)
+    scheduler.set_search_properties("score", "max")
+    trials = [MagicMock(config={"values": {"lr": n / 10}}, status="PAUSED") for n in range(8)]
+    controller.get_trials.return_value = controller.get_live_trials.return_value = trials
+    for trial in trials:
+        trial.is_finished.return_value = False
+        trial.run_metadata.checkpoint_manager.checkpoint_config.num_to_keep = None
+        scheduler.on_trial_add(controller, trial)
+    for number in random.Random(noise).sample(range(8), 8):
+        random.seed(noise)
+        scheduler.on_trial_result(controller, trials[number], {"rung": 1, "score": number})
+    return [trial.set_config.call_args.args for trial in trials[:2]]
+
+assert decide(0, 0) == decide(0, 1) == decide(0, 2) == decide(0, 3) != decide(1, 0)
+"""
+
+
+def test_a_population_decides_alike_whatever_the_order_of_results_and_the_draws_between_them(offline_ray):
+    offline_ray("-c", DECIDE)
+
+
 def takeovers():
     """Each run of a population that went on from another member's, with that run."""
     pairs = [(run, runner.RunFolder(run.record["parent"]["dir"])) for run in runs() if "parent" in run.record]
