@@ -15,6 +15,13 @@ from runner import InputError, provisional, setting
 from .gym_game import LIBRARIES, GymGame, layers
 
 _OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
+#: How the ids of a family begin, or their entry points, with the module that it needs and the extra that has it.
+_FAMILIES = {
+    ("ALE/", "ale_py:"): ("ale_py", "atari"),
+    ("MiniGrid-", "BabyAI-", "minigrid:"): ("minigrid", "minigrid"),
+    ("gymnasium.envs.box2d",): ("Box2D", "box2d"),
+    ("gymnasium.envs.mujoco",): ("mujoco", "mujoco"),
+}
 
 
 class GymEnv(runner.Env):
@@ -77,6 +84,7 @@ def making(env_id: str, users_own: bool, kwargs: Mapping[str, Any]) -> Iterator[
     except InputError:
         raise
     except (gym.error.Error, ImportError) as error:
+        _require_family(env_id)
         if isinstance(error, ModuleNotFoundError) and error.name:
             raise InputError(f"env.id={env_id} needs the package {error.name}, which is not installed.") from None
         if users_own and isinstance(error, ImportError):
@@ -92,10 +100,18 @@ def making(env_id: str, users_own: bool, kwargs: Mapping[str, Any]) -> Iterator[
         raise
 
 
+def _require_family(env_id: str) -> None:
+    entry_point = str(getattr(gym.registry.get(env_id), "entry_point", ""))
+    for starts, (module, extra) in _FAMILIES.items():
+        if env_id.startswith(starts) or entry_point.startswith(starts):
+            runner.require(module, extra)
+
+
 def own_code(env_id: str, *others: str) -> list[str]:
     """Those of these names that lead to the user's code, with the entry points that `env_id` is registered with."""
     where, _, name = env_id.rpartition(":")
     if where and "-v" in name:
+        _require_family(env_id)
         provisional.import_object(f"{where}:__name__")
     spec = None if where and "-v" not in name else gym.registry.get(name)
     if spec is None and not where and (versions := [it for it in gym.registry if it.rpartition("-v")[0] == name != ""]):
