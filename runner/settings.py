@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import json
 import math
 import re
 import types
@@ -68,6 +69,16 @@ def defaults(cls: type) -> dict[str, Any]:
 def field_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+def choices(hint: Any) -> tuple[Any, ...]:
+    """The values of a type that has only a few."""
+    return (True, False) if hint is bool else typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+
+
+def written(value: Any) -> str:
+    """A plain value as a user would type it."""
+    return value if isinstance(value, str) and value else json.dumps(value, separators=(",", ":"))
 
 
 def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: str = "", owner: str = "") -> T:

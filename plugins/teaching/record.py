@@ -1,11 +1,10 @@
 """Record games as demonstrations, in a Minari dataset. A folder that has games already gets more."""
 
-import argparse
 import contextlib
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import runner
@@ -35,8 +34,7 @@ class Settings:
 
 def main(words: Sequence[str]) -> None:
     parser = runner.Parser("record", __doc__)
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = "settings:\n" + "\n".join(f"  {it.name:10} {it.metadata['meaning']}" for it in fields(Settings))
+    parser.add_settings(Settings)
     parser.add_argument("words", nargs="*", metavar="KEY=VALUE", help="env=NAME, its settings, seed, and those below")
     settings, env_words = _read(parser.read(words).words)
     demos = Demos(settings.demos)

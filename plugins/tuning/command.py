@@ -1,7 +1,5 @@
 """Search for the settings that give the highest return. Run again, the search resumes."""
 
-import argparse
-import dataclasses
 import os
 import shlex
 from collections.abc import Sequence
@@ -19,7 +17,8 @@ _UNSEARCHABLE = ("seed", "study")
 
 def main(words: Sequence[str]) -> None:
     parser = runner.Parser("tune", __doc__)
-    parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, _settings_help()
+    parser.epilog = f"example:\n  runner tune agent=ppo env=acrobot {_EXAMPLE}"
+    parser.add_settings(TuneSettings, "tune.")
     parser.add_argument("words", nargs="*", metavar="[FILE.yaml] KEY=VALUE", help="what is fixed and what is searched")
     parser.add_argument("--config-dir", "-cd", action="append", default=[], type=Path, help="more configs")
     options = parser.read(words)
@@ -70,12 +69,3 @@ def _check_axes(space: provisional.Space) -> None:
     for axis in space.axes:
         if axis.key in _UNSEARCHABLE:
             raise InputError(f"{axis.key} cannot be searched. To score each trial on N seeds, give tune.seeds=N")
-
-
-def _settings_help() -> str:
-    defaults = TuneSettings()
-    lines = [
-        f"  {f'tune.{it.name}={getattr(defaults, it.name)}'.replace('None', 'null'):20} {it.metadata['meaning']}"
-        for it in dataclasses.fields(TuneSettings)
-    ]
-    return "\n".join(["settings:", *lines, "", "example:", f"  runner tune agent=ppo env=acrobot {_EXAMPLE}"])

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +9,13 @@ from rich.console import Console
 from rich.table import Table
 
 from runner.commands.parsing import Parser
-from runner.config.catalogue import BUNDLES, Catalogue
+from runner.config.catalogue import Catalogue
 from runner.config.compose import Composition
 from runner.config.documents import read_text
+from runner.config.shipped import BUNDLES
 from runner.errors import InputError, suggest, tell
 from runner.registry import INNER, KINDS, SEVERAL
-from runner.settings import declaration, defaults, to_plain
+from runner.settings import declaration, defaults, to_plain, written
 
 
 def main(words: Sequence[str]) -> None:
@@ -33,7 +33,7 @@ def main(words: Sequence[str]) -> None:
     for key in keys:
         for name in catalogue.options(key):
             if f"{key}/{name}" not in catalogue.given:
-                table.add_row(_selecting(key, name), *_about(catalogue, key, name))
+                table.add_row(_selecting(key, name), *about(catalogue, key, name))
         table.add_row()
     console.print(table)
     console.print("For a part's settings: runner list KIND NAME")
@@ -44,8 +44,7 @@ def main(words: Sequence[str]) -> None:
 def settings_table(cls: type, prefix: str = "", values: dict[str, Any] | None = None) -> Table:
     table, shown = _table("setting", "default", "meaning"), defaults(cls) | (values or {})
     for field in dataclasses.fields(cls):
-        value = shown.get(field.name, "(required)")
-        text = value if isinstance(value, str) and value else json.dumps(value, separators=(",", ":"))
+        text = written(shown.get(field.name, "(required)"))
         table.add_row(prefix + field.name, text, declaration(cls, field.name).get("meaning", ""))
     return table
 
@@ -70,7 +69,7 @@ def _key(word: str) -> str:
     return key
 
 
-def _about(catalogue: Catalogue, key: str, name: str) -> tuple[str, str]:
+def about(catalogue: Catalogue, key: str, name: str) -> tuple[str, str]:
     """Where an option comes from, and a line on what it is."""
     registry, kind, file = catalogue.registry, KINDS.get(key, key), catalogue.file(f"{key}/{name}")
     if file is not None:
@@ -90,8 +89,8 @@ def _about(catalogue: Catalogue, key: str, name: str) -> tuple[str, str]:
 
 
 def _print_one(console: Console, catalogue: Catalogue, key: str, name: str, overrides: list[str]) -> None:
-    package, about = _about(catalogue, key, name)
-    console.print(f"{key}={name}, from {package}. {about}\n")
+    package, line = about(catalogue, key, name)
+    console.print(f"{key}={name}, from {package}. {line}\n")
     if key in BUNDLES:
         file = catalogue.file(f"{key}/{name}")
         console.print(read_text(file) if file else "")

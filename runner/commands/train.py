@@ -14,7 +14,7 @@ _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 def main(words: Sequence[str]) -> int | None:
     parser = Parser("", None, add_help=False)
-    parser.add_argument("arguments", nargs="*")
+    parser.add_argument("arguments", nargs="*", metavar="[FILE.yaml] KEY=VALUE")
     parser.add_argument("--help", "-h", "--hydra-help", action="store_true")
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--version", action="store_true")

@@ -14,12 +14,10 @@ from typing import Any
 
 from runner.config.arguments import set_dotted
 from runner.config.documents import Document, read_document
-from runner.config.shipped import built_in_folder
+from runner.config.shipped import BUNDLES, built_in_folder
 from runner.errors import InputError, suggest
 from runner.registry import KINDS, SEVERAL, Registry
 
-#: Groups whose files read like experiment files.
-BUNDLES = ("preset", "experiment")
 PRIMARY = "config"
 
 _ENV_ID = re.compile(r".*(-v[0-9]+|\.py:\w+)")

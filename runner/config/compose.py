@@ -13,14 +13,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.arguments import COMMAND_LINE, parse_arguments, set_dotted
-from runner.config.catalogue import BUNDLES, PRIMARY, Catalogue, placed
-from runner.config.checks import check_config
+from runner.config.catalogue import PRIMARY, Catalogue, placed
 from runner.config.documents import Document, read_document
 from runner.config.entries import entry_document, resolved_entry
 from runner.config.interpolation import resolved
 from runner.config.schema import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
+from runner.config.shipped import BUNDLES
 from runner.config.source import config_loader
-from runner.errors import InputError, suggest
+from runner.errors import InputError, require, suggest
 from runner.registry import KINDS, SEVERAL, SINGLE, Registry, load_registry
 from runner.settings import defaults, field_types
 
@@ -41,8 +41,12 @@ class Composition:
         folders: Sequence[Path] = (),
         base: Document | None = None,
         entry: Document | None = None,
+        registry: Registry | None = None,
     ) -> None:
-        """`base` stands in for the experiment file. `entry` is a behaviour's, which beats everything else."""
+        """`base` stands in for the experiment file. `entry` is a behaviour's, which beats everything else.
+
+        With a `registry`, no plugin is loaded.
+        """
         self.words, self.folders, self.base, self.entry = tuple(words), folders, base, entry
         self.catalogue = catalogue = Catalogue([*folders, Path("conf")], Registry())
         self.arguments = parse_arguments(words, [it for it in catalogue.groups() if it not in (*KINDS, *BUNDLES)])
@@ -51,7 +55,7 @@ class Composition:
         catalogue.given["command_line"] = self.arguments.document
         catalogue.given["behaviour_entry"] = entry or Document({})
         catalogue.folders[-1:-1] = [file.parent] if file else []
-        catalogue.registry = load_registry(self._plugin_files())
+        catalogue.registry = registry or load_registry(self._plugin_files())
         self.loader = config_loader(catalogue)
         self.overrides = list(self.arguments.for_hydra)
         self.places: dict[str, str] = {}
@@ -64,6 +68,9 @@ class Composition:
             self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
 
     def config(self) -> Config:
+        # It imports NumPy, which shell completion cannot wait for.
+        from runner.config.checks import check_config
+
         config = self.unchecked()
         with _as_input_errors(self.places):
             check_config(config)
@@ -102,7 +109,7 @@ class Composition:
         """A part that differs from the run's takes those of the run's settings that it has too."""
         layer = entry_document(name, entry, self.catalogue)
         try:
-            composed = Composition(self.words, self.folders, self.base, layer)._plain()
+            composed = Composition(self.words, self.folders, self.base, layer, self.catalogue.registry)._plain()
         except InputError as error:
             raise InputError(f"behaviours.{name} cannot be composed. {error}") from None
         for key in SINGLE:
@@ -227,4 +234,6 @@ def _as_input_errors(places: Mapping[str, str]) -> Iterator[None]:
         raise InputError("A config includes itself, through `defaults` or `name`. Break the circle.") from None
     except (HydraException, OmegaConfBaseException) as error:
         text = (str(error) or str(error.__cause__)).split("Config search path:")[0].split("    object_type=")[0]
+        if "hydra/launcher/joblib" in text:
+            require("hydra_plugins.hydra_joblib_launcher", "joblib")
         raise InputError(text.strip()) from None

@@ -2,14 +2,13 @@
 
 import dataclasses
 import inspect
-import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from runner.config.compose import Composition
 from runner.config.schema import RunSettings
 from runner.registry import KINDS, SEVERAL
-from runner.settings import declaration, field_types, to_plain
+from runner.settings import choices, declaration, field_types, to_plain
 
 
 def describe(words: Sequence[str] = ()) -> dict[str, Any]:
@@ -36,8 +35,6 @@ def describe(words: Sequence[str] = ()) -> dict[str, Any]:
 def _settings(cls: type, values: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
     found = []
     for field in dataclasses.fields(cls):
-        hint = field_types(cls)[field.name]
-        choices = (True, False) if hint is bool else typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
         facts = {"value": to_plain(values.get(field.name)), "meaning": declaration(cls, field.name).get("meaning", "")}
-        found.append({"key": prefix + field.name, **facts, "choices": list(choices)})
+        found.append({"key": prefix + field.name, **facts, "choices": list(choices(field_types(cls)[field.name]))})
     return found

@@ -7,6 +7,9 @@ from pathlib import Path
 from runner.config.documents import read_document
 from runner.registry import KINDS
 
+#: Groups whose files read like experiment files.
+BUNDLES = ("preset", "experiment")
+
 
 def built_in_folder() -> Path:
     return Path(str(importlib.resources.files("runner_conf").joinpath("config.yaml"))).parent
