@@ -8,7 +8,7 @@ import pytest
 from support import TINY, fingerprint, refusal, train, write
 
 import runner
-from runner import registry
+from runner import provisional, registry
 from runner.cli import run_command
 from runner.config import catalogue, shipped
 from runner.config.identity import identify
@@ -113,7 +113,9 @@ def test_a_changed_default_part_is_a_change(edit_selections, old, new, key):
 
 def test_a_search_outlasts_a_new_setting_of_its_evaluator_and_refuses_a_changed_default(monkeypatch):
     def hold():
-        search = Search(runner.Space([*TINY, "updater.lr=interval(0.1,1)"]), runner.build_settings(TuneSettings), "")
+        search = Search(
+            provisional.Space([*TINY, "updater.lr=interval(0.1,1)"]), provisional.build_settings(TuneSettings), ""
+        )
         with search.held():
             return search.dir
 
