@@ -36,7 +36,7 @@ WORKLOADS = {
     "dqn": ("agent=dqn", "updater.buffer_size=100_000", "updater.update_every=256", "updater.warmup=1000"),
 }
 CLOCK = (f"plugins=[{Path(__file__).with_name('cpu_clock.py').absolute()}]", "+callbacks=cpu_clock")
-SHORT, GROUPS, SEEDS = 300_000, 30, 10
+SHORT, GROUPS, SEEDS = 300_000, 10, 10
 
 
 def long_run(name: str, folder: Path) -> bool:
