@@ -36,7 +36,11 @@ def iqm_estimate(sample: Sample) -> Estimate:
     """With a stratified bootstrap interval: seeds are drawn again within each task."""
     if _fewest(sample) < 2:
         return Estimate(iqm(sample), math.nan, math.nan)
-    again = _middle_mean([np.sort(it) for it in sample], [_redraws(len(it), task) for task, it in enumerate(sample)])
+    ordered = [np.sort(it) for it in sample]
+    if len(ordered) == 1:
+        again = _redrawn_middle(len(ordered[0])) @ ordered[0]
+    else:
+        again = _middle_mean(ordered, [_redraws(len(it), task) for task, it in enumerate(ordered)])
     return Estimate(iqm(sample), *_percentiles(again, sample))
 
 
@@ -68,9 +72,19 @@ def _middle_mean(sample: Sample, weights: Sequence[np.ndarray]) -> np.ndarray:
     """`weights` are `[..., seed]` for each task, and sum to 1 in each."""
     scores = np.concatenate(sample)
     order = scores.argsort(kind="stable")
-    below = np.concatenate(weights, -1)[..., order].cumsum(-1) / len(sample)
+    return _middle(np.concatenate(weights, -1)[..., order] / len(sample)) @ scores[order]
+
+
+def _middle(weights: np.ndarray) -> np.ndarray:
+    """What each of some rising scores counts for in the mean of their middle half."""
     # A score that straddles a quartile counts in part, so that the estimate moves smoothly with the seeds.
-    return 2 * np.diff(below.clip(0.25, 0.75), prepend=0.25) @ scores[order]
+    return 2 * np.diff(weights.cumsum(-1).clip(0.25, 0.75), prepend=0.25)
+
+
+@functools.lru_cache(16)
+def _redrawn_middle(seeds: int) -> np.ndarray:
+    """On one task these do not depend on the scores, so all the slices of all the curves share them."""
+    return _middle(_redraws(seeds, 0))
 
 
 @functools.lru_cache(16)
