@@ -40,6 +40,13 @@ def conceal(tree: Any) -> Any:
     return map_text(tree, lambda text: _without(text, secrets))
 
 
+def is_cut(text: str) -> bool:
+    """Whether `conceal` drops something from `text`, and leaves no reference from which it could be had again."""
+    for value, name in _secrets(set()):
+        text = _replaced(text, value, name)
+    return _without(text, []) != text
+
+
 def secret(name: str) -> str | None:
     """The value of a variable that a config refers to. From now on no message shows it."""
     _asked_for.add(name)

@@ -6,6 +6,7 @@ from .config.documents import read_document as read_document
 from .config.schema import flatten as flatten
 from .config.space import Axis as Axis
 from .config.space import Space as Space
+from .credentials import conceal as conceal
 from .envs.game import DEFAULT as DEFAULT
 from .errors import redact as redact
 from .intervals import Budget as Budget

@@ -66,6 +66,8 @@ class SlurmLauncher(runner.Launcher):
         room = jobs[: self.settings.jobs - len(self.submitted)]
         array = list(itertools.takewhile(lambda job: self._resources(job) == self._resources(jobs[0]), room))
         if array:
+            # submitit hands each job over in a file, with any password that was typed into an address.
+            self.scratch.chmod(0o700)
             files = [self.scratch / f"{next(self.numbers)}.json" for _ in array]
             try:
                 handles = self._executor(array[0]).map_array(SlurmJob(self.stop_file), array, files)

@@ -28,9 +28,7 @@ def end_log_odds(theirs: float, ours: float) -> float:
     If the demonstrations never terminate, it is the lowest even while the agent does not either. Even odds would
     then beat every step that the discriminator can still tell from theirs, and teach a good agent to fail again.
     """
-    if not (theirs and ours):
-        return _SUREST if theirs else -_SUREST
-    return min(max(math.log(theirs / ours), -_SUREST), _SUREST)
+    return min(max(math.log(theirs / ours), -_SUREST), _SUREST) if theirs else -_SUREST
 
 
 class GAIL(runner.RewardSignal):
@@ -95,7 +93,9 @@ class GAIL(runner.RewardSignal):
         for name, column in self.own.items():
             column[places[:size]] = rows[name][picked]
         self.seen += len(places)
-        self.end_log_odds = end_log_odds(self.demos["terminated"].mean(), self.own["terminated"][: self.seen].mean())
+        # No end among the agent's steps counts as half of one. As none, it would make a rare end the best state.
+        ends = self.own["terminated"][: self.seen]
+        self.end_log_odds = end_log_odds(self.demos["terminated"].mean(), max(ends.sum(), 0.5) / len(ends))
         reward = np.zeros_like(steps.reward)
         reward.T[steps.valid.T] = self(Batch(rows))
         self.returns.observe(reward, steps)

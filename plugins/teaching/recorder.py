@@ -115,7 +115,9 @@ class Recorder(Board):
         require_minari()
         super().__init__(config, draws)
         self.demos, self.config, self.by, self.max_steps, self._given_keys = demos, config, by, max_steps, keys
-        self._stored_env = {key: value for key, value in config.plain().items() if key in ("env", "plugins")}
+        self._stored_env = provisional.conceal(
+            {key: it for key, it in config.plain().items() if key in ("env", "plugins")}
+        )
         self._check_same_task()
         self.begin()
 
@@ -153,7 +155,8 @@ class Recorder(Board):
         if stored := self.demos.env():
             theirs, ours = runner.Config.from_plain(stored).part("env"), self.config.part("env")
             for key, value in vars(theirs.settings).items():
-                if key not in _NOT_THE_TASK and value != (own := getattr(ours.settings, key, value)):
+                value, own = map(provisional.conceal, (value, getattr(ours.settings, key, value)))
+                if key not in _NOT_THE_TASK and value != own:
                     raise InputError(
                         f"{self.demos.dir} holds games with env.{key}={value}, and here it is {own}. "
                         "Record into another folder."

@@ -5,7 +5,7 @@ import platform
 import shlex
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from runner.toolkit.kernels import BUILD
 _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
 
 
-def provenance(arguments: Sequence[str], device: str, packages: Sequence[str] = ()) -> dict[str, Any]:
+def provenance(arguments: Sequence[str], device: str, threads: int, packages: Sequence[str] = ()) -> dict[str, Any]:
     return {
         "command": shlex.join(["runner", *conceal(arguments)]),
         "working_dir": os.getcwd(),
@@ -29,8 +29,21 @@ def provenance(arguments: Sequence[str], device: str, packages: Sequence[str] = 
             "cores": os.cpu_count(),
             "device": device,
             "kernels": BUILD,
+            "threads": threads,
         },
     }
+
+
+def other_arithmetic(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> list[str]:
+    """What differs between two launches that can make their results differ."""
+
+    def facts(launch: Mapping[str, Any]) -> dict[str, Any]:
+        hardware = launch.get("hardware", {})
+        own = {key: hardware[key] for key in ("cpu", "kernels", "threads") if key in hardware}
+        return {**launch.get("versions", {}), **own, "device": hardware.get("device", "cpu").partition(":")[0]}
+
+    before = facts(earlier)
+    return [key for key, value in facts(later).items() if before.get(key, value) != value]
 
 
 def _versions(packages: Sequence[str]) -> dict[str, str]:

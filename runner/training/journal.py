@@ -9,13 +9,14 @@ from typing import Any
 
 from runner.config.documents import as_yaml
 from runner.config.identity import Identity, code_files
-from runner.config.schema import Config
+from runner.config.schema import Config, flatten
+from runner.credentials import is_cut
 from runner.errors import redact
 from runner.storage.archive import replacing, write_json
 from runner.storage.folder import FORMAT, RunFolder
 from runner.storage.metrics import MetricsWriter
 from runner.storage.policies import stored_config
-from runner.storage.provenance import provenance
+from runner.storage.provenance import other_arithmetic, provenance
 
 
 def now() -> str:
@@ -37,7 +38,7 @@ class Journal:
     def open(self, config: Config, identity: Identity, device: str) -> None:
         """Write what describes the run. `run.json` comes first: a folder that has it is a run's."""
         packages = sorted({selection.entry.package for selection in config.selections()})
-        launch = provenance(config.arguments, device, packages)
+        launch = provenance(config.arguments, device, config.threads, packages)
         if self.folder.exists:
             self.record = self.folder.record
             for topic in self.record.get("noted", []):
@@ -47,6 +48,10 @@ class Journal:
             self.record |= {"steps": 0, "weights_sha256": None, "eval": None, "resumes": [], "error": None, **launch}
         self.record |= {"identity": dataclasses.asdict(identity), "host": launch["hardware"]["host"]}
         self.record |= {"owner": redact(config.owner)} if config.owner else {}
+        # Callbacks and launchers decide no weight, so a run can go on without their credentials.
+        values = flatten({key: it for key, it in config.plain().items() if key not in ("callbacks", "launcher")})
+        if cut := [key for key, value in values.items() if is_cut(str(value))]:
+            self.record["cut_credentials"] = cut
         self.launch = launch
         write_json(self.folder.dir / "run.json", self.record)
         with replacing(self.folder.dir / "config.yaml") as partial:
@@ -67,8 +72,14 @@ class Journal:
             code.rename(kept / str(len(list(kept.iterdir())) + 1))
 
     def resumed(self, step: int, exact: bool, changed_code: Sequence[str] = ()) -> None:
+        """It is exact only if the state came back whole, to the same code and the same arithmetic."""
         facts = {key: self.launch[key] for key in ("command", "versions", "hardware")}
-        facts |= {"changed_code": list(changed_code)} if changed_code else {}
+        changes = {
+            "changed_code": list(changed_code),
+            "changed_arithmetic": other_arithmetic([self.record, *self.record["resumes"]][-1], self.launch),
+        }
+        facts |= {key: names for key, names in changes.items() if names}
+        exact = exact and not any(changes.values())
         self.record["resumes"].append({"step": step, "exact": exact, "time": now(), **facts})
 
     def write(self, timers: dict[str, Any], **changes: Any) -> None:

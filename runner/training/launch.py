@@ -111,8 +111,9 @@ def _start(run: Run, identity: Identity) -> None:
         take_weights(run.behaviours.values())
     # State that cannot be saved should fail now, not at the first checkpoint.
     run.capture()
-    had_finished = resuming and folder.record["status"] == "finished"
-    if had_finished and run.finished:
+    # A finished run whose last checkpoint is damaged trains again from the one before, as any resume does.
+    had_finished = resuming and folder.record["status"] == "finished" and run.finished
+    if had_finished:
         _score_again(run)
     if not resuming:
         origins.point_to_relative(folder, config, identity)
@@ -135,7 +136,7 @@ def _start(run: Run, identity: Identity) -> None:
         tell(f"{folder.metrics_file} has lost rows from before the checkpoint. Training is not affected.", "warning")
         run.journal.record["lost_metrics"] = True
     if resuming and not had_finished:
-        run.journal.resumed(run.stage.counters.steps, exact and not changed_code, changed_code)
+        run.journal.resumed(run.stage.counters.steps, exact, changed_code)
     run.begin()
 
 

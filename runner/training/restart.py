@@ -18,6 +18,11 @@ from runner.training.origins import stored_identity
 def restart(folder: RunFolder, accept_code: bool = False, callbacks: Sequence[object] = ()) -> RunFolder:
     """In the folder that the run was first started from, if that is still there, since its paths lead from it."""
     shown = shlex.quote(os.path.relpath(folder.dir))
+    if cut := folder.record.get("cut_credentials"):
+        raise InputError(
+            f"{', '.join(cut)} had credentials in an address, which are not stored. Repeat the run's own command.\n"
+            "For later runs, give the secret as ${oc.env:NAME_TOKEN}, which can be stored."
+        )
     first_started_in = folder.record.get("working_dir", "")
     with contextlib.chdir(first_started_in if os.path.isdir(first_started_in) else "."):
         config = Config.from_plain(folder.config | {"run_dir": str(folder.dir)})

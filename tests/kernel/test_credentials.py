@@ -105,6 +105,20 @@ def test_a_run_resumes_from_its_folder_with_a_new_secret_and_names_one_that_is_m
     assert_nowhere(capsys, WEAK, ROTATED)
 
 
+def test_a_run_is_not_resumed_with_an_address_that_has_lost_its_password(capsys):
+    words = (*ENV, f"env.kwargs.address=https://me:{IN_ADDRESS}@sim.invalid")
+    run = train(*words, "stop_after=32")
+    assert "env.kwargs.address had credentials" in refusal(capsys, "resume", run.dir)
+    assert train(*words).record["status"] == "finished"
+
+
+def test_recorded_games_hold_no_secret_and_take_more_games(capsys):
+    address = f"env.kwargs.address=https://me:{IN_ADDRESS}@sim.invalid"
+    words = ["record", "env=gated.py:make", f'env.kwargs.token="{TOKEN}"', address, "demos=runs/games", "by=random"]
+    assert run_command([*words, "episodes=1"]) == run_command([*words, "episodes=2"]) == 0
+    assert_nowhere(capsys, "mu-5f", IN_ADDRESS)
+
+
 def test_an_error_from_python_holds_no_secret():
     with pytest.raises(runner.InputError, match="unexpected keyword") as caught:
         train("env.kwargs.colour=${oc.env:SIM_TOKEN}")

@@ -91,6 +91,21 @@ def test_a_finished_run_is_reported_and_scored_again_only_under_other_evaluator_
     assert again.curve("final/return") == [(128, again.record["eval"]["mean"])]
 
 
+def test_a_finished_run_that_must_train_again_to_be_scored_records_the_resume():
+    train(*TINY, "stop_after=64")
+    before = fingerprint(run := train(*TINY))
+    max(run.checkpoints.glob("state-*")).write_bytes(b"")
+    assert fingerprint(train(*TINY, "evaluator.episodes=5")) == before
+    assert [it["step"] for it in run.record["resumes"]] == [64, 64]
+
+
+def test_a_resume_with_other_arithmetic_is_recorded_as_inexact():
+    for threads in (1, 2, 2):
+        run = train(*TINY, "stop_after=32", f"threads={threads}")
+    found = [(it["exact"], it.get("changed_arithmetic")) for it in run.record["resumes"]]
+    assert found == [(False, ["threads"]), (True, None)]
+
+
 def test_a_named_folder_that_holds_another_run_is_refused_with_the_difference(capsys):
     train(*TINY, "run_dir=here")
     assert "updater.gamma: 0.99 there, 0.5 here" in refusal(capsys, *QUIET, "run_dir=here", "updater.gamma=0.5")

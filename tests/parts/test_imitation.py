@@ -58,7 +58,19 @@ def test_gail_ends_its_episodes_only_if_the_games_do(step, length):
 def test_the_end_has_the_log_odds_of_how_often_each_side_comes_to_it():
     assert end_log_odds(0.1, 0.1) == 0
     assert end_log_odds(0.01, 0.04) == -end_log_odds(0.04, 0.01) == pytest.approx(-1.38629, abs=1e-5)
-    assert end_log_odds(0, 0) == end_log_odds(0, 0.5) == end_log_odds(1e-9, 0.5) == -end_log_odds(0.5, 0) == -5
+    assert end_log_odds(0, 1e-9) == end_log_odds(0, 0.5) == end_log_odds(1e-9, 0.5) == -end_log_odds(0.5, 1e-9) == -5
+
+
+def test_an_end_that_the_agent_has_not_come_to_is_not_the_best_state_for_that():
+    class Odds:
+        @runner.hookimpl
+        def on_train_end(self, run):
+            self.signal = run._run.behaviours["default"].updater.reward.parts["gail"]
+
+    ranked_games("games", ["env=cartpole"], 3)
+    too_short_to_fall = ("env=cartpole", "env.max_episode_steps=5", "preset=none", "env.copies=1", "steps=32")
+    train(*too_short_to_fall, *GAIL, "evaluator.episodes=1", callbacks=[seen := Odds()])
+    assert seen.signal.end_log_odds == pytest.approx(np.log(seen.signal.demos["terminated"].mean() / (0.5 / 32)))
 
 
 def test_an_end_that_no_game_comes_to_stays_the_worst_after_the_agent_has_stopped_coming_to_it():
