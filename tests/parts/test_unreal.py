@@ -126,7 +126,7 @@ def test_a_task_that_cannot_work_is_refused_before_training(settings, message):
 
 @pytest.mark.slow
 def test_unreal_learns_minigrid_from_pixels_and_every_auxiliary_loss_falls():
-    runs = [train("+experiment=unreal_pixels", f"seed={seed}") for seed in (0, 1, 2)]
+    runs = [train("+experiment=unreal_pixels", f"seed={seed}") for seed in (11, 12, 13)]
     assert statistics.median(run.record["eval"]["mean"] for run in runs) >= 0.9
     for run in runs:
         for task in TASKS:
