@@ -1,7 +1,7 @@
 """The fault campaign: break live runs at drawn moments, and compare each with the run that was never broken.
 
     python benchmarks/faults                      # 200 faults
-    python benchmarks/faults --faults 8 --seed 1
+    python benchmarks/faults --faults 8           # one of each kind
 
 Each run draws an agent, a trainer and an env, reports to a real `mlflow server` on loopback, and is launched with the
 same command until it finishes. A fault counts only once it has left its mark. Exits with 1 if any run differs, and

@@ -15,7 +15,7 @@ CAMPAIGN = Path(__file__).parents[2] / "benchmarks" / "faults"
 
 
 def test_one_fault_of_each_kind_loses_nothing():
-    command = [sys.executable, CAMPAIGN, "--faults", "8", "--seed", "1"]
+    command = [sys.executable, CAMPAIGN, "--faults", "8"]
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=1200, env=os.environ | {"TMPDIR": os.getcwd()}
     )
