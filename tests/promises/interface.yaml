@@ -554,6 +554,7 @@ python:
   runner.toolkit.MLP.__init__: [inputs, hidden, outputs, activation='tanh', gain=None]
   runner.toolkit.MLP.forward: [inputs]
   runner.toolkit.Moments: [value]
+  runner.toolkit.Moments.__init__: [count=0, mean=0.0, variance=1.0]
   runner.toolkit.Moments.add: [values]
   runner.toolkit.Moments.count: [value]
   runner.toolkit.Moments.mean: [value]
