@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 from disk import Disk
@@ -73,7 +74,12 @@ class Ordeal:
         try:
             whole = self._unbroken()
             while not (self.folder.exists and self.folder.state == "finished"):
+                saved, resumes = self._saved_step(), len(self._resumes())
                 self._launch_once()
+                steps = [resume["step"] for resume in self._resumes()[resumes:]]
+                expect(
+                    steps in ([], [saved]), f"It resumed at {steps}, and its newest whole checkpoint was at {saved}."
+                )
             record, tracked = self.folder.record, self._tracked()
             # A pool's new worker plays the lost episodes again, so even that must change nothing.
             excused = self._rows_before if record.get("worker_restarts") and not self.pool else None
@@ -105,6 +111,7 @@ class Ordeal:
                 (kind,) = self.rng.choices(kinds, [self.wanted[it] * (5 if "worker" in it else 1) for it in kinds])
                 self._say(f"{kind}, while {moment}")
                 self.wanted[kind] -= 1
+                self._moment = moment
                 self._awaited.append((kind, moment, self._strike(kind)))
                 if launch.status is not None:
                     return
@@ -159,6 +166,9 @@ class Ordeal:
         for process in (self.launch.process, *(self.launch.process.children() if self.rng.random() < 0.5 else ())):
             process.terminate()
         self._expect_end(128 + signal.SIGTERM)
+        if self._moment != "starting":
+            record = self.folder.record
+            expect((record["status"], record["steps"]) == ("stopped", self._saved_step()), "It did not save and stop.")
         return lambda: True
 
     def _lose_worker(self, number: signal.Signals) -> Callable[[], object]:
@@ -241,6 +251,16 @@ class Ordeal:
 
     def _checkpoints(self) -> list[Path]:
         return sorted(self.folder.checkpoints.glob("state-*.safetensors"))
+
+    def _saved_step(self) -> int:
+        """That of the newest whole checkpoint."""
+        for file in reversed(self._checkpoints()):
+            with contextlib.suppress(runner.InputError):
+                return provisional.read_archive(file, "checkpoint")["policy"]["steps"]
+        return 0
+
+    def _resumes(self) -> list[dict[str, Any]]:
+        return self.folder.record["resumes"] if self.folder.exists else []
 
     def _say(self, text: str) -> None:
         with self.log.open("a") as file:

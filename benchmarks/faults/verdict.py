@@ -1,5 +1,6 @@
 """Comparing a broken run with the unbroken one, and MLflow with the broken one's folder."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,8 @@ from runner import provisional
 
 #: A metric's key, step and value.
 Point = tuple[str, int, float]
+#: Metrics that are written at an interval.
+_REGULAR = ("train/lr", "eval/return")
 
 
 @dataclass
@@ -54,13 +57,23 @@ def differences(run: Result, whole: Result, tracked: Sequence[Result], same_rows
     counts = Counter(key for key, _, _ in run.points)
     if (counts["episode/return"], counts["final/return"], counts["torn"]) != (run.record["episodes"], 1, 0):
         found.append("metrics.jsonl has a torn line, or not one row for each episode and one final score.")
-    if any(count > 1 for place, count in Counter(it[:2] for it in run.points).items() if "train/" in place[0]):
-        found.append("metrics.jsonl has two losses at one step.")
+    places = Counter(it[:2] for it in run.points if it[0].startswith(("train/", "eval/")))
+    if any(count > 1 for count in places.values()):
+        found.append("metrics.jsonl has two losses or two scores at one step.")
+    for key in _REGULAR:
+        # Other episodes move a row by less than this. One that is missing doubles a gap.
+        if _widest_gap(run, key) > 1.75 * _widest_gap(whole, key):
+            found.append(f"metrics.jsonl has a gap in {key}.")
     if len(tracked) != 1:
         return [*found, f"MLflow has {len(tracked)} runs."]
     if (tracked[0].status, tracked[0].weights) != (run.status, run.weights):
         found.append(f"MLflow's run is {tracked[0].status}, with the weights {tracked[0].weights}.")
     return found + _unequal("MLflow", tracked[0].points, run.points)
+
+
+def _widest_gap(run: Result, key: str) -> int:
+    steps = [0, *(step for name, step, _ in run.points if name == key), run.record["steps"]]
+    return max(later - earlier for earlier, later in itertools.pairwise(steps))
 
 
 def _points(rows: Iterable[dict[str, Any]]) -> list[Point]:
