@@ -41,6 +41,9 @@ def test_the_comparison_names_each_kind_of_difference():
     assert "metrics.jsonl has points too many: 2" in with_lines(lines[:1] + lines)
     assert "torn line" in with_lines([b'{"step": 1\n', *lines])
     assert "not one row for each episode" in with_lines(lines[:3] + lines[2:], same_rows=1)
+    often = result.of(train(*TINY, "log_every=32", "study=often"))
+    holed = dataclasses.replace(often, points=[it for it in often.points if it[:2] != ("train/lr", 64)])
+    assert differences(holed, often, [holed], same_rows=0) == ["metrics.jsonl has a gap in train/lr."]
     assert "MLflow lacks points: 1" in with_mlflow(points=whole.points[1:])
     assert "MLflow has points too many: 1" in with_mlflow(points=whole.points + whole.points[:1])
     assert "MLflow's run is running" in with_mlflow(status="running")

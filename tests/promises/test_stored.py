@@ -58,7 +58,9 @@ def test_the_same_command_resumes_it_from_where_it_stopped(expected, name):
     assert provisional.read_policy("loaded.safetensors")["weights_sha256"] == stopped["weights_sha256"]
     record = run.record
     assert (record["status"], record["id"], len(record["eval"]["returns"])) == ("finished", before["id"], 2)
-    assert [(it["step"], it["exact"]) for it in record["resumes"]] == [(stopped["steps"], True)]
+    (resume,) = record["resumes"]
+    # It was stored on one kind of CPU, by one set of versions.
+    assert (resume["step"], resume["exact"]) == (stopped["steps"], "changed_arithmetic" not in resume)
     assert stored["finished"].items() <= record.items() and record["weights_sha256"] != stopped["weights_sha256"]
     assert list(map(list, run.curve()[: len(stored["curve"])])) == stored["curve"]
 
