@@ -23,6 +23,7 @@ def score(*arguments, seed, episodes=100):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_pendulum_follows_the_ranking_far_beyond_its_games(seed, reverse):
+    seed += 3  # Seed 12 helped to choose this preset.
     demos = ranked_games("games", ["env=pendulum"], 30, seed=seed, at_most=-700, reverse=reverse)
     _, mean = score("agent=ppo", "env=pendulum", *TREX, seed=seed)
     print("best game", max(game.total_reward for game in demos.games()))
