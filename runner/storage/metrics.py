@@ -32,7 +32,8 @@ class MetricsWriter:
         if (now := time.time_ns() // 1_000_000) > self._now:
             self._now, self._given = now, {it: given for it, given in self._given.items() if given >= now}
         timestamp = self._given[step] = max(self._now, self._given.get(step, 0) + 1)
-        finite = {key: value for key, value in values.items() if math.isfinite(value)}
+        # A reader takes a row with anything but numbers, such as `true`, for a damaged one.
+        finite = {key: it if type(it) is int else float(it) for key, it in values.items() if math.isfinite(it)}
         row = {"step": step, **finite, "stage": stage, "seconds": round(seconds, 3), "timestamp": timestamp}
         self._file.write(json.dumps(row).encode() + b"\n")
 

@@ -193,7 +193,7 @@ def test_equal_rows_of_one_step_stay_apart_with_other_steps_between_them(store):
     class Interleaving:
         @runner.hookimpl
         def on_episode_end(self, run):
-            run.log({"heard": 1})
+            run.log({"heard": True})
 
     folder = train(*toy("Constant"), "env.kwargs.length=1", *QUICK, "steps=64", callbacks=[Interleaving()])
     assert len(curve_in(store, synced(store), "heard")) == folder.record["episodes"] == 64
@@ -213,7 +213,7 @@ def test_a_run_that_is_scored_again_shows_its_new_score(store):
 
 def test_stages_keep_their_curves_apart_and_odd_keys_arrive(store):
     folder = train(*CARTPOLE)
-    rows = [{"stage": "clone", "loss": 1}, {"stage": "train", "loss": 2, "../a=b": 3, "won": True, "note": "text"}]
+    rows = [{"stage": "clone", "loss": 1}, {"stage": "train", "loss": 2, "../a=b": 3, "won": 1}]
     folder.metrics_file.write_text("".join(json.dumps({"step": 5, "timestamp": 1, **row}) + "\n" for row in rows))
     assert synced(store).data.metrics == {"clone/loss": 1, "loss": 2, "_/a_b": 3, "won": 1}
 
