@@ -44,7 +44,7 @@ class Progress:
         runner.tell(f"{verb} {config.part('agent').name} on {task}, seed {config.seed}{preset}")
         self._start_stage(run)
         if run.stage != "train":
-            runner.tell(f"The stage {run.stage} comes first.")
+            runner.tell(f"The first stage is {run.stage}. The agent trains after it.")
         if sys.stderr is not None and sys.stderr.isatty():
             columns = (
                 TextColumn("{task.description}"),
@@ -118,6 +118,8 @@ class Progress:
         if curve := sparkline((row for row, _ in run.folder.metrics()), record["steps"]):
             lines.append(f"  curve   {curve}")
         lines.append(f"  folder  {os.path.relpath(run.dir)}")
+        if written := [name for name in ("predictions.json", "figures") if (run.dir / name).exists()]:
+            lines.append(f"  see     {' and '.join(written)}, in that folder")
         if outcome.status != "finished":
             lines.append(f"  resume  run the same command{' without fresh=true' if run.config.fresh else ''}")
         runner.tell("\n".join(lines))

@@ -115,7 +115,7 @@ class Fit(runner.Trainer):
         facts = {"games": len(games.rank), "held_out": held, "offset_from_ranking": games.lengths_differ}
         self.context.note("reward_fits", behaviour=self.context.behaviour, **facts, **measures)
         checked = measures.get("held_out_accuracy")
-        check = "none was held out" if checked is None else f"and {checked:.0%} of those with the {held} held out"
+        check = "No game was held out" if checked is None else f"Of pairs with a held-out game, {checked:.0%}"
         runner.tell(
-            f"The reward orders {measures['accuracy']:.0%} of the pairs of {len(games.rank) - held} games; {check}."
+            f"The learned reward orders {measures['accuracy']:.0%} of the pairs of games as the ranking does. {check}."
         )

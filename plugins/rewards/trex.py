@@ -2,6 +2,8 @@
 
 import functools
 import json
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -133,7 +135,7 @@ def _ranks(demos: Demos) -> list[list[int]]:
         found = ("ranks no games", "has only one rank")[len(ranks)] if demos.ranking_file.exists() else "does not exist"
         raise InputError(
             f"{demos.ranking_file} {found}. A reward is learned from games in at least two ranks.\n"
-            "Order them with: runner rank DIR"
+            f"Order them with: runner rank {shlex.quote(os.path.relpath(demos.dir))}"
         )
     return [sorted(rank) for rank in ranks]
 

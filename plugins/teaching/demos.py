@@ -120,11 +120,11 @@ class Demos:
 
     def check_spaces(self, observation: gym.Space[Any], action: gym.Space[Any]) -> None:
         if self.exists and not self._dataset.has_spaces(observation, action):
-            theirs = self._dataset.spaces()
+            theirs, played_in = self._dataset.spaces(), (self.env() or {}).get("env", {}).get("id")
             raise InputError(
                 f"{self._dataset.metadata_file} describes games with observations {theirs[0]} and actions {theirs[1]},"
                 f"\nand this env has observations {observation} and actions {action}.\n"
-                "Choose the env that they were played in, or other games."
+                f"Choose the env that they were played in{f', {played_in}' if played_in else ''}, or other games."
             )
 
     def rows(self, numbers: Sequence[int], spaces: runner.Spaces) -> list[dict[str, np.ndarray]]:

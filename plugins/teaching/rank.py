@@ -74,6 +74,10 @@ def _ask(demos: Demos, in_window: bool) -> None:
         return
     with contextlib.ExitStack() as exits, contextlib.suppress(QuitError):
         window = exits.enter_context(contextlib.closing(Window("runner rank"))) if in_window else None
+        if not has_display():
+            # Envs that draw with pygame would look for one, and SDL prints an error for each place where it is not.
+            os.environ["SDL_VIDEODRIVER"] = "dummy"
+            exits.callback(os.environ.pop, "SDL_VIDEODRIVER")
         exits.callback((demos.dir / "pair.gif").unlink, missing_ok=True)
         for done, number in enumerate(waiting):
             note = f"{len(waiting) - done} left to place."

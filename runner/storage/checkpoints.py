@@ -30,11 +30,12 @@ def read_checkpoint(folder: Path, set_aside: bool = False) -> dict[str, Any] | N
     With `set_aside`, damaged ones are renamed once a whole one is found, so that they do not count among the kept.
     """
     damaged: list[Path] = []
-    for path in reversed(list_checkpoints(folder)):
+    paths = list_checkpoints(folder)
+    for path in reversed(paths):
         try:
             tree = read_archive(path, "checkpoint")
         except DamagedFileError as error:
-            tell(f"{error}\nTrying the checkpoint before it.", "warning")
+            tell(str(error) if path == paths[0] else f"{error}\nTrying the checkpoint before it.", "warning")
             damaged.append(path)
             continue
         for other in damaged if set_aside else ():
