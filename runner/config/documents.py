@@ -49,8 +49,10 @@ def read_document(path: str | Path) -> Document:
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):
             raise beyond_limits(path) from None
-        # A key that lacks its colon is found out only on the next line.
-        mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
+        # A key that lacks its colon is found out only on the next line, and an open bracket at the file's end.
+        at_end = error.problem_mark is not None and error.problem_mark.line >= len(text.splitlines())
+        early = error.context_mark is not None and (at_end or "simple key" in str(error.context))
+        mark = error.context_mark if early else error.problem_mark
         line = mark.line if mark else 0
         written = "".join(text.split("\n")[line : line + 1])
         _refuse_unseen(written, path, line)

@@ -30,7 +30,9 @@ def test_every_critic_learns_10_in_every_trainer_when_only_a_time_limit_ends_epi
 
 @pytest.mark.parametrize("agent", ON_POLICY)
 def test_an_updater_learns_from_the_reward_signals_and_trains_auxiliary_heads(agent):
-    task = (*small(agent), *toy("Constant"), "env.kwargs.length=1", "steps=640", "updater.lr=0.1", "log_every=1")
+    task = (*small(agent), *toy("Constant"), "env.kwargs.length=1", "updater.lr=0.1", "log_every=1")
+    # The trust region bounds each of TRPO's steps, and the auxiliary loss takes a share of it.
+    task += ("steps=1600" if agent == "trpo" else "steps=640",)
     for weight, best in ((1, 0), (-1, 1)):
         run = train(*task, PLUGINS, "reward=[spy]", f"reward.spy.weight={weight}", "aux=[seven]", "encoder=mlp")
         assert (spy().seen[-1].action == best).mean() > 0.8
