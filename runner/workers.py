@@ -3,9 +3,12 @@
 import contextlib
 import ctypes
 import faulthandler
+import io
+import math
 import mmap
 import os
 import pickle
+import select
 import signal
 import socket
 import struct
@@ -19,6 +22,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
+
 from runner.errors import InputError, RunError
 from runner.standard_streams import forgive_closed_streams
 from runner.user_code import import_object
@@ -28,6 +33,8 @@ _SHARED_BYTES = 1 << 28
 _SMALLEST_SHARED = 4096
 #: A request of this size fits into any system's socket buffer.
 _NEVER_BLOCKS = 4096
+#: While requests come this soon after replies, a worker stays awake for the next. A sleeping core is slow to wake.
+_AWAKE_SECONDS = 0.002
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _PR_SET_PDEATHSIG = 1
 _BOOT = "import sys; sys.path[:] = sys.argv[5:]; from runner.workers import serve; serve(*map(int, sys.argv[1:5]))"
@@ -158,10 +165,15 @@ def serve(pipe_descriptor: int, shared_descriptor: int, stack_descriptor: int, p
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     pipe, shared = Connection(pipe_descriptor), mmap.mmap(shared_descriptor, _SHARED_BYTES)
-    served = None
+    served, watch, waited = None, select.poll(), math.inf
+    watch.register(pipe_descriptor, select.POLLIN)
     with contextlib.suppress(EOFError, OSError):
         while True:
+            start = time.monotonic()
+            while waited < _AWAKE_SECONDS and not watch.poll(0) and time.monotonic() - start < _AWAKE_SECONDS:
+                os.sched_yield()
             request = pipe.recv_bytes()
+            waited = time.monotonic() - start
             try:
                 name, arguments = pickle.loads(request)
                 if served is None:
@@ -188,4 +200,13 @@ def _pack(reply: Any, shared: mmap.mmap) -> bytes:
         spans.append((start, start + len(data)))
         return False
 
-    return pickle.dumps((pickle.dumps(reply, 5, buffer_callback=keep_in_message), spans))
+    _Pickler(message := io.BytesIO(), 5, buffer_callback=keep_in_message).dump(reply)
+    return pickle.dumps((message.getvalue(), spans))
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """NumPy's own way takes several times as long, which shows with an observation for each step."""
+        if type(value) is np.ndarray and value.nbytes < _SMALLEST_SHARED and value.dtype.kind in "biuf":
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
+        return NotImplemented
