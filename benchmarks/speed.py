@@ -78,7 +78,7 @@ def table(results: list[Result]) -> str:
                 f"`{workload}`" if library == "runner" else "",
                 NAMES[library],
                 f"{median(runs, 'seconds'):.1f} ({seconds[0]:.1f}–{seconds[-1]:.1f})",
-                "" if library == "runner" else f"{ratio:.1f}×",
+                "" if library == "runner" else f"{ratio:.2f}×",
                 f"{max(run['peak_mb'] for run in runs):.0f}",
                 ", ".join(f"{run['return']:.0f}" for run in runs),
             ]
