@@ -14,12 +14,21 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 @contextlib.contextmanager
 def limited_threads(threads: int) -> Iterator[None]:
     before = torch.get_num_threads()
+    _make_first_calls()
     torch.set_num_threads(threads)
     try:
         with threadpoolctl.threadpool_limits(threads, user_api="blas"):
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def _make_first_calls() -> None:
+    """MKL 2024 chooses its code for each of these at the first call, and a thread that calls meanwhile can get a less
+    accurate one (pytorch/pytorch#188792). A run with several threads would then differ from its repeats."""
+    for dtype in (torch.float32, torch.float64):
+        for name in ("tanh", "exp", "log", "log2", "log10", "sqrt", "erf", "sin", "cos", "tan", "asin", "acos", "atan"):
+            getattr(torch, name)(torch.ones(1, dtype=dtype))
 
 
 def reuse_freed_memory() -> None:
