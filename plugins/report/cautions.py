@@ -32,11 +32,12 @@ def _left_out(comparison: Comparison) -> Iterator[str]:
 
 
 def _few_seeds(comparison: Comparison) -> Iterator[str]:
-    fewest = min(map(len, comparison.cells.values()))
+    counts = {len(cell) for cell in comparison.cells.values()}
+    fewest, who = min(counts), "Some groups have" if len(counts) > 1 else "Each group has"
     if fewest < ENOUGH_SEEDS:
         single = " One seed gives no interval at all." if fewest == 1 else ""
         yield (
-            f"Some groups have only {fewest} seed{'s' * (fewest > 1)} on a task. With fewer than {ENOUGH_SEEDS} the "
+            f"{who} only {fewest} seed{'s' * (fewest > 1)} on a task. With fewer than {ENOUGH_SEEDS} the "
             f"intervals can be too narrow, and miss the truth more often than one time in twenty.{single}"
         )
 

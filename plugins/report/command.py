@@ -48,7 +48,7 @@ def main(words: Sequence[str]) -> None:
         (out / "report.html").write_text(page(title, comparison, warnings, figures, tables), encoding="utf-8")
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror}. Choose another with --out DIR") from None
-    names = ("scores", *(["summary"] if comparison.scales else []), "improvement")
+    names = ("scores", *(["summary"] if comparison.scales else []), "improvement", "best")
     print("\n\n".join(tables[name].text() for name in names if name in tables) + "\n", flush=True)
     for warning in warnings:
         runner.tell(warning, "warning")
@@ -60,7 +60,9 @@ def _read(roots: Sequence[Path]) -> tuple[list[Entry], list[str]]:
     folders: dict[Path, runner.RunFolder] = {}
     for root in roots:
         if not (found := runner.RunFolder.under(root)):
-            raise InputError(f"There are no runs under {root}. Name their folder: runner report ROOT")
+            study = Path("runs", root)
+            meant = study if runner.RunFolder.under(study) else "ROOT"
+            raise InputError(f"There are no runs under {root}. Name their folder: runner report {meant}")
         folders |= {folder.dir.resolve(): folder for folder in found}
     entries, damaged = [], []
     for folder in folders.values():

@@ -84,6 +84,11 @@ class Comparison:
         returns = {task: self.returns(task, group) for task in self.shared}
         return [self.scales[task].apply(it) if self.scales else it for task, it in returns.items()]
 
+    def best(self, task: str) -> Entry:
+        """The run with the highest score, in the group with the highest IQM on the task."""
+        cell = max((it for it in self.cells if it[0] == task), key=lambda it: self.by_task[it].value)
+        return self.cells[cell][self.returns(*cell).argmax()]
+
     def curves(self, task: str, group: str) -> list[Series]:
         return [self.series[it.path] for it in self.cells.get((task, group), []) if len(self.series[it.path].values)]
 

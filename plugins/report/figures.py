@@ -106,15 +106,10 @@ def _improvement(comparison: Comparison) -> Figure | None:
     if not pairs:
         return None
     colours = [styles[it.first]["color"] if it.chance.low > 0.5 or it.chance.high < 0.5 else "#888888" for it in pairs]
-    figure, axes = _intervals([(it.first, it.chance, colour) for it, colour in zip(pairs, colours, strict=True)], 26)
+    labels = [f"P({it.first} beats {it.second})" for it in pairs]
+    figure, axes = _intervals(list(zip(labels, (it.chance for it in pairs), colours, strict=True)))
     axes.axvline(0.5, color="#333333", linewidth=0.8, linestyle="--")
-    axes.set(xlim=(-0.02, 1.02), xlabel="P(A beats B)")
-    right = axes.secondary_yaxis("right")
-    right.set_yticks(range(len(pairs)), [_wrapped(it.second, 26) for it in pairs])
-    for name, place, side in (("A ", 0, "right"), (" B", 1, "left")):
-        axes.text(place, 1, name, transform=axes.transAxes, horizontalalignment=side, fontweight="bold")
-    right.tick_params(length=0)
-    right.spines["right"].set_visible(False)
+    axes.set(xlim=(-0.02, 1.02), xlabel="probability, for one run of each")
     return figure
 
 
@@ -136,8 +131,8 @@ def _profiles(comparison: Comparison) -> Figure | None:
     return figure
 
 
-def _intervals(rows: Sequence[tuple[str, Estimate, str]], width: int = 40) -> tuple[Figure, Axes]:
-    labels = [_wrapped(label, width) for label, _, _ in rows]
+def _intervals(rows: Sequence[tuple[str, Estimate, str]]) -> tuple[Figure, Axes]:
+    labels = [_wrapped(label, 40) for label, _, _ in rows]
     lines = max(label.count("\n") for label in labels)
     figure = Figure((_WIDTH, 0.7 + len(rows) * (0.36 + 0.12 * lines)))
     axes = figure.add_subplot()

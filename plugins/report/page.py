@@ -50,6 +50,13 @@ _SECTIONS = (
     ("Performance profiles", "The share of runs that reach each score, with 95% intervals.", ("profiles",), ""),
     ("Task by task", "The env's own returns. Steps and seconds of training are medians over seeds.", (), "scores"),
     (
+        "Best runs",
+        "On each task, the highest score in the group with the highest IQM. The best of several is partly the "
+        "luckiest: score it again on new episodes with runner eval.",
+        (),
+        "best",
+    ),
+    (
         "Normalisation",
         "Before tasks are pooled, a return becomes (return − return at 0) / (return at 1 − return at 0), and every "
         "task weighs the same. The start of training is the median over runs of their first ten episodes' mean. "

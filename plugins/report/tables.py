@@ -116,6 +116,10 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
             ("A", "B", "tasks", "P(A beats B)", "verdict"),
             [(it.first, it.second, len(it.tasks), it.chance, it.verdict) for it in comparison.pairs],
         ),
+        "best": Table(
+            ("task", "group", "return", "best run"),
+            [(it.task, it.group, it.score, it.path) for it in map(comparison.best, comparison.tasks)],
+        ),
         "normalisation": Table(
             ("task", "return at 0", "return at 1", "taken from"),
             [(task, *scale) for task, scale in comparison.scales.items()],

@@ -77,6 +77,21 @@ def test_a_clear_winner_is_named_and_equals_are_not_told_apart(make, report):
     assert len([file for file in Path("runs/report").glob("*.pdf") if file.read_bytes().startswith(b"%PDF")]) == 5
 
 
+def test_the_best_run_of_a_task_is_the_best_groups_and_not_a_lucky_one(make, capsys, monkeypatch):
+    make([10, 11, 99, 12, 13], "a2c")
+    make([50.0, 70.0, 60.0, 55.0, 65.0], "ppo")
+    make([-5.0, -4.0, -3.0, -1.0, -2.0], "a2c", "acrobot")
+    make([-9, -8, -7, -6, -9], "ppo", "acrobot")
+    monkeypatch.setattr("runner_plugins.report.command.save_figures", lambda *_: [])
+    assert run_command(["report"]) == 0
+    assert [list(it.values()) for it in table("best")] == [
+        ["acrobot", "a2c", "-1.0", "runs/default/run-13/seed-3"],
+        ["cartpole", "ppo", "70.0", "runs/default/run-6/seed-1"],
+    ]
+    printed = capsys.readouterr()
+    assert "runs/default/run-6/seed-1" in printed.out and "Each group has only 5 seeds" in printed.err
+
+
 def test_groups_are_named_by_what_differs_and_tuning_for_a_task_is_no_difference(make, report):
     for env, epochs in (("cartpole", 20), ("acrobot", 4)):
         for lr in (0.1, 0.2):
@@ -186,7 +201,8 @@ def test_bad_input_is_refused_with_the_fix(make, capsys):
     assert "1 stopped" in capsys.readouterr().err
     make([1])
     for words, fix in [
-        (["nowhere"], "no runs under nowhere"),
+        (["nowhere"], "no runs under nowhere. Name their folder: runner report ROOT"),
+        (["default"], "runner report runs/default"),
         (["--range", "cartpole=5:1"], "LOW below HIGH"),
         (["--range", "cartpol=1:5"], "Did you mean cartpole?"),
         (["--metric", "episode/retrun"], "Did you mean episode/return?"),
