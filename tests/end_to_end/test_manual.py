@@ -6,6 +6,7 @@ import io
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +28,7 @@ COMMANDS = manual.written_commands()
 QUICK = [
     "runner agent=sac env=pendulum updater.lr=3e-4",
     "runner agent=demo env=cartpole updater.floor=-0.5",
+    "runner agent=esarsa env=cartpole plugins=[esarsa.py] updater.warmup=100",
     "runner agent=ppo env=my_env.py:MyEnv env.max_episode_steps=50 env.kwargs.stride=0.25",
     "runner agent=ppo env=cartpole plugins=[enough.py] +callbacks=enough callbacks.enough.good=100",
     "runner eval cartpole evaluator.episodes=100",
@@ -107,6 +109,11 @@ def check(command):
 
 def test_the_commands_are_found():
     assert len(COMMANDS) > 80 and set(QUICK) <= set(COMMANDS)
+
+
+def test_a_shell_can_read_every_command():
+    read = subprocess.run(["bash", "-n"], input="\n".join(COMMANDS), capture_output=True, text=True, check=False)
+    assert (read.returncode, read.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("command", COMMANDS)
