@@ -12,7 +12,7 @@ import gymnasium as gym
 import runner
 from runner import InputError, provisional, setting
 
-from .gym import call, own_code
+from .gym import call, making, own_code, registered_name
 from .lockstep import AllCopies, SingleCopy
 
 
@@ -36,6 +36,8 @@ class BatchedEnv(runner.Env):
             raise InputError(f"env={name} needs env.id, such as env.id=CartPole-v1")
         if settings.workers:
             raise InputError(f"env.workers does not apply to env={name}, which steps its own copies. Leave it at 0.")
+        if "num_envs" in settings.kwargs:
+            raise InputError("env.kwargs.num_envs is set by Runner, from env.copies. Leave it out.")
         if any(coach.declared("lessons") for coach in config.parts("coach")):
             raise InputError(
                 f"A curriculum sets parameters for each episode, and env={name} resets itself. Use env=gym."
@@ -79,8 +81,7 @@ class Vector(BatchedEnv):
 
     @classmethod
     def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:
-        where, _, name = settings.id.rpartition(":")
-        if where and "-v" not in name:
+        if (name := registered_name(settings.id)) is None:
             env = call(provisional.import_object(settings.id), "env.kwargs with num_envs", num_envs=copies, **kwargs)
             if not isinstance(env, gym.vector.VectorEnv) or env.num_envs != copies:
                 raise InputError(
@@ -88,19 +89,13 @@ class Vector(BatchedEnv):
                     "For an env of one copy, use env=gym."
                 )
             return env
-        if where:
-            provisional.import_object(f"{where}:__name__")
-        try:
+        with making(settings.id, bool(own_code(settings.id)), settings.kwargs):
             if settings.mode == "auto" and settings.autoreset == "next_step" and gym.spec(name).vector_entry_point:
                 return gym.make_vec(name, copies, "vector_entry_point", **kwargs)
             mode = "async" if settings.mode == "async" and copies > 1 else "sync"
             autoreset = gym.vector.AutoresetMode[settings.autoreset.upper()]
             wrappers = [_with_copied_observations] if settings.autoreset == "same_step" else []
             return gym.make_vec(name, copies, mode, {"autoreset_mode": autoreset}, wrappers, **kwargs)
-        except gym.error.Error as error:
-            raise InputError(f"env.id={settings.id}: {error}") from None
-        except TypeError as error:
-            raise _about_kwargs(error, settings.id) from None
 
 
 class EnvPool(BatchedEnv):
@@ -116,17 +111,15 @@ class EnvPool(BatchedEnv):
         known = runner.require("envpool", "envpool").list_all_envs()
         if settings.id not in known:
             raise InputError(f"env.id={settings.id} is not in EnvPool.{runner.suggest(settings.id, known, 'env.id=')}")
-        for key in settings.kwargs.keys() & {"num_envs", "batch_size", "num_threads", "seed"}:
+        for key in settings.kwargs.keys() & {"batch_size", "num_threads", "seed"}:
             raise InputError(f"env.kwargs.{key} is set by Runner, from env.copies, env.threads and seed. Leave it out.")
 
     @classmethod
     def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:
         make = runner.require("envpool", "envpool").make_gymnasium
         threads = min(settings.threads, copies)
-        try:
+        with making(settings.id, users_own=False, kwargs=settings.kwargs):
             return _Reseeded(functools.partial(make, settings.id, num_envs=copies, num_threads=threads, **kwargs))
-        except TypeError as error:
-            raise _about_kwargs(error, settings.id) from None
 
 
 class _Reseeded:
@@ -162,8 +155,3 @@ class _Reseeded:
 def _with_copied_observations(env: gym.Env[Any, Any]) -> gym.Wrapper[Any, Any, Any, Any]:
     """Gymnasium keeps `final_obs` without copying it, so an env that reuses its array would lose it in the reset."""
     return gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
-
-
-def _about_kwargs(error: TypeError, task: str) -> Exception:
-    fits = "unexpected keyword argument" not in str(error)
-    return error if fits else InputError(f"env.kwargs does not fit {task}: {error}")

@@ -61,19 +61,28 @@ class GymEnv(runner.Env):
 
     @classmethod
     def make_env(cls, settings: Settings, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
-        where, _, name = settings.id.rpartition(":")
-        if where and "-v" not in name:
+        if (name := registered_name(settings.id)) is None:
             env = call(provisional.import_object(settings.id), "env.kwargs", **kwargs)
             if not isinstance(env, gym.Env):
                 raise InputError(f"{settings.id} gives a {type(env).__name__}. It must give a gymnasium.Env.")
             return with_time_limit(env, settings.max_episode_steps)
-        if where:
-            provisional.import_object(f"{where}:__name__")
         if key := next((it for it in _OF_MAKE if it in kwargs), None):
             own = "" if key == "disable_env_checker" else f" Use env.{key}."
             raise InputError(f"env.kwargs.{key} would go to gymnasium.make, and not to the env.{own}")
         with making(settings.id, bool(own_code(settings.id)), settings.kwargs):
             return gym.make(name, max_episode_steps=settings.max_episode_steps, disable_env_checker=True, **kwargs)
+
+
+def registered_name(env_id: str) -> str | None:
+    """The name in Gymnasium's registry, having imported what registers it. None for a class or a function."""
+    where, _, name = env_id.rpartition(":")
+    if where and "-v" not in name:
+        return None
+    if name not in gym.registry:
+        _require_family(env_id)
+    if where:
+        provisional.import_object(f"{where}:__name__")
+    return name
 
 
 @contextlib.contextmanager
@@ -109,12 +118,9 @@ def _require_family(env_id: str) -> None:
 
 def own_code(env_id: str, *others: str) -> list[str]:
     """Those of these names that lead to the user's code, with the entry points that `env_id` is registered with."""
-    where, _, name = env_id.rpartition(":")
-    if where and "-v" in name:
-        _require_family(env_id)
-        provisional.import_object(f"{where}:__name__")
-    spec = None if where and "-v" not in name else gym.registry.get(name)
-    if spec is None and not where and (versions := [it for it in gym.registry if it.rpartition("-v")[0] == name != ""]):
+    name = registered_name(env_id)
+    spec = gym.registry.get(name) if name else None
+    if name and spec is None and (versions := [it for it in gym.registry if it.rpartition("-v")[0] == name]):
         # Gymnasium would take the latest, so an upgrade would change the task and not the run's identity.
         raise InputError(f"env.id={env_id} needs its version: env.id={max(versions, key=lambda it: (len(it), it))}")
     points: list[Any] = [env_id, *others]

@@ -25,6 +25,7 @@ FEATURES = {
     "env=ALE/Seaquest-v5": "atari",
     "env=gym env.id=ale_py:ALE/Pong-v5": "atari",
     "env=gym env.id=ALE/Pong-v5": "atari",
+    "env=vector env.id=Hopper-v5": "mujoco",
     "env=lunarlander": "box2d",
     "env=gym env.id=LunarLander-v3": "box2d",
     "check env=lunarlander": "box2d",

@@ -98,6 +98,9 @@ def test_envpool_learns_cartpole_and_its_seeds_differ():
         (("env=vector", "env.id=CartPole-v1", "trainer=episodes"), "trainer=steps, trainer=threaded"),
         (("env=vector", "env.id=CartPole-v1", "env.kwargs.gravty=1"), "gravty"),
         (("env=vector", f"env.id={ENVS}:Clock"), "num_envs"),
+        (("env=vector", "env.id=FrozenLake-v1", "env.kwargs.map_name=3x3"), "env.kwargs does not fit FrozenLake-v1"),
+        (("env=vector", "env.id=Acrobot-v1", "env.kwargs.num_envs=3"), "from env.copies"),
+        (("env=envpool", "env.id=CartPole-v1", "env.kwargs.max_episode_steps=many"), "env.kwargs does not fit"),
         (("env=envpool", "env.id=CartPol-v1"), "Did you mean env.id=CartPole-v1?"),
     ],
 )

@@ -5,7 +5,7 @@ import minigrid.wrappers
 import numpy as np
 import pytest
 from probing import SPYING, assert_resumes_after_kill_9, small, spy
-from support import fingerprint, in_pieces, refusal, train
+from support import command, fingerprint, in_pieces, refusal, train
 
 import runner
 from runner.config.shipped import built_in_folder
@@ -148,3 +148,11 @@ def test_a_lost_life_is_terminal_for_learning_only_and_returns_are_unclipped():
     assert run.record["recent_return"] == steps.reward.sum() >= 5 * np.count_nonzero(steps.reward) > 0
     train(*settings, "env.terminal_on_life_loss=false")
     assert spy().seen[0].terminated.sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("part", "task", "message"),
+    [("gym", "ALE/Pong", "needs its version: env.id=ALE/Pong-v5"), ("vector", "MiniGrid-Empty-5x5-v0", "MissionSpace")],
+)
+def test_an_installed_familys_ids_are_found_by_a_process_that_has_not_imported_it(part, task, message):
+    assert message in command(f"env={part}", f"env.id={task}", "callbacks=[]").stderr
