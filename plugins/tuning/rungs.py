@@ -50,7 +50,7 @@ def training_return(jobs: Sequence[Job]) -> float:
 
 def _returns(folder: RunFolder, until: float) -> list[float]:
     rows = (row for row, _ in folder.metrics() if row["step"] <= until and row.get("stage") == "train")
-    return [value for row in rows for key, value in row.items() if key.endswith("episode/return")]
+    return [row["episode/return"] for row in rows if "episode/return" in row]
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -1,14 +1,15 @@
 import json
 import statistics
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from support import train
+from support import train, write
 from sweeping import SMALL, runs
 
 import runner
 from runner.cli import run_command
-from runner_plugins.tuning import optuna_search
+from runner_plugins.tuning import optuna_search, rungs
 
 #: The reward is `quality` whatever the agent does, so the best trial is known beforehand.
 KNOWN = """
@@ -73,6 +74,13 @@ def test_a_search_that_is_interrupted_goes_on_prunes_and_finds_the_known_best(mo
     (original,) = (run for run in runs() if run.dir.name == "seed-1001")
     assert again.record["weights_sha256"] == original.record["weights_sha256"]
     assert run_command([*words, "tune.seeds=3"]) == 2 and "with another seeds" in capsys.readouterr().err
+
+
+def test_a_rung_scores_the_last_50_episodes_though_each_is_logged_under_its_behaviour_too():
+    rows = ({"step": it, "stage": "train", "episode/return": it, "red/episode/return": it} for it in range(1, 151))
+    write("run/metrics.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
+    job = SimpleNamespace(folder=runner.RunFolder("run"), settings={"steps": 200})
+    assert rungs.score([job], 0.5) == (51 + 100) / 2
 
 
 def test_a_failed_trial_is_retried_when_the_search_resumes_and_not_once_it_has_finished(capsys):
