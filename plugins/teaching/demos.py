@@ -127,13 +127,13 @@ class Demos:
                 f"Choose the env that they were played in{f', {played_in}' if played_in else ''}, or other games."
             )
 
-    def rows(self, numbers: Sequence[int], spaces: runner.Spaces) -> list[dict[str, np.ndarray]]:
-        """The columns of Steps for each of these games."""
+    def rows(self, numbers: Sequence[int], spaces: runner.Spaces, masked: bool = False) -> list[dict[str, np.ndarray]]:
+        """The columns of Steps for each of these games. With `masked`, any action masks are among them."""
         self.check_spaces(spaces.observation.space, spaces.action.space)
         games = []
         for number, play in zip(numbers, self.plays(numbers), strict=True):
             try:
-                rows = play.rows(spaces)
+                rows = play.rows(spaces, masked)
                 seen = (rows["observation"], rows["next_observation"])
                 if not (all(map(spaces.observation.finite, seen)) and np.isfinite(rows["action"]).all()):
                     raise ValueError("it holds NaN or infinity")

@@ -37,7 +37,7 @@ class Play:
     masks: list[np.ndarray]
     terminated: bool = False
 
-    def rows(self, spaces: runner.Spaces) -> dict[str, np.ndarray]:
+    def rows(self, spaces: runner.Spaces, masked: bool) -> dict[str, np.ndarray]:
         """The columns of Steps, encoded as an agent with these spaces sees them."""
         encoded: list[np.ndarray] = []
         for observation in self.observations:
@@ -53,6 +53,8 @@ class Play:
             "truncated": last & (not self.terminated),
             "first": time == 0,
         }
+        if not masked:
+            return rows
         infos = [{MASK: mask} for mask in self.masks] or [{}] * len(seen)
         masks = [spaces.mask(*pair) for pair in zip(self.observations, infos, strict=True)]
         if masks[0] is not None:

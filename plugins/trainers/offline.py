@@ -39,7 +39,8 @@ class Offline(runner.Trainer):
         self.name, *others = {turn.behaviour for turn in env.start()}
         if others:
             raise InputError("trainer=offline trains one behaviour, and this env has several.")
-        self.games = demos.rows(demos.best(settings.best), stage.behaviour(self.name, env).agent.spaces)
+        spaces = stage.behaviour(self.name, env).agent.spaces
+        self.games = demos.rows(demos.best(settings.best), spaces, masked=env.settings.masks)
 
     def advance(self) -> None:
         behaviour = self.stage.behaviour(self.name)

@@ -100,7 +100,7 @@ def test_a_saved_policy_plays_as_it_acts_unless_there_is_noise():
 def test_random_play_obeys_masks_and_they_are_stored():
     demos = record("env=gym", "env.id=Taxi-v4", "env.max_episode_steps=40", "by=random", "episodes=1")
     env = gym.make("Taxi-v4")
-    (rows,) = demos.rows([0], runner.Spaces(env.observation_space, env.action_space))
+    (rows,) = demos.rows([0], runner.Spaces(env.observation_space, env.action_space), masked=True)
     assert rows["mask"][np.arange(40), rows["action"]].all() and not rows["mask"].all()
 
 

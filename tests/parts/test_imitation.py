@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from probing import PROBES
 from support import fingerprint, in_pieces, train
 from teaching import Corridor, balance, corridor, ranked_games
 
@@ -32,6 +33,14 @@ def test_a_clone_of_the_best_games_copies_their_continuous_action_in_the_envs_un
     run = train(*env, *CLONE, "trainer.best=1", "steps=300", "agent.hidden=[]", "updater.lr=linear:3e-2:0")
     observation = demos.plays([0])[0].observations[9]
     assert runner.load_policy(run.dir).act(observation) == pytest.approx([1.5], abs=0.1)
+
+
+@pytest.mark.parametrize(("masks", "options"), [(True, 2), (False, 4)])
+def test_a_clone_learns_under_the_games_masks_only_if_it_will_play_under_them(masks, options):
+    env = ("env=gym", f"env.id={PROBES}:Recall", "env.kwargs.masked=true")
+    ranked_games("games", env, 2)
+    run = train(*env, *CLONE, f"env.masks={masks}", "steps=2", "stop_after=1", "log_every=1")
+    assert run.curve("train/entropy") == [(1, pytest.approx(np.log(options), abs=0.01))]
 
 
 @pytest.mark.parametrize(
