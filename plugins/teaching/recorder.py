@@ -12,13 +12,11 @@ import numpy as np
 import runner
 from runner import InputError, provisional
 
+from ..envs.task_settings import NOT_THE_TASK
 from .dataset import MOST_STEPS, require_minari
 from .demos import Demos
 from .games import Play, Summary
 from .keys import KeyMap, as_action
-
-#: Settings of an env that say how it is run or read, and not what its games are.
-_NOT_THE_TASK = ("name", "part", "copies", "workers", "frame_stack", "masks", "timeout", "restarts")
 
 
 class Board:
@@ -156,7 +154,7 @@ class Recorder(Board):
             theirs, ours = runner.Config.from_plain(stored).part("env"), self.config.part("env")
             for key, value in vars(theirs.settings).items():
                 value, own = map(provisional.conceal, (value, getattr(ours.settings, key, value)))
-                if key not in _NOT_THE_TASK and value != own:
+                if key not in NOT_THE_TASK and value != own:
                     raise InputError(
                         f"{self.demos.dir} holds games with env.{key}={value}, and here it is {own}. "
                         "Record into another folder."

@@ -177,6 +177,12 @@ def test_a_replay_that_strays_is_refused():
         list(replay(demos, 0))
 
 
+def test_games_are_added_whatever_the_way_in_which_a_batch_is_stepped():
+    task = ("env=vector", "env.id=CartPole-v1", "by=random", "episodes=1")
+    record(*task)
+    assert len(record(*task, "env.copies=2", "env.replay_limit=10").games()) == 2
+
+
 def test_deleting_a_game_keeps_the_numbers_of_the_others_and_a_dataset_without_gaps():
     demos = record(*SHORT, "by=random", "episodes=3")
     demos.rank([[2], [0, 1]])
