@@ -15,10 +15,11 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as Bar
 
 import runner
-from runner import setting
+from runner import Interval, setting
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40
+_REDRAW_SECONDS = 0.2
 
 
 class Progress:
@@ -26,7 +27,7 @@ class Progress:
 
     @dataclass
     class Settings:
-        seconds: float = setting(10, "Seconds between lines when standard error is no terminal.", low=0)
+        every: Interval = setting("10s", "How often a line is written when standard error is no terminal.")
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -71,7 +72,7 @@ class Progress:
         if evaluation is not None and evaluation.mean is not None:
             self.evaluated = f"  eval {evaluation.mean:.4g}"
         now = time.monotonic()
-        if now - self.shown < (0.2 if self.bar else self.settings.seconds):
+        if not (self.cadence.due(run.counters) if self.bar is None else now - self.shown >= _REDRAW_SECONDS):
             return
         self.shown = now
         started, step, progress = self.start
@@ -127,6 +128,7 @@ class Progress:
     def _start_stage(self, run: runner.RunView) -> None:
         self.stage, self.evaluated, self.shown = run.stage, "", time.monotonic()
         self.start = (self.shown, run.step, run.progress)
+        self.cadence = runner.Cadence(self.settings.every, run.counters)
 
 
 def _details(evaluation: runner.Evaluation) -> list[str]:
@@ -142,7 +144,7 @@ def sparkline(rows: Iterable[dict[str, float]], steps: int) -> str:
     """The mean training return in each slice of the run, with the first and the last as numbers."""
     slices: dict[int, list[float]] = {}
     for row in rows:
-        for value in (value for key, value in row.items() if key.endswith("episode/return")):
+        if (value := row.get("episode/return")) is not None:
             total = slices.setdefault(math.ceil(_CURVE_WIDTH * row["step"] / max(steps, 1)), [0.0, 0])
             total[:] = total[0] + value, total[1] + 1
     means = [total / count for _, (total, count) in sorted(slices.items())]

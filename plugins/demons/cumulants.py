@@ -102,7 +102,7 @@ class PredictionError(runner.Cumulant):
     @dataclass
     class Settings:
         of: str = setting("", "That demon's name.")
-        form: Literal["absolute", "squared", "signed"] = setting("absolute", "absolute, squared or signed.")
+        form: Literal["absolute", "squared", "signed"] = setting("absolute", "What is taken of that error.")
 
     def __init__(self, settings: Settings, context: runner.Context) -> None:
         super().__init__(settings, context)

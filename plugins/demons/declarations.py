@@ -36,7 +36,8 @@ class Declaration:
 @dataclass
 class HordeSettings:
     demons: dict[str, Declaration] = setting(
-        {"value": {}}, "By name. Each has cumulant, continuation, policy, scale, trace, n_step, weight, trains_encoder."
+        {"value": {}},
+        "By name, with: cumulant, continuation, policy, scale, trace, n_step, weight, trains_encoder, each.",
     )
     hidden: list[int] = setting([64], "Hidden layers that the demons share, after the encoder.", low=1, high=65_536)
     trains_encoder: bool = setting(False, "Whether the gradient of a demon that does not say reaches the encoder.")

@@ -47,7 +47,7 @@ class GAIL(runner.RewardSignal):
         lr: Schedule = setting(1e-3, "Its learning rate.", low=0)
         every: int = setting(64, "The agent's steps for each of its gradient steps.", low=1)
         batch_size: int = setting(128, "Rows from each side in a gradient step.", low=1)
-        recent: int = setting(4096, "How many of the agent's latest steps it is trained against.", low=1, high=10**7)
+        buffer_size: int = setting(4096, "The agent's latest steps that it is trained against.", low=1, high=10**7)
         smoothing: float = setting(0.01, "The weight of the squared log-odds in its loss.", low=0)
 
     transient = ("demos", "gamma")
@@ -72,7 +72,7 @@ class GAIL(runner.RewardSignal):
         self.network = Ensemble(agent.spaces, settings.hidden, 1, settings.actions, "relu")
         self.network.calibrate(rows["observation"], rows["action"], unvaried=1)
         self.optimiser = Adam(self.network)
-        self.own = {name: np.zeros((settings.recent, *it.shape[1:]), it.dtype) for name, it in self.demos.items()}
+        self.own = {name: np.zeros((settings.buffer_size, *it.shape[1:]), it.dtype) for name, it in self.demos.items()}
         self.seen = self.drawn = 0
         self.returns = Returns()
         # Undiscounted, the state after the end would outweigh everything.
@@ -86,7 +86,7 @@ class GAIL(runner.RewardSignal):
         return (1 - self.gamma) * self.network.scores(observation, action)[0].clip(-_SUREST, _SUREST)
 
     def observe(self, steps: runner.Steps) -> None:
-        rows, size = steps.rows(), self.settings.recent
+        rows, size = steps.rows(), self.settings.buffer_size
         places = np.arange(self.seen, self.seen + len(steps)) % size
         # A rollout that is larger than the memory is sampled, so that every copy of the env is in it.
         picked = self.rng.permutation(len(places))[:size]
@@ -112,7 +112,7 @@ class GAIL(runner.RewardSignal):
     def _discriminate(self) -> dict[str, float]:
         settings, size = self.settings, self.settings.batch_size
         theirs = self.rng.integers(len(self.demos["action"]), size=size)
-        ours = self.rng.integers(min(self.seen, settings.recent), size=size)
+        ours = self.rng.integers(min(self.seen, settings.buffer_size), size=size)
         both = (np.concatenate([self.demos[name][theirs], self.own[name][ours]]) for name in _COLUMNS[:2])
         log_odds = self.network.members[0](self.network.inputs(*both))
         margin = log_odds * self.context.tensor(np.repeat(np.array([1, -1], np.float32), size))

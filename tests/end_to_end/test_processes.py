@@ -145,7 +145,7 @@ def test_a_disk_that_is_full_from_the_start_leaves_a_run_that_can_begin_again(ca
 
 @pytest.mark.parametrize("streams", ["<&- >&- 2>&-", "2>&1 | head -c 1"], ids=["closed", "head"])
 def test_closed_streams_block_nothing_and_lose_nothing(streams):
-    settings = (*TINY, *awkward("Talkative"), "callbacks=[progress]", "callbacks.progress.seconds=0")
+    settings = (*TINY, *awkward("Talkative"), "callbacks=[progress]", "callbacks.progress.every=1")
     line = shlex.join([*COMMAND, *settings, "env.workers=1", "run_dir=run"])
     done = subprocess.run(["bash", "-o", "pipefail", "-c", f"{line} {streams}"], capture_output=True, timeout=600)
     assert done.returncode == 0

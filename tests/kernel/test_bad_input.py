@@ -34,7 +34,7 @@ TYPED = {
     "stop_at_return=???": "stop_at_return",
     "stop_after=soon": "20episodes",
     "stop_at_return=1 evaluator.every=5s": "cannot be clock time",
-    "callbacks.progress.seconds=1": "+callbacks=progress",
+    "callbacks.progress.every=1": "+callbacks=progress",
     "callbacks.checkpoint=3": "callbacks.checkpoint",
     "study=../x": "without a slash",
     "device=gpu": "cuda:N",

@@ -130,7 +130,7 @@ def test_checkpoints_are_two_states_the_best_policy_and_some_spread_over_the_run
 
 
 def test_progress_is_plain_lines_and_a_summary_when_there_is_no_terminal(capsys):
-    train("env=cartpole", "steps=512", "evaluator.episodes=2", "callbacks=[progress]", "callbacks.progress.seconds=0")
+    train("env=cartpole", "steps=512", "evaluator.episodes=2", "callbacks=[progress]", "callbacks.progress.every=1")
     out, err = capsys.readouterr()
     assert (out, "\x1b" in err, "\r" in err) == ("", False, False)
     assert "with the tuned preset ppo_cartpole" in err

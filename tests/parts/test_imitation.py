@@ -45,7 +45,7 @@ def test_a_clone_learns_under_the_games_masks_only_if_it_will_play_under_them(ma
 
 @pytest.mark.parametrize(
     ("words", "stop_after"),
-    [((*CLONE, "steps=30", "agent.normalise=true"), 12), ((*GAIL, "steps=700", "reward.gail.recent=300"), 256)],
+    [((*CLONE, "steps=30", "agent.normalise=true"), 12), ((*GAIL, "steps=700", "reward.gail.buffer_size=300"), 256)],
     ids=["bc", "gail"],
 )
 def test_imitation_resumes_exactly_and_never_sees_the_envs_reward(words, stop_after):

@@ -162,7 +162,7 @@ def test_both_stages_send_events_stop_and_resume_exactly(demos, capsys):
 
     whole = train(*TINY, "run_dir=whole", callbacks=[Listener()])
     assert heard == [*(("reward", n, n) for n in range(1, 21)), *(("train", 64 * n, n) for n in range(1, 5))]
-    shown = ("callbacks=[progress]", "callbacks.progress.seconds=0")
+    shown = ("callbacks=[progress]", "callbacks.progress.every=1")
     pieces = in_pieces(*TINY, *shown, "run_dir=pieces", stop_after=10)
     assert [resume["step"] for resume in pieces.record["resumes"]] == [10, 0, 64, 128, 192]
     assert fingerprint(pieces) == fingerprint(whole)

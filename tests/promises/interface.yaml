@@ -51,7 +51,7 @@ keys:
   callback checkpoint: [every, keep]
   callback export: []
   callback mlflow: [uri, model, register]
-  callback progress: [seconds]
+  callback progress: [every]
   coach curriculum: [lessons, lessons.name, lessons.parameters, lessons.until_return, lessons.until_progress, lessons.min_episodes,
     smoothing, behaviour]
   coach self_play: [window, latest, save_every, swap_every, change_team_every, initial_elo, elo_k]
@@ -102,7 +102,7 @@ keys:
   policy greedy: []
   reward curiosity: [weight, first_visits, centre, lr, batch_size, hidden, features, forward_share]
   reward env: [weight, scale, clip]
-  reward gail: [weight, demos, best, hidden, actions, lr, every, batch_size, recent, smoothing]
+  reward gail: [weight, demos, best, hidden, actions, lr, every, batch_size, buffer_size, smoothing]
   reward rnd: [weight, first_visits, centre, lr, batch_size, hidden, features]
   reward trex: [weight, updates, lr, pairs, whole, snippet, smoothing, held_out, demos, load, hidden, members, actions, scale]
   run: [seed, steps, episodes, updates, stop_at_return, stop_after, init_from, continue_from, frozen, behaviours, root, study,
