@@ -5,7 +5,6 @@ returns `{(row, column): observation}`, or `{(row, column, direction): observati
 """
 
 import contextlib
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 import runner
+from runner import provisional
 from runner.toolkit import Batch
 
 #: In MiniGrid's order.
@@ -156,6 +156,5 @@ def cell_text(value: float, largest: float) -> str:
 def save_figure(figure: Any, path: Path) -> None:
     """The uploader and the web page read the folder at any moment, so an image appears only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    figure.savefig(partial, format=path.suffix.lstrip("."), dpi=100)
-    partial.replace(path)
+    with provisional.replacing(path) as partial:
+        figure.savefig(partial, format=path.suffix.lstrip("."), dpi=100)

@@ -96,7 +96,5 @@ class Horde(runner.AuxiliaryLoss):
 def _shaped_by_reward(demons: Sequence[Demon]) -> str | None:
     """A demon that trains the encoder on the env's reward, or on the errors of one that sums it."""
     paid = {it.name for it in demons if it.cumulant.part == "reward"}
-    reads = {it.name: it.cumulant.settings.of for it in demons if it.cumulant.part == "prediction_error"}
-    while more := {name for name, source in reads.items() if source in paid} - paid:
-        paid |= more
+    paid |= {it.name for it in demons if it.cumulant.part == "prediction_error" and it.cumulant.settings.of in paid}
     return next((it.name for it in demons if it.trains_encoder and it.name in paid), None)

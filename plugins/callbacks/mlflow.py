@@ -37,8 +37,9 @@ class MLflow:
 
     @runner.hookimpl
     def on_sweep_job(self, folder: runner.RunFolder, config: runner.Config) -> None:
+        address = Address.choose(self.settings.uri, config.root)
         self.feed = self.feed or Feed()
-        self.feed.follow(folder, Address.choose(self.settings.uri, config.root))
+        self.feed.follow(folder, address)
 
     @runner.hookimpl
     def on_sweep_end(self) -> None:

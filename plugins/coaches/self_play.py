@@ -159,8 +159,8 @@ class SelfPlay(runner.Coach):
 
     def _rate_finished_games(self) -> None:
         """A game is over once its copy has begun another. One against the latest policy moves no rating."""
-        running = dict(list(self.matches))
-        for key in [(copy, number) for copy, number in self.matches if number != running[copy]]:
+        newest = dict(self.matches.keys())
+        for key in [(copy, number) for copy, number in self.matches if number != newest[copy]]:
             match = self.matches.pop(key)
             if match.own and match.others:
                 result = score(match.own, match.others)

@@ -51,9 +51,7 @@ def _show(options: Any) -> None:
 
     if not has_display():
         raise InputError(f"There is no display for a window. Write a video: runner play {options.run} --video play.mp4")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    runner.require("pygame", "play")
-    with contextlib.closing(Window("runner play")) as window:
+    with contextlib.closing(Window("runner play", extra="play")) as window:
         for number, frame in _shots(options, options.episodes):
             facts = f"Episode {number}, step {frame.step:,}, return {frame.total_reward:.4g}"
             paused = None

@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium as gym
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from . import parameters
 
-PLAYER = "default"
+PLAYER = provisional.DEFAULT
 #: Libraries that are not the user's code, and draw only from the env's own generator.
 LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner", "runner_plugins", "builtins", "typing", "abc")
 _STATELESS = (

@@ -22,7 +22,7 @@ class GameSettings(runner.Evaluator.Settings):
 
 
 @dataclass
-class Game:
+class GameResult:
     """The episodes of the policy's players and of the stand-ins, and whether it was cut short."""
 
     own: list[runner.Episode]
@@ -80,16 +80,16 @@ class Arena:
             raise InputError(f"The policy has {agent.spaces}, and this env has {self.env.spaces(name)}.")
         return agent
 
-    def play(self, count: int, cast: Any = None) -> list[Game]:
+    def play(self, count: int, cast: Any = None) -> list[GameResult]:
         """The same seeded games each time. Each copy plays a fixed number, so short ones are not favoured."""
         rng = self.context.streams.generator("explore") if self.settings.explore else None
         collector = provisional.Collector(self.env, self.agent, rng, record=False, cast=cast)
-        games: list[Game] = []
+        games: list[GameResult] = []
         while len(games) < count:
             games += self._play_round(collector, min(self.env.copies, count - len(games)))
         return games
 
-    def verdict(self, games: Sequence[Game], metrics: Mapping[str, float] | None = None) -> runner.Evaluation:
+    def verdict(self, games: Sequence[GameResult], metrics: Mapping[str, float] | None = None) -> runner.Evaluation:
         """A game's return is the mean of its players', and so is each behaviour's."""
         if capped := sum(game.capped for game in games):
             limit = self.settings.max_steps
@@ -98,7 +98,7 @@ class Arena:
         each = {name: runner.Evaluation(*_scores(games, name)) for name in sorted(names)}
         return runner.Evaluation(*_scores(games), metrics or {}, each, self.lesson)
 
-    def _play_round(self, collector: provisional.Collector, count: int) -> list[Game]:
+    def _play_round(self, collector: provisional.Collector, count: int) -> list[GameResult]:
         numbers = list(collector.episodes)
         playing = set(range(count))
         for _ in range(self.settings.max_steps):
@@ -108,7 +108,7 @@ class Arena:
                 break
         for copy in sorted(playing):
             collector.cut(copy)
-        tally, games = collector.drain(), [Game([], [], copy in playing) for copy in range(count)]
+        tally, games = collector.drain(), [GameResult([], [], copy in playing) for copy in range(count)]
         for episode in tally.episodes:
             games[episode.copy].own.append(episode)
         for episode in tally.stood_in:
@@ -116,7 +116,9 @@ class Arena:
         return games
 
 
-def _scores(games: Sequence[Game], behaviour: str | None = None) -> tuple[tuple[float, ...], tuple[int, ...], int]:
+def _scores(
+    games: Sequence[GameResult], behaviour: str | None = None
+) -> tuple[tuple[float, ...], tuple[int, ...], int]:
     returns, lengths, capped = [], [], 0
     for game in games:
         if episodes := [it for it in game.own if behaviour in (None, it.behaviour)]:

@@ -61,9 +61,8 @@ class Predictions(runner.Evaluator):
             runner.tell("There are no demons to score. A policy file holds only those of agent=horde.", "note")
         elif self.context.folder is not None:
             lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in written.items())
-            partial = self.context.folder / ".predictions.json.partial"
-            partial.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
-            partial.replace(self.context.folder / "predictions.json")
+            with provisional.replacing(self.context.folder / "predictions.json") as partial:
+                partial.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
         return runner.Evaluation(metrics=metrics)
 
 
@@ -184,9 +183,8 @@ class Following:
             action = self.policy.sample(observation, mask, rng)
         elif self.policy.follows == "greedy":
             with torch.no_grad():
-                values = array(self.trial.outputs(Batch({"observation": observation, **extras}), False))[
-                    :, self.columns
-                ]
+                outputs = self.trial.outputs(Batch({"observation": observation, **extras}), False)
+            values = array(outputs)[:, self.columns]
             action = (values if mask is None else np.where(mask, values, -np.inf)).argmax(1)
         return action, extras
 

@@ -7,7 +7,7 @@ import runner
 from runner import InputError, provisional, setting
 
 from ..coaches.ratings import score
-from .games import Arena, Game, GameSettings, check_lesson
+from .games import Arena, GameResult, GameSettings, check_lesson
 
 _RANDOM = "random"
 
@@ -39,7 +39,7 @@ class Versus(runner.Evaluator):
             teams = list(opponent.teams)
             if len(teams) < 2:
                 raise InputError(f"evaluator=versus needs two teams, and saw only {teams[0]}. Set env.teams.")
-            games, by_seat = list[Game](), dict[str, float]()
+            games, by_seat = list[GameResult](), dict[str, float]()
             for seat, team in enumerate(teams):
                 opponent.faces = team
                 played = arena.play(len(range(seat, self.settings.episodes, len(teams))), opponent)
@@ -71,7 +71,7 @@ class Opponent:
         return self.agents[name]
 
 
-def _results(games: Sequence[Game]) -> dict[str, float]:
+def _results(games: Sequence[GameResult]) -> dict[str, float]:
     """A side that never had a turn counts as having got nothing."""
     sides = [([it.total_reward for it in game.own], [it.total_reward for it in game.others]) for game in games]
     scores = [score(own or [0], others or [0]) for own, others in sides]

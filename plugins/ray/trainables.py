@@ -38,7 +38,7 @@ class Trial(tune.Trainable):
         # Tune numbers its trials at the end of their ids. The config cannot say it: PBT copies that from the strong.
         self.number = int(self.trial_id.rpartition("_")[2])
         self.values = config["values"]
-        self.state: dict[str, Any] = {"format": 1, "rung": 0, "seed_of": self.number, "legs": []}
+        self.state: dict[str, Any] = {"rung": 0, "seed_of": self.number, "legs": []}
         return True
 
     def step(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import runner
+from runner import provisional
 
 from ..grids import draw_heatmap, find_grid
 
@@ -42,9 +43,7 @@ class Returns(runner.Stateful):
         self.recent.extend(self.unreported)
         (learned, true), self.unreported = np.mean(self.unreported, 0), []
         agreement = correlation(*np.transpose(self.recent))
-        return {"learned_return": learned, "true_return": true} | (
-            {} if agreement is None else {"correlation": agreement}
-        )
+        return known({"learned_return": learned, "true_return": true, "correlation": agreement})
 
 
 def draw_reward(context: runner.Context, name: str, reward: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
@@ -68,7 +67,7 @@ def refuse_leak(config: runner.Config, what: str, fix: str) -> None:
 def own_name(context: runner.Context, name: str) -> str:
     """A name that no other behaviour of the run uses."""
     behaviour = "".join(it if it.isalnum() else "_" for it in context.behaviour)
-    return name if behaviour == "default" else f"{name}-{behaviour}"
+    return name if behaviour == provisional.DEFAULT else f"{name}-{behaviour}"
 
 
 def known(metrics: Mapping[str, float | None]) -> dict[str, float]:

@@ -96,16 +96,16 @@ class Dataset:
         facts = {"id": count, "total_steps": summary.length, "seed": summary.seed, "game": summary.number}
         facts |= {"by": summary.by, "recorded": summary.recorded, "terminated": summary.terminated}
         facts |= {"rewards_sum": summary.total_reward, "sha256": _checksum(written / "0" / _MOVES)}
-        _write(written / "0" / _METADATA, facts)
+        provisional.write_json(written / "0" / _METADATA, facts)
         metadata |= {"total_episodes": count + 1, "total_steps": steps + summary.length}
         metadata["author"] = sorted({*metadata.get("author", []), summary.by})
         metadata["runner"] = {"format": FORMAT, "next_game": summary.number + 1, "config": env}
         if self.exists:
             self._set_aside(count)
             (written / "0").rename(self.data / str(count))
-            _write(self.metadata_file, metadata)
+            provisional.write_json(self.metadata_file, metadata)
         else:
-            _write(written / _METADATA, metadata)
+            provisional.write_json(written / _METADATA, metadata)
             written.rename(self.data)
         shutil.rmtree(self._scratch)
 
@@ -120,9 +120,9 @@ class Dataset:
             if (self.data / str(old)).exists():
                 shutil.copytree(self.data / str(old), rebuilt / str(new))
             if game := games[old]:
-                _write(rebuilt / str(new) / _METADATA, self._facts(storage, old) | {"id": new})
+                provisional.write_json(rebuilt / str(new) / _METADATA, self._facts(storage, old) | {"id": new})
                 steps += game.length
-        _write(rebuilt / _METADATA, metadata | {"total_episodes": len(kept), "total_steps": steps})
+        provisional.write_json(rebuilt / _METADATA, metadata | {"total_episodes": len(kept), "total_steps": steps})
         shutil.rmtree(self._replaced, ignore_errors=True)
         self.data.rename(self._replaced)
         rebuilt.rename(self.data)
@@ -257,8 +257,3 @@ def _item(columns: Any, time: int) -> Any:
 def _checksum(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()
-
-
-def _write(file: Path, value: Any) -> None:
-    with provisional.replacing(file) as partial:
-        partial.write_text(json.dumps(value), encoding="utf-8")

@@ -35,9 +35,10 @@ def has_display() -> bool:
 
 
 class Window:
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, extra: str = "teach") -> None:
+        """`extra` is the one to install if pygame is missing."""
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        self.pygame: Any = runner.require("pygame", "teach")
+        self.pygame: Any = runner.require("pygame", extra)
         self.title = title
         #: The keys that are down, the latest last.
         self.held: list[str] = []

@@ -49,15 +49,12 @@ class Feed:
         self._write(END)
         addresses = dict.fromkeys(self.followed.values())
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.communicate(timeout=PATIENCE if addresses else 0)
+            self.process.communicate(timeout=PATIENCE)
         with self.faults:
             self.faults.seek(0)
             fault = self.faults.read().decode(errors="replace").strip().rpartition("\n")[2]
         status = self.process.returncode
-        if not addresses:
-            self.process.kill()
-            self.process.wait()
-        elif status == 0 or (status is None and all(address.file for address in addresses)):
+        if status == 0 or (status is None and all(address.file for address in addresses)):
             behind = "\n          The last points are still being written." if status is None else ""
             runner.tell("\n".join(f"  mlflow  {address.opener}" for address in addresses) + behind)
         else:

@@ -1,6 +1,7 @@
 """An exported policy as an MLflow model. It has the ONNX flavour, so loading it needs no torch, Runner or pickle."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterator
 from importlib import metadata
@@ -14,6 +15,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
 import runner
+from runner import provisional
 
 from .address import Address
 from .store import connect
@@ -29,7 +31,8 @@ def facts_of(file: Path) -> dict[str, str]:
 def log_model(address: Address, experiment: str, run_id: str | None, file: Path, register: str | None = None) -> str:
     """Returns the model's URI. The same weights are logged once for a run, and registered once under a name."""
     client, facts = connect(address), facts_of(file)
-    tail = "" if facts["runner.behaviour"] == "default" else "-" + _plain(facts["runner.behaviour"])
+    behaviour = facts["runner.behaviour"]
+    tail = "" if behaviour == provisional.DEFAULT else "-" + re.sub(r"[^\w-]", "_", behaviour)
     found = client.search_logged_models([experiment], f"tags.`{_WEIGHTS}` = '{facts[_WEIGHTS]}'")
     wanted = (f"policy{tail}", run_id or "", LoggedModelStatus.READY)
     model_id = next((it.model_id for it in found if (it.name, it.source_run_id or "", it.status) == wanted), None)
@@ -87,7 +90,3 @@ def _register(client: MlflowClient, name: str, source: str, run_id: str | None, 
     tags = {"runner.model": model_id}
     version = earlier[0] if earlier else client.create_model_version(name, source, run_id, tags, model_id=model_id)
     return f"models:/{name}/{version.version}"
-
-
-def _plain(name: str) -> str:
-    return "".join(letter if letter.isalnum() or letter == "-" else "_" for letter in name)

@@ -21,7 +21,7 @@ class BatchSettings:
 
 
 @dataclass
-class Batch:
+class EpisodeBatch:
     """Episodes that have been played, and how many of them were capped."""
 
     steps: dict[str, runner.Steps]
@@ -42,7 +42,7 @@ class EpisodesTrainer(runner.Trainer):
     def advance(self) -> None:
         sample_and_learn(self.stage, self.settings, self.sample)
 
-    def sample(self) -> Batch:
+    def sample(self) -> EpisodeBatch:
         collector, settings = self.collector, self.settings
         begun = min(collector.env.copies, settings.episodes or collector.env.copies)
         lengths, capped = dict.fromkeys(range(begun), 0), 0
@@ -61,7 +61,7 @@ class EpisodesTrainer(runner.Trainer):
                 else:
                     lengths[copy], begun = 0, begun + 1
         names = due(self.stage, settings, begun, self._waiting())
-        return Batch({name: collector.take(name) for name in names}, collector.drain(), capped)
+        return EpisodeBatch({name: collector.take(name) for name in names}, collector.drain(), capped)
 
     def _waiting(self) -> Waiting:
         return {name: (table.count, len(table.rows)) for name, table in self.collector.tables.items() if table.count}
@@ -76,7 +76,7 @@ def due(stage: runner.Stage, settings: BatchSettings, episodes: int, waiting: Wa
     return list(waiting) if enough_episodes or enough_steps else []
 
 
-def sample_and_learn(stage: runner.Stage, settings: BatchSettings, sample: Callable[[], Batch]) -> None:
+def sample_and_learn(stage: runner.Stage, settings: BatchSettings, sample: Callable[[], EpisodeBatch]) -> None:
     """One batch: play it, hand it over, and log what it held and how long each half took."""
     start = time.perf_counter()
     with stage.timers["train/collect"]:

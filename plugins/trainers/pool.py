@@ -14,7 +14,7 @@ from runner import InputError, provisional, setting
 
 from ..ray.cluster import ADDRESS
 from ..ray.workers import RayWorkers
-from .episodes import Batch, BatchSettings, due, sample_and_learn
+from .episodes import BatchSettings, EpisodeBatch, due, sample_and_learn
 from .pool_link import Pool
 from .pool_worker import Played
 
@@ -57,7 +57,8 @@ class PoolTrainer(runner.Trainer):
         workers, self.on_ray = _workers(settings, context.config), None
         if settings.placement == "ray":
             self.on_ray = RayWorkers(context.config, settings.address, "trainer.address", workers)
-        self.pool = Pool(stage, self.start_worker, env.settings, workers, settings.max_steps)
+        start = self.on_ray.start if self.on_ray else provisional.Worker
+        self.pool = Pool(stage, start, env.settings, workers, settings.max_steps)
         self.pool.lesson = 0 if sample.lessons else None
         stage.envs.append(self.pool)  # type: ignore[arg-type]
         #: The number of each copy's next episode.
@@ -65,15 +66,11 @@ class PoolTrainer(runner.Trainer):
         #: For each behaviour, and each of its slots in each copy, the episodes that are not yet handed over.
         self.slots: dict[str, dict[tuple[int, int], list[dict[str, np.ndarray]]]] = {}
 
-    def start_worker(self, factory: str, *arguments: Any) -> Any:
-        """Override this to place workers elsewhere. The result needs `send`, `receive` and `close`, as a Worker's."""
-        return (self.on_ray.start if self.on_ray else provisional.Worker)(factory, *arguments)
-
     def advance(self) -> None:
         sample_and_learn(self.stage, self.settings, self.sample)
 
-    def sample(self) -> Batch:
-        settings, batch, begun, names = self.settings, Batch({}, provisional.Tally(), 0), 0, list[str]()
+    def sample(self) -> EpisodeBatch:
+        settings, batch, begun, names = self.settings, EpisodeBatch({}, provisional.Tally(), 0), 0, list[str]()
         self.pool.send_weights()
         while not names:
             count = len(self.episodes) if settings.episodes is None else max(1, settings.episodes - begun)
@@ -98,7 +95,7 @@ class PoolTrainer(runner.Trainer):
         if self.on_ray:
             self.on_ray.close()
 
-    def _keep(self, copy: int, played: Played, batch: Batch) -> None:
+    def _keep(self, copy: int, played: Played, batch: EpisodeBatch) -> None:
         self.episodes[copy] += 1
         batch.capped += played.capped
         tally = batch.tally

@@ -16,8 +16,8 @@ class Pool:
     """Copy `c` lives in worker `c % workers`. Workers start when they are first needed, and stay."""
 
     def __init__(self, stage: runner.Stage, start: Callable[..., Any], env: Any, workers: int, max_steps: int) -> None:
-        """`env` is the env's settings."""
-        self.stage, self.env, self.count = stage, env, min(workers, env.copies)
+        """`start` makes a worker, as `provisional.Worker` does. `env` is the env's settings."""
+        self.stage, self.env, self.count = stage, env, workers
         self.copies: int = env.copies
         context = _portable(stage.context)
         self._start = lambda: start(f"{PoolWorker.__module__}:PoolWorker", context, max_steps)
