@@ -2,14 +2,13 @@
 
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from importlib.metadata import EntryPoint, entry_points
-from types import FrameType
 
-from runner.errors import InputError, RunError, suggest, tell
+from runner.errors import InputError, suggest
+from runner.failures import report
 from runner.standard_streams import forgive_closed_streams
-from runner.training.control import Interrupted
+from runner.training.control import interrupt
 
 
 def commands() -> dict[str, EntryPoint]:
@@ -25,23 +24,12 @@ def exit_status(work: Callable[[], int | None]) -> int:
     """Do the work, and report how it ended."""
     try:
         return work() or 0
-    except InputError as error:
-        tell(str(error), "error")
-        return 2
-    except RunError as error:
-        tell(str(error), "error")
-        return 1
-    except KeyboardInterrupt as interrupt:
-        return 128 + getattr(interrupt, "number", signal.SIGINT)
-    except BrokenPipeError:
-        return 128 + signal.SIGPIPE
-    except Exception:
-        tell(traceback.format_exc().rstrip())
-        return 1
+    except (Exception, KeyboardInterrupt) as error:
+        return report(error)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
     forgive_closed_streams()
     sys.exit(run_command(sys.argv[1:]))
 
@@ -59,7 +47,3 @@ def _dispatch(words: list[str]) -> int | None:
     from runner.commands.train import main as train
 
     return train(words)
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise Interrupted(number)

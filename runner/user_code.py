@@ -18,7 +18,7 @@ from runner.errors import InputError, suggest
 #: Names a folder of copies, each under its original's whole path, that are read in place of the originals.
 MIRROR = "RUNNER_CODE_MIRROR"
 
-_OWN = ("runner", "runner_plugins")
+OWN_PACKAGES = ("runner", "runner_plugins")
 #: Each file that was imported by path: what it and its local imports held then, and its module.
 _loaded: dict[Path, tuple[dict[Path, bytes], ModuleType]] = {}
 
@@ -92,7 +92,7 @@ def source_file(target: str) -> Path | None:
     where = target.rpartition(":")[0] or target
     if where.endswith(".py"):
         return file if (file := _locate(where)).is_file() else None
-    if not all(word.isidentifier() for word in where.split(".")) or where.split(".")[0] in _OWN:
+    if not all(word.isidentifier() for word in where.split(".")) or where.split(".")[0] in OWN_PACKAGES:
         return None
     try:
         origin = getattr(sys.modules.get(where), "__file__", None) or importlib.util.find_spec(where).origin  # type: ignore[union-attr]
@@ -119,7 +119,7 @@ def with_local_imports(files: Iterable[Path]) -> dict[str, Path]:
             name = f"_/{name}"
         found[file] = name
         for module in _imported_modules(file, root):
-            if module[:1] == _OWN[:1]:
+            if module[:1] == ("runner",):
                 continue
             # Beside an installed package lie other people's libraries, which are not the user's code.
             if not is_installed(root) or module[:1] == file.relative_to(root).parts[:1]:

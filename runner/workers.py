@@ -17,7 +17,6 @@ import sys
 import tempfile
 import threading
 import time
-import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
@@ -25,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from runner.errors import InputError, RunError
+from runner.failures import traceback_of
 from runner.standard_streams import forgive_closed_streams
 from runner.user_code import import_object
 
@@ -182,8 +182,8 @@ def serve(pipe_descriptor: int, shared_descriptor: int, stack_descriptor: int, p
                     reply = getattr(served, name)(*arguments)
             except (InputError, RunError) as error:
                 reply = error
-            except Exception:
-                reply = RunError(f"A worker raised an exception.\n{traceback.format_exc().rstrip()}")
+            except Exception as error:
+                reply = RunError(f"A worker raised an exception.\n{traceback_of(error)}")
             pipe.send_bytes(_pack(reply, shared))
     if served is not None:
         served.close()

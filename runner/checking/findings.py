@@ -1,12 +1,12 @@
 """What a check found."""
 
 import textwrap
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from runner.errors import InputError, RunError
+from runner.failures import traceback_of
 
 
 @dataclass(frozen=True)
@@ -39,5 +39,4 @@ def attempt(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Findi
     except (InputError, RunError) as error:
         yield Finding(name, "FAILED", str(error))
     except Exception as error:
-        trace = "".join(traceback.format_exception(error, limit=-4)).rstrip()
-        yield Finding(name, "FAILED", f"it raised {type(error).__name__}\n{trace}")
+        yield Finding(name, "FAILED", f"it raised {type(error).__name__}\n{traceback_of(error)}")

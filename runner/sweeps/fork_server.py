@@ -11,15 +11,14 @@ import signal
 import sys
 import tempfile
 import time
-import traceback
-from types import FrameType
 from typing import IO, NoReturn
 
 from runner.config.identity import folder_for, identify
-from runner.errors import InputError, RunError, redact, tell
+from runner.errors import InputError, redact
+from runner.failures import cause_of, report
 from runner.registry import KINDS, SEVERAL, load_registry
 from runner.sweeps.job import Job
-from runner.training.control import Interrupted
+from runner.training.control import interrupt
 from runner.training.launch import launch, rehearse
 from runner.workers import die_with
 
@@ -93,7 +92,7 @@ def _launch(job: Job, gpus: str | None, rehearsal: bool, server: int) -> tuple[i
     try:
         die_with(server)
         for number in _STOPPING:
-            signal.signal(number, _interrupt)
+            signal.signal(number, interrupt)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
         _write_output_to(None if rehearsal else job)
         if gpus is not None:
@@ -107,14 +106,8 @@ def _launch(job: Job, gpus: str | None, rehearsal: bool, server: int) -> tuple[i
         else:
             launch(config)
         return 0, ""
-    except KeyboardInterrupt as interrupt:
-        return 128 + getattr(interrupt, "number", signal.SIGINT), ""
-    except (InputError, RunError) as error:
-        tell(str(error), "error")
-        return 2 if isinstance(error, InputError) else 1, str(error)
     except BaseException as error:
-        tell(traceback.format_exc().rstrip())
-        return 1, f"{type(error).__name__}: {error}"
+        return report(error), cause_of(error)
 
 
 def _write_output_to(job: Job | None) -> None:
@@ -125,7 +118,3 @@ def _write_output_to(job: Job | None) -> None:
             os.dup2(log.fileno(), descriptor)
     sys.stdout, sys.stderr = (open(it, "w", 1, "utf-8", "backslashreplace", closefd=False) for it in (1, 2))  # noqa: SIM115
     faulthandler.enable()
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise Interrupted(number)

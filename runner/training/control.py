@@ -21,6 +21,11 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
+def interrupt(number: int, frame: FrameType | None) -> None:
+    """A signal's handler while there is nothing to save."""
+    raise Interrupted(number)
+
+
 class Control:
     def __init__(self) -> None:
         #: Why the launch should stop, once it should.

@@ -13,6 +13,7 @@ from runner.config.identity import Identity, folder_for, identify
 from runner.config.schema import Config
 from runner.errors import InputError, RunError, redact, tell
 from runner.events import Outcome, announce_end
+from runner.failures import cause_of
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
 from runner.storage.metrics import MetricsWriter
@@ -173,8 +174,7 @@ def _record_break(run: Run, error: BaseException) -> Outcome:
     if isinstance(error, KeyboardInterrupt):
         outcome = Outcome("stopped")
     else:
-        cause = str(error) if isinstance(error, RunError | InputError) else f"{type(error).__name__}: {error}"
-        outcome = Outcome("failed", redact(f"{cause}\nThe run was at {run.view.place}."))
+        outcome = Outcome("failed", redact(f"{cause_of(error)}\nThe run was at {run.view.place}."))
     with contextlib.suppress(OSError, RunError):
         run.journal.record["weights_sha256"] = run.write_policy(run.folder.policy_file)["weights_sha256"]
     with contextlib.suppress(OSError):

@@ -4,7 +4,8 @@ import contextlib
 import time
 from typing import Any
 
-from runner.errors import InputError, RunError, redact
+from runner.errors import redact
+from runner.failures import cause_of
 from runner.storage.requests import Request, waiting_requests
 from runner.streams import OwnGlobals
 from runner.training.run import Run
@@ -69,7 +70,5 @@ class Steering:
                 evaluator = run.context.build(run.config.part("evaluator"))
                 with contextlib.closing(evaluator):
                     return evaluator.evaluate(run.behaviours).plain()
-        except (InputError, RunError) as error:
-            return {"error": redact(str(error))}
         except Exception as error:
-            return {"error": redact(f"{type(error).__name__}: {error}")}
+            return {"error": redact(cause_of(error))}

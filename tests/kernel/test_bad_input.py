@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from support import TINY, refusal, toy, train, write
 
@@ -146,10 +148,19 @@ def test_a_missing_extra_gives_its_install_command():
         runner.require("a_library_that_is_missing", "atari")
 
 
-def test_a_crash_in_the_users_code_shows_its_traceback(capsys):
-    write("mine.py", "def make():\n    return 1 / 0")
-    assert run_command(["env=gym", "env.id=mine.py:make", "callbacks=[]"]) == 1
-    assert 'mine.py", line 2, in make' in capsys.readouterr().err
+@pytest.mark.parametrize(("error", "workers"), [("ValueError", 0), ("BrokenPipeError", 0), ("ValueError", 1)])
+def test_a_crash_in_the_users_code_shows_its_traceback_from_that_code_on(capsys, error, workers):
+    write("mine.py", f"def make():\n    return connect()\ndef connect():\n    raise {error}('no simulator')")
+    assert run_command(["env=gym", "env.id=mine.py:make", f"env.workers={workers}", "callbacks=[]"]) == 1
+    said = capsys.readouterr().err
+    assert re.findall(r'(\w+\.py)", line \d+, in (\S+)', said) == [("mine.py", "make"), ("mine.py", "connect")]
+    assert f"{error}: no simulator" in said
+
+
+def test_a_crash_outside_the_users_code_shows_its_whole_traceback(capsys, monkeypatch):
+    monkeypatch.setattr("runner.training.launch.identify", None)
+    assert run_command(["callbacks=[]"]) == 1
+    assert {"cli.py", "launch.py"} <= set(re.findall(r'(\w+\.py)", line', capsys.readouterr().err))
 
 
 def test_an_odd_name_never_leaves_the_root(tmp_path):
