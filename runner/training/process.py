@@ -9,6 +9,8 @@ import threadpoolctl
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+#: What torch hands to MKL's vector mathematics.
+_IN_MKL = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
 
 
 @contextlib.contextmanager
@@ -27,7 +29,7 @@ def _make_first_calls() -> None:
     """MKL 2024 chooses its code for each of these at the first call, and a thread that calls meanwhile can get a less
     accurate one (pytorch/pytorch#188792). A run with several threads would then differ from its repeats."""
     for dtype in (torch.float32, torch.float64):
-        for name in ("tanh", "exp", "log", "log2", "log10", "sqrt", "erf", "sin", "cos", "tan", "asin", "acos", "atan"):
+        for name in _IN_MKL.split():
             getattr(torch, name)(torch.ones(1, dtype=dtype))
 
 

@@ -1,7 +1,9 @@
 """The run folder, a run's identity, and starting from another run."""
 
+import itertools
 import json
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import runner
 from runner.config.compose import compose
 from runner.config.identity import identify
 from runner.storage.policies import read_policy
+from runner.training.process import limited_threads
 
 MY_ENV = """
     import gymnasium as gym
@@ -196,3 +199,18 @@ def as_if_on_gpu(tree):
     if isinstance(tree, dict):
         return {key: "cuda" if key == "device" else as_if_on_gpu(item) for key, item in tree.items()}
     return [as_if_on_gpu(item) for item in tree] if isinstance(tree, list) else tree
+
+
+def test_all_that_torch_hands_to_mkl_is_called_on_one_number_before_threads_can_race():
+    header = Path(torch.__file__).with_name("include") / "ATen/cpu/vml.h"
+    names = re.findall(r"^IMPLEMENT_VML_MKL\((\w+),", header.read_text(), re.MULTILINE)
+    called = set()
+
+    class Listener(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in names and args[0].numel() == 1:
+                called.add((function.__name__, args[0].dtype))
+            return function(*args, **kwargs or {})
+
+    with Listener(), limited_threads(2):
+        assert "tanh" in names and called == set(itertools.product(names, (torch.float32, torch.float64)))
