@@ -57,8 +57,8 @@ class Spaces:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        spaces = cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"], plain.get("state", 0))
-        spaces.masked = plain.get("masked", False)
+        spaces = cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"], plain["state"])
+        spaces.masked = plain["masked"]
         return spaces
 
 

@@ -67,6 +67,7 @@ RECORD = {
 }
 FINISHED = {"eval": {"mean": _score}, "seconds": dict}
 
+# These are the kinds that format 1 began with. A kind that is added to the registry is absent from older runs.
 _ONE, _SEVERAL = {"name": str, "part?": str}, {"name": [str], "*": dict | list}
 _LEARNER = {
     **dict.fromkeys(("agent", "updater", "encoder", "exploration"), _ONE),

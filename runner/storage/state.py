@@ -12,6 +12,7 @@ import random
 import sys
 import types
 from collections import deque
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, ClassVar
 
@@ -117,8 +118,8 @@ def _capture_new(value: Any, path: str, seen: _Seen) -> Any:
             return children(value.items())
         return {TAG: "dict", "items": [_capture([name, item], f"{path}.{name}", seen) for name, item in value.items()]}
     if _is_record(type(value)):
-        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
-        return {TAG: "record", "class": _class_name(value), "fields": children((n, getattr(value, n)) for n in names)}
+        fields = children((name, getattr(value, name)) for name in _fields(type(value)))
+        return {TAG: "record", "class": _class_name(value), "fields": fields}
     if isinstance(value, list | tuple | set | frozenset | deque):
         items = [_capture(item, f"{path}.{index}", seen) for index, item in enumerate(value)]
         kind = next((name for name, cls in _SEQUENCES.items() if isinstance(value, cls)), None)
@@ -231,16 +232,36 @@ def _restore_tensor(live: Any, tree: dict[str, Any]) -> Any:
 
 def _restore_record(live: Any, tree: dict[str, Any], path: str, shared: dict[int, Any]) -> Any:
     cls = _find_class(tree["class"], type(live), path)
-    fields = {
+    stored = {
         name: _restore(getattr(live, name, None), item, f"{path}.{name}", shared)
         for name, item in tree["fields"].items()
     }
+    # The class may have gained or lost fields since.
+    fields = {name: stored[name] if name in stored else _new_field(cls, live, name, path) for name in _fields(cls)}
     if issubclass(cls, tuple):
         return tuple.__new__(cls, fields.values())
     record = live if type(live) is cls and not cls.__dataclass_params__.frozen else object.__new__(cls)
     for name, value in fields.items():
         object.__setattr__(record, name, value)
     return record
+
+
+def _fields(cls: Any) -> Sequence[str]:
+    return [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else cls._fields
+
+
+def _new_field(cls: Any, live: Any, name: str, path: str) -> Any:
+    """As in any object, one that the checkpoint lacks stays as it was made. In a new record it has its default."""
+    if type(live) is cls:
+        return getattr(live, name)
+    if issubclass(cls, tuple):
+        default = cls._field_defaults.get(name, dataclasses.MISSING)  # type: ignore[attr-defined]
+    else:
+        field = cls.__dataclass_fields__[name]
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    if default is dataclasses.MISSING:
+        raise RunError(f"{path} was saved before {cls.__name__} had the field {name}. Give that field a default.")
+    return default
 
 
 def _is_record(cls: Any) -> bool:

@@ -6,11 +6,12 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
 from runner.config.identity import Identity, folder_for, identify
-from runner.config.schema import Config
+from runner.config.schema import Config, Selection
 from runner.errors import InputError, RunError, redact, tell
 from runner.events import Outcome, announce_end
 from runner.failures import cause_of
@@ -78,7 +79,8 @@ def rehearse(config: Config) -> None:
 def is_done(folder: RunFolder, config: Config) -> bool:
     """Whether the run has finished, and was scored as this config would score it."""
     record = folder.record if folder.exists else {}
-    return record.get("status") == "finished" and record.get("scored_with") == _scoring(config)
+    earlier = record.get("scored_with")
+    return record.get("status") == "finished" and earlier == _scoring(config, earlier)
 
 
 def choose_device(device: str) -> str:
@@ -182,14 +184,18 @@ def _record_break(run: Run, error: BaseException) -> Outcome:
     return outcome
 
 
-def _scoring(config: Config) -> dict[str, object]:
+def _scoring(config: Config, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The settings that decide a score. One that `earlier` lacks was added since, and counts only off its default."""
+
+    def deciding(selection: Selection, settings: dict[str, Any], known: Any) -> dict[str, Any]:
+        added = settings.keys() - known.keys() - selection.changes().keys() if isinstance(known, dict) else ()
+        return {key: value for key, value in settings.items() if key not in ("every", *added)}
+
     stored = stored_config(config)
-    beside = {f"evaluators.{name}": _timeless(stored["evaluators"][name]) for name in stored["evaluators"]["name"]}
-    return _timeless(stored["evaluator"]) | beside
-
-
-def _timeless(settings: dict[str, object]) -> dict[str, object]:
-    return {key: value for key, value in settings.items() if key != "every"}
+    found = deciding(config.part("evaluator"), stored["evaluator"], earlier)
+    for it in config.parts("evaluators"):
+        found[it.where] = deciding(it, stored["evaluators"][it.name], (earlier or {}).get(it.where))
+    return found
 
 
 def _report(folder: RunFolder) -> None:

@@ -12,6 +12,7 @@ from runner import provisional, registry
 from runner.cli import run_command
 from runner.config import catalogue, shipped
 from runner.config.identity import identify
+from runner.training.launch import is_done
 from runner.training.restart import restart
 from runner_plugins.coaches.curriculum import Curriculum, LessonSettings
 from runner_plugins.tuning.search import Search, TuneSettings
@@ -61,6 +62,15 @@ def test_a_new_setting_orphans_no_run(monkeypatch):
     redeclare(monkeypatch, PPO, "novelty", int, 1)
     assert train(*TINY).record["id"] == begun.record["id"]
     assert identity().hash != identity("updater.novelty=2").hash
+
+
+def test_a_new_setting_of_an_evaluator_leaves_finished_runs_as_they_were_scored(monkeypatch):
+    words = (*TINY, "evaluators=[episodes]", "evaluators.episodes.episodes=1", "callbacks=[]")
+    run = train(*words)
+    redeclare(monkeypatch, runner.compose([]).part("evaluator").cls, "novelty", int, 1)
+    assert is_done(run, runner.compose(words))
+    for other in (TINY, (*words, "evaluator.novelty=2"), (*words, "evaluators.episodes.novelty=2")):
+        assert not is_done(run, runner.compose(other))
 
 
 @pytest.mark.parametrize(("name", "changed"), [("patience", []), ("min_episodes", ["coach.curriculum.lessons"])])

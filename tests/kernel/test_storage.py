@@ -1,8 +1,8 @@
 import enum
 import json
 import random
-from collections import defaultdict, deque
-from dataclasses import dataclass
+from collections import defaultdict, deque, namedtuple
+from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -137,6 +137,18 @@ def test_objects_made_for_a_state_dict_are_not_mistaken_for_each_other():
 
     owners = through_a_file([Owner(seed) for seed in range(9)], [Owner(99) for _ in range(9)])
     assert [owner.draw for owner in owners] == [random.Random(seed).random() for seed in range(9)]
+
+
+def test_a_record_whose_class_has_changed_is_restored_by_its_field_names(monkeypatch):
+    saved = capture([Record(1), Pair(2, 3)])
+    later = make_dataclass("Record", ["value", ("seen", list, field(default_factory=list))], slots=True)
+    monkeypatch.setitem(globals(), "Record", later)
+    monkeypatch.setitem(globals(), "Pair", namedtuple("Pair", ["right", "middle"], defaults=[7]))
+    assert restore(None, saved) == [later(1, []), (3, 7)]
+    assert restore([later(0, ["as made"])], saved)[0] == later(1, ["as made"])
+    monkeypatch.setitem(globals(), "Record", make_dataclass("Record", ["value", "seen"]))
+    with pytest.raises(runner.RunError, match="before Record had the field seen"):
+        restore(None, saved)
 
 
 def test_state_that_cannot_be_saved_is_named_with_the_fix():
