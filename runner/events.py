@@ -64,12 +64,19 @@ class Evaluation:
 
     @property
     def mean(self) -> float | None:
-        return sum(self.returns) / len(self.returns) if self.returns else None
+        return float(sum(self.returns) / len(self.returns)) if self.returns else None
 
     def plain(self) -> dict[str, Any]:
-        episodes = {"returns": list(self.returns), "lengths": list(self.lengths), "capped": self.capped}
+        """As JSON holds it, though the evaluator gave NumPy's numbers."""
         more = {"lesson": self.lesson, "behaviours": {name: it.plain() for name, it in self.behaviours.items()}}
-        return {"mean": self.mean, **episodes, **self.metrics, **{key: it for key, it in more.items() if it}}
+        return {
+            "mean": self.mean,
+            "returns": list(map(float, self.returns)),
+            "lengths": list(map(int, self.lengths)),
+            "capped": int(self.capped),
+            "metrics": {key: float(value) for key, value in self.metrics.items()},
+            **{key: it for key, it in more.items() if it},
+        }
 
 
 @dataclass(frozen=True)

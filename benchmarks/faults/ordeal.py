@@ -82,7 +82,7 @@ class Ordeal:
                 )
             record, tracked = self.folder.record, self._tracked()
             # A pool's new worker plays the lost episodes again, so even that must change nothing.
-            excused = self._rows_before if record.get("worker_restarts") and not self.pool else None
+            excused = self._rows_before if record["notes"].get("worker_restarts") and not self.pool else None
             problems = differences(Result.of(self.folder), whole, tracked, excused)
         except WrongError as error:
             problems = [str(error)]

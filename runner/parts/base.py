@@ -36,7 +36,7 @@ class Context:
     spaces: Spaces = None  # type: ignore[assignment]
     #: The run folder. It exists once training has begun.
     folder: Path | None = None
-    #: `note(topic, **facts)` adds an entry to the list `topic` in `run.json`.
+    #: `note(topic, **facts)` adds an entry to the list `notes.TOPIC` in `run.json`.
     note: Callable[..., None] = _ignore
     #: What selected the part.
     selection: Selection = None  # type: ignore[assignment]

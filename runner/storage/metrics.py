@@ -1,5 +1,6 @@
 """`metrics.jsonl`: one object a line, appended as the run goes and cut back to its checkpoint on resume."""
 
+import functools
 import json
 import math
 import os
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from runner.errors import RunError, tell
 from runner.storage.shapes import count, number
 
 #: The keys of a row that say where it stands. Every other key is a metric.
@@ -29,6 +31,9 @@ class MetricsWriter:
         self._given: dict[int, int] = {}
 
     def write(self, step: int, stage: str, seconds: float, values: Mapping[str, float]) -> None:
+        if not values.keys().isdisjoint(ROW_KEYS):
+            name = next(key for key in ROW_KEYS if key in values)
+            raise RunError(f"A metric cannot be named {name}: each row has its own. Give it a prefix, as in my/{name}.")
         if (now := time.time_ns() // 1_000_000) > self._now:
             self._now, self._given = now, {it: given for it, given in self._given.items() if given >= now}
         timestamp = self._given[step] = max(self._now, self._given.get(step, 0) + 1)
@@ -49,9 +54,11 @@ class MetricsWriter:
 
 
 def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
-    """Yield each whole row from byte `offset` on, with the offset after it. Torn or damaged lines are passed over."""
+    """Yield each whole row from byte `offset` on, with the offset after it. Damaged lines are passed over."""
     if not path.exists():
         return
+    # Once a resume has cut the file back, a reader's offset may lie in the middle of a sound line.
+    is_cut = offset > 0
     with path.open("rb") as file:
         file.seek(offset)
         for line in file:
@@ -61,9 +68,17 @@ def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], 
             try:
                 row = json.loads(line)
             except (ValueError, RecursionError):
-                continue
+                row = None
             if isinstance(row, dict) and _is_whole(row):
                 yield row, offset
+            elif not is_cut:
+                _warn_once(path.absolute())
+            is_cut = False
+
+
+@functools.cache
+def _warn_once(path: Path) -> None:
+    tell(f"{path} has damaged lines. They are left out of its curves.", "warning")
 
 
 def _is_whole(row: dict[str, Any]) -> bool:

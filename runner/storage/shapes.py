@@ -58,7 +58,7 @@ RECORD = {
     "eval??": _EVALUATION,
     "seconds?": {"total": number, "train": number},
     "git??": {"commit": str, "dirty": bool},
-    "noted?": [str],
+    "notes?": {"*": list},
     "progress?": number,
     "recent_return?": _score,
     **dict.fromkeys(("scored_with?", "parent?"), dict),

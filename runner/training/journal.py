@@ -29,7 +29,7 @@ class Journal:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
         self.record: dict[str, Any] = {}
-        #: Lists that parts add to `run.json`. Like the metrics, a resume cuts them back to its checkpoint.
+        #: By topic, what parts add to `run.json`. Like the metrics, a resume cuts them back to its checkpoint.
         self.notes: dict[str, list[dict[str, Any]]] = {}
 
     def note(self, topic: str, **facts: Any) -> None:
@@ -41,11 +41,10 @@ class Journal:
         launch = provenance(config.arguments, device, config.threads, packages)
         if self.folder.exists:
             self.record = self.folder.record
-            for topic in self.record.get("noted", []):
-                self.record.pop(topic, None)
         else:
             self.record = {"format": FORMAT, "id": uuid.uuid4().hex, "status": "running", "created": now()}
-            self.record |= {"steps": 0, "weights_sha256": None, "eval": None, "resumes": [], "error": None, **launch}
+            self.record |= {"steps": 0, "weights_sha256": None, "eval": None, "resumes": [], "error": None}
+            self.record |= {"notes": {}, **launch}
         self.record |= {"identity": dataclasses.asdict(identity), "host": launch["hardware"]["host"]}
         self.record |= {"owner": redact(config.owner)} if config.owner else {}
         # Callbacks and launchers decide no weight, so a run can go on without their credentials.
@@ -86,4 +85,4 @@ class Journal:
         self.record |= changes | {"updated": now()}
         self.metrics.flush()
         write_json(self.folder.dir / "timers.json", timers, durable=False)
-        write_json(self.folder.dir / "run.json", self.record | self.notes | {"noted": list(self.notes)})
+        write_json(self.folder.dir / "run.json", self.record | {"notes": self.notes})

@@ -96,7 +96,7 @@ def _verdict(verdict: dict[str, Any]) -> str:
     if "error" in verdict:
         return f"The evaluation failed: {verdict['error']}"
     if verdict["mean"] is None:
-        return ", ".join(f"{key} {value:.4g}" for key, value in verdict.items() if isinstance(value, float))
+        return ", ".join(f"{key} {value:.4g}" for key, value in verdict["metrics"].items())
     returns = verdict["returns"]
     return f"return {verdict['mean']:.4g}, from {min(returns):.4g} to {max(returns):.4g}, over {len(returns)} episodes"
 

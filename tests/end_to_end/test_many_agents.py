@@ -40,7 +40,10 @@ def check_kill(run, *arguments):
     resumed = train(*arguments, "run_dir=fork")
     assert [resume["exact"] for resume in resumed.record["resumes"]] == [True, True]
     assert fingerprint(resumed) == fingerprint(run)
-    assert (coaching(resumed), resumed.record.get("lessons")) == (coaching(run), run.record.get("lessons"))
+    assert (coaching(resumed), resumed.record["notes"].get("lessons")) == (
+        coaching(run),
+        run.record["notes"].get("lessons"),
+    )
     assert resumed.record["eval"] == run.record["eval"]
 
 
@@ -63,7 +66,7 @@ def test_self_play_beats_a_random_player_at_tictactoe_without_an_illegal_move(mo
     monkeypatch.setattr(EnvLogger, "warn_on_illegal_move", lambda: illegal.append(1))
     start = time.process_time()
     run = train(experiment, callbacks=[Fork()])
-    score = {key: value for key, value in run.record["eval"].items() if key.endswith(("wins", "draws", "losses"))}
+    score = {key: it for key, it in run.record["eval"]["metrics"].items() if key.endswith(("wins", "draws", "losses"))}
     print(score, f"in {time.process_time() - start:.0f} s of CPU", coaching(run)[-2:], flush=True)
     assert [sum(it for key, it in score.items() if key.startswith(seat)) for seat in ("player_1", "player_2")] == [
         500
@@ -72,7 +75,7 @@ def test_self_play_beats_a_random_player_at_tictactoe_without_an_illegal_move(mo
     assert score["losses"] <= 50
     assert not illegal
     check_kill(run, experiment)
-    untrained = train(experiment, "steps=1", "updater.lr=0", "evaluator.episodes=200").record["eval"]
+    untrained = train(experiment, "steps=1", "updater.lr=0", "evaluator.episodes=200").record["eval"]["metrics"]
     assert untrained["wins"] < 160 or untrained["losses"] > 10
     train(experiment, "steps=1", "env.masks=false", "evaluator.episodes=2")
     assert illegal

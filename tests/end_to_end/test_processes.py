@@ -43,7 +43,7 @@ def test_an_env_that_a_plugin_registers_is_found_in_workers_which_have_one_threa
 
 def test_a_worker_that_dies_is_replaced_and_recorded():
     run = train(*TINY, *awkward("Faulty", fault="segfault", once=True), "env.workers=1")
-    (restart,) = run.record["worker_restarts"]
+    (restart,) = run.record["notes"]["worker_restarts"]
     assert (run.record["status"], restart["copies"], "SIGSEGV" in restart["cause"]) == ("finished", [0, 1], True)
     assert {value for _, value in run.curve()} == {28}
 
@@ -69,7 +69,7 @@ def test_a_worker_that_dies_in_a_save_is_replaced_and_no_episode_is_spliced(afte
     run = train(*settings, callbacks=[Assassin(signal.SIGKILL, lambda run: getattr(run, after)())])
     assert run.record["status"] == {"checkpoint": "finished", "stop": "stopped"}[after]
     record = train(*settings, "env.workers=0").record
-    assert (record["status"], len(record["worker_restarts"])) == ("finished", 1)
+    assert (record["status"], len(record["notes"]["worker_restarts"])) == ("finished", 1)
     assert [resume["exact"] for resume in record["resumes"]] == [False] * (after == "stop")
     assert {value for _, value in run.curve()} == {28}
 
@@ -77,7 +77,10 @@ def test_a_worker_that_dies_in_a_save_is_replaced_and_no_episode_is_spliced(afte
 def test_a_worker_that_hangs_is_replaced_even_with_more_to_read_than_its_pipe_holds():
     settings = (*TINY, "trainer=pool", "trainer.workers=1", "agent.hidden=[512,512]", "env.max_episode_steps=20")
     run = train(*settings, "env.timeout=2", "env.restarts=9", callbacks=[Assassin(signal.SIGSTOP, lambda run: None)])
-    assert (run.record["status"], "no answer" in run.record["worker_restarts"][0]["cause"]) == ("finished", True)
+    assert (run.record["status"], "no answer" in run.record["notes"]["worker_restarts"][0]["cause"]) == (
+        "finished",
+        True,
+    )
 
 
 @pytest.mark.parametrize(

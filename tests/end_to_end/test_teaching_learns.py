@@ -17,7 +17,10 @@ GAIL = ("agent=ppo", "reward=[gail]", "reward.gail.demos=games")
 
 def score(*arguments, seed, episodes=100):
     run = train(*arguments, f"seed={seed}", f"evaluator.episodes={episodes}", "evaluator.copies=50")
-    print(f"\n{' '.join(arguments)} seed={seed}: {run.record['eval']['mean']:.4g}", run.record.get("reward_fits", ""))
+    print(
+        f"\n{' '.join(arguments)} seed={seed}: {run.record['eval']['mean']:.4g}",
+        run.record["notes"].get("reward_fits", ""),
+    )
     return run, run.record["eval"]["mean"]
 
 

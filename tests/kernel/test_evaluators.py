@@ -30,14 +30,14 @@ def test_evaluators_run_side_by_side_each_at_its_own_interval():
     assert run.curve("eval/clock/steps") == [(20, 20), (40, 40), (60, 60)]
     assert run.curve("eval/return") == [(30, 3), (60, 3)]
     scores = run.record["eval"]
-    assert (scores["mean"], scores["episodes/return"], scores["clock/steps"]) == (3, 2, 60)
+    assert (scores["mean"], scores["metrics"]) == (3, {"episodes/return": 2, "clock/steps": 60})
 
 
 def test_an_added_evaluator_scores_a_finished_run_again_and_changes_no_weight():
     first = train(*SMALL)
     before = fingerprint(first)
     again = train(*SMALL, *BESIDE)
-    assert (again.dir, fingerprint(again), again.record["eval"]["clock/steps"]) == (first.dir, before, 60)
+    assert (again.dir, fingerprint(again), again.record["eval"]["metrics"]["clock/steps"]) == (first.dir, before, 60)
 
 
 def test_eval_runs_every_evaluator(capsys):

@@ -90,3 +90,24 @@ def test_a_stray_file_among_the_checkpoints_is_left_alone():
     (stray := Path(run.checkpoints, "policy-good.safetensors")).touch()
     assert train(*TINY, "steps=400").record["status"] == "finished"
     assert stray.exists()
+
+
+def test_what_a_part_notes_or_scores_never_takes_the_place_of_the_runs_own_facts():
+    write(
+        "mine.py",
+        """
+        import numpy as np, runner
+
+        class Mine(runner.Evaluator):
+            def evaluate(self, behaviours):
+                self.context.note("status", mood="good")
+                return runner.Evaluation(tuple(np.float32([1, 2])), metrics={"mean": np.float32(9)})
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add("evaluator", "mine", Mine)
+        """,
+    )
+    record = train(*TINY[:-1], "plugins=[mine.py]", "evaluator=mine").record
+    assert (record["status"], record["notes"]) == ("finished", {"status": [{"mood": "good"}]})
+    assert (record["eval"]["mean"], record["eval"]["metrics"]) == (1.5, {"mean": 9})

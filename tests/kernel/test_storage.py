@@ -1,3 +1,4 @@
+import contextlib
 import enum
 import json
 import random
@@ -210,7 +211,7 @@ def test_two_checkpoints_are_kept_and_losing_both_is_an_error_and_not_a_new_star
         read_checkpoint(folder)
 
 
-def test_metrics_are_cut_back_to_the_checkpoint_and_torn_lines_are_passed_over():
+def test_metrics_are_cut_back_to_the_checkpoint_and_torn_lines_are_passed_over(capsys):
     path = Path("metrics.jsonl")
     writer = MetricsWriter(path)
     writer.write(1, "train", 0, {"a": 1, "b": float("nan")})
@@ -223,5 +224,16 @@ def test_metrics_are_cut_back_to_the_checkpoint_and_torn_lines_are_passed_over()
     for line in path.read_text().splitlines():
         json.loads(line, parse_constant=pytest.fail)
     with path.open("ab") as file:
-        file.write(b'\0\0\n[1]\n{"step": 3, "a"')
-    assert [(row["step"], row["a"]) for row, _ in read_metrics(path)] == [(1, 1), (2, 3)]
+        file.write(b'{"step": 3, "a"')
+    # Neither a line that is being written nor a start in the middle of one is damage.
+    assert [row["a"] for row, _ in read_metrics(path, 5)] == [3] and not capsys.readouterr().err
+    with path.open("ab") as file:
+        file.write(b'\0\0\n[1]\n{"step": 4, "a": 4}\n')
+    assert [(row["step"], row["a"]) for row, _ in read_metrics(path)] == [(1, 1), (2, 3), (4, 4)]
+    assert capsys.readouterr().err.count("metrics.jsonl has damaged lines") == 1
+
+
+@pytest.mark.parametrize("name", ["step", "stage", "seconds", "timestamp"])
+def test_a_metric_never_takes_the_place_of_a_rows_own_key(name):
+    with contextlib.closing(MetricsWriter(Path("metrics.jsonl"))) as writer, pytest.raises(runner.RunError, match=name):
+        writer.write(1, "train", 0, {"a": 1, name: 0.5})

@@ -20,7 +20,7 @@ def series(run, key):
 
 
 def starts(run):
-    return [(lesson["name"], lesson["step"]) for lesson in run.record.get("lessons", [])]
+    return [(lesson["name"], lesson["step"]) for lesson in run.record["notes"].get("lessons", [])]
 
 
 def draws(declared):

@@ -107,7 +107,7 @@ def test_returns_are_the_sums_that_define_them(length, n_steps, seed):
 
 def test_the_walk_experiment_answers_all_four_questions():
     run = train("+experiment=horde_walk")
-    found, scores = predictions(run), run.record["eval"]
+    found, scores = predictions(run), run.record["eval"]["metrics"]
     assert found["right_exit"] == pytest.approx(RIGHT_EXIT, abs=0.02)
     assert found["steps"] == pytest.approx(STEPS, abs=0.3)
     assert found["right_exit_biased"] == pytest.approx(RIGHT_EXIT_BIASED, abs=0.02)
@@ -163,8 +163,8 @@ def test_every_kind_of_question_gets_its_exact_answer():
     for name, values in expected.items():
         assert found[name] == pytest.approx(values, abs=0.05), name
     # Their own policies are deterministic, so their Monte Carlo returns are exact.
-    assert run.record["eval"]["predictions/best/rmse"] < 0.03
-    assert run.record["eval"]["predictions/always_left/actual"] == pytest.approx(0.4)
+    assert run.record["eval"]["metrics"]["predictions/best/rmse"] < 0.03
+    assert run.record["eval"]["metrics"]["predictions/always_left/actual"] == pytest.approx(0.4)
 
 
 def test_masks_bind_target_policies_and_control_demons():
@@ -200,7 +200,7 @@ def test_a_time_limit_does_not_end_a_demons_sum():
     run = alone({"value": {"continuation": 0.9}}, *arguments, env=toy("Constant")[1].removeprefix("env.id="))
     assert predictions(run)["value"] == pytest.approx([10, 10], abs=0.1)
     share = np.mean(0.9 ** np.arange(1, 6))
-    assert run.record["eval"]["predictions/value/bootstrapped"] == pytest.approx(share, abs=1e-5)
+    assert run.record["eval"]["metrics"]["predictions/value/bootstrapped"] == pytest.approx(share, abs=1e-5)
 
 
 def test_continuous_actions_are_corrected_by_their_density():
@@ -213,7 +213,7 @@ def test_continuous_actions_are_corrected_by_their_density():
     # The mean of a half-normal distribution lies σ √(2 / π) from its mode.
     half_normal = 1 - 0.5 * (2 / np.pi) ** 0.5
     assert (predictions(run)["even"][0], predictions(run)["pushed"][0]) == pytest.approx((0, half_normal), abs=0.04)
-    assert run.record["eval"]["predictions/pushed/actual"] == pytest.approx(half_normal, abs=0.1)
+    assert run.record["eval"]["metrics"]["predictions/pushed/actual"] == pytest.approx(half_normal, abs=0.1)
 
 
 BESIDE = {

@@ -96,8 +96,8 @@ def test_snapshots_and_ratings_resume_exactly_and_no_move_is_illegal(learner, mo
 def test_versus_counts_results_from_each_seat():
     # The second player of Alternate always gets less, whatever is played.
     verdict = train(*game("Alternate"), *QUICK, "steps=32", "evaluator=versus", "evaluator.episodes=7").record["eval"]
-    assert [verdict[key] for key in ("wins", "draws", "losses")] == [4, 0, 3]
-    assert (verdict["first/wins"], verdict["second/losses"]) == (4, 3)
+    assert [verdict["metrics"][key] for key in ("wins", "draws", "losses")] == [4, 0, 3]
+    assert (verdict["metrics"]["first/wins"], verdict["metrics"]["second/losses"]) == (4, 3)
     assert verdict["returns"] == [64] * 4 + [46] * 3
 
 
@@ -112,8 +112,8 @@ def test_versus_plays_a_saved_opponent():
         "evaluator.episodes=40",
     )
     best = train(*settings)
-    assert best.record["eval"]["wins"] > 30
-    assert train(*settings, "seed=1", f"evaluator.opponent={best.dir}").record["eval"]["draws"] == 40
+    assert best.record["eval"]["metrics"]["wins"] > 30
+    assert train(*settings, "seed=1", f"evaluator.opponent={best.dir}").record["eval"]["metrics"]["draws"] == 40
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_lost_pool_worker_is_replaced_and_changes_nothing():
     Path("fuse").touch()
     run = train(*settings, "run_dir=broken")
     assert fingerprint(run) == whole
-    assert "SIGKILL" in run.record["worker_restarts"][0]["cause"]
+    assert "SIGKILL" in run.record["notes"]["worker_restarts"][0]["cause"]
 
 
 class Policies:

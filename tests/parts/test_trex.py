@@ -168,7 +168,7 @@ def test_both_stages_send_events_stop_and_resume_exactly(demos, capsys):
     assert fingerprint(pieces) == fingerprint(whole)
     for key in ("loss", "held_out_accuracy", "learned_return"):
         assert pieces.curve(f"reward/trex/{key}") == whole.curve(f"reward/trex/{key}") != []
-    assert pieces.record["reward_fits"] == whole.record["reward_fits"]
+    assert pieces.record["notes"]["reward_fits"] == whole.record["notes"]["reward_fits"]
     said = capsys.readouterr().err
     assert all(it in said for it in ("reward  50%", "train  50%", "Resuming at step 10 of the stage reward"))
 
@@ -246,7 +246,7 @@ def test_a_fit_that_fails_fails_the_run_with_its_cause():
     record = runner.RunFolder("run").record
     assert (record["status"], record["steps"]) == ("failed", 0)
     assert "reward.trex.actions=true" in record["error"] and "of the stage reward" in record["error"]
-    assert train(*TINY, "reward.trex.actions=true").record["reward_fits"][0]["accuracy"] == 1
+    assert train(*TINY, "reward.trex.actions=true").record["notes"]["reward_fits"][0]["accuracy"] == 1
 
 
 def flip_a_bit(file):
@@ -286,7 +286,7 @@ def test_a_reward_is_fitted_to_stacked_pictures():
     env = ("env=minigrid", "env.pixels=true", "env.tile_size=5", "env.max_episode_steps=12")
     ranked_games("games", env, 3, wander).rank([[0], [1], [2]])
     run = train(*env, *FIT, *QUICK, "env.frame_stack=2", "reward.trex.updates=15", "reward.trex.lr=3e-3", "steps=1")
-    assert run.record["reward_fits"][0]["accuracy"] == 1
+    assert run.record["notes"]["reward_fits"][0]["accuracy"] == 1
 
 
 def test_a_continued_run_has_the_fitted_reward_and_cannot_change_the_fit(demos):
