@@ -20,6 +20,7 @@ from runner.schedules import Schedule
 T = TypeVar("T")
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_UNSAID = {"meaning": "", "low": None, "high": None, "identity": True, "initial": False}
 _WANTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
 
@@ -41,17 +42,22 @@ def setting(
     `default` is written as a user would write it. `low` and `high` are inclusive, and apply to each item of a list
     and to both ends of a schedule. `identity=False` says that the value cannot change the trained weights.
     `initial=True` says that it is read only when a run starts, so that `continue_from` cannot change it.
-    To change only the default of an inherited field, give nothing else: its meaning and range are kept.
+    An inherited field that is given no new meaning keeps all that was said of it and is not said anew.
     """
-    metadata = {"meaning": meaning, "low": low, "high": high, "identity": identity, "initial": initial}
+    given = {"meaning": meaning, "low": low, "high": high, "identity": identity, "initial": initial}
+    metadata = {key: it for key, it in given.items() if it != _UNSAID[key]}
     return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
 
 
 def declaration(cls: type, name: str) -> Mapping[str, Any]:
-    """What `setting` said of a field, in the nearest class that gave it a meaning."""
-    bases = filter(dataclasses.is_dataclass, cls.__mro__)
-    found = [field.metadata for base in bases for field in dataclasses.fields(base) if field.name == name]
-    return next((metadata for metadata in found if metadata.get("meaning")), found[0])
+    """What `setting` said of a field, from this class back to the nearest that gave it a meaning."""
+    said: dict[str, Any] = {}
+    for base in cls.__mro__:
+        if field := getattr(base, "__dataclass_fields__", {}).get(name):
+            said = {**field.metadata, **said}
+        if "meaning" in said:
+            break
+    return _UNSAID | said
 
 
 def defaults(cls: type) -> dict[str, Any]:
@@ -98,7 +104,7 @@ def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: s
         try:
             checked[field.name] = _convert(hints[field.name], given[field.name], where)
             declared = declaration(cls, field.name)
-            _check_range(checked[field.name], declared.get("low"), declared.get("high"))
+            _check_range(checked[field.name], declared["low"], declared["high"])
         except ValueError as wanted:
             shown = given[field.name]
             hint = "" if "list" in str(hints[field.name]) else _other_reading(shown, where)

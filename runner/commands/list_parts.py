@@ -45,7 +45,7 @@ def settings_table(cls: type, prefix: str = "", values: dict[str, Any] | None = 
     table, shown = _table("setting", "default", "meaning"), defaults(cls) | (values or {})
     for field in dataclasses.fields(cls):
         text = written(shown.get(field.name, "(required)"))
-        table.add_row(prefix + field.name, text, declaration(cls, field.name).get("meaning", ""))
+        table.add_row(prefix + field.name, text, declaration(cls, field.name)["meaning"])
     return table
 
 

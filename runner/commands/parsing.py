@@ -1,7 +1,6 @@
 """Flags, with mistakes reported like every other bad input."""
 
 import argparse
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -29,11 +28,11 @@ class Parser(argparse.ArgumentParser):
 
     def add_settings(self, cls: type, prefix: str = "") -> None:
         """Declare keys that the command reads itself, for its help and for completion."""
-        from runner.settings import defaults, written
+        from runner.settings import declaration, defaults, written
 
         self.settings, self.formatter_class, values = (cls, prefix), argparse.RawDescriptionHelpFormatter, defaults(cls)
-        shown = {f"{prefix}{it.name}={written(values[it.name])}": it.metadata for it in dataclasses.fields(cls)}
-        lines = [f"  {key:20} {declared['meaning']}" for key, declared in shown.items()]
+        shown = {f"{prefix}{name}={written(it)}": declaration(cls, name)["meaning"] for name, it in values.items()}
+        lines = [f"  {key:20} {meaning}" for key, meaning in shown.items()]
         self.epilog = "\n".join(["settings:", *lines, *(["", self.epilog] if self.epilog else [])])
 
     def error(self, message: str) -> NoReturn:

@@ -13,9 +13,10 @@ from runner.config.identity import deciding_parts
 from runner.config.schema import Config
 from runner.errors import InputError
 from runner.intervals import Interval
+from runner.settings import declaration
 
-_BASES = {"agent": "Agent", "updater": "Updater", "trainer": "Trainer", "env": "Env", "encoder": "Encoder"}
-_BASES |= {"exploration": "Exploration", "evaluator": "Evaluator", "reward": "RewardSignal", "aux": "AuxiliaryLoss"}
+#: A part subclasses the class that is named after its kind, except for these. A callback may be any class.
+_BASES = {"reward": "RewardSignal", "aux": "AuxiliaryLoss", "policy": "TargetPolicy", "callback": None}
 
 
 def check_config(config: Config) -> None:
@@ -30,15 +31,15 @@ def check_config(config: Config) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")
     for selection in config.selections():
-        base = _BASES.get(selection.kind)
-        if base and getattr(runner, base) not in getattr(selection.cls, "__mro__", ()):
+        base = _BASES.get(selection.kind, selection.kind.title())
+        if base and getattr(runner, base, object) not in getattr(selection.cls, "__mro__", ()):
             package = selection.entry.package
             raise InputError(f"The {selection.kind} {selection.part}, from {package}, must subclass runner.{base}.")
     every_settings = [(selection, selection.settings) for selection in config.selections()]
     for selection in deciding_parts(config):
         for field in dataclasses.fields(selection.settings):
-            value = getattr(selection.settings, field.name)
-            if isinstance(value, Interval) and value.unit == "seconds" and field.metadata.get("identity", True):
+            value, declared = getattr(selection.settings, field.name), declaration(type(selection.settings), field.name)
+            if isinstance(value, Interval) and value.unit == "seconds" and declared["identity"]:
                 raise InputError(
                     f"{selection.where}.{field.name} decides the weights here, so it cannot be clock time. "
                     "Give it in steps, episodes or updates."

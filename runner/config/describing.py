@@ -35,6 +35,6 @@ def describe(words: Sequence[str] = ()) -> dict[str, Any]:
 def _settings(cls: type, values: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
     found = []
     for field in dataclasses.fields(cls):
-        facts = {"value": to_plain(values.get(field.name)), "meaning": declaration(cls, field.name).get("meaning", "")}
+        facts = {"value": to_plain(values.get(field.name)), "meaning": declaration(cls, field.name)["meaning"]}
         found.append({"key": prefix + field.name, **facts, "choices": list(choices(field_types(cls)[field.name]))})
     return found

@@ -175,7 +175,7 @@ def _keep_differences(settings: dict[str, Any], prefix: str) -> None:
 
 
 def _deciding(settings: Any, cls: type) -> dict[str, Any]:
-    counted = [name for name in field_types(cls) if declaration(cls, name).get("identity", True)]
+    counted = [name for name in field_types(cls) if declaration(cls, name)["identity"]]
     return {name: to_plain(getattr(settings, name)) for name in counted}
 
 

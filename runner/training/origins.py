@@ -113,7 +113,7 @@ def _may_change(key: str, config: Config) -> bool:
         values = {
             f"{selection.where}.{it.name}": getattr(selection.settings, it.name)
             for it in dataclasses.fields(selection.settings)
-            if not declaration(type(selection.settings), it.name).get("initial")
+            if not declaration(type(selection.settings), it.name)["initial"]
         }
         if isinstance(values.get(key), float | Schedule):
             return True

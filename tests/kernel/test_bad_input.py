@@ -1,10 +1,12 @@
 import re
+from dataclasses import dataclass
 
 import pytest
 from support import TINY, refusal, toy, train, write
 
 import runner
 from runner.cli import run_command
+from runner.settings import build_settings
 
 TYPED = {
     "agent=pop": "Did you mean agent=ppo?",
@@ -179,3 +181,30 @@ def test_an_odd_name_never_leaves_the_root(tmp_path):
 )
 def test_a_first_guess_at_the_command_gets_the_right_form(capsys, words, fix):
     assert fix in refusal(capsys, *words)
+
+
+@pytest.mark.parametrize(
+    ("kind", "word", "base"),
+    [
+        ("reward", "reward=[mine]", "RewardSignal"),
+        ("coach", "coach=[mine]", "Coach"),
+        ("launcher", "launcher=mine", "Launcher"),
+    ],
+)
+def test_a_part_without_the_base_class_of_its_kind_is_refused(kind, word, base):
+    write(
+        "mine.py",
+        f"import runner\n@runner.hookimpl\ndef runner_register(registry): registry.add({kind!r}, 'mine', dict)",
+    )
+    with pytest.raises(runner.InputError, match=f"must subclass runner.{base}"):
+        runner.compose(["plugins=[mine.py]", word])
+
+
+def test_an_inherited_setting_keeps_what_is_not_said_anew():
+    @dataclass
+    class Settings(runner.Updater.Settings):
+        gamma: float = runner.setting(0.9, low=0.5)
+
+    for gamma in (0.4, 1.1):
+        with pytest.raises(runner.InputError, match=r"gamma must be from 0\.5 to 1"):
+            build_settings(Settings, {"gamma": gamma})
