@@ -1,6 +1,7 @@
 import os
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from offline_ray import offline_ray  # noqa: F401
@@ -24,6 +25,12 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips") and "no GPU" not in str(report.longrepr):
         report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def numpys_own_generator():
+    """A part that is built outside a launch leaves a PCG64 behind `np.random`, which Hypothesis cannot save."""
+    np.random.set_bit_generator(np.random.MT19937(0))
 
 
 @pytest.fixture(autouse=True)

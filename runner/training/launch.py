@@ -68,12 +68,7 @@ def rehearse(config: Config) -> None:
     """Raise what a launch would refuse once its env and parts are built. Nothing is trained or written."""
     identity = identify(config)
     with OwnGlobals(0, with_torch=True), limited_threads(1), contextlib.ExitStack() as exits:
-        run = Run(config, RunFolder(folder_for(config, identity)), "cpu", (), exits)
-        try_first_step(run, identity)
-        if config.continue_from:
-            origins.take_state(run, identity, config.continue_from)
-        else:
-            take_weights(run.behaviours.values())
+        _start_anew(Run(config, RunFolder(folder_for(config, identity)), "cpu", (), exits), identity)
 
 
 def is_done(folder: RunFolder, config: Config) -> bool:
@@ -104,14 +99,9 @@ def _start(run: Run, identity: Identity) -> None:
             "To score its policy, use runner eval. To start again and keep this folder, add fresh=true"
         )
     if checkpoint is None:
-        try_first_step(run, identity)
-    parent, exact = None, True
-    if checkpoint is not None:
-        exact = run.load(checkpoint)
-    elif config.continue_from:
-        parent, checkpoint, exact = origins.take_state(run, identity, config.continue_from)
+        parent, checkpoint, exact = _start_anew(run, identity)
     else:
-        take_weights(run.behaviours.values())
+        parent, exact = None, run.load(checkpoint)
     # State that cannot be saved should fail now, not at the first checkpoint.
     run.capture()
     # A finished run whose last checkpoint is damaged trains again from the one before, as any resume does.
@@ -141,6 +131,15 @@ def _start(run: Run, identity: Identity) -> None:
     if resuming and not had_finished:
         run.journal.resumed(run.stage.counters.steps, exact, changed_code)
     run.begin()
+
+
+def _start_anew(run: Run, identity: Identity) -> tuple[RunFolder | None, dict[str, Any] | None, bool]:
+    """For a run with no checkpoint of its own. Returns any parent, its checkpoint, and whether the load was exact."""
+    try_first_step(run, identity)
+    if run.config.continue_from:
+        return origins.take_state(run, identity, run.config.continue_from)
+    take_weights(run.behaviours.values())
+    return None, None, True
 
 
 def _score_again(run: Run) -> None:
