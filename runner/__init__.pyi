@@ -54,5 +54,7 @@ from .storage.state import Stateful as Stateful
 from .sweeps.job import Ending as Ending
 from .sweeps.job import Job as Job
 from .training.behaviour import Behaviour as Behaviour
+from .training.collector import Collector as Collector
+from .training.collector import Tally as Tally
 from .training.stage import Stage as Stage
 from .training.view import RunView as RunView

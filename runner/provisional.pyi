@@ -28,8 +28,6 @@ from .sweeps.code import PackedCode as PackedCode
 from .sweeps.processes import JobProcesses as JobProcesses
 from .sweeps.processes import usable_cores as usable_cores
 from .sweeps.sweep import Sweep as Sweep
-from .training.collector import Collector as Collector
-from .training.collector import Tally as Tally
 from .training.stage import StagePlan as StagePlan
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour

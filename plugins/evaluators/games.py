@@ -83,7 +83,7 @@ class Arena:
     def play(self, count: int, cast: Any = None) -> list[GameResult]:
         """The same seeded games each time. Each copy plays a fixed number, so short ones are not favoured."""
         rng = self.context.streams.generator("explore") if self.settings.explore else None
-        collector = provisional.Collector(self.env, self.agent, rng, record=False, cast=cast)
+        collector = runner.Collector(self.env, self.agent, rng, record=False, cast=cast)
         games: list[GameResult] = []
         while len(games) < count:
             games += self._play_round(collector, min(self.env.copies, count - len(games)))
@@ -98,7 +98,7 @@ class Arena:
         each = {name: runner.Evaluation(*_scores(games, name)) for name in sorted(names)}
         return runner.Evaluation(*_scores(games), metrics or {}, each, self.lesson)
 
-    def _play_round(self, collector: provisional.Collector, count: int) -> list[GameResult]:
+    def _play_round(self, collector: runner.Collector, count: int) -> list[GameResult]:
         numbers = list(collector.episodes)
         playing = set(range(count))
         for _ in range(self.settings.max_steps):

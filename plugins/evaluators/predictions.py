@@ -155,7 +155,7 @@ class Trial:
 
             if env.lessons:
                 env.set_lesson(lesson)
-            collector = provisional.Collector(env, agent_for, context.streams.generator("play"))
+            collector = runner.Collector(env, agent_for, context.streams.generator("play"))
             playing = set(range(copies))
             for _ in range(self.settings.max_steps):
                 # An env that steps all its copies at once goes on to further episodes in those that have finished.

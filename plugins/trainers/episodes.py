@@ -25,7 +25,7 @@ class EpisodeBatch:
     """Episodes that have been played, and how many of them were capped."""
 
     steps: dict[str, runner.Steps]
-    tally: provisional.Tally
+    tally: runner.Tally
     capped: int
 
 

@@ -70,7 +70,7 @@ class PoolTrainer(runner.Trainer):
         sample_and_learn(self.stage, self.settings, self.sample)
 
     def sample(self) -> EpisodeBatch:
-        settings, batch, begun, names = self.settings, EpisodeBatch({}, provisional.Tally(), 0), 0, list[str]()
+        settings, batch, begun, names = self.settings, EpisodeBatch({}, runner.Tally(), 0), 0, list[str]()
         self.pool.send_weights()
         while not names:
             count = len(self.episodes) if settings.episodes is None else max(1, settings.episodes - begun)

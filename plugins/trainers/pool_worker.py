@@ -15,7 +15,7 @@ class Played:
     """One episode of one copy. If it met a behaviour that the worker has no actor for, only `stranger` is set."""
 
     steps: dict[str, runner.Steps] = field(default_factory=dict)
-    tally: provisional.Tally = field(default_factory=provisional.Tally)
+    tally: runner.Tally = field(default_factory=runner.Tally)
     capped: bool = False
     stranger: tuple[str, runner.Spaces] | None = None
 
@@ -30,7 +30,7 @@ class PoolWorker:
     def __init__(self, context: runner.Context, max_steps: int) -> None:
         self.context, self.max_steps = context, max_steps
         self.actors: dict[str, runner.Agent] = {}
-        self.collectors: dict[int, provisional.Collector] = {}
+        self.collectors: dict[int, runner.Collector] = {}
         self.lesson: int | None = None
         self._inexact: list[int] = []
 
@@ -69,7 +69,7 @@ class PoolWorker:
         for collector in self.collectors.values():
             collector.env.close()
 
-    def _open(self, copy: int, episode: int) -> provisional.Collector:
+    def _open(self, copy: int, episode: int) -> runner.Collector:
         context = self.context.child("copy", str(copy), note=lambda *_, **__: self._inexact.append(copy))
         env = context.build(context.config.part("env"), copies=1, workers=0)
         if self.lesson is not None:
@@ -80,7 +80,7 @@ class PoolWorker:
                 raise _StrangerError(name, env)
             return self.actors[name]
 
-        self.collectors[copy] = provisional.Collector(env, actor, context.streams.generator("explore"), episode=episode)
+        self.collectors[copy] = runner.Collector(env, actor, context.streams.generator("explore"), episode=episode)
         return self.collectors[copy]
 
     def _play(self, copy: int, episode: int) -> Played:

@@ -10,7 +10,7 @@ from runner import provisional, setting
 from .actors import Weights, make_actor
 
 #: The behaviours' complete rollouts, and what happened while they were collected.
-Chunk = tuple[dict[str, runner.Steps], provisional.Tally]
+Chunk = tuple[dict[str, runner.Steps], runner.Tally]
 #: The parts whose code runs when an agent acts.
 _ACTING = ("agent", "encoder", "exploration")
 

@@ -255,7 +255,7 @@ def _new_field(cls: Any, live: Any, name: str, path: str) -> Any:
     if type(live) is cls:
         return getattr(live, name)
     if issubclass(cls, tuple):
-        default = cls._field_defaults.get(name, dataclasses.MISSING)  # type: ignore[attr-defined]
+        default = cls._field_defaults.get(name, dataclasses.MISSING)
     else:
         field = cls.__dataclass_fields__[name]
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()

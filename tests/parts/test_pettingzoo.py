@@ -25,7 +25,7 @@ def played(*arguments, ticks):
     def agent_for(name):
         return Random(Random.Settings(), context.child(name, spaces=env.spaces(name)))
 
-    collector = provisional.Collector(env, agent_for, context.streams.generator("explore"))
+    collector = runner.Collector(env, agent_for, context.streams.generator("explore"))
     for _ in range(ticks):
         collector.tick()
     return collector

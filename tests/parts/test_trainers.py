@@ -10,7 +10,6 @@ from probing import SPYING, probe, series, small, spy
 from support import fingerprint, in_pieces, toy, train, write
 
 import runner
-from runner import provisional
 from runner.toolkit import Rollout
 
 WHOLE = ["episodes", "pool"]
@@ -109,9 +108,9 @@ def test_steps_come_from_the_policy_that_is_as_old_as_the_trainer_says(trainer, 
 
 
 def test_the_threaded_trainer_collects_while_it_learns(monkeypatch):
-    tick, ticked = provisional.Collector.tick, threading.Event()
+    tick, ticked = runner.Collector.tick, threading.Event()
     monkeypatch.setattr(
-        provisional.Collector, "tick", lambda *arguments: (tick(*arguments), updating.wait(60), ticked.set())
+        runner.Collector, "tick", lambda *arguments: (tick(*arguments), updating.wait(60), ticked.set())
     )
     updating = threading.Event()
     updating.set()

@@ -7,7 +7,7 @@ import torch
 from support import fingerprint, in_pieces, toy, train
 
 import runner
-from runner import InputError, provisional
+from runner import InputError
 from runner.config.compose import compose
 from runner.streams import Streams
 from runner.toolkit import Batch
@@ -60,7 +60,7 @@ def trained_alone(task, env, *settings, steps=300):
     world = context.build(config.part("env"))
     world.start()
     behaviour = runner.Behaviour(context.child("it", behaviour="default", spaces=world.spaces("default")))
-    collector = provisional.Collector(world, lambda _: behaviour.agent, np.random.default_rng(0))
+    collector = runner.Collector(world, lambda _: behaviour.agent, np.random.default_rng(0))
     part, optimiser = behaviour.updater.aux.parts[task], behaviour.updater.optimiser
     optimiser.betas = (0.9, 0.999)
     for _ in range(20):

@@ -3,12 +3,14 @@
 import ast
 import copy
 import importlib
+import re
 import subprocess
 import sys
 
 import pytest
 import reference
 import surface
+from support import TINY, fingerprint, in_pieces, train, write
 from surface import CHECKOUT, RENEW
 
 import runner
@@ -102,3 +104,11 @@ def test_a_removal_from_the_product_is_noticed(present, monkeypatch):
         "updater ppo has lost clip",
         "runner status has lost --xml",
     }
+
+
+def test_the_trainer_on_the_page_resumes_and_plays_as_the_built_in_one_does():
+    (code,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/api.md").read_text(), re.DOTALL)
+    hook = "@runner.hookimpl\ndef runner_register(registry): registry.add('trainer', 'sixteen', Sixteen)"
+    write("sixteen.py", f"import runner\n{code}{hook}")
+    words = (*TINY, "plugins=[sixteen.py]", "trainer=sixteen")
+    assert fingerprint(in_pieces(*words, stop_after=64)) == fingerprint(train(*TINY))
