@@ -34,13 +34,16 @@ class DQN(runner.ReplayUpdater):
     def estimate_values(self, batch: Batch) -> Any:
         return self.agent.values(self.agent.features(batch)).amax(1)
 
+    def bootstrap(self, sample: Sample) -> Any:
+        lagging = self.lagging.net
+        return detached(lagging.values(lagging.features(sample.end, following=True)))
+
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
-        agent, lagging, batch, end = self.agent, self.lagging.net, sample.batch, sample.end
-        double = self.settings.double
-        with torch.no_grad():
-            judged = detached(lagging.values(lagging.features(end, following=True)))
-            picking = detached(agent.values(agent.features(end, following=True))) if double else judged
-        target = td_target(sample.reward, sample.discount, best_value(judged, picking, end.next_mask))
+        agent, batch, end, picking = self.agent, sample.batch, sample.end, sample.bootstrap
+        if self.settings.double:
+            with torch.no_grad():
+                picking = detached(agent.values(agent.features(end, following=True)))
+        target = td_target(sample.reward, sample.discount, best_value(sample.bootstrap, picking, end.next_mask))
 
         features = agent.features(batch)
         values = agent.values(features)

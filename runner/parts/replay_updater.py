@@ -1,11 +1,12 @@
 """What every updater that learns from replay needs: the memory, a warm-up, and intervals for updates and targets."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, SupportsFloat
 
 import numpy as np
+import torch
 
 from runner.config.schema import Config
 from runner.errors import InputError
@@ -19,6 +20,9 @@ from runner.settings import setting
 from runner.steps import Steps
 from runner.toolkit import Replay, Sample, Target, array
 from runner.toolkit.priorities import Priorities
+
+# Bounds the memory of the batches that are drawn as one, and of the networks' work on them.
+_BYTES_AT_ONCE = 1 << 20
 
 
 class ReplayUpdater(Updater):
@@ -60,6 +64,14 @@ class ReplayUpdater(Updater):
         """Take one gradient step, and return its metrics."""
         raise NotImplementedError
 
+    def bootstrap(self, sample: Sample) -> Any:
+        """What the target networks make of each row. `learn` finds it in `sample.bootstrap`.
+
+        It is called without gradients, and for many batches at once where no target moves between them, which is
+        faster. So it must not depend on the networks that are being trained.
+        """
+        return None
+
     def target(self, module: Any) -> Target:
         """A copy of `module` that is synced as the settings say."""
         self.targets.append(Target(module))
@@ -97,8 +109,8 @@ class ReplayUpdater(Updater):
         # A trainer may hand over many intervals at once. Their syncs are then spread among their updates.
         self._sync(math.ceil(self.syncs_owed / self.updates_owed))
         lr, metrics = settings.lr(self.progress), dict[str, SupportsFloat]()
-        for _ in range(settings.gradient_steps):
-            metrics |= self.learn(self.sample(), lr)
+        for sample in self._samples():
+            metrics |= self.learn(sample, lr)
             if settings.target_every is None and self.targets_are_due():
                 self.syncs_owed += 1
                 self._sync(1)
@@ -107,9 +119,9 @@ class ReplayUpdater(Updater):
         self.syncs_owed += self.target_cadence.due(self.seen)
         return {**metrics, "lr": lr}
 
-    def sample(self) -> Sample:
+    def sample(self, size: int) -> Sample:
         settings, replay = self.settings, self.replay
-        batch = replay.draw(settings.batch_size, self.rng)
+        batch = replay.draw(size, self.rng)
         sample = replay.look_ahead(batch, self.reward, settings.gamma, settings.n_step)
         if replay.priorities is not None and batch.rows is not None:
             sample.weight = replay.priorities.weights(batch.rows, settings.priority_beta(self.progress))
@@ -126,6 +138,18 @@ class ReplayUpdater(Updater):
         self.agent.warm_up(False)
         for target in self.targets:
             target.follow(1)
+
+    def _samples(self) -> Iterator[Sample]:
+        """One for each gradient step. Several are drawn as one where a step moves neither priorities nor targets."""
+        settings = self.settings
+        size, steps, together = settings.batch_size, settings.gradient_steps, 1
+        if steps > 1 and settings.target_every is not None and not settings.prioritised:
+            together = max(1, _BYTES_AT_ONCE // (size * Replay.row_bytes(self.agent.spaces.observation)))
+        for done in range(0, steps, together):
+            sample = self.sample(size * min(together, steps - done))
+            with torch.no_grad():
+                sample.bootstrap = self.bootstrap(sample)
+            yield from sample.split(size)
 
     def _sync(self, times: int) -> None:
         if times:

@@ -43,6 +43,9 @@ class Batch:
         self.__dict__[name] = self[name]
         return self.__dict__[name]
 
+    def part(self, rows: slice) -> "Batch":
+        return Batch(self.columns, (np.arange(len(self)) if self.rows is None else self.rows)[rows])
+
     def discount(self, gamma: float) -> np.ndarray:
         """γ for each row, and 0 where the episode terminated."""
         return np.float32(gamma) * ~self.terminated

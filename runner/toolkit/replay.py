@@ -1,6 +1,6 @@
 """Replay memory: a ring of rows, each linked to the one that continues it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,8 @@ from runner.toolkit.priorities import Priorities
 class Sample:
     """Drawn rows, with what their targets need: `reward + discount * value(end.next_observation)`.
 
-    `end` is the last row of each n-step run, and `weight` corrects for prioritised drawing.
+    `end` is the last row of each n-step run, `weight` corrects for prioritised drawing, and `bootstrap` is what the
+    updater's method of that name gave for these rows.
     """
 
     batch: Batch
@@ -25,6 +26,20 @@ class Sample:
     reward: np.ndarray
     discount: np.ndarray
     weight: np.ndarray | None = None
+    bootstrap: Any = None
+
+    def split(self, size: int) -> Iterator["Sample"]:
+        """Its rows, `size` at a time."""
+        if size >= len(self.reward):
+            yield self
+            return
+        for start in range(0, len(self.reward), size):
+            rows = slice(start, start + size)
+            batch = self.batch.part(rows)
+            end = batch if self.end is self.batch else self.end.part(rows)
+            weight = None if self.weight is None else self.weight[rows]
+            bootstrap = None if self.bootstrap is None else self.bootstrap[rows]
+            yield Sample(batch, end, self.reward[rows], self.discount[rows], weight, bootstrap)
 
 
 class Replay:
