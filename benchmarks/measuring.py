@@ -33,7 +33,7 @@ def cores(count: int) -> list[int]:
     return sorted(os.sched_getaffinity(0))[-count:]
 
 
-def measure(command: Sequence[object], on: Sequence[int], folder: str | Path) -> Measured:
+def measure(command: Sequence[object], on: Sequence[int], folder: str | Path, status: int = 0) -> Measured:
     environment = {key: value for key, value in os.environ.items() if key not in _UNSET}
     pinned = ["taskset", "-c", ",".join(map(str, on)), *map(str, command)]
     peaks: dict[int, float] = {}
@@ -53,7 +53,7 @@ def measure(command: Sequence[object], on: Sequence[int], folder: str | Path) ->
         seconds = time.perf_counter() - start
         output.seek(0)
         errors.seek(0)
-        if process.returncode:
+        if process.returncode != status:
             sys.exit(f"{' '.join(pinned)} failed:\n{errors.read()}")
         cpu.pop(process.pid, None)
         return Measured(output.read(), seconds, peaks.pop(process.pid, 0), sum(peaks.values()), sum(cpu.values()))

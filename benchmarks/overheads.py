@@ -27,17 +27,18 @@ def train(*arguments: str) -> tuple[Measured, dict[str, Any]]:
 
 
 def start_up(options: argparse.Namespace) -> str:
-    """The time to the first env step, beside a bare `import torch`."""
+    """The time to the first env step, and to a config error, beside a bare `import torch`."""
 
-    def seconds(*command: object) -> float:
+    def seconds(*command: object, status: int = 0) -> float:
         with tempfile.TemporaryDirectory() as folder:
-            return measure(command, cores(2), folder).seconds
+            return measure(command, cores(2), folder, status).seconds
 
     bare = (sys.executable, "-c", "import os, torch; os._exit(0)")
     first_step = (*RUNNER, "agent=ppo", "env=gym", f"env.id={ENVS}:ExitsAtOnce")
-    pairs = [(seconds(*bare), seconds(*first_step)) for _ in range(options.repeats)]
-    torch, runner = map(statistics.median, zip(*pairs, strict=True))
-    return f"first env step after {runner:.2f} s, import torch {torch:.2f} s: {runner - torch:.2f} s more"
+    mistake = (*RUNNER, "agent=ppo", "env=cartpole", "updater.lrr=1")
+    times = [(seconds(*bare), seconds(*first_step), seconds(*mistake, status=2)) for _ in range(options.repeats)]
+    torch, step, error = map(statistics.median, zip(*times, strict=True))
+    return f"import torch {torch:.2f} s, first env step {step - torch:+.2f} s, config error {error - torch:+.2f} s"
 
 
 def whole_command(options: argparse.Namespace) -> str:

@@ -73,7 +73,9 @@ def main(library: str, config: dict[str, Any]) -> None:
     seconds = time.perf_counter() - start
     episodes = config["evaluator"]["episodes"]
     mean, _ = evaluate_policy(model, make_env(config, episodes, seed + 1000), episodes)
-    print(json.dumps({"seconds": seconds, "steps": model.num_timesteps, "gradient_steps": updates, "return": mean}))
+    trained = [it for returns in model.get_env().env_method("get_episode_rewards") for it in returns]
+    work = {"seconds": seconds, "steps": model.num_timesteps, "gradient_steps": updates}
+    print(json.dumps(work | {"return": mean, "training_returns": trained}))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ The peers are installed into benchmarks/.venv-peers unless --peers names their P
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from typing import Any
 
 import yaml
 from measuring import RUNNER, WORKLOADS, cores, measure
+
+import runner
 
 HERE = Path(__file__).parent
 NAMES = {"runner": "Runner", "sb3": "SB3", "sbx": "SBX"}
@@ -45,6 +48,7 @@ def run_once(workload: str, seed: int, peers: Path) -> list[Result]:
         config = json.dumps(yaml.safe_load(Path(folder, "run/config.yaml").read_text()))
         own = {key: record[key] for key in ("steps", "gradient_steps", "hardware")}
         own |= {"seconds": record["seconds"]["train"], "return": record["eval"]["mean"]}
+        own["training_returns"] = [value for _, value in runner.RunFolder(Path(folder, "run")).curve()]
         own |= {"uploader_mb": measured.children_peak_mb, "uploader_cpu": measured.children_cpu_seconds}
         results = [own | {"library": "runner", "peak_mb": measured.peak_mb}]
         for library in ("sb3", "sbx") if workload in TUNED else ("sb3",):
@@ -54,6 +58,8 @@ def run_once(workload: str, seed: int, peers: Path) -> list[Result]:
             )
     work = {it["library"]: (it["steps"], it["gradient_steps"]) for it in results}
     assert len(set(work.values())) == 1, f"{workload}: the env steps and gradient steps differ: {work}"
+    for result in results:
+        result["in_training"] = statistics.fmean(result.pop("training_returns") or [math.nan])
     return [result | {"workload": workload, "seed": seed} for result in results]
 
 
@@ -69,7 +75,8 @@ def median(runs: list[Result], key: str) -> float:
 
 
 def table(results: list[Result]) -> str:
-    lines = ["| Workload | Library | Seconds (range) | Runner is | Peak MB | Returns |", "|---|---|---|---|---|---|"]
+    headers = ("Workload", "Library", "Seconds (range)", "Runner is", "Peak MB", "In training", "Last policies")
+    lines = [f"| {' | '.join(headers)} |", "|---" * len(headers) + "|"]
     for workload, libraries in grouped(results).items():
         for library, runs in libraries.items():
             seconds = sorted(run["seconds"] for run in runs)
@@ -80,6 +87,7 @@ def table(results: list[Result]) -> str:
                 f"{median(runs, 'seconds'):.1f} ({seconds[0]:.1f}–{seconds[-1]:.1f})",
                 "" if library == "runner" else f"{ratio:.2f}×",
                 f"{max(run['peak_mb'] for run in runs):.0f}",
+                f"{statistics.fmean(run['in_training'] for run in runs):.0f}",
                 ", ".join(f"{run['return']:.0f}" for run in runs),
             ]
             lines.append(f"| {' | '.join(cells)} |")

@@ -4,6 +4,8 @@ import pytest
 from support import fingerprint, in_pieces, toy, train
 
 import runner
+from runner.parts import replay_updater
+from runner_plugins.updaters.dqn import DQN
 
 SMALL = ("preset=none", "agent.hidden=[16]", "updater.batch_size=16", "updater.warmup=50", "evaluator.episodes=1")
 VARIANTS = {
@@ -27,6 +29,26 @@ class Inside:
 def test_replay_priorities_noise_and_targets_resume_exactly(name):
     settings = (*SMALL, *VARIANTS[name], "steps=230")
     assert fingerprint(in_pieces(*settings, "run_dir=a", stop_after=131)) == fingerprint(train(*settings, "run_dir=b"))
+
+
+@pytest.mark.parametrize(
+    ("more", "sizes"),
+    [
+        ((), {80}),
+        (("updater.n_step=3", "updater.double=false"), {80}),
+        (("updater.batch_size=4096",), {8192, 4096}),
+        (("updater.prioritised=true",), {16}),
+        (("updater.target_every=null", "updater.tau=0.5"), {16}),
+    ],
+)
+def test_batches_are_drawn_as_one_only_where_that_changes_nothing(more, sizes, monkeypatch):
+    settings = ("agent=dqn", *SMALL, "updater.gradient_steps=5", "updater.update_every=10", "steps=100", *more)
+    asked, bootstrap = set(), DQN.bootstrap
+    monkeypatch.setattr(DQN, "bootstrap", lambda self, sample: asked.add(len(sample.end)) or bootstrap(self, sample))
+    together = train(*settings, "run_dir=a")
+    assert asked == sizes
+    monkeypatch.setattr(replay_updater, "_BYTES_AT_ONCE", 0)
+    assert fingerprint(train(*settings, "run_dir=b")) == fingerprint(together)
 
 
 def test_updates_syncs_and_saves_keep_their_own_cadence():
