@@ -20,9 +20,11 @@ def clipped_surrogate(policy: Distribution, action: Any, old_log_prob: Any, adva
     """PPO's policy loss, −mean(min(r A, clip(r, 1 ± ε) A)) with r = π / π_old (Schulman et al. 2017, eq. 7)."""
     if not policy.fast:
         new = policy.log_prob(action)
+        _check_rows(new, advantage, old_log_prob)
         odds, gain = (new - tensor(old_log_prob, new.device)).exp(), tensor(advantage, new.device)
         return Loss.of(-torch.min(odds * gain, odds.clamp(1 - clip, 1 + clip) * gain).mean())
     log_prob, pull_back = policy.closed_log_prob(array(action))
+    _check_rows(log_prob, advantage, old_log_prob)
     slope = np.empty(len(log_prob), np.float32)
     value = kernels.fastest.surrogate(packed(log_prob), packed(old_log_prob), packed(advantage), slope, clip)
     return Loss(value, pull_back(slope))
@@ -32,10 +34,19 @@ def policy_gradient(policy: Distribution, action: Any, advantage: Any) -> Loss:
     """−mean(A log π) (Williams 1992)."""
     if not policy.fast:
         new = policy.log_prob(action)
+        _check_rows(new, advantage)
         return Loss.of(-(new * tensor(advantage, new.device)).mean())
     log_prob, pull_back = policy.closed_log_prob(array(action))
+    _check_rows(log_prob, advantage)
     weight = array(advantage) * (-1 / len(log_prob))
     return Loss(float(log_prob @ weight), pull_back(weight))
+
+
+def _check_rows(log_prob: Any, advantage: Any, old_log_prob: Any = None) -> None:
+    if advantage.shape != log_prob.shape:
+        raise _misfit("advantage", advantage, "log-probabilities", log_prob.shape)
+    if old_log_prob is not None and old_log_prob.shape != log_prob.shape:
+        raise _misfit("old_log_prob", old_log_prob, "log-probabilities", log_prob.shape)
 
 
 def mean_entropy(policy: Distribution) -> Loss:
@@ -79,12 +90,35 @@ def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = 
 def _huber(prediction: Tensor, target: Any, column: Any, weight: Any, limit: float, scale: float) -> Loss:
     if not is_fast(prediction):
         device = prediction.device
-        picked = prediction if column is None else prediction.gather(1, tensor(column, device)[:, None])
+        _check_sizes(prediction.shape, target, column, weight)
+        picked = prediction if column is None else prediction.gather(1, tensor(column, device).reshape(-1, 1))
         miss = picked - tensor(target, device).detach().reshape(picked.shape)
         pull = miss.clamp(-limit, limit)
         each = scale * pull * (miss - 0.5 * pull)
         return Loss.of((each if weight is None else each * tensor(weight, device).reshape(each.shape)).mean())
-    values = packed(prediction)
+    values, wanted, picks, weights = packed(prediction), packed(target), packed(column, np.int64), packed(weight)
+    count = values.size if picks is None else len(values)
+    if (
+        wanted.size != count
+        or (picks is not None and picks.size != count)
+        or (weights is not None and weights.size != count)
+    ):
+        _check_sizes(values.shape, wanted, picks, weights)
     slope = np.zeros(values.shape, np.float32)
-    value = kernels.fastest.huber(values, packed(target), packed(column, np.int64), packed(weight), slope, limit, scale)
+    value = kernels.fastest.huber(values, wanted, picks, weights, slope, limit, scale)
     return Loss(value, [(prediction, slope.reshape(prediction.shape))])
+
+
+def _check_sizes(shape: tuple[int, ...], target: Any, column: Any, weight: Any) -> None:
+    """Each has one number for each prediction that counts."""
+    what, shape = ("predictions", shape) if column is None else ("predictions that `column` picks", shape[:1])
+    for name, given in (("target", target), ("column", column), ("weight", weight)):
+        if given is not None and math.prod(given.shape) != math.prod(shape):
+            raise _misfit(name, given, what, shape)
+
+
+def _misfit(name: str, given: Any, what: str, shape: tuple[int, ...]) -> ValueError:
+    return ValueError(
+        f"{name} has the shape {list(given.shape)}, and the {what} have {list(shape)}. "
+        "Look for a [batch, 1] term: with a [batch] one it makes [batch, batch]. Take its [:, 0]."
+    )

@@ -15,8 +15,17 @@ from runner.toolkit.arrays import row_starts, tensor
 def td_target(reward: np.ndarray, discount: np.ndarray, next_value: Any) -> Any:
     """r + γ V(s′) (Sutton 1988). It is a tensor if `next_value` is one."""
     if isinstance(next_value, Tensor):
-        return tensor(reward, next_value.device) + tensor(discount, next_value.device) * next_value
-    return reward + discount * next_value
+        target = tensor(reward, next_value.device) + tensor(discount, next_value.device) * next_value
+    else:
+        target = reward + discount * next_value
+    shape = getattr(target, "shape", ())
+    if shape != getattr(next_value, "shape", ()) and shape not in (np.shape(reward), np.shape(discount)):
+        raise ValueError(
+            f"reward {list(np.shape(reward))}, discount {list(np.shape(discount))} and next_value "
+            f"{list(np.shape(next_value))} would make a target of the shape {list(shape)}. "
+            "Of a [batch, 1] term, take [:, 0]."
+        )
+    return target
 
 
 def discounted_sums(values: np.ndarray, decay: np.ndarray) -> np.ndarray:
