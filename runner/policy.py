@@ -32,11 +32,14 @@ class Policy:
         self._memory = np.zeros((1, self.agent.memory_size + self.agent.noise_size), np.float32)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        """The best action for one of the env's own observations. `mask` is for envs that give theirs in `info`."""
+        """The best action for one of the env's own observations. `mask` is for envs that give theirs in `info`.
+
+        A policy that was trained with `env.masks=false` heeds no mask, as in training.
+        """
         spaces = self.agent.spaces
         try:
             self._previous = spaces.observation.encode(observation, self._previous)
-            allowed = spaces.mask(observation, {MASK: mask})
+            allowed = spaces.mask(observation, {MASK: mask}) if self.agent.uses_masks else None
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise InputError(f"This policy takes one observation of {self.observation_space} ({error}).") from None
         if not spaces.observation.finite(self._previous):

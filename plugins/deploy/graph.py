@@ -39,7 +39,7 @@ class Graph(nn.Module):
         #: The name of each plain space in the observation, and in the action.
         self.observed = {_name("observation", path): path for path in paths}
         self.chosen = {_name("action", path): path for path in action.columns}
-        self.takes_mask = self.spaces.masked and not self.spaces.mask_in_observation
+        self.takes_mask = agent.uses_masks and self.spaces.masked and not self.spaces.mask_in_observation
         stacked = sum(map(math.prod, observation.fields.values()))
         earlier = stacked - stacked // observation.frames
         self.memory_size = agent.memory_size + (earlier and 1 + earlier)
@@ -87,7 +87,7 @@ class Graph(nn.Module):
         return stacks, kept
 
     def _mask(self, leaves: dict[Path, Tensor]) -> Tensor | None:
-        if not (self.spaces.mask_in_observation and self.spaces.action.choices):
+        if not (self.agent.uses_masks and self.spaces.mask_in_observation and self.spaces.action.choices):
             return None
         return torch.cat([_columns(values).float() for path, values in leaves.items() if path[0] == MASK], 1) != 0
 

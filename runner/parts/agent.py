@@ -80,6 +80,8 @@ class Agent(Declared, Lean):
         super().__init__()
         self.settings = settings
         self.spaces = context.spaces
+        # `settings` would import the env's class, which a deployed policy may lack.
+        self.uses_masks: bool = context.config.part("env").plain().get("masks", True)
         self.device = context.device
         #: The share of the budget that is spent, for exploration schedules.
         self.progress = 0.0

@@ -141,6 +141,15 @@ def test_normalisation_masks_memory_and_stacking_are_inside(capsys):
     assert sys.prefix.encode() not in Path("out/agent.onnx").read_bytes()
 
 
+def test_a_policy_that_learned_without_masks_is_deployed_without_them():
+    run = train(*QUICK, *ODD, "env.kwargs.mask=observation", "env.masks=false")
+    inputs, actions = played(run, 200)
+    chosen = actions["action.aim"] - [-1, 10] + [0, 3]
+    assert not np.take_along_axis(inputs["observation.action_mask"], chosen, 1).all()
+    assert run_command(["export", str(run.dir), "--onnx", "agent.onnx"]) == 0
+    np.testing.assert_array_equal(through_onnx_runtime("agent.onnx", inputs)["action.aim"], actions["action.aim"])
+
+
 def test_the_callback_exports_a_stopped_run_and_a_finished_one_is_registered_once(monkeypatch, capsys):
     settings = ("env=pendulum", *QUICK, *ON_POLICY, "callbacks=[export]")
     run = train(*settings, "stop_after=100")
