@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from runner.envs.copies import Copy, CopyPlan, Move
-from runner.envs.game import Turn
+from runner.envs.game import Turn, picture
 from runner.errors import InputError
 from runner.parts.agent import Agent
 from runner.saved import Saved
@@ -60,14 +60,7 @@ def frames(saved: Saved, episode: int = 0, most_steps: int = 10_000) -> Iterator
         collector = Collector(copy, agent_for, record=False)
         fps = getattr(getattr(game, "env", None), "metadata", {}).get("render_fps") or _USUAL_FPS
         for step in range(most_steps + 1):
-            yield Frame(_picture(game), step, copy.total_reward, fps)
+            yield Frame(picture(game), step, copy.total_reward, fps)
             if game.over or step == most_steps:
                 return
             collector.tick()
-
-
-def _picture(game: Any) -> np.ndarray:
-    with contextlib.suppress(NotImplementedError):
-        if isinstance(picture := game.render(), np.ndarray):
-            return np.array(picture, np.uint8)
-    raise InputError("This env draws no pictures. Its render must return an array in the mode rgb_array.")

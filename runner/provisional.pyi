@@ -8,6 +8,7 @@ from .config.space import Axis as Axis
 from .config.space import Space as Space
 from .credentials import conceal as conceal
 from .envs.game import DEFAULT as DEFAULT
+from .envs.game import picture as picture
 from .errors import redact as redact
 from .intervals import Budget as Budget
 from .playing import frames as frames
@@ -19,6 +20,7 @@ from .storage.archive import read_archive as read_archive
 from .storage.archive import replacing as replacing
 from .storage.archive import write_archive as write_archive
 from .storage.archive import write_json as write_json
+from .storage.folder import no_runs_under as no_runs_under
 from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.policies import read_policy as read_policy
 from .storage.state import capture as capture

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -98,6 +99,11 @@ class Registry:
         """The error for a name that nothing registered. A plugin that failed to load may be why."""
         lines = [f"There is no {kind} named {name}.{suggest(name, known, prefix)}"]
         lines.append(f"Choose from: {', '.join(known)}" if known else f"No {kind} is installed.")
+        if _NAME.fullmatch(name) and os.path.isfile(f"{name}/pyproject.toml"):
+            lines.append(f"If it is in the package ./{name}, install that: pip install -e ./{name}")
+        elif _NAME.fullmatch(name) and os.path.isfile(f"{name}.py"):
+            fix = f"env={name}.py:CLASS" if kind == "env" else f"plugins=[{name}.py]"
+            lines.append(f"If it is in {name}.py, give {fix}")
         lines += [f"{package} failed to load: {type(e).__name__}: {e}" for package, e in self.broken.items()]
         return InputError("\n".join(lines))
 

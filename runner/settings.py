@@ -144,7 +144,10 @@ def to_plain(value: Any) -> Any:
 
 
 def _other_reading(value: Any, key: str) -> str:
-    """What may have been meant by a value with commas."""
+    """What may have been meant by a value with commas, or by a span such as 0-4."""
+    if (span := re.fullmatch(r"([0-9]{1,9})(?:-|\.\.)([0-9]{1,9})", str(value))) and int(span[1]) < int(span[2]):
+        start = f"{int(span[1])}," if int(span[1]) else ""
+        return f" To try each, give -m '{key}=range({start}{int(span[2]) + 1})'"
     if isinstance(value, list) and len(value) > 1 and all(isinstance(item, int | float) for item in value):
         return f" To try each, give {key}={','.join(map(str, value))} and add -m."
     if not isinstance(value, str) or "," not in value:

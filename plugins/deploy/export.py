@@ -23,6 +23,9 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--register", metavar="NAME", help="log it, and add it to the model registry under this name")
     parser.add_argument("--uri", help="the MLflow to log it in, in place of the run's own")
     options = parser.read(words)
+    for word in (options.run, *options.overrides):
+        if word.endswith(".onnx") and "=" not in word:
+            parser.error(f"The file to write is given with a flag: runner export RUN --onnx {word}")
     check_model_name(options.register, "--register")
     logged = options.mlflow or options.register or options.uri
     if options.onnx and (options.onnx.is_dir() or options.onnx.suffix in (".safetensors", ".yaml", ".json", ".jsonl")):

@@ -84,12 +84,16 @@ class Conv(Auto):
         return ConvNet(shape, small_layers(shape, self.settings.channels), self.settings.features)
 
 
-class Nature(Conv):
+class Nature(Auto):
     """The network of Mnih et al. 2015 for each image."""
 
     @dataclass
     class Settings:
         features: int = setting(_NATURE_FEATURES, "The width of the dense layer at its end.", low=1, high=65_536)
+
+    def __init__(self, settings: Any, context: runner.Context) -> None:
+        require_image(context)
+        super().__init__(settings, context)
 
     def for_image(self, shape: Sequence[int]) -> ConvNet:
         return ConvNet(shape, NATURE, self.settings.features)

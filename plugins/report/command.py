@@ -60,9 +60,7 @@ def _read(roots: Sequence[Path]) -> tuple[list[Entry], list[str]]:
     folders: dict[Path, runner.RunFolder] = {}
     for root in roots:
         if not (found := runner.RunFolder.under(root)):
-            study = Path("runs", root)
-            meant = study if runner.RunFolder.under(study) else "ROOT"
-            raise InputError(f"There are no runs under {root}. Name their folder: runner report {meant}")
+            raise InputError(provisional.no_runs_under(root))
         folders |= {folder.dir.resolve(): folder for folder in found}
     entries, damaged = [], []
     for folder in folders.values():

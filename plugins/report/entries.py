@@ -20,8 +20,7 @@ _OF_THE_METHOD = {
     "minigrid": ("view", "pixels", "tile_size"),
     "atari": ("screen_size", "terminal_on_life_loss"),
     "pettingzoo": ("api", "behaviours", "teams"),
-    "vector": ("mode", "autoreset", "replay_limit"),
-    "envpool": ("threads", "replay_limit"),
+    "vector": ("mode", "autoreset"),
 }
 _NOT_SETTINGS = ("seed", "agent.name", "env.name", "env.part")
 

@@ -65,13 +65,7 @@ class Board:
 
     def frame(self) -> np.ndarray:
         """The game as it stands, `[height, width, 3]` in uint8."""
-        try:
-            frame = self.game.render()
-        except NotImplementedError:
-            frame = None
-        if not isinstance(frame, np.ndarray):
-            raise InputError("This env draws no pictures. Its render must return an array in the mode rgb_array.")
-        return np.array(frame, np.uint8)
+        return provisional.picture(self.game)
 
     def close(self) -> None:
         self.game.close()

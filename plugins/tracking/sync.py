@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import runner
+from runner import provisional
 
 from . import configure_mlflow
 from .address import Address
@@ -18,7 +19,7 @@ def main(words: Sequence[str]) -> int:
     options = parser.read(words)
     root = Path(options.root.removeprefix("root=")).expanduser()
     if not (folders := runner.RunFolder.under(root)):
-        raise runner.InputError(f"There are no runs under {root}. Name their folder: runner sync ROOT")
+        raise runner.InputError(provisional.no_runs_under(root))
     Address.choose(options.uri, root, "--uri")
     configure_mlflow()
     from .mirror import Mirror

@@ -15,6 +15,7 @@ class BC(runner.Updater):
 
     @dataclass
     class Settings(runner.Updater.Settings):
+        gamma: float = setting(0.99, "Not used: cloning has no return to discount.", low=0, high=1)
         lr: Schedule = setting("linear:1e-3:0")
         batch_size: int = setting(128, "Rows in a gradient step.", low=1)
         entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
@@ -27,6 +28,8 @@ class BC(runner.Updater):
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
+        if settings.gamma != 0.99:
+            raise runner.InputError("updater.gamma does nothing in updater=bc, which copies actions. Leave it out.")
         for signal in config.parts("reward"):
             if signal.part != "env":
                 raise runner.InputError(

@@ -10,6 +10,7 @@ from runner.checking.findings import Finding, Section, attempt
 from runner.checking.learning import check_learning
 from runner.checking.quiz import Quiz
 from runner.checking.repeating import check_repeating
+from runner.config.checks import check_declared
 from runner.config.compose import Composition, compose
 from runner.errors import InputError
 from runner.storage.folder import RunFolder
@@ -23,6 +24,7 @@ def check_agent(words: Sequence[str], own_env: Sequence[str], scratch: Path) -> 
     """`own_env` selects an env for an algorithm that cannot take the quiz, if the user has named one."""
     words = ["preset=none", *words, *_QUIET]
     config = Composition(words).unchecked()
+    check_declared(config)
     agent, updater = config.part("agent"), config.part("updater")
     # The tasks are tiny, and a wide network would only cost time.
     if isinstance(hidden := agent.values.get("hidden"), list) and all(isinstance(size, int) for size in hidden):

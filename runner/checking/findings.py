@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from runner.errors import InputError, RunError
-from runner.failures import traceback_of
+from runner.failures import cause_of, traceback_of
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Finding:
     verdict: Literal["ok", "FAILED", "warning", "skipped"]
     seen: str
     meaning: str = ""
+    #: What the code under test raised, if it did.
+    cause: str = ""
 
     @classmethod
     def of(cls, name: str, passed: bool, seen: str, meaning: str) -> "Finding":
@@ -37,6 +39,6 @@ def attempt(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Findi
     try:
         yield from check()
     except (InputError, RunError) as error:
-        yield Finding(name, "FAILED", str(error))
+        yield Finding(name, "FAILED", str(error), cause=cause_of(error))
     except Exception as error:
-        yield Finding(name, "FAILED", f"it raised {type(error).__name__}\n{traceback_of(error)}")
+        yield Finding(name, "FAILED", f"it raised {type(error).__name__}\n{traceback_of(error)}", cause=cause_of(error))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runner.checking.findings import Finding, Section
 from runner.commands.parsing import Parser
+from runner.config.arguments import code_hint
 from runner.config.compose import compose
 
 
@@ -16,7 +17,10 @@ def main(words: Sequence[str]) -> int:
     keys = {_key(word) for word in given}
     of_agent, of_env = bool(keys & {"agent", "updater"}), bool(keys & {"env", "env.id"})
     if not (of_agent or of_env):
-        parser.error("Name what to check: runner check agent=NAME, or runner check env=my_env.py:MyEnv")
+        hint = (
+            "".join(map(code_hint, given[:1])) or " Give runner check agent=NAME, or runner check env=my_env.py:MyEnv"
+        )
+        parser.error(f"Name what to check.{hint}")
     findings: list[Finding] = []
     with tempfile.TemporaryDirectory(prefix="runner-check-") as scratch:
         sections = _env_sections(given, Path(scratch)) if of_env else []
@@ -28,8 +32,14 @@ def main(words: Sequence[str]) -> int:
         for title, section in sections:
             print(title, flush=True)
             for finding in section:
+                first = next((it for it in findings if finding.cause and it.cause == finding.cause), None)
                 findings.append(finding)
-                print(finding, flush=True)
+                print(
+                    Finding(finding.name, "FAILED", f"the same error as under {first.name}, above")
+                    if first
+                    else finding,
+                    flush=True,
+                )
     failed = list(dict.fromkeys(finding.name for finding in findings if finding.verdict == "FAILED"))
     print(f"Failed: {', '.join(failed)}" if failed else f"Passed {sum(it.verdict == 'ok' for it in findings)} checks.")
     return 1 if failed else 0

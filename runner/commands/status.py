@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.commands.parsing import Parser
-from runner.errors import InputError, suggest, tell
-from runner.storage.folder import RunFolder
+from runner.errors import InputError, tell
+from runner.storage.folder import RunFolder, no_runs_under
 
 _COLOURS = {"running": 36, "paused": 33, "stopped": 33, "finished": 32, "failed": 31, "dead": 31}
 _HEADERS = ("state", "steps", "done", "return", "time", "run")
@@ -24,15 +24,14 @@ def main(words: Sequence[str]) -> None:
     options = parser.read(words)
     root = Path((options.root or "runs").removeprefix("root=")).expanduser()
     if options.root and not root.is_dir():
-        nearby = [str(root.with_name(other.name)) for other in root.parent.glob("*/")]
-        raise InputError(f"There is no folder {root}.{suggest(str(root), nearby)}")
+        raise InputError(no_runs_under(root))
     runs = [_facts(folder) for folder in RunFolder.under(root)]
     if options.json:
         print("[" + ",\n ".join(map(json.dumps, runs)) + "]")
     elif runs:
         print(_table(runs, colour=sys.stdout is not None and sys.stdout.isatty() and "NO_COLOR" not in os.environ))
     else:
-        tell(f"There are no runs under {root}.")
+        tell(no_runs_under(root))
 
 
 def _facts(folder: RunFolder) -> dict[str, Any]:

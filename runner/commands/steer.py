@@ -10,6 +10,7 @@ from pathlib import Path
 from runner.commands.parsing import Parser
 from runner.errors import InputError, RunError, tell
 from runner.handle import RunHandle
+from runner.storage.folder import no_runs_under
 from runner.storage.requests import STOP_ALL, Action, mark_stop_all
 
 #: Seconds to wait for the runs to obey. A request stands after that.
@@ -54,15 +55,15 @@ def resume(words: Sequence[str]) -> int:
 
 def _parser(command: str, description: str) -> Parser:
     parser = Parser(command, description)
-    parser.add_argument("runs", nargs="*", metavar="RUN", help="a path, or a unique part of a run's name")
+    named = "a path, or a unique part of a run's name. root=DIR says where to look (default: runs)"
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=named)
     parser.add_argument("--all", action="store_true", help="every run under the root, or under the folders given")
-    parser.add_argument("--root", default="runs", help="where runs are looked for (default: runs)")
     return parser
 
 
 def _named(options: argparse.Namespace) -> tuple[str, list[str]]:
     """The root, and the other words."""
-    root = next((it.removeprefix("root=") for it in options.runs if it.startswith("root=")), options.root)
+    root = next((it.removeprefix("root=") for it in options.runs if it.startswith("root=")), "runs")
     return root, [it for it in options.runs if not it.startswith("root=")]
 
 
@@ -79,7 +80,7 @@ def _chosen(
     if options.all:
         for folder in (folders := _folders(options)):
             if not os.path.isdir(os.path.expanduser(folder)):
-                raise InputError(f"There is no folder {folder}. Name the root with --root DIR.")
+                raise InputError(no_runs_under(folder, root))
         runs = [run for folder in folders for run in RunHandle.under(folder) if _state(run) in states]
         if not runs:
             tell(f"No run under {', '.join(folders)} is {' or '.join(states)}.")

@@ -97,6 +97,15 @@ def set_dotted(values: dict[str, Any], key: str, value: Any) -> None:
         values[leaf] = value
 
 
+def code_hint(word: str) -> str:
+    """How to name a Python file that was given as a bare word, or nothing for any other word."""
+    match = re.fullmatch(r"([^=]+\.py)(:\w+)?", word)
+    if match is None:
+        return ""
+    plugin = "" if match[2] else f", and for a plugin's agent, plugins=[{word}] agent=NAME"
+    return f" For an env, give env={match[1]}{match[2] or ':CLASS'}{plugin}"
+
+
 @functools.cache
 def _parser() -> OverridesParser:
     return OverridesParser.create()
@@ -105,7 +114,7 @@ def _parser() -> OverridesParser:
 def _experiment_file(word: str, earlier: Path | None) -> Path:
     path = Path(os.path.expanduser(word))
     if not word.lower().endswith((".yaml", ".yml")):
-        raise InputError(f"{word} is neither KEY=VALUE nor a .yaml file. See: runner --help")
+        raise InputError(f"{word} is neither KEY=VALUE nor a .yaml file.{code_hint(word) or ' See: runner --help'}")
     if not path.is_file():
         nearby = [str(path.with_name(other.name)) for other in path.parent.glob("*.y*ml")]
         raise InputError(f"There is no file {word}.{suggest(word, nearby)}")

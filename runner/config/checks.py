@@ -11,6 +11,7 @@ import runner
 from runner.config.documents import TEXT_KEYS
 from runner.config.identity import deciding_parts
 from runner.config.schema import Config
+from runner.config.settings_classes import check_settings_class
 from runner.errors import InputError
 from runner.intervals import Interval
 from runner.settings import declaration
@@ -20,6 +21,14 @@ _BASES = {"reward": "RewardSignal", "aux": "AuxiliaryLoss", "policy": "TargetPol
 
 
 def check_config(config: Config) -> None:
+    check_declared(config)
+    for selection in config.selections():
+        if hasattr(selection.cls, "check"):
+            selection.cls.check(selection.settings, config.of(selection.behaviour))
+
+
+def check_declared(config: Config) -> None:
+    """All but the parts' own checks, which may ask something of the task."""
     if config.init_from and config.continue_from:
         raise InputError("init_from and continue_from are both given. A run starts from one of them.")
     if config.study.startswith(".") or not re.fullmatch(r"[^/\\\x00-\x1f]{1,200}", config.study):
@@ -35,7 +44,10 @@ def check_config(config: Config) -> None:
         if base and getattr(runner, base, object) not in getattr(selection.cls, "__mro__", ()):
             package = selection.entry.package
             raise InputError(f"The {selection.kind} {selection.part}, from {package}, must subclass runner.{base}.")
-    every_settings = [(selection, selection.settings) for selection in config.selections()]
+        check_settings_class(selection.entry)
+    for selection in config.selections():
+        # Making them checks their values.
+        _ = selection.settings
     for selection in deciding_parts(config):
         for field in dataclasses.fields(selection.settings):
             value, declared = getattr(selection.settings, field.name), declaration(type(selection.settings), field.name)
@@ -53,9 +65,6 @@ def check_config(config: Config) -> None:
             _check_pairing(own)
         except InputError as error:
             raise InputError(f"behaviours.{name} cannot work: {error}") from None
-    for selection, settings in every_settings:
-        if hasattr(selection.cls, "check"):
-            selection.cls.check(settings, config.of(selection.behaviour))
 
 
 def _check_pairing(config: Config) -> None:
@@ -73,10 +82,17 @@ def _check_pairing(config: Config) -> None:
         )
     exploration = config.part("exploration")
     if exploration.cls.needs != agent.cls.explores:
+        fitting = alternatives(config, "exploration", lambda cls: cls.needs == agent.cls.explores)
+        if exploration.cls.needs:
+            raise InputError(
+                f"exploration={exploration.name} works on {exploration.cls.needs}, "
+                f"and agent={agent.name} explores by {agent.cls.explores or 'its own policy'}.{fitting}"
+            )
+        pairing = config.registry.pairings.get(agent.name)
+        default = f'\nTo make one its default: registry.pair("{agent.name}", ..., exploration="NAME")'
         raise InputError(
-            f"exploration={exploration.name} works on {exploration.cls.needs or 'no outputs'}, "
-            f"and agent={agent.name} explores by {agent.cls.explores or 'its own policy'}."
-            + alternatives(config, "exploration", lambda cls: cls.needs == agent.cls.explores)
+            f"agent={agent.name} needs an exploration that works on its {agent.cls.explores}.{fitting}"
+            + (default if pairing and "exploration" not in pairing else "")
         )
     if reason := _mismatch(updater.cls, trainer.cls):
         raise InputError(
@@ -101,13 +117,13 @@ def _mismatch(updater: Any, trainer: Any) -> tuple[str, str] | None:
     return None
 
 
-def alternatives(config: Config, kind: str, works: Callable[[Any], bool], shown_as: str = "") -> str:
+def alternatives(config: Config, kind: str, works: Callable[[Any], bool]) -> str:
     """A line that lists the registered parts which would work."""
-    names = [f"{shown_as or kind}={name}" for name, cls in loadable(config, kind).items() if works(cls)]
+    names = [f"{kind}={name}" for name, cls in _loadable(config, kind).items() if works(cls)]
     return f"\nThese would work: {', '.join(names)}" if names else ""
 
 
-def loadable(config: Config, kind: str) -> dict[str, Any]:
+def _loadable(config: Config, kind: str) -> dict[str, Any]:
     """The classes of one kind, by name. Someone else's broken plugin is no concern of this run."""
     classes = {}
     for name in config.registry.names(kind):

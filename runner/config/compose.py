@@ -32,6 +32,17 @@ def compose(words: Sequence[str], folders: Sequence[Path] = ()) -> Config:
     return Composition(words, folders).config()
 
 
+def working_pairings(registry: Registry) -> dict[str, Config]:
+    """The config of each `agent=NAME` that pairs parts and needs no further setting."""
+    configs = {}
+    for name in Catalogue([Path("conf")], registry).options("agent"):
+        # Someone else's broken plugin is left out too.
+        with contextlib.suppress(Exception):
+            if name not in registry.names("agent"):
+                configs[name] = Composition([f"agent={name}", "callbacks=[]"], registry=registry).config()
+    return configs
+
+
 class Composition:
     """Hydra first says what is selected, which tells which preset applies, and then composes with it."""
 

@@ -1,5 +1,6 @@
 """One copy of a task, as an env plugin presents it, and the turns that come out of it."""
 
+import contextlib
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -111,3 +112,11 @@ class Game:
 
     def close(self) -> None:
         pass
+
+
+def picture(game: Game) -> np.ndarray:
+    """The game as it stands, `[height, width, 3]` in uint8."""
+    with contextlib.suppress(NotImplementedError):
+        if isinstance(drawn := game.render(), np.ndarray):
+            return np.array(drawn, np.uint8)
+    raise InputError("This env draws no pictures. Its render must return an array in the mode rgb_array.")

@@ -47,9 +47,11 @@ class RunFolder:
     def find(cls, name: str, root: str = "runs") -> Self:
         """The run at this path, or the only one under `root` whose path contains `name`."""
         path = Path(os.path.expanduser(name))
-        everything = cls.under(path if path.is_dir() else root)
-        shown = {os.path.relpath(run.dir): run for run in everything}
-        matches = list(shown) if path.is_dir() else [text for text in shown if name in text]
+        inside = cls.under(path) if path.is_dir() else []
+        # A bare name may be that of another folder too, such as a plugin's. A path means nothing but itself.
+        is_path = bool(inside) or (path.is_dir() and not name == path.name != "")
+        shown = {os.path.relpath(run.dir): run for run in (inside if is_path else cls.under(root))}
+        matches = [text for text in shown if is_path or name in text]
         matches = [text for text in matches if text.endswith(name)] or matches
         if len(matches) == 1:
             return shown[matches[0]]
@@ -145,3 +147,15 @@ class RunFolder:
                 yield
         finally:
             lock.release()
+
+
+def no_runs_under(folder: str | os.PathLike[str], root: str = "runs") -> str:
+    """The message for a folder that holds no runs, with the study or the neighbour that may have been meant."""
+    path, study = Path(folder), Path(root, folder).expanduser()
+    if RunFolder.under(study):
+        hint = f" Did you mean {study}?"
+    else:
+        neighbours = [str(other) for other in path.parent.glob("*/") if other != path]
+        studies = [other.name for other in Path(root).expanduser().glob("*/")]
+        hint = suggest(str(path), studies, os.path.join(root, "")) or suggest(str(path), neighbours)
+    return f"There are no runs under {path}.{hint or ' Name a root, a study or a run by its folder.'}"

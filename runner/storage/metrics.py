@@ -16,6 +16,11 @@ from runner.storage.shapes import count, number
 ROW_KEYS = ("step", "stage", "seconds", "timestamp")
 
 
+def as_float(metric: Any) -> float:
+    """A metric as a number. Torch warns if a tensor is read while it has gradients."""
+    return float(metric.detach() if hasattr(metric, "detach") else metric)
+
+
 class MetricsWriter:
     """Appends rows, each with a timestamp in milliseconds that is distinct among the rows of its step."""
 
@@ -38,7 +43,8 @@ class MetricsWriter:
             self._now, self._given = now, {it: given for it, given in self._given.items() if given >= now}
         timestamp = self._given[step] = max(self._now, self._given.get(step, 0) + 1)
         # A reader takes a row with anything but numbers, such as `true`, for a damaged one.
-        finite = {key: it if type(it) is int else float(it) for key, it in values.items() if math.isfinite(it)}
+        numbers = ((key, it if type(it) in (int, float) else as_float(it)) for key, it in values.items())
+        finite = {key: it for key, it in numbers if math.isfinite(it)}
         row = {"step": step, **finite, "stage": stage, "seconds": round(seconds, 3), "timestamp": timestamp}
         self._file.write(json.dumps(row).encode() + b"\n")
 

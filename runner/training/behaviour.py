@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from runner.config.checks import alternatives, loadable
+from runner.config.checks import alternatives
 from runner.errors import InputError
 from runner.intervals import Counters
 from runner.memory import check_room
@@ -14,6 +14,7 @@ from runner.parts.agent import Agent
 from runner.parts.base import Context
 from runner.parts.updater import Updater
 from runner.steps import Steps
+from runner.storage.metrics import as_float
 from runner.storage.state import Stateful
 from runner.streams import seed_globals
 from runner.toolkit import Adam, Moments
@@ -87,11 +88,11 @@ class Behaviour(Stateful):
         updater = self.updater
         assert updater is not None
         seed_globals(self.context.streams.seed("update", self.counters.updates))
-        metrics = {f"train/{key}": float(value) for key, value in (updater.update() or {}).items()}
+        metrics = {f"train/{key}": as_float(value) for key, value in (updater.update() or {}).items()}
         updater.steps = None
         for kind, parts in (("reward", updater.reward.parts), ("aux", updater.aux.parts)):
             for name, part in parts.items():
-                metrics |= {f"{kind}/{name}/{key}": float(value) for key, value in part.update().items()}
+                metrics |= {f"{kind}/{name}/{key}": as_float(value) for key, value in part.update().items()}
         if self.agent.normaliser is not None and self.seen.count:
             self.agent.normaliser.refresh(self.seen)
             self.seen = Moments()
@@ -120,11 +121,14 @@ class Behaviour(Stateful):
         config, action = self.context.config, self.context.spaces.action
         agent = config.part("agent")
         if action.kind not in agent.cls.actions:
-            offered = {cls.offers for cls in loadable(config, "agent").values() if action.kind in cls.actions}
+            # Loading a policy must not wait for Hydra's import.
+            from runner.config.compose import working_pairings
+
+            pairings = working_pairings(config.registry)
+            names = [f"agent={name}" for name, it in pairings.items() if action.kind in it.part("agent").cls.actions]
             raise InputError(
                 f"agent={agent.name} takes {' or '.join(agent.cls.actions)} actions, and this env's are "
-                f"{action.kind}: {action.space}."
-                + alternatives(config, "updater", lambda cls: cls.needs in offered, shown_as="agent")
+                f"{action.kind}: {action.space}." + (f"\nThese would work: {', '.join(names)}" if names else "")
             )
 
     def _check_memory(self) -> None:

@@ -127,7 +127,14 @@ class Collector(Stateful):
 
     def take(self, behaviour: str) -> Steps:
         """Hand over a behaviour's complete rows."""
-        table = self.tables[behaviour]
+        table = self.tables.get(behaviour)
+        if table is None or not table.count:
+            ready = ", ".join(name for name, it in self.tables.items() if it.count)
+            others = f", but these have: {ready}" if ready else ""
+            raise RunError(
+                f"The behaviour {behaviour} has no complete rows to take{others}.\n"
+                "A row is complete at the player's next turn. Call tick until drain().steps counts one for it."
+            )
         rows, table.rows, table.count = table.rows, [[] for _ in table.rows], 0
         steps = steps_from(rows, table.choice_names)
         # Nothing has acted on the newest turns yet, so nothing has checked them.

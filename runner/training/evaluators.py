@@ -8,6 +8,7 @@ from runner.events import Evaluation
 from runner.intervals import Cadence, Counters
 from runner.parts.base import Context
 from runner.parts.trainer import Evaluator
+from runner.storage.metrics import as_float
 from runner.training.behaviour import Behaviour
 
 
@@ -34,8 +35,8 @@ class Evaluators:
         """The main evaluator's verdict, or an empty one if it is left out, with the others' scores added."""
         verdicts = {prefix: self.parts[prefix].evaluate(behaviours) for prefix in only or self.parts}
         main = verdicts.pop("", Evaluation())
-        metrics = dict(main.metrics)
+        metrics = {key: as_float(value) for key, value in main.metrics.items()}
         for prefix, verdict in verdicts.items():
             scores = {"return": verdict.mean, **verdict.metrics}
-            metrics |= {prefix + key: float(value) for key, value in scores.items() if value is not None}
+            metrics |= {prefix + key: as_float(value) for key, value in scores.items() if value is not None}
         return dataclasses.replace(main, metrics=metrics)

@@ -14,6 +14,7 @@ from runner.errors import RunError
 from runner.events import Update
 from runner.intervals import Budget, Cadence, Counters
 from runner.steps import Steps
+from runner.storage.metrics import as_float
 from runner.storage.state import Stateful
 from runner.streams import seed_globals
 from runner.training.behaviour import Behaviour
@@ -184,7 +185,7 @@ class Stage(Stateful):
         """Count an update and announce it. A trainer that does not call `learn` calls this itself."""
         self.counters.updates += 1
         for key, value in metrics.items():
-            if "loss" in key and not math.isfinite(value):
+            if "loss" in key and not math.isfinite(as_float(value)):
                 raise RunError(f"{key} is {value}. Lower updater.lr, or scale the env's rewards and observations.")
         self.average({metric_key(behaviour, key): value for key, value in metrics.items()})
         self.run.bus.after_update(
@@ -195,7 +196,7 @@ class Stage(Stateful):
         """Log metrics as their mean over each `log_every`."""
         for key, value in metrics.items():
             total = self.unwritten.setdefault(key, [0.0, 0])
-            total[0] += value
+            total[0] += value if type(value) is float else as_float(value)
             total[1] += 1
 
     def log(self, metrics: Mapping[str, float]) -> None:

@@ -201,8 +201,8 @@ def test_bad_input_is_refused_with_the_fix(make, capsys):
     assert "1 stopped" in capsys.readouterr().err
     make([1])
     for words, fix in [
-        (["nowhere"], "no runs under nowhere. Name their folder: runner report ROOT"),
-        (["default"], "runner report runs/default"),
+        (["nowhere"], "no runs under nowhere. Name a root, a study or a run by its folder"),
+        (["default"], "Did you mean runs/default?"),
         (["--range", "cartpole=5:1"], "LOW below HIGH"),
         (["--range", "cartpol=1:5"], "Did you mean cartpole?"),
         (["--metric", "episode/retrun"], "Did you mean episode/return?"),

@@ -5,7 +5,7 @@ import sys
 import time
 
 import pytest
-from support import wait_until, write_record
+from support import refusal, wait_until, write_record
 
 import runner
 from runner.cli import run_command
@@ -74,6 +74,32 @@ def test_a_misspelt_root_is_refused(capsys):
     make_run("runs/a", "finished")
     assert run_command(["status", "rusn"]) == 2
     assert "Did you mean runs?" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["status", "report", "sync", "stop --all"])
+@pytest.mark.parametrize("name", ["ferry", "fery"])
+def test_a_study_that_is_named_without_its_root_is_suggested(capsys, command, name):
+    make_run("runs/ferry/a", "finished")
+    assert f"no runs under {name}. Did you mean runs/ferry?" in refusal(capsys, *command.split(), name)
+
+
+def test_a_folder_without_runs_hides_no_run_of_its_name(capsys):
+    run = make_run("runs/s/esarsa-cartpole/seed-10", "finished")
+    os.mkdir("esarsa")
+    assert runner.RunFolder.find("esarsa").dir == run.dir
+    # A run that is just starting has a folder and no record, and must not be taken for its neighbour.
+    os.mkdir("runs/s/esarsa-cartpole/seed-1")
+    with pytest.raises(runner.InputError, match="There is no run at"):
+        runner.RunFolder.find("runs/s/esarsa-cartpole/seed-1")
+    assert make_run("esarsa/own", "finished").dir == runner.RunFolder.find("esarsa").dir
+
+
+@pytest.mark.parametrize("command", ["pause", "resume", "stop"])
+def test_steering_takes_its_root_as_a_setting(capsys, command):
+    make_run("other/s/mine", "finished")
+    assert "is written root=other" in refusal(capsys, command, "mine", "--root", "other")
+    run_command([command, "mine", "root=other"])
+    assert "other/s/mine" in capsys.readouterr().err
 
 
 def test_status_loads_no_heavy_library():

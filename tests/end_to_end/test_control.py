@@ -311,6 +311,6 @@ def test_resume_all_finishes_more_runs_than_there_are_cores(monkeypatch):
     assert [run.state for run in runs] == ["finished"] * 3
 
 
-@pytest.mark.parametrize("words", ["pause", "stop nothing", "resume --all --root nowhere", "pause --al"])
+@pytest.mark.parametrize("words", ["pause", "stop nothing", "resume --all root=nowhere", "pause --al"])
 def test_naming_no_run_is_bad_input(words):
     assert run_command(words.split()) == 2
