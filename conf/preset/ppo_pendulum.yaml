@@ -1,4 +1,4 @@
 steps: 100_000
 env: {copies: 4}
-updater: {name: ppo, horizon: 1024, gamma: 0.9, lr: 1e-3}
 agent: {log_std: -0.7}
+updater: {name: ppo, horizon: 256, batch_size: 128, gamma: 0.95, lr: "linear:2e-3:0"}
