@@ -37,7 +37,7 @@ TASKS = {
     "pendulum": Task({"ppo": -200, "sac": -170, "td3": -170, "ddpg": -170}),
     "lunarlander": Task({"ppo": 240, "dqn": 150}),
     "minigrid_doorkey": Task({"ppo": 0.95}, range(200, 205)),
-    "hopper": Task({"ppo": 2400}, range(100, 103)),
+    "hopper": Task({"ppo": 2400}, range(200, 203)),
 }
 
 

@@ -53,7 +53,10 @@ def test_a_curriculum_solves_doorkey_where_the_same_budget_without_it_does_not()
         untaught.append(train(experiment, f"seed={seed}", "coach=[]").record["eval"]["mean"])
         run = train(experiment, f"seed={seed}", callbacks=[] if seed else [Fork()])
         taught.append(run.record["eval"]["mean"])
-        print(f"seed {seed}: {taught[-1]:.3f} with, {untaught[-1]:.3f} without; {run.record['lessons']}", flush=True)
+        print(
+            f"seed {seed}: {taught[-1]:.3f} with, {untaught[-1]:.3f} without; {run.record['notes']['lessons']}",
+            flush=True,
+        )
         assert run.record["eval"]["lesson"] == "8x8"
         if not seed:
             check_kill(run, experiment)
