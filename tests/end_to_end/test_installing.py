@@ -70,6 +70,11 @@ def test_the_wheel_holds_every_file_of_every_subfolder(source, wheel):
     assert wanted - set(zipfile.ZipFile(wheel).namelist()) == set()
 
 
+def test_pip_takes_the_wheel_for_a_later_python(wheel, tmp_path):
+    run(sys.executable, "-m", "pip", "download", *OFFLINE, "--no-deps", "--python-version=3.12", "-d", tmp_path, wheel)
+    assert (tmp_path / wheel.name).exists()
+
+
 def test_a_new_plugin_installs_beside_the_wheel_and_trains(tools):
     run(tools / "runner", "new-plugin", "first-try")
     run(tools / "python", "-m", "pip", "install", *OFFLINE, "--no-deps", "./first-try")
