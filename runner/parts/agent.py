@@ -142,9 +142,6 @@ class Agent(Declared, Lean):
     def prepare(self, observation: np.ndarray) -> Inputs:
         """Encoded observations as inputs. Images stay uint8 until they are on the device."""
         codec = self.spaces.observation
-        if not codec.images:
-            values = tensor(observation, self.device)
-            return values if self.normaliser is None else self.normaliser(values)
         if not codec.structured:
             return self.rescale(next(iter(codec.fields)), tensor(observation, self.device))
         return {name: self.rescale(name, tensor(observation[name], self.device)) for name in codec.fields}

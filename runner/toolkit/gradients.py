@@ -39,7 +39,7 @@ class Loss:
         return Loss(loss.item() if loss.is_cpu else loss.detach(), [(loss, 1.0)])
 
     def __add__(self, other: "Loss | Tensor") -> "Loss":
-        other = other if type(other) is Loss else Loss.of(other)
+        other = Loss.of(other)
         return Loss(self.value + other.value, self.seeds + other.seeds)
 
     def __mul__(self, factor: Any) -> "Loss":
