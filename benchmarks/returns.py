@@ -1,4 +1,4 @@
-"""The shipped presets against their targets: a sweep for each task, and one report of them all.
+"""The shipped presets against their targets: a sweep for each, and one report of them all.
 
     python benchmarks/returns.py [TASK...] [--root DIR]
 
@@ -10,9 +10,8 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from measuring import RUNNER
 
@@ -21,37 +20,45 @@ import runner
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@dataclass
-class Task:
-    """`targets` are by agent. No preset may be tuned on `seeds`: one that is changed for their sake gets new ones."""
+class Row(NamedTuple):
+    """No preset may be tuned on its `seeds`. One that is changed after they have been seen gets new ones."""
 
-    targets: Mapping[str, float]
+    task: str
+    agent: str
+    target: float
     seeds: range = range(100, 105)
 
 
-TASKS = {
-    "cartpole": Task({"ppo": 495, "trpo": 495, "a2c": 495, "reinforce": 475, "dqn": 495}),
-    "cartpole_no_velocity": Task({"ppo": 475}),
-    "acrobot": Task({"ppo": -85, "dqn": -85}),
-    "mountaincar": Task({"ppo": -115, "dqn": -115}),
-    "pendulum": Task({"ppo": -200, "sac": -170, "td3": -170, "ddpg": -170}),
-    "lunarlander": Task({"ppo": 240, "dqn": 150}),
-    "minigrid_doorkey": Task({"ppo": 0.95}, range(200, 205)),
-    "hopper": Task({"ppo": 2400}, range(200, 203)),
-}
+ROWS = [
+    Row("cartpole", "ppo", 495),
+    Row("cartpole", "trpo", 495),
+    Row("cartpole", "a2c", 495),
+    Row("cartpole", "reinforce", 475),
+    Row("cartpole", "dqn", 495, range(200, 205)),
+    Row("cartpole_no_velocity", "ppo", 475),
+    Row("acrobot", "ppo", -85),
+    Row("acrobot", "dqn", -85),
+    Row("mountaincar", "ppo", -115),
+    Row("mountaincar", "dqn", -115),
+    Row("pendulum", "ppo", -200),
+    Row("pendulum", "sac", -170),
+    Row("pendulum", "td3", -170),
+    Row("pendulum", "ddpg", -170),
+    Row("lunarlander", "ppo", 240),
+    Row("lunarlander", "dqn", 150),
+    Row("minigrid_doorkey", "ppo", 0.95, range(200, 205)),
+    Row("hopper", "ppo", 2400, range(200, 203)),
+]
 
 
-def rows(name: str, root: Path) -> Iterator[tuple[bool, str]]:
-    """Trains what is missing. Gives each agent's line of the table, with whether it meets its target."""
-    task = TASKS[name]
-    swept = (f"env={name}", f"agent={','.join(task.targets)}", f"seed={','.join(map(str, task.seeds))}")
-    runs = runner.sweep(*swept, "evaluator.episodes=100", "callbacks=[]", f"root={root}", "study=returns")
-    for index, (agent, target) in enumerate(task.targets.items()):
-        records = [run.record for run in runs[index * len(task.seeds) :][: len(task.seeds)]]
-        returns = [record["eval"]["mean"] for record in records]
-        median = statistics.median(returns)
-        figures = (shown(target), shown(median) + " (short)" * (median < target), ", ".join(map(shown, returns)))
-        yield median >= target, f"| `{name}` | `{agent}` | {records[0]['steps']:,} | {' | '.join(figures)} |"
+def measured(row: Row, root: Path) -> tuple[bool, str]:
+    """Trains what is missing. Gives whether the row meets its target, and its line of the table."""
+    swept = (f"env={row.task}", f"agent={row.agent}", f"seed={','.join(map(str, row.seeds))}", f"root={root}")
+    records = [run.record for run in runner.sweep(*swept, "study=returns", "evaluator.episodes=100", "callbacks=[]")]
+    median = statistics.median(returns := [record["eval"]["mean"] for record in records])
+    cells = [f"`{row.task}`", f"`{row.agent}`", f"{records[0]['steps']:,}", shown(row.target)]
+    cells += [shown(median) + " (short)" * (median < row.target), ", ".join(map(shown, returns))]
+    return median >= row.target, f"| {' | '.join(cells)} |"
 
 
 def shown(value: float) -> str:
@@ -59,17 +66,18 @@ def shown(value: float) -> str:
 
 
 def main() -> None:
+    tasks = dict.fromkeys(row.task for row in ROWS)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK")
+    parser.add_argument("tasks", nargs="*", default=list(tasks), metavar="TASK")
     parser.add_argument("--root", type=Path, default=Path("runs"))
     options = parser.parse_args()
-    if unknown := set(options.tasks) - set(TASKS):
-        parser.error(f"{', '.join(unknown)} has no target. Choose from: {', '.join(TASKS)}")
-    met, lines = zip(*(row for name in options.tasks for row in rows(name, options.root)), strict=True)
+    if unknown := set(options.tasks) - set(tasks):
+        parser.error(f"{', '.join(unknown)} has no target. Choose from: {', '.join(tasks)}")
+    met, lines = zip(*(measured(row, options.root) for row in ROWS if row.task in options.tasks), strict=True)
     subprocess.run([*RUNNER, "report", options.root / "returns"], check=True)
-    if set(options.tasks) == set(TASKS):
+    if set(options.tasks) == set(tasks):
         shutil.copy(options.root / "returns/report/curves-steps.png", DOCS / "images/returns.png")
-    print("\n| Task | Agent | Steps | Target | Median | Seeds |\n|---|---|--:|--:|--:|---|", *lines, sep="\n")
+    print("\n| Task | Agent | Steps | Target | Median | By seed |\n|---|---|--:|--:|--:|---|", *lines, sep="\n")
     sys.exit(not all(met))
 
 

@@ -77,6 +77,14 @@ class Alternate(Spaces, AECEnv):
         self.agent_selection = self.possible_agents[self.time % 2]
 
 
+class Masked(Alternate):
+    """Both players are told, in `info`, to take only the first action."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed, options)
+        self.infos = {agent: {"action_mask": np.array([1, 0], np.int8)} for agent in self.agents}
+
+
 class Crowd(Spaces, ParallelEnv):
     """Each of `names` is paid its own action, for `length` steps. Its 100th step raises if the file `fault` exists."""
 

@@ -28,7 +28,7 @@ class BC(runner.Updater):
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
-        if settings.gamma != 0.99:
+        if "gamma" in config.part("updater").changes():
             raise runner.InputError("updater.gamma does nothing in updater=bc, which copies actions. Leave it out.")
         for signal in config.parts("reward"):
             if signal.part != "env":

@@ -32,7 +32,7 @@ class Horde(runner.Updater):
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
-        if settings.gamma != 0.99:
+        if "gamma" in config.part("updater").changes():
             raise InputError("updater.gamma does nothing in a horde. Set agent.demons.NAME.continuation instead.")
         if any(it.part != "env" or it.settings != type(it.settings)() for it in config.parts("reward")):
             raise InputError("reward does nothing in a horde, as each demon has its own cumulant. Leave it out.")

@@ -22,7 +22,8 @@ def check_settings_class(entry: Entry) -> None:
     own = field_types(cls)
     for base in getattr(entry.cls, "__mro__", ()):
         inherited: Any = vars(base).get("Settings")
-        if inherited is cls or not dataclasses.is_dataclass(inherited):
+        built_in = base.__module__.partition(".")[0] in ("runner", "runner_plugins")
+        if inherited is cls or not (built_in and dataclasses.is_dataclass(inherited)):
             continue
         wanted = field_types(typing.cast(Any, inherited))
         if missing := [name for name in wanted if name not in own and (entry.kind, name) not in _OPTIONAL]:

@@ -65,7 +65,7 @@ class ReplayUpdater(Updater):
         raise NotImplementedError
 
     def bootstrap(self, sample: Sample) -> Any:
-        """What the target networks make of each row. `learn` finds it in `sample.bootstrap`.
+        """What the target networks make of the rows: one array or tensor `[batch, ...]`, for `sample.bootstrap`.
 
         It is called without gradients, and for many batches at once where no target moves between them, which is
         faster. So it must not depend on the networks that are being trained.
@@ -140,16 +140,27 @@ class ReplayUpdater(Updater):
             target.follow(1)
 
     def _samples(self) -> Iterator[Sample]:
-        """One for each gradient step. Several are drawn as one where a step moves neither priorities nor targets."""
-        settings = self.settings
-        size, steps, together = settings.batch_size, settings.gradient_steps, 1
-        if steps > 1 and settings.target_every is not None and not settings.prioritised:
-            together = max(1, _BYTES_AT_ONCE // (size * Replay.row_bytes(self.agent.spaces.observation)))
+        """One for each gradient step."""
+        size, steps, together = self.settings.batch_size, self.settings.gradient_steps, self._batches_at_once()
         for done in range(0, steps, together):
             sample = self.sample(size * min(together, steps - done))
             with torch.no_grad():
-                sample.bootstrap = self.bootstrap(sample)
-            yield from sample.split(size)
+                found = sample.bootstrap = self.bootstrap(sample)
+            if found is not None and getattr(found, "shape", ())[:1] != (len(sample.reward),):
+                raise ValueError(
+                    f"bootstrap gave {getattr(found, 'shape', type(found).__name__)} for {len(sample.reward)} rows. "
+                    "It must give one array or tensor [batch, ...]: stack several along axis 1."
+                )
+            yield from sample.split(size) if together > 1 else (sample,)
+
+    def _batches_at_once(self) -> int:
+        """More than one only for a `bootstrap`, on our own samples, where steps move neither priorities nor targets."""
+        settings, cls = self.settings, type(self)
+        if cls.bootstrap is ReplayUpdater.bootstrap or cls.sample is not ReplayUpdater.sample:
+            return 1
+        if settings.gradient_steps == 1 or settings.target_every is None or settings.prioritised:
+            return 1
+        return max(1, _BYTES_AT_ONCE // (settings.batch_size * Replay.row_bytes(self.agent.spaces.observation)))
 
     def _sync(self, times: int) -> None:
         if times:

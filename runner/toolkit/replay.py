@@ -30,9 +30,6 @@ class Sample:
 
     def split(self, size: int) -> Iterator["Sample"]:
         """Its rows, `size` at a time."""
-        if size >= len(self.reward):
-            yield self
-            return
         for start in range(0, len(self.reward), size):
             rows = slice(start, start + size)
             batch = self.batch.part(rows)

@@ -18,13 +18,13 @@ def td_target(reward: np.ndarray, discount: np.ndarray, next_value: Any) -> Any:
         target = tensor(reward, next_value.device) + tensor(discount, next_value.device) * next_value
     else:
         target = reward + discount * next_value
-    shape = getattr(target, "shape", ())
-    if shape != getattr(next_value, "shape", ()) and shape not in (np.shape(reward), np.shape(discount)):
-        raise ValueError(
-            f"reward {list(np.shape(reward))}, discount {list(np.shape(discount))} and next_value "
-            f"{list(np.shape(next_value))} would make a target of the shape {list(shape)}. "
-            "Of a [batch, 1] term, take [:, 0]."
-        )
+    if getattr(target, "ndim", 0) == 2:
+        shapes = [list(np.shape(term)) for term in (reward, discount, next_value)]
+        if len(target) > 1 and [len(target)] in shapes and [len(target), 1] in shapes:
+            raise ValueError(
+                f"reward {shapes[0]}, discount {shapes[1]} and next_value {shapes[2]} would make a target of the "
+                f"shape {list(target.shape)}. Of a [batch, 1] term, take [:, 0]."
+            )
     return target
 
 

@@ -73,6 +73,8 @@ class Behaviour(Stateful):
         }
 
     def observe(self, steps: Steps) -> None:
+        # The spaces may be a copy of a worker's, made before that had seen a mask.
+        self.agent.spaces.masked |= "mask" in steps.extras
         if self.updater is None:
             return
         if self.agent.normaliser is not None:

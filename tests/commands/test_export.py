@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from support import train
+from toy_games import game
 from trackers import client, runs_in
 
 import runner
@@ -139,6 +140,12 @@ def test_normalisation_masks_memory_and_stacking_are_inside(capsys):
     inputs, actions = played(run)
     assert_same(through_onnx_runtime("out/agent.onnx", inputs), actions)
     assert sys.prefix.encode() not in Path("out/agent.onnx").read_bytes()
+
+
+def test_a_player_that_moves_second_in_a_worker_is_deployed_with_its_mask():
+    run = train(*QUICK, *game("Masked"), "updater.horizon=16", "updater.epochs=1", "env.workers=1")
+    assert run_command(["export", str(run.dir), "--behaviour", "second", "--onnx", "agent.onnx"]) == 0
+    assert [it.name for it in onnxruntime.InferenceSession("agent.onnx").get_inputs()] == ["observation", "action_mask"]
 
 
 def test_a_policy_that_learned_without_masks_is_deployed_without_them():

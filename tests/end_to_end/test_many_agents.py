@@ -51,15 +51,16 @@ def test_a_curriculum_solves_doorkey_where_the_same_budget_without_it_does_not()
     experiment, taught, untaught = "experiment=doorkey_curriculum", [], []
     for seed in SEEDS:
         untaught.append(train(experiment, f"seed={seed}", "coach=[]").record["eval"]["mean"])
-        run = train(experiment, f"seed={seed}", callbacks=[] if seed else [Fork()])
+        run = train(experiment, f"seed={seed}", callbacks=[Fork()] if seed == 1 else [])
         taught.append(run.record["eval"]["mean"])
         print(
-            f"seed {seed}: {taught[-1]:.3f} with, {untaught[-1]:.3f} without; {run.record['notes']['lessons']}",
+            f"seed {seed}: {taught[-1]:.3f} with, {untaught[-1]:.3f} without; {run.record['notes']}",
             flush=True,
         )
         assert run.record["eval"]["lesson"] == "8x8"
-        if not seed:
-            check_kill(run, experiment)
+        if seed == 1:
+            assert run.record["notes"]["lessons"], "a run that never changes lesson would prove nothing here"
+            check_kill(run, experiment, "seed=1")
     assert statistics.median(taught) >= 0.8
     assert statistics.median(untaught) < 0.2
 

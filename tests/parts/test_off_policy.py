@@ -51,6 +51,26 @@ def test_batches_are_drawn_as_one_only_where_that_changes_nothing(more, sizes, m
     assert fingerprint(train(*settings, "run_dir=b")) == fingerprint(together)
 
 
+def test_an_updater_with_samples_of_its_own_gets_them_as_it_made_them(monkeypatch):
+    def sample(self, size):
+        drawn = runner.ReplayUpdater.sample(self, size)
+        drawn.batch.reward = drawn.batch.reward + 100
+        return drawn
+
+    rewards = []
+    monkeypatch.setattr(DQN, "sample", sample, raising=False)
+    monkeypatch.setattr(DQN, "learn", lambda self, sample, lr: rewards.append(sample.batch.reward.tolist()) or {})
+    train("agent=dqn", *SMALL, "updater.gradient_steps=3", "updater.update_every=60", "steps=60")
+    assert rewards == [[101] * 16] * 3
+
+
+@pytest.mark.parametrize("wrong", [lambda rows: (rows, rows), lambda rows: np.stack([rows, rows])])
+def test_a_bootstrap_that_is_not_by_rows_is_refused(wrong, monkeypatch):
+    monkeypatch.setattr(DQN, "bootstrap", lambda self, sample: wrong(sample.reward))
+    with pytest.raises(ValueError, match=r"for 16 rows\. It must give one array"):
+        train("agent=dqn", *SMALL, "steps=60")
+
+
 def test_updates_syncs_and_saves_keep_their_own_cadence():
     saves = set()
 

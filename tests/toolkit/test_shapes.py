@@ -33,8 +33,10 @@ def test_a_loss_names_both_shapes(twin, loss, message):
 
 
 @pytest.mark.parametrize("form", [np.asarray, torch.tensor])
-def test_a_target_is_never_larger_than_its_terms(form):
+def test_a_target_never_crosses_rows_with_rows(form):
     with pytest.raises(ValueError, match=r"next_value \[4, 1\] would make a target of the shape \[4, 4\]"):
         toolkit.td_target(ROW, ROW, form(COLUMN))
     # Several values for each row, as quantiles are, share its reward.
     assert toolkit.td_target(COLUMN, COLUMN / 2, form(SQUARE[:, :3])).tolist() == [[1.5] * 3] * 4
+    # So do the atoms of a distribution, which are the same for every row.
+    assert toolkit.td_target(COLUMN, COLUMN / 2, form(ROW[:3])).tolist() == [[1.5] * 3] * 4
