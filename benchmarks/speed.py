@@ -87,7 +87,7 @@ def table(results: list[Result]) -> str:
                 f"{median(runs, 'seconds'):.1f} ({seconds[0]:.1f}–{seconds[-1]:.1f})",
                 "" if library == "runner" else f"{ratio:.2f}×",
                 f"{max(run['peak_mb'] for run in runs):.0f}",
-                f"{statistics.fmean(run['in_training'] for run in runs):.0f}",
+                f"{statistics.fmean(run['in_training'] for run in runs):.0f}".replace("nan", ""),
                 ", ".join(f"{run['return']:.0f}" for run in runs),
             ]
             lines.append(f"| {' | '.join(cells)} |")
