@@ -57,7 +57,8 @@ def measured(row: Row, root: Path) -> tuple[bool, str]:
     records = [run.record for run in runner.sweep(*swept, "study=returns", "evaluator.episodes=100", "callbacks=[]")]
     median = statistics.median(returns := [record["eval"]["mean"] for record in records])
     cells = [f"`{row.task}`", f"`{row.agent}`", f"{records[0]['steps']:,}", shown(row.target)]
-    cells += [shown(median) if median >= row.target else f"{median:.4g} (short)".replace("-", "−"), ", ".join(map(shown, returns))]
+    cells.append(shown(median) if median >= row.target else f"{median:.4g} (short)".replace("-", "−"))
+    cells.append(", ".join(map(shown, returns)))
     return median >= row.target, f"| {' | '.join(cells)} |"
 
 
