@@ -12,6 +12,7 @@ from runner.intervals import Interval
 from runner.registry import Entry
 from runner.schedules import Schedule
 from runner.settings import defaults, field_types
+from runner.user_code import OWN_PACKAGES
 
 #: Inherited settings that a part may go without.
 _OPTIONAL = {("agent", "normalise"), ("evaluator", "every")}
@@ -22,7 +23,7 @@ def check_settings_class(entry: Entry) -> None:
     own = field_types(cls)
     for base in getattr(entry.cls, "__mro__", ()):
         inherited: Any = vars(base).get("Settings")
-        built_in = base.__module__.partition(".")[0] in ("runner", "runner_plugins")
+        built_in = base.__module__.partition(".")[0] in OWN_PACKAGES
         if inherited is cls or not (built_in and dataclasses.is_dataclass(inherited)):
             continue
         wanted = field_types(typing.cast(Any, inherited))
