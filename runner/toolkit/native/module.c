@@ -93,12 +93,12 @@ static Py_ssize_t kept_bytes(const Network *net, size_t rows) { return 64 + (row
 
 /* Runs every block, forwards from `given` to `found`, or backwards. With no `kept`, one block's worth is used again. */
 static int run(const Network *net, const float *given, float *found, size_t rows, float *kept, int backwards) {
-    size_t block = (size_t)net->widest * BLOCK, own = kept ? 0 : net->lines * BLOCK;
-    void *memory = malloc(64 + 4 * (2 * block + own + 3 * net->widest));
+    size_t widest = net->widest, block = widest * BLOCK, own = kept ? 0 : net->lines * BLOCK;
+    void *memory = malloc(64 + 4 * (2 * block + own + (STRIP + 4) * widest));
     if (!memory) return PyErr_NoMemory(), 0;
-    float *start = aligned(memory);
-    int *lists = (int *)(start + 2 * block + own);
-    Room room = {start, start + block, lists, lists + net->widest, lists + 2 * net->widest};
+    float *start = aligned(memory), *panel = start + 2 * block + own;
+    int *lists = (int *)(panel + STRIP * widest);
+    Room room = {start, start + block, lists, lists + widest, lists + 2 * widest, {panel, lists + 3 * widest}};
     for (int i = 0; i < net->widest; i++) room.every[i] = i;
     /* Getting the interpreter back from another thread can take longer than a small network does. */
     PyThreadState *thread = rows * net->weights > 1 << 21 ? PyEval_SaveThread() : NULL;

@@ -9,30 +9,30 @@ typedef struct {
     float *weight, *bias, *weight_total, *bias_total;
 } Layer;
 
-/* Scratch memory: two blocks as tall as the widest layer, and three lists as long. `every` counts up from 0. */
+/* Scratch memory: two blocks and a panel as tall as the widest layer, and three lists as long. `every` counts from 0. */
 typedef struct {
     float *one, *other;
     int *every, *outer, *inner;
+    Panel panel;
 } Room;
 
 /* Lambert's continued fraction for tanh, cut after 23. It is within 4e-7 of the truth, and passes NaN on. */
-INLINE float rational_tanh(float x) {
-    x = x > 8.0f ? 8.0f : x;
-    x = x < -8.0f ? -8.0f : x;
-    float q = x * x;
-    float above = 1 + q * (0.14492754f + q * (0.0049689441f + q * (5.8116305e-05f + q * (2.3740321e-07f + q * 2.4665268e-10f))));
-    float below = 1 + q * (0.47826087f + q * (0.031055901f + q * (0.00061022121f + q * (4.2732577e-06f +
-                           q * (9.4961283e-09f + q * 3.1622139e-12f)))));
+INLINE vector rational_tanh(vector x) {
+    x = at_least(at_most(x, 8), -8);
+    vector q = x * x;
+    vector above = 1 + q * (0.14492754f + q * (0.0049689441f + q * (5.8116305e-05f + q * (2.3740321e-07f + q * 2.4665268e-10f))));
+    vector below = 1 + q * (0.47826087f + q * (0.031055901f + q * (0.00061022121f + q * (4.2732577e-06f +
+                            q * (9.4961283e-09f + q * 3.1622139e-12f)))));
     return x * above / below;
 }
 
-INLINE float activated(float x, int kind) { return kind == TANH ? rational_tanh(x) : kind == RELU && x < 0 ? 0 : x; }
+INLINE vector activated(vector x, int kind) { return kind == TANH ? rational_tanh(x) : kind == RELU ? at_least(x, 0) : x; }
 
-INLINE void activate(float *restrict block, const Layer *layer, int width, int kind) {
+INLINE void activate(float *block, const Layer *layer, int width, int kind) {
     for (int i = 0; i < layer->outputs; i++, block += BLOCK) {
         float bias = layer->bias[i];
-        for (float *part = block; part < block + width; part += LANES)
-            for (int j = 0; j < LANES; j++) part[j] = activated(part[j] + bias, kind);
+        UNROLLED for (int j = 0; j < BLOCK; j += LANES)
+            if (j < width) AT(block + j) = activated(AT(block + j) + bias, kind);
     }
 }
 
@@ -43,10 +43,9 @@ static void block_forwards(const Layer *layers, int depth, const float *inputs, 
     if (width > rows) memset(kept, 0, sizeof(float) * size * BLOCK);
     transpose(kept, BLOCK, inputs, size, rows, size);
     for (const Layer *layer = layers; layer < layers + depth; size = layer++->outputs) {
-        List inner = {size, room.every};
-        if (layer == layers || layer[-1].kind == RELU) inner.at = room.inner, list_busy(&inner, kept, size, width);
         float *next = kept + (size_t)size * BLOCK;
-        multiply(next, (Matrix){layer->weight, size, 1}, (List){layer->outputs, room.every}, kept, inner, width);
+        multiply((Result){next, BLOCK}, (Matrix){layer->weight, size, 1}, (List){layer->outputs, room.every}, kept,
+                 (List){size, room.every}, width, room.panel);
         if (layer->kind == TANH) activate(next, layer, width, TANH);
         else if (layer->kind == RELU) activate(next, layer, width, RELU);
         else activate(next, layer, width, LINEAR);
@@ -59,65 +58,69 @@ static void block_forwards(const Layer *layers, int depth, const float *inputs, 
 static void row_forwards(const Layer *layers, int depth, const float *inputs, float *outputs, Room room) {
     for (int n = 0; n < depth; n++) {
         const Layer layer = layers[n];
-        float *next = n == depth - 1 ? outputs : n % 2 ? room.one : room.other;
+        float *next = n % 2 ? room.one : room.other;
         size_t size = layer.inputs, whole = size / LANES * LANES;
-        Sums sums = {.count = 0};
+        memset(next, 0, sizeof(float) * padded(layer.outputs));
         for (int i = 0; i < layer.outputs; i++) {
             float sum = layer.bias[i];
             for (size_t k = whole; k < size; k++) sum += layer.weight[i * size + k] * inputs[k];
             next[i] = sum;
-            if (whole) add_lanes(&sums, products(layer.weight + i * size, inputs, whole), next + i);
         }
-        settle(&sums);
-        for (int i = 0; i < layer.outputs; i++) next[i] = activated(next[i], layer.kind);
+        if (whole) add_dots(next, 1, layer.weight, size, (List){layer.outputs, room.every}, inputs, whole);
+        for (int i = 0; i < layer.outputs; i += LANES) AT(next + i) = activated(AT(next + i), layer.kind);
         inputs = next;
     }
+    memcpy(outputs, inputs, sizeof(float) * layers[depth - 1].outputs);
 }
 
 /* Takes `gradient` back through the activation that gave `output`, and adds the bias's share to its total. */
-static void deactivate(float *gradient, const float *output, const Layer *layer, List lines, int width) {
-    Sums totals = {.count = 0};
-    for (int n = 0; n < lines.count; n++) {
-        size_t start = (size_t)lines.at[n] * BLOCK;
-        vector sums = {0};
-        for (size_t j = start; j < start + width; j += LANES) {
-            vector slope = AT(gradient + j), value = AT(output + j);
-            if (layer->kind == TANH) slope *= 1 - value * value;
-            if (layer->kind == RELU) slope = (vector)((indices)slope & (value > 0));
-            sums += AT(gradient + j) = slope;
+INLINE void deactivate(float *gradient, const float *output, const Layer *layer, List lines, int width, int kind) {
+    vector sums[LANES] = {0};
+    for (int n = 0; n < lines.count; n += LANES) {
+        for (int k = 0; k < LANES && n + k < lines.count; k++) {
+            size_t start = (size_t)lines.at[n + k] * BLOCK;
+            vector sum = {0};
+            UNROLLED for (int j = 0; j < BLOCK; j += LANES) {
+                if (j == width) break;
+                vector slope = AT(gradient + start + j), value = AT(output + start + j);
+                if (kind == TANH) slope *= 1 - value * value;
+                if (kind == RELU) slope = (vector)((indices)slope & (value > 0));
+                AT(gradient + start + j) = slope;
+                sum += slope;
+            }
+            sums[k] = sum;
         }
-        if (layer->bias_total) add_lanes(&totals, sums, layer->bias_total + lines.at[n]);
+        if (layer->bias_total) add_lanes(layer->bias_total, 1, lines.at + n, lines.count - n, sums);
     }
-    settle(&totals);
 }
 
 static void add_weight_gradient(const Layer *layer, const float *gradient, List lines, const float *input, int rows,
                                 Room room) {
     size_t size = layer->inputs;
+    float *total = layer->weight_total;
     /* Turning the input round is not worth it for a few sums. */
-    if (size < 8 || lines.count < 4) {
-        Sums sums = {.count = 0};
-        for (int n = 0; n < lines.count; n++)
-            for (size_t k = 0, i = lines.at[n]; k < size; k++)
-                add_lanes(&sums, products(gradient + i * BLOCK, input + k * BLOCK, padded(rows)),
-                          layer->weight_total + i * size + k);
-        settle(&sums);
+    if (size < THIN) {
+        for (size_t k = 0; k < size; k++) add_dots(total + k, size, gradient, BLOCK, lines, input + k * BLOCK, padded(rows));
+        return;
+    }
+    if (lines.count < 4) {
+        for (int *i = lines.at; i < lines.at + lines.count; i++)
+            add_dots(total + *i * size, 1, input, BLOCK, (List){size, room.every}, gradient + *i * BLOCK, padded(rows));
         return;
     }
     float turned[BLOCK * BLOCK] __attribute__((aligned(64)));
+    Matrix left = {gradient, BLOCK, 1};
+    List batch = {rows, room.every};
     for (size_t start = 0; start < size; start += BLOCK) {
-        int count = size - start < BLOCK ? size - start : BLOCK;
-        if (count % LANES) memset(turned, 0, sizeof turned);
+        int count = size - start < BLOCK ? size - start : BLOCK, whole = count / LANES * LANES;
+        if (count > whole) memset(turned, 0, sizeof turned);
         transpose(turned, BLOCK, input + start * BLOCK, BLOCK, count, padded(rows));
-        for (int n = 0; n < lines.count; n += 8 * LINES) {
-            List some = {lines.count - n < 8 * LINES ? lines.count - n : 8 * LINES, lines.at + n};
-            multiply(room.other, (Matrix){gradient, BLOCK, 1}, some, turned, (List){rows, room.every}, padded(count));
-            for (int m = 0; m < some.count; m++) {
-                float *restrict to = layer->weight_total + some.at[m] * size + start;
-                const float *restrict from = room.other + (size_t)some.at[m] * BLOCK;
-                for (int k = 0; k < count; k++) to[k] += from[k];
-            }
-        }
+        multiply((Result){total + start, size, 1}, left, lines, turned, batch, whole, room.panel);
+        if (count == whole) continue;
+        /* A whole vector would reach into the next line of the total. */
+        multiply((Result){room.other, LANES}, left, lines, turned + whole, batch, LANES, room.panel);
+        for (int *i = lines.at; i < lines.at + lines.count; i++)
+            for (int k = whole; k < count; k++) total[*i * size + start + k] += room.other[*i * LANES + k - whole];
     }
 }
 
@@ -130,14 +133,16 @@ static void block_backwards(const Layer *layers, int depth, const float *kept, c
     transpose(room.one, BLOCK, gradient, size, rows, size);
     List lines = {size, room.every};
     for (const Layer *layer = layers + depth; layer-- > layers;) {
-        deactivate(room.one, kept, layer, lines, width);
+        if (layer->kind == TANH) deactivate(room.one, kept, layer, lines, width, TANH);
+        else if (layer->kind == RELU) deactivate(room.one, kept, layer, lines, width, RELU);
+        else deactivate(room.one, kept, layer, lines, width, LINEAR);
         size = layer->inputs, kept -= (size_t)size * BLOCK;
         if (layer->weight_total) add_weight_gradient(layer, room.one, lines, kept, rows, room);
         if (layer == layers && !back) return;
         List below = {size, room.every};
         if (layer > layers && layer[-1].kind == RELU) below.at = room.outer, list_busy(&below, kept, size, width);
-        multiply(room.other, (Matrix){layer->weight, 1, size}, below, room.one, lines, width);
-        room = (Room){room.other, room.one, room.every, room.inner, room.outer}, lines = below;
+        multiply((Result){room.other, BLOCK}, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel);
+        room = (Room){room.other, room.one, room.every, room.inner, room.outer, room.panel}, lines = below;
     }
     transpose(back, size, room.one, BLOCK, size, rows);
 }

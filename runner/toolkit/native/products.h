@@ -5,6 +5,9 @@
  * one fixed order, whatever the arrays' alignment. */
 #include <stddef.h>
 #include <string.h>
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 
 /* WIDE vectors, times six lines, is as many sums as the registers hold. */
 #if defined(__AVX512F__)
@@ -20,13 +23,16 @@
 #define WIDE 2
 #define ZIP(s) s, s + 4, s + 1, s + 5
 #endif
-enum { BLOCK = 64, LINES = 6 };
+enum { BLOCK = 64, LINES = 6, STRIP = WIDE * LANES, THIN = 8 };
 
 typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int indices __attribute__((vector_size(4 * LANES)));
+typedef long long pairs __attribute__((vector_size(4 * LANES)));
 #define AT(address) (*(vector *)(address))
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+/* Hides how a value came about. The compiler would otherwise derive many more from it than there are registers. */
+#define OPAQUE(value) __asm__("" : "+r"(value))
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
@@ -55,6 +61,40 @@ static void transpose(float *to, size_t to_step, const float *from, size_t from_
         for (int i = j < wide ? tall : 0; i < height; i++) to[j * to_step + i] = from[i * from_step + j];
 }
 
+INLINE int any_set(pairs bits) {
+#if defined(__AVX512F__)
+    return _mm512_test_epi32_mask(bits, bits) != 0;
+#elif defined(__AVX2__)
+    return !_mm256_testz_si256(bits, bits);
+#else
+    long long found = 0;
+    for (int k = 0; k < LANES / 2; k++) found |= bits[k];
+    return found != 0;
+#endif
+}
+
+/* Both pass NaN on. */
+INLINE vector at_least(vector x, float bound) {
+#if defined(__AVX512F__)
+    return _mm512_max_ps(_mm512_set1_ps(bound), x);
+#elif defined(__AVX2__)
+    return _mm256_max_ps(_mm256_set1_ps(bound), x);
+#else
+    for (int k = 0; k < LANES; k++) x[k] = x[k] < bound ? bound : x[k];
+    return x;
+#endif
+}
+
+INLINE vector at_most(vector x, float bound) {
+#if defined(__AVX512F__)
+    return _mm512_min_ps(_mm512_set1_ps(bound), x);
+#elif defined(__AVX2__)
+    return _mm256_min_ps(_mm256_set1_ps(bound), x);
+#else
+    return -at_least(-x, -bound);
+#endif
+}
+
 /* Line numbers. */
 typedef struct { int count, *at; } List;
 
@@ -62,12 +102,10 @@ typedef struct { int count, *at; } List;
 static void list_busy(List *list, const float *block, int lines, int width) {
     int count = 0;
     for (int line = 0; line < lines; line++, block += BLOCK) {
-        indices any = {0};
-        for (int j = 0; j < width; j += LANES) any |= AT(block + j) != 0;
-        int found = 0;
-        for (int lane = 0; lane < LANES; lane++) found |= any[lane];
+        pairs bits = {0};
+        for (int j = 0; j < width; j += LANES) bits |= (pairs)AT(block + j);
         list->at[count] = line;
-        count += found != 0;
+        count += any_set(bits);
     }
     list->count = count;
 }
@@ -75,69 +113,120 @@ static void list_busy(List *list, const float *block, int lines, int width) {
 /* A matrix whose entry (i, k) is at[i * line_step + k * step]. */
 typedef struct { const float *at; size_t line_step, step; } Matrix;
 
-INLINE void tile(float *out, Matrix left, const int *which, const float *right, List inner, int lines, int vectors) {
-    vector sums[LINES][WIDE];
-    const float *starts[LINES];
+/* Where a product goes: line i starts at at[i * step], and is replaced or added to. */
+typedef struct { float *at; size_t step; int adds; } Result;
+
+/* The busy lines of one strip of a block, side by side so that they stay in the nearest cache. `offsets` says where
+ * each one's factor lies in a line of the left matrix. */
+typedef struct { float *values; int *offsets, count; } Panel;
+
+INLINE int gather(Panel panel, const float *block, List lines, size_t step, int vectors) {
+    int count = 0;
+    for (int n = 0; n < lines.count; n++) {
+        size_t line = lines.at[n];
+        pairs bits = {0};
+        UNROLLED for (int j = 0; j < vectors; j++)
+            bits |= (pairs)(AT(panel.values + (count * vectors + j) * LANES) = AT(block + line * BLOCK + j * LANES));
+        panel.offsets[count] = line * step;
+        count += any_set(bits);
+    }
+    return count;
+}
+
+typedef vector Sums[LINES][WIDE];
+
+INLINE void add_term(Sums sums, const float **starts, size_t offset, const float *values, int lines, int vectors) {
+    vector right[WIDE];
+    UNROLLED for (int j = 0; j < vectors; j++) right[j] = AT(values + j * LANES);
+    UNROLLED for (int i = 0; i < lines; i++) {
+        vector left = starts[i][offset] - (vector){0};
+        UNROLLED for (int j = 0; j < vectors; j++)
+#ifdef __AVX2__
+            /* Left to itself, GCC moves the sums from register to register, and spills some. */
+            __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sums[i][j]) : "v"(left), "v"(right[j]));
+#else
+            sums[i][j] += left * right[j];
+#endif
+    }
+}
+
+/* Terms go four at a time: where a core is shared, each instruction of a loop costs as much as a multiplication. */
+INLINE void tile(Result out, Matrix left, const int *which, Panel right, int lines, int vectors) {
+    Sums sums;
+    const float *starts[LINES], *values = right.values;
     UNROLLED for (int i = 0; i < lines; i++) {
         starts[i] = left.at + which[i] * left.line_step;
+        OPAQUE(starts[i]);
         UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (vector){0};
     }
-    for (int n = 0; n < inner.count; n++) {
-        size_t k = inner.at[n];
-        UNROLLED for (int i = 0; i < lines; i++) {
-            float factor = starts[i][k * left.step];
-            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += factor * AT(right + k * BLOCK + j * LANES);
-        }
+    const int *offset = right.offsets, *end = offset + right.count;
+    for (const int *fours = end - right.count % 4; offset < fours; offset += 4, values += 4 * vectors * LANES) {
+        OPAQUE(values);
+        UNROLLED for (int n = 0; n < 4; n++) add_term(sums, starts, offset[n], values + n * vectors * LANES, lines, vectors);
     }
-    UNROLLED for (int i = 0; i < lines; i++)
-        UNROLLED for (int j = 0; j < vectors; j++) AT(out + (size_t)which[i] * BLOCK + j * LANES) = sums[i][j];
+    for (; offset < end; offset++, values += vectors * LANES) add_term(sums, starts, *offset, values, lines, vectors);
+    UNROLLED for (int i = 0; i < lines; i++) {
+        float *to = out.at + which[i] * out.step;
+        if (out.adds) UNROLLED for (int j = 0; j < vectors; j++) AT(to + j * LANES) += sums[i][j];
+        else UNROLLED for (int j = 0; j < vectors; j++) AT(to + j * LANES) = sums[i][j];
+    }
 }
 
-INLINE void strip(float *out, Matrix left, List outer, const float *right, List inner, int vectors) {
+INLINE void strip(Result out, Matrix left, List outer, const float *right, List inner, Panel panel, int vectors) {
     int i = 0;
-    for (; i + LINES <= outer.count; i += LINES) tile(out, left, outer.at + i, right, inner, LINES, vectors);
-    for (; i + 2 <= outer.count; i += 2) tile(out, left, outer.at + i, right, inner, 2, vectors);
-    if (i < outer.count) tile(out, left, outer.at + i, right, inner, 1, vectors);
+    panel.count = gather(panel, right, inner, left.step, vectors);
+    for (; i + LINES <= outer.count; i += LINES) tile(out, left, outer.at + i, panel, LINES, vectors);
+    if (i + 4 <= outer.count) tile(out, left, outer.at + i, panel, 4, vectors), i += 4;
+    if (i + 2 <= outer.count) tile(out, left, outer.at + i, panel, 2, vectors), i += 2;
+    if (i < outer.count) tile(out, left, outer.at + i, panel, 1, vectors);
 }
 
-/* out[i] = the sum over k in `inner` of left(i, k) * right[k], for i in `outer`. `out` and `right` are blocks. */
-static void multiply(float *out, Matrix left, List outer, const float *right, List inner, int width) {
+/* A whole line of the result at a time, for a product too thin to repay the panel and the tiles. */
+static void multiply_thin(Result out, Matrix left, List outer, const float *right, List inner) {
+    for (const int *i = outer.at; i < outer.at + outer.count; i++) {
+        vector sums[BLOCK / LANES] = {0};
+        for (const int *k = inner.at; k < inner.at + inner.count; k++) {
+            float factor = left.at[*i * left.line_step + *k * left.step];
+            const float *line = right + (size_t)*k * BLOCK;
+            OPAQUE(line);
+            UNROLLED for (int j = 0; j < BLOCK / LANES; j++) sums[j] += factor * AT(line + j * LANES);
+        }
+        UNROLLED for (int j = 0; j < BLOCK / LANES; j++) AT(out.at + *i * out.step + j * LANES) = sums[j];
+    }
+}
+
+/* Line i of the result is the sum over k in `inner` of left(i, k) * right[k], for i in `outer`. `right` is a block. */
+static void multiply(Result out, Matrix left, List outer, const float *right, List inner, int width, Panel room) {
     int j = 0;
-    for (; j + WIDE * LANES <= width; j += WIDE * LANES) strip(out + j, left, outer, right + j, inner, WIDE);
-    for (; j < width; j += LANES) strip(out + j, left, outer, right + j, inner, 1);
+    if (width == BLOCK && !out.adds && (outer.count < THIN || inner.count < THIN)) {
+        multiply_thin(out, left, outer, right, inner);
+        return;
+    }
+    for (; j + STRIP <= width; j += STRIP, out.at += STRIP) strip(out, left, outer, right + j, inner, room, WIDE);
+    for (; j < width; j += LANES, out.at += LANES) strip(out, left, outer, right + j, inner, room, 1);
 }
 
-/* Vectors whose lanes are each to be summed into a float. LANES at a time take a quarter of the shuffles. */
-typedef struct {
-    vector values[LANES];
-    float *targets[LANES];
-    int count;
-} Sums;
-
-static void settle(Sums *sums) {
-    vector tree[LANES];
-    UNROLLED for (int k = 0; k < LANES; k++) tree[k] = k < sums->count ? sums->values[k] : (vector){0};
+/* Adds the sum of each vector's lanes to totals[which[k] * step]. LANES at a time take a quarter of the shuffles. */
+INLINE void add_lanes(float *totals, size_t step, const int *which, int count, vector tree[LANES]) {
     UNROLLED for (int half = LANES / 2; half; half /= 2)
         UNROLLED for (int k = 0; k < half; k++)
             tree[k] = SHUFFLE(tree[k], tree[k + half], ZIP(0)) + SHUFFLE(tree[k], tree[k + half], ZIP(LANES / 2));
-    float totals[LANES];
-    AT(totals) = tree[0];
-    for (int k = 0; k < sums->count; k++) *sums->targets[k] += totals[k];
-    sums->count = 0;
+    float sums[LANES];
+    AT(sums) = tree[0];
+    for (int k = 0; k < count && k < LANES; k++) totals[which[k] * step] += sums[k];
 }
 
-INLINE void add_lanes(Sums *sums, vector values, float *target) {
-    int count = sums->count;
-    sums->values[count] = values, sums->targets[count] = target, sums->count = count + 1;
-    if (count + 1 == LANES) settle(sums);
-}
-
-/* The lanes of a dot product. `length` is a multiple of LANES. */
-INLINE vector products(const float *one, const float *other, size_t length) {
-    vector sums = {0};
-    if (length == BLOCK) {
-        UNROLLED for (size_t j = 0; j < BLOCK; j += LANES) sums += AT(one + j) * AT(other + j);
-    } else
-        for (size_t j = 0; j < length; j += LANES) sums += AT(one + j) * AT(other + j);
-    return sums;
+/* Adds the dot product of `other` and line i of `left` to totals[i * step], for i in `lines`. `length` is a multiple of
+ * LANES. */
+static void add_dots(float *totals, size_t step, const float *left, size_t line_step, List lines, const float *other,
+                     size_t length) {
+    for (int n = 0; n < lines.count; n += LANES) {
+        vector sums[LANES];
+        const float *starts[LANES];
+        UNROLLED for (int k = 0; k < LANES; k++)
+            sums[k] = (vector){0}, starts[k] = left + lines.at[n + k < lines.count ? n + k : n] * line_step;
+        for (size_t j = 0; j < length; j += LANES)
+            UNROLLED for (int k = 0; k < LANES; k++) sums[k] += AT(starts[k] + j) * AT(other + j);
+        add_lanes(totals, step, lines.at + n, lines.count - n, sums);
+    }
 }
