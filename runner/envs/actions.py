@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from runner.envs.observations import Path, at, leaves
-from runner.errors import InputError
+from runner.errors import InputError, RunError
 
 _MOST_CHOICES = 100_000
 # Envs often write the largest float32 where they mean no bound.
@@ -47,12 +47,14 @@ class ActionCodec:
         end = 0
         for path, leaf in wholes + reals:
             self.columns[path] = slice(end, end := end + int(np.prod(leaf.shape)))
-        self._only_start = int(self.starts[0]) if isinstance(space, gym.spaces.Discrete) else None
+        #: The options of a Discrete space that have been decoded so far.
+        self._options: dict[int, Any] | None = {} if isinstance(space, gym.spaces.Discrete) else None
 
     def decode(self, action: Any) -> Any:
-        """The env's own form of `action`, always inside its space."""
-        if self._only_start is not None:
-            return int(action) + self._only_start
+        """The env's own form of `action`, always inside its space, and of the type that its `sample` gives."""
+        if self._options is not None:
+            option = self._options.get(int(action))
+            return self._first_of(int(action), self._options) if option is None else option
         values = np.array(action, np.float64, ndmin=1)
         count = len(self.choices)
         reals = np.minimum(np.maximum(values[count:] * self.radius + self.centre, self.low), self.high)
@@ -66,6 +68,12 @@ class ActionCodec:
         values[count:] = (values[count:] - self.centre) / np.where(self.radius > 0, self.radius, 1)
         return values.astype(self.dtype).reshape(self.shape)
 
+    def _first_of(self, option: int, known: dict[int, Any]) -> Any:
+        if not 0 <= option < self.choices[0]:
+            raise RunError(f"The agent chose the action {option}. In {self.space} it must be 0 to {self.choices[0] - 1}.")
+        known[option] = (self.starts + option).astype(self.space.dtype)[0]
+        return known[option]
+
     def _build(self, space: Any, path: Path, wholes: np.ndarray, reals: np.ndarray) -> Any:
         columns = self.columns.get(path)
         if columns is None and isinstance(space, gym.spaces.Dict):
@@ -75,7 +83,7 @@ class ActionCodec:
         count = len(self.choices)
         values = reals[columns.start - count : columns.stop - count] if space.dtype.kind == "f" else wholes[columns]
         if isinstance(space, gym.spaces.Discrete):
-            return int(values[0])
+            return values.astype(space.dtype)[0]
         return values.astype(space.dtype).reshape(space.shape)
 
 

@@ -107,13 +107,15 @@ class Copy:
             self._moves.append(move)
             if len(self._moves) > MOST_REPLAYED:
                 self._moves = None
-        actions = {}
-        for player, action in move.items():
-            actions[player] = self._players[player][1].action.decode(action)
-        if self._globals is None:
-            return list(map(self._turn, self.game.step(actions)))
-        with self._globals:
-            return list(map(self._turn, self.game.step(actions)))
+        actions, turns = {}, []
+        for player in move:
+            actions[player] = self._players[player][1].action.decode(move[player])
+        if self._globals is not None:
+            with self._globals:
+                return list(map(self._turn, self.game.step(actions)))
+        for sighting in self.game.step(actions):
+            turns.append(self._turn(sighting))
+        return turns
 
     def _meet(self, player: str) -> tuple[str, Spaces, str]:
         behaviour = self.game.behaviour(player)
@@ -137,19 +139,22 @@ class Copy:
             mask = spaces.mask(raw, info, terminated or truncated) if may_mask else None
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise self._fault(f"an observation or action mask that does not fit its {spaces} ({error})") from None
-        try:
-            reward = float(reward if isinstance(reward, _NUMBERS) else np.asarray(reward).item())
-        except (TypeError, ValueError):
-            raise self._fault(f"the reward {reward!r}") from None
+        if type(reward) is not float:
+            try:
+                reward = float(reward if isinstance(reward, _NUMBERS) else np.asarray(reward).item())
+            except (TypeError, ValueError):
+                raise self._fault(f"the reward {reward!r}") from None
         if not math.isfinite(reward):
             raise self._fault(f"the reward {reward}")
-        if not (terminated or truncated):
-            self._latest[player] = observation
+        if terminated or truncated:
+            terminated, truncated = bool(terminated), bool(truncated)
+        else:
+            self._latest[player], terminated, truncated = observation, False, False
         self._earned += reward
         extras = _wanted(info, self.plan.extras) if self.plan.extras else None
         return Turn(
             self.index, self.episode, player, behaviour, observation, mask, reward,
-            bool(terminated), bool(truncated), previous is None, extras, team, self.lesson,
+            terminated, truncated, previous is None, extras, team, self.lesson,
         )  # fmt: skip
 
     def _fault(self, what: str) -> Exception:

@@ -4,7 +4,6 @@ import math
 import weakref
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -88,7 +87,7 @@ class Adam:
         if self._array is None:
             self.gradient.zero_()
         else:
-            self._array.view(np.uint8).fill(0)
+            kernels.fastest.clear(self._array)
         loss.backward(trained, sums)
         self._clip(loss)
         self.steps += 1
@@ -126,14 +125,14 @@ class Adam:
             if self.max_norm:
                 self.gradient.mul_((self.max_norm / (self.gradient.norm() + 1e-6)).clamp_(max=1))
             return
-        norm = math.sqrt(np.dot(self._array, self._array))
+        norm = math.sqrt(self._array.dot(self._array))
         if not math.isfinite(norm + loss.value):
             raise RunError(
                 f"The loss ({float(loss):g}) or its gradient (norm {norm:g}) is not finite.\n"
                 "Lower updater.lr, or scale the env's rewards and observations."
             )
         if self.max_norm and norm > self.max_norm:
-            self._array *= self.max_norm / (norm + 1e-6)
+            kernels.fastest.scale(self._array, self.max_norm / (norm + 1e-6))
 
     def state_dict(self) -> dict[str, Any]:
         return {"first": self.first, "second": self.second, "steps": self.steps}

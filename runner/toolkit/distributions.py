@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from runner.toolkit import kernels
-from runner.toolkit.arrays import array, is_fast, packed, tensor
+from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.gradients import Seed, twinned
 
 #: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
@@ -80,31 +80,18 @@ class Categorical(Distribution):
         return self.masked_logits().argmax(-1)
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        logits = self._masked_array()
-        action, log_prob = np.empty(len(logits), np.int64), np.empty(len(logits), np.float32)
-        kernels.fastest.choose(logits, rng.random(len(logits)), action, log_prob)
-        return action, log_prob
+        return kernels.fastest.choose(self._masked(), rng.random(self.logits.shape[0]))
 
     def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
-        logits = self._masked_array()
-        log_prob, slope = np.empty(len(logits), np.float32), np.empty(logits.shape, np.float32)
-        kernels.fastest.score(logits, packed(action, np.int64), log_prob, slope)
-        return log_prob, lambda weight: [(self.logits, _scaled_rows(slope, weight))]
+        log_prob, slope = kernels.fastest.score(self._masked(), action)
+        return log_prob, lambda weight: [(self.logits, kernels.fastest.scale_rows(slope, weight))]
 
     def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
-        logits = self._masked_array()
-        entropy, slope = np.empty(len(logits), np.float32), np.empty(logits.shape, np.float32)
-        kernels.fastest.entropy(logits, entropy, slope)
-        return entropy, lambda weight: [(self.logits, _scaled_rows(slope, weight))]
+        entropy, slope = kernels.fastest.entropy(self._masked())
+        return entropy, lambda weight: [(self.logits, kernels.fastest.scale_rows(slope, weight))]
 
-    def _masked_array(self) -> np.ndarray:
-        return packed(self.logits if self.mask is None else np.where(array(self.mask), array(self.logits), FORBIDDEN))
-
-
-def _scaled_rows(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    scaled = np.empty(values.shape, np.float32)
-    kernels.fastest.scale_rows(values, packed(factors), scaled)
-    return scaled
+    def _masked(self) -> Any:
+        return self.logits if self.mask is None else np.where(array(self.mask), array(self.logits), FORBIDDEN)
 
 
 class Gaussian(Distribution):

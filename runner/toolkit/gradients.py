@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 
 #: A tensor, and the loss's gradient with respect to it. A scalar tensor may have a plain number as its gradient.
@@ -16,6 +17,7 @@ Seed = tuple[Tensor, Any]
 Sums = Mapping[int, np.ndarray]
 #: Numbers the nodes that have a `pull_back`, as they are made.
 order = itertools.count()
+_FLOAT = np.dtype(np.float32)
 
 
 class Loss:
@@ -45,7 +47,7 @@ class Loss:
     def __mul__(self, factor: Any) -> "Loss":
         if not isinstance(factor, Tensor) and factor == 1:
             return self
-        return Loss(self.value * factor, [(output, gradient * factor) for output, gradient in self.seeds])
+        return Loss(self.value * factor, [(output, _times(gradient, factor)) for output, gradient in self.seeds])
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -89,6 +91,13 @@ class Loss:
             # Scalars, because handing the engine gradients makes it import sympy, which takes most of a second.
             scalars = [(output * (tensor(it) if isinstance(it, np.ndarray) else it)).sum() for output, it in rest]
             torch.autograd.backward(scalars, inputs=list(parameters))
+
+
+def _times(gradient: Any, factor: Any) -> Any:
+    if type(factor) is not float or type(gradient) is not np.ndarray or gradient.dtype is not _FLOAT:
+        return gradient * factor
+    kernels.fastest.scale(scaled := gradient.copy(), factor)
+    return scaled
 
 
 #: Given the gradient of one output, gives that of each input, or None where it has none.

@@ -1,39 +1,82 @@
-"""The arithmetic behind the toolkit, on contiguous arrays: float32 for values, and int64 for actions and columns.
+"""The arithmetic behind the toolkit, and the way between NumPy and torch.
 
-Each kernel is written here in NumPy, and has a compiled twin in `native/`. Call it as `kernels.fastest.NAME`.
+Each kernel is written here in NumPy, and has a compiled twin in `native/`. Call it as `kernels.fastest.NAME`. What it
+reads may be an array or a tensor of any type. What it changes in place must be a contiguous float32 array.
 """
 
 import importlib
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch import Tensor
 
 Activation = Literal["tanh", "relu"]
 LINEAR, TANH, RELU = range(3)
 #: A weight `[outputs, inputs]`, a bias, and the activation's kind.
 Layer = tuple[Any, Any, int]
+#: The most numbers that are copied between an array and a tensor, as copying them is cheaper than sharing.
+_SMALL = 1 << 14
 
 
-def forwards(layers: Sequence[Layer], inputs: np.ndarray, outputs: np.ndarray, keep: bool) -> Any:
-    """Fill `outputs` with the network's. With `keep`, returns what `backwards` needs."""
-    kept = [inputs]
+def to_array(values: Any) -> Any:
+    """A tensor's values, which the array may share. Anything else is passed on."""
+    return values.numpy(force=True) if isinstance(values, Tensor) else values
+
+
+def small_tensor(values: Any) -> Tensor | None:
+    """An aligned copy of a small float32 array of up to two axes. For anything else, None."""
+    small = type(values) is np.ndarray and values.dtype == np.float32 and values.size <= _SMALL and values.ndim <= 2
+    return _aligned(values) if small else None
+
+
+def _aligned(values: np.ndarray) -> Tensor:
+    """MKL rounds differently at different alignments, and NumPy's vary from one launch to the next."""
+    memory = np.empty(values.nbytes + 64, np.uint8)
+    copy = np.ndarray(values.shape, np.float32, memory, -memory.ctypes.data % 64)
+    copy[...] = values
+    return torch.from_numpy(copy)
+
+
+def _read(values: Any, dtype: Any = np.float32) -> Any:
+    return None if values is None else np.asarray(to_array(values), dtype)
+
+
+def stack(items: list[Any]) -> np.ndarray:
+    return np.array(items)
+
+
+def all_finite(values: Any) -> bool:
+    return 0 not in np.isfinite(_read(values)).tobytes()
+
+
+def fingerprint(dicts: tuple[dict[Any, Any], ...]) -> Any:
+    """It changes when a dict gains, loses or replaces a value, and when a tensor among those moves in memory."""
+    return [[(id(it), isinstance(it, Tensor) and it.data_ptr()) for it in one.values()] for one in dicts]
+
+
+def forwards(layers: Sequence[Layer], inputs: Any, keep: bool) -> tuple[Tensor, Any] | None:
+    """The network's outputs and, with `keep`, what `backwards` needs. None if `inputs` are not rows of its width."""
+    kept = [np.ascontiguousarray(_read(inputs))]
+    if kept[0].shape[1:] != layers[0][0].shape[1:]:
+        return None
     for weight, bias, kind in layers:
-        values = kept[-1].dot(np.asarray(weight).T)
+        values = kept[-1].dot(weight.T)
         values += bias
         if kind == TANH:
             np.tanh(values, values)
         elif kind == RELU:
             np.maximum(values, 0, out=values)
         kept.append(values)
-    outputs[:] = kept[-1]
-    return kept if keep else None
+    return _aligned(kept[-1]), kept if keep else None
 
 
-def backwards(layers: Sequence[Layer], kept: Any, gradient: np.ndarray, totals: Sequence[Any], back: Any) -> None:
-    """Add each weight's and bias's gradient to its total, and put the inputs' in `back`. Any of those may be None."""
+def backwards(layers: Sequence[Layer], kept: Any, gradient: Any, totals: Sequence[Any], to_inputs: bool) -> Any:
+    """Add each weight's and bias's gradient to its total, unless that is None. Returns the inputs', if it is wanted."""
+    gradient = np.ascontiguousarray(_read(gradient))
     for index, (weight, _, kind) in reversed(list(enumerate(layers))):
         if kind != LINEAR:
             output = kept[index + 1]
@@ -43,63 +86,75 @@ def backwards(layers: Sequence[Layer], kept: Any, gradient: np.ndarray, totals: 
             weight_total += gradient.T.dot(kept[index])
         if bias_total is not None:
             bias_total += gradient.sum(0)
-        if index or back is not None:
+        if index or to_inputs:
             gradient = gradient.dot(weight)
-    if back is not None:
-        back[:] = gradient
+    return gradient if to_inputs else None
 
 
-def _log_softmax(logits: np.ndarray) -> np.ndarray:
+def _log_softmax(logits: Any) -> np.ndarray:
+    logits = _read(logits)
     shifted = logits - logits.max(1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
 
 
-def choose(logits: np.ndarray, uniform: np.ndarray, action: np.ndarray, log_prob: np.ndarray) -> None:
-    """Draw an action for each row, given a float64 from 0 to 1 for each."""
+def choose(logits: Any, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An action for each row and its log-probability, given a float64 from 0 to 1 for each."""
     log_probs = _log_softmax(logits)
     sums = np.exp(log_probs).cumsum(1, np.float64)
-    action[:] = (sums > uniform[:, None] * sums[:, -1:]).argmax(1)
-    log_prob[:] = log_probs[np.arange(len(action)), action]
+    action = (sums > uniform[:, None] * sums[:, -1:]).argmax(1)
+    return action, log_probs[np.arange(len(action)), action]
 
 
-def score(logits: np.ndarray, action: np.ndarray, log_prob: np.ndarray, slope: np.ndarray) -> None:
-    """Fill in each action's log-probability, and the gradient of that with respect to the logits."""
-    log_probs, taken = _log_softmax(logits), (np.arange(len(action)), action)
-    log_prob[:], slope[:] = log_probs[taken], -np.exp(log_probs)
+def score(logits: Any, action: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each action's log-probability, and the gradient of that with respect to the logits."""
+    log_probs, taken = _log_softmax(logits), (np.arange(len(action)), _read(action, np.int64).reshape(-1))
+    slope = -np.exp(log_probs)
     slope[taken] += 1
+    return log_probs[taken], slope
 
 
-def entropy(logits: np.ndarray, entropies: np.ndarray, slope: np.ndarray) -> None:
-    """Fill in each row's entropy, and the gradient of that with respect to the logits."""
+def entropy(logits: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's entropy, and the gradient of that with respect to the logits."""
     probs = np.exp(log_probs := _log_softmax(logits))
-    entropies[:] = -np.vecdot(probs, log_probs)
-    slope[:] = -probs * (log_probs + entropies[:, None])
+    entropies = -np.vecdot(probs, log_probs)
+    return entropies, -probs * (log_probs + entropies[:, None])
 
 
-def scale_rows(values: np.ndarray, factors: np.ndarray, scaled: np.ndarray) -> None:
-    np.multiply(values, factors[:, None], scaled)
+def scale_rows(values: Any, factors: Any) -> np.ndarray:
+    return _read(values) * _read(factors)[:, None]
 
 
-def surrogate(log_prob: np.ndarray, old: np.ndarray, advantage: np.ndarray, slope: np.ndarray, clip: float) -> float:
-    """PPO's policy loss. Its gradient with respect to `log_prob` goes to `slope`."""
-    ratio, loss = np.exp(log_prob - old), -advantage / len(advantage)
+def scale(values: np.ndarray, factor: float) -> None:
+    values *= factor
+
+
+def clear(values: np.ndarray) -> None:
+    values.fill(0)
+
+
+def surrogate(log_prob: Any, old: Any, advantage: Any, clip: float) -> tuple[np.ndarray, float]:
+    """The gradient of PPO's policy loss with respect to `log_prob`, and the loss."""
+    ratio, loss = np.exp(_read(log_prob) - _read(old)), -_read(advantage) / len(advantage)
     free, held = ratio * loss, ratio.clip(1 - clip, 1 + clip) * loss
-    slope[:] = np.where(held > free, 0, free)
-    return float(np.maximum(free, held).sum())
+    return np.where(held > free, 0, free), float(np.maximum(free, held).sum())
 
 
-def huber(values: Any, target: Any, column: Any, weight: Any, slope: np.ndarray, limit: float, scale: float) -> float:
-    """`scale` times the Huber loss. Its gradient goes to `slope`, all 0 so far. `column` and `weight` may be None."""
-    taken = ... if column is None else np.arange(len(values)) * values.shape[1] + column.reshape(-1)
-    error = values.reshape(-1)[taken] - target.reshape(-1)
+def huber(values: Any, target: Any, column: Any, weight: Any, limit: float, scale: float) -> tuple[np.ndarray, float]:
+    """The gradient of `scale` times the Huber loss, and that loss. `column` and `weight` may be None."""
+    values, target, column, weight = _read(values), _read(target), _read(column, np.int64), _read(weight)
+    rows = values.size if column is None else len(values)
+    if any(it is not None and it.size != rows for it in (target, column, weight)):
+        raise ValueError("expected arrays of matching sizes")
+    taken = ... if column is None else np.arange(rows) * math.prod(values.shape[1:]) + column.reshape(-1)
+    error, slope = values.reshape(-1)[taken] - target.reshape(-1), np.zeros(values.shape, np.float32)
     pull = error.clip(-limit, limit)
-    slope.reshape(-1)[taken] = gradient = pull * (1 if weight is None else weight.reshape(-1)) * (scale / len(error))
-    return float(gradient @ (error - 0.5 * pull))
+    slope.reshape(-1)[taken] = gradient = pull * (1 if weight is None else weight.reshape(-1)) * (scale / rows)
+    return slope, float(gradient @ (error - 0.5 * pull))
 
 
-def standardise(values: np.ndarray, epsilon: float) -> None:
-    values -= values.mean()
-    values /= values.std(ddof=1) + epsilon
+def standardise(values: Any, epsilon: float) -> np.ndarray:
+    centred = (values := _read(values)) - values.mean()
+    return centred / (centred.std(ddof=1) + epsilon)
 
 
 def adam(weights: Any, gradient: Any, first: Any, second: Any, rate: float, one: float, two: float, eps: float) -> None:
@@ -109,9 +164,10 @@ def adam(weights: Any, gradient: Any, first: Any, second: Any, rate: float, one:
     weights -= rate * first / (np.sqrt(second) + eps)
 
 
-def gap(memory: bytearray) -> int:
-    """How far into `memory` the first multiple of 64 bytes lies."""
-    return -np.frombuffer(memory, np.uint8).ctypes.data % 64
+def connect(build: Any, exchange: bool = True) -> bool:
+    """Show torch to a compiled build. Returns whether it can use DLPack's exchange table, which older torches lack."""
+    table = getattr(Tensor, "__dlpack_c_exchange_api__", None) if exchange else None
+    return build.use_torch(Tensor, torch.nn.Parameter, torch.from_numpy, table)
 
 
 def builds() -> dict[str, Any]:
@@ -123,6 +179,7 @@ def builds() -> dict[str, Any]:
             found[name] = importlib.import_module(f"runner.toolkit._{name}")
         except ImportError:
             continue
+        connect(found[name])
     return found | {"numpy": sys.modules[__name__]}
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from runner.toolkit import kernels
-from runner.toolkit.arrays import array, is_fast, packed, tensor
+from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.distributions import Distribution
 from runner.toolkit.gradients import Loss
 
@@ -25,8 +25,7 @@ def clipped_surrogate(policy: Distribution, action: Any, old_log_prob: Any, adva
         return Loss.of(-torch.min(odds * gain, odds.clamp(1 - clip, 1 + clip) * gain).mean())
     log_prob, pull_back = policy.closed_log_prob(array(action))
     _check_rows(log_prob, advantage, old_log_prob)
-    slope = np.empty(len(log_prob), np.float32)
-    value = kernels.fastest.surrogate(packed(log_prob), packed(old_log_prob), packed(advantage), slope, clip)
+    slope, value = kernels.fastest.surrogate(log_prob, old_log_prob, advantage, clip)
     return Loss(value, pull_back(slope))
 
 
@@ -96,17 +95,12 @@ def _huber(prediction: Tensor, target: Any, column: Any, weight: Any, limit: flo
         pull = miss.clamp(-limit, limit)
         each = scale * pull * (miss - 0.5 * pull)
         return Loss.of((each if weight is None else each * tensor(weight, device).reshape(each.shape)).mean())
-    values, wanted, picks, weights = packed(prediction), packed(target), packed(column, np.int64), packed(weight)
-    count = values.size if picks is None else len(values)
-    if (
-        wanted.size != count
-        or (picks is not None and picks.size != count)
-        or (weights is not None and weights.size != count)
-    ):
-        _check_sizes(values.shape, wanted, picks, weights)
-    slope = np.zeros(values.shape, np.float32)
-    value = kernels.fastest.huber(values, wanted, picks, weights, slope, limit, scale)
-    return Loss(value, [(prediction, slope.reshape(prediction.shape))])
+    try:
+        slope, value = kernels.fastest.huber(prediction, target, column, weight, limit, scale)
+    except ValueError:
+        _check_sizes(prediction.shape, target, column, weight)
+        raise
+    return Loss(value, [(prediction, slope)])
 
 
 def _check_sizes(shape: tuple[int, ...], target: Any, column: Any, weight: Any) -> None:

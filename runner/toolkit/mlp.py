@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from runner.toolkit import kernels
-from runner.toolkit.arrays import aligned, array, is_fast, tensor
+from runner.toolkit.arrays import is_fast, tensor
 from runner.toolkit.gradients import Seed, Sums, order
 from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, Layer
 from runner.toolkit.modules import Lean
@@ -18,18 +19,23 @@ from runner.toolkit.modules import Lean
 # Past these the compiled network is no faster than BLAS, which can also use several threads.
 _MOST_COMPILED_WEIGHTS = 1 << 19
 _MOST_COMPILED_LAYERS = 16
+_fingerprint = kernels.fastest.fingerprint
 
 
-class _Views(NamedTuple):
-    """The parameters as the kernels take them, for as long as they stay at `addresses`."""
+@dataclass(slots=True)
+class _Views:
+    """The parameters as the kernels take them, for as long as the `watched` dicts keep their `fingerprint`."""
 
-    addresses: list[int]
+    #: The layers by name, and then each one's parameters and hooks.
+    watched: tuple[dict[Any, Any], ...] = ({},)
+    fingerprint: Any = None
+    #: The layers, whose ids are in the fingerprint, and gradient edges, which autograd would make anew for each call.
+    held: Any = None
     #: Empty if the kernels cannot serve, as when a layer has been wrapped or given a hook.
     weights: Sequence[Tensor] = ()
+    ids: tuple[int, ...] = ()
     layers: tuple[Layer, ...] = ()
     kernels: Any = None
-    #: Autograd makes these anew for each call, unless something holds them.
-    edges: Any = None
 
 
 class MLP(Lean):
@@ -57,25 +63,22 @@ class MLP(Lean):
             nn.init.orthogonal_(layer.weight, math.sqrt(2) if index < self.activated else gain)  # type: ignore[arg-type]
             nn.init.zeros_(layer.bias)
         self.layers = nn.ModuleList(layers)
-        self._views = _Views([])
+        self._views = _Views()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_views": _Views([])}
+        return super().__getstate__() | {"_views": _Views()}
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not (is_fast(inputs) and inputs.ndim == 2 and inputs.shape[1] == self.inputs):
+        if not is_fast(inputs):
             return self.plain(inputs)
-        layers = self.layers._modules.values()
-        weights: Any = [it for layer in layers if not _hooked(layer) for it in layer._parameters.values()]
-        # An optimiser moves parameters into its flat buffer, which leaves older views behind.
-        if (addresses := [it is not None and it.data_ptr() for it in weights]) != self._views.addresses:
-            self._views = self._take_views(weights, addresses)
         views = self._views
-        if not views.weights:
+        # An optimiser moves parameters into its flat buffer, which leaves older views behind.
+        if views.watched[0] is not self.layers._modules or views.fingerprint != _fingerprint(views.watched):
+            views = self._views = self._take_views()
+        keep = torch.is_grad_enabled()
+        if not (found := views.weights and views.kernels.forwards(views.layers, inputs, keep)):
             return self.plain(inputs)
-        if torch.is_grad_enabled():
-            return _apply_node(self, views, inputs, *views.weights)
-        return _run(views, inputs, False)[0]
+        return _apply_node((self, views, *found), inputs, *views.weights) if keep else found[0]
 
     def plain(self, values: Tensor, weights: Sequence[Tensor] = ()) -> Tensor:
         """In ordinary torch, with its own weights and biases or with these."""
@@ -85,36 +88,28 @@ class MLP(Lean):
             values = function(values) if index < self.activated else values
         return values
 
-    def _take_views(self, weights: list[Any], addresses: list[int]) -> _Views:
-        usual = [it for layer in self.layers if type(layer) is nn.Linear for it in (layer.weight, layer.bias)]
-        if not (
-            len(weights) == 2 * len(self.layers) > 0
-            and list(map(id, weights)) == list(map(id, usual))
-            and all(it is not None and is_fast(it) and it.is_contiguous() for it in weights)
-        ):
-            return _Views(addresses)
-        kinds = [TANH if self.activation == "tanh" else RELU] * self.activated + [LINEAR] * len(self.layers)
-        buffers = [array(parameter).data for parameter in weights]
-        layers = tuple(zip(buffers[::2], buffers[1::2], kinds, strict=False))
-        small = len(layers) <= _MOST_COMPILED_LAYERS and max(map(Tensor.numel, weights)) <= _MOST_COMPILED_WEIGHTS
+    def _take_views(self) -> _Views:
+        modules = list(self.layers)
+        hooks = [it for one in modules for it in (one._forward_hooks, one._forward_pre_hooks, one._backward_hooks)]
+        watched = (self.layers._modules, *(one._parameters for one in modules), *hooks)
+        views = _Views(watched, _fingerprint(watched), modules)
+        if any(hooks) or any(type(one) is not nn.Linear or [*one._parameters] != ["weight", "bias"] for one in modules):
+            return views
+        weights: Any = [it for one in modules for it in one._parameters.values()]
+        if not (weights and all(it is not None and is_fast(it) and it.is_contiguous() for it in weights)):
+            return views
+        kinds = [TANH if self.activation == "tanh" else RELU] * self.activated + [LINEAR] * len(modules)
+        arrays = [parameter.numpy(force=True) for parameter in weights]
+        views.weights, views.ids = weights, tuple(map(id, weights))
+        views.layers = tuple(zip(arrays[::2], arrays[1::2], kinds, strict=False))
+        small = len(modules) <= _MOST_COMPILED_LAYERS and max(map(Tensor.numel, weights)) <= _MOST_COMPILED_WEIGHTS
+        views.kernels = kernels.fastest if small else kernels
         with torch.enable_grad():
-            edges = [it.view_as(it).grad_fn for it in weights]
-        return _Views(addresses, weights, layers, kernels.fastest if small else kernels, edges)
+            views.held = modules, [it.view_as(it).grad_fn for it in weights]
+        return views
 
 
-def _hooked(layer: Any) -> Any:
-    return layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
-
-
-def _run(views: _Views, inputs: Tensor, keep: bool) -> tuple[Tensor, Any]:
-    """The output and, with `keep`, what the way back needs. Gradients must be off."""
-    values = np.ascontiguousarray(inputs.numpy())
-    outputs = aligned(len(values), len(views.layers[-1][1]))
-    kept = views.kernels.forwards(views.layers, values, outputs, keep)
-    return torch.from_numpy(outputs), kept
-
-
-def _run_back(node: Any, gradient: np.ndarray, sums: Sums, to_input: bool) -> Any:
+def _run_back(node: Any, gradient: Any, sums: Sums, to_input: bool) -> Any:
     """Returns the inputs' gradient, if wanted. A parameter's is added to `sums[id(parameter)]`, if that exists."""
     views = node.views
     if views.weights[-1]._version != node.version:
@@ -122,20 +117,16 @@ def _run_back(node: Any, gradient: np.ndarray, sums: Sums, to_input: bool) -> An
             "A network's weights were changed between computing a loss and taking its gradient. "
             "Compute each loss after the optimiser step that comes before its own."
         )
-    back = np.empty(node.inputs.shape, np.float32) if to_input else None
-    totals = tuple(map(sums.get, map(id, views.weights)))
-    views.kernels.backwards(views.layers, node.kept, np.ascontiguousarray(gradient, np.float32), totals, back)
-    return back
+    return views.kernels.backwards(views.layers, node.kept, gradient, tuple(map(sums.get, views.ids)), to_input)
 
 
 class MLPNode(torch.autograd.Function):
     """The whole network as one node. `Loss.backward` calls `pull_back` directly where it can."""
 
     @staticmethod
-    def forward(node: Any, mlp: MLP, views: _Views, inputs: Tensor, *weights: Tensor) -> Tensor:
-        output, node.kept = _run(views, inputs, True)
-        node.mlp, node.views, node.inputs = mlp, views, inputs
-        node.order, node.version = next(order), weights[-1]._version
+    def forward(node: Any, done: tuple[MLP, _Views, Tensor, Any], inputs: Tensor, *weights: Tensor) -> Tensor:
+        node.mlp, node.views, output, node.kept = done
+        node.inputs, node.order, node.version = inputs, next(order), weights[-1]._version
         return output
 
     @staticmethod
@@ -145,17 +136,17 @@ class MLPNode(torch.autograd.Function):
 
     @staticmethod
     def backward(node: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        sources, needed = [node.inputs, *node.views.weights], node.needs_input_grad[2:]
+        sources, needed = [node.inputs, *node.views.weights], node.needs_input_grad[1:]
         if torch.is_grad_enabled():
             # A second derivative is to follow, so the first must be made of differentiable operations. They work on
             # aliases, so that weights which the inputs also came from get only this call's share.
             inputs, *weights = sources = [it.view_as(it) for it in sources]
             wanted = list(itertools.compress(sources, needed))
             found = iter(torch.autograd.grad(node.mlp.plain(inputs, weights), wanted, gradient, create_graph=True))
-            return (None, None, *(next(found) if need else None for need in needed))
+            return (None, *(next(found) if need else None for need in needed))
         totals = {id(it): torch.zeros_like(it) for it in itertools.compress(sources[1:], needed[1:])}
-        back = _run_back(node, array(gradient), {key: total.numpy() for key, total in totals.items()}, needed[0])
-        return (None, None, None if back is None else tensor(back), *map(totals.get, map(id, sources[1:])))
+        back = _run_back(node, gradient, {key: total.numpy() for key, total in totals.items()}, needed[0])
+        return (None, None if back is None else tensor(back), *map(totals.get, map(id, sources[1:])))
 
 
 # `Function.apply` first prepares for functorch, which costs as much as a small layer.

@@ -18,11 +18,7 @@ _LIMIT = 10.0
 
 def standardise(values: np.ndarray) -> np.ndarray:
     """Shift and scale `[batch]` to mean 0 and standard deviation 1. A single value is left as it is."""
-    if len(values) < 2:
-        return values
-    standard = np.array(values, np.float32)
-    kernels.fastest.standardise(standard, _EPSILON)
-    return standard
+    return values if len(values) < 2 else kernels.fastest.standardise(values, _EPSILON)
 
 
 @dataclass

@@ -14,6 +14,7 @@ from runner.parts.agent import Agent
 from runner.parts.env import Env
 from runner.steps import Steps
 from runner.storage.state import Stateful
+from runner.toolkit import kernels
 from runner.training.rows import Row, masks_of, steps_from
 from runner.training.timers import Timers
 
@@ -175,8 +176,9 @@ class Collector(Stateful):
         cast = self.cast if seats[0].slot == NO_SLOT else None
         agent = self._agent(role) if cast is None else cast.agent(role)
         turns = [seat.turn for seat in seats]
-        observation = np.array([turn.observation for turn in turns])
-        if not agent.spaces.observation.finite(observation):
+        observation = kernels.fastest.stack([turn.observation for turn in turns])
+        codec = agent.spaces.observation
+        if not (codec.finite if codec.images else kernels.fastest.all_finite)(observation):
             for seat in seats:
                 self._check_finite(seat, seat.turn)
         memory = None if seats[0].memory is None else np.array([seat.memory for seat in seats])

@@ -1,5 +1,6 @@
 """From rows of turns to the arrays of Steps."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,16 +8,17 @@ import numpy as np
 
 from runner.envs.game import Turn
 from runner.steps import LIFE_LOST, Steps
+from runner.toolkit import kernels
 
 #: A complete row: the turn, the action and the agent's extras, and the turn that followed.
 Row = tuple[Turn, tuple[Any, ...], Turn]
 
 
 def steps_from(slots: Sequence[Sequence[Row]], choice_names: Sequence[str]) -> Steps:
-    before, choices, after = zip(*(row for rows in slots for row in rows), strict=True)
+    before, choices, after = zip(*itertools.chain.from_iterable(slots), strict=True)
     columns = {
-        "observation": np.array([turn.observation for turn in before]),
-        "next_observation": np.array([turn.observation for turn in after]),
+        "observation": kernels.fastest.stack([turn.observation for turn in before]),
+        "next_observation": kernels.fastest.stack([turn.observation for turn in after]),
         "reward": np.array([turn.reward for turn in after], np.float32),
         "terminated": np.array([turn.terminated for turn in after]),
         "truncated": np.array([turn.truncated and not turn.terminated for turn in after]),

@@ -42,7 +42,7 @@ def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     for name in PACKAGES:
         shutil.copytree(CHECKOUT / name, folder / name, ignore=BUILT)
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "setup.py", "README.md", ".gitignore"):
         shutil.copy(CHECKOUT / name, folder)
     return folder
 

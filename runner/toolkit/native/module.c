@@ -1,59 +1,16 @@
 /* The compiled kernels, as Python sees them. kernels.py says what each does, and has a twin of it in NumPy.
  * This file is built once for each instruction set, under the name MODULE. */
 #define Py_LIMITED_API 0x030B0000
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <Python.h>
+#include <numpy/arrayobject.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "calls.h"
+#include "conversions.h"
 #include "network.h"
 #include "rows.h"
-
-enum { DEEPEST = 16, MOST_ARGUMENTS = 8 };
-
-/* An array's memory, which is NULL for None, and its number of items; or a plain number. */
-typedef struct { void *at; size_t size; double number; } Argument;
-
-/* One call: its arguments, and the arrays that it has borrowed. */
-typedef struct {
-    Argument a[MOST_ARGUMENTS];
-    int borrowed;
-    Py_buffer views[4 * DEEPEST + MOST_ARGUMENTS];
-} Call;
-
-/* Whether all is well so far. If `holds` is false it is not, and an error is set. */
-static int require(int holds) {
-    if (PyErr_Occurred()) return 0;
-    if (!holds) PyErr_SetString(PyExc_ValueError, "expected contiguous arrays of the right types and of matching sizes");
-    return holds;
-}
-
-/* `type` is f for float32, d for float64 or i for int64, and a capital if the array is written to. */
-static Argument borrow(Call *call, PyObject *array, char type, int optional) {
-    Py_buffer *view = &call->views[call->borrowed];
-    int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (type < 'a' ? PyBUF_WRITABLE : 0);
-    if ((optional && array == Py_None) || PyErr_Occurred() || PyObject_GetBuffer(array, view, flags)) return (Argument){0};
-    call->borrowed++;
-    char found = view->itemsize == 8 && strchr("lq", view->format[0]) ? 'i' : view->format[0];
-    require(found == (type | 32) && view->itemsize == (found == 'f' ? 4 : 8));
-    return (Argument){view->buf, view->len / view->itemsize};
-}
-
-/* `types` has a letter for each argument: as for `borrow`, or n for a number, or o for any object. ? allows None. */
-static int begin(Call *call, PyObject *const *given, Py_ssize_t count, const char *types) {
-    int n = call->borrowed = 0;
-    for (; *types && n < count; types += 1 + (types[1] == '?'), n++)
-        if (*types == 'n') call->a[n].number = PyErr_Occurred() ? 0 : PyFloat_AsDouble(given[n]);
-        else if (*types != 'o') call->a[n] = borrow(call, given[n], *types, types[1] == '?');
-    return require(!*types && n == count);
-}
-
-static PyObject *end(Call *call, PyObject *result) {
-    while (call->borrowed) PyBuffer_Release(&call->views[--call->borrowed]);
-    return result || PyErr_Occurred() ? result : Py_NewRef(Py_None);
-}
-
-#define KERNEL(name) static PyObject *name(PyObject *module, PyObject *const *given, Py_ssize_t count)
-#define BEGIN(types) Call call; Argument *a = call.a; if (!begin(&call, given, count, types)) return end(&call, NULL)
-#define REQUIRE(holds) if (!require(holds)) return end(&call, NULL)
 
 typedef struct {
     int depth, widest;
@@ -87,8 +44,6 @@ static int read_network(Network *net, Call *call, PyObject *given, PyObject *tot
     return 1;
 }
 
-static float *aligned(void *memory) { return (float *)(((uintptr_t)memory + 63) & ~(uintptr_t)63); }
-
 static Py_ssize_t kept_bytes(const Network *net, size_t rows) { return 64 + (rows + BLOCK - 1) / BLOCK * 4 * BLOCK * net->lines; }
 
 /* Runs every block, forwards from `given` to `found`, or backwards. With no `kept`, one block's worth is used again. */
@@ -121,109 +76,127 @@ static int run(const Network *net, const float *given, float *found, size_t rows
 
 KERNEL(forwards) {
     Network net;
-    BEGIN("ofFo");
+    BEGIN("ofo");
     REQUIRE(read_network(&net, &call, given[0], NULL));
-    size_t rows = a[2].size / net.outputs;
-    REQUIRE(a[1].size == rows * net.inputs);
-    PyObject *kept = given[3] == Py_True ? PyBytes_FromStringAndSize(NULL, kept_bytes(&net, rows)) : NULL;
-    if (!require(1) || !run(&net, a[1].at, a[2].at, rows, kept ? aligned(PyBytes_AsString(kept)) : NULL, 0)) Py_CLEAR(kept);
-    return end(&call, kept);
+    if (a[1].axes != 2 || (size_t)a[1].shape[1] != net.inputs) return end(&call, 0);
+    npy_intp rows = a[1].shape[0];
+    float *outputs = NULL;
+    REQUIRE(hold(&call, new_tensor(2, (npy_intp[]){rows, net.outputs}, &outputs)) != NULL);
+    PyObject *kept = given[2] == Py_True ? PyBytes_FromStringAndSize(NULL, kept_bytes(&net, rows)) : Py_NewRef(Py_None);
+    if (hold(&call, kept)) run(&net, a[1].at, outputs, rows, kept == Py_None ? NULL : aligned(PyBytes_AsString(kept)), 0);
+    return end(&call, 2);
 }
 
 KERNEL(backwards) {
     Network net;
-    BEGIN("oofoF?");
+    BEGIN("oofoo");
     REQUIRE(read_network(&net, &call, given[0], given[3]));
-    size_t rows = a[2].size / net.outputs;
-    REQUIRE(PyBytes_Size(given[1]) == kept_bytes(&net, rows) && (!a[4].at || a[4].size == rows * net.inputs));
-    run(&net, a[2].at, a[4].at, rows, aligned(PyBytes_AsString(given[1])), 1);
-    return end(&call, NULL);
+    npy_intp rows = a[2].size / net.outputs;
+    REQUIRE(PyBytes_Size(given[1]) == kept_bytes(&net, rows));
+    float *back = given[4] == Py_True ? new_array(&call, 2, (npy_intp[]){rows, net.inputs}, NPY_FLOAT) : NULL;
+    REQUIRE(1);
+    run(&net, a[2].at, back, rows, aligned(PyBytes_AsString(given[1])), 1);
+    return end(&call, back != NULL);
 }
 
-/* The width of `table`, if it is whole rows and there are as many as `column` has items. Otherwise 0. */
-static size_t width_of(Argument table, Argument column) {
-    return !column.size ? !table.size : table.size % column.size ? 0 : table.size / column.size;
-}
+static int is_table(Argument table) { return table.axes == 2 && table.shape[1]; }
+
+/* Whether `table` has a row for each item of `column`. */
+static int spans(Argument table, Argument column) { return is_table(table) && (size_t)table.shape[0] == column.size; }
 
 KERNEL(choose) {
-    BEGIN("fdIF");
-    size_t rows = a[1].size, width = width_of(a[0], a[1]);
-    REQUIRE(width && a[2].size == rows && a[3].size == rows);
-    float *probs = malloc(4 * width);
-    if (probs) choose_rows(a[0].at, a[1].at, a[2].at, a[3].at, probs, rows, width);
-    else PyErr_NoMemory();
-    free(probs);
-    return end(&call, NULL);
+    BEGIN("fd");
+    REQUIRE(spans(a[0], a[1]));
+    float *probs = new_array(&call, 1, a[0].shape + 1, NPY_FLOAT);
+    int64_t *action = new_array(&call, 1, a[0].shape, NPY_INT64);
+    float *log_prob = new_array(&call, 1, a[0].shape, NPY_FLOAT);
+    if (log_prob) choose_rows(a[0].at, a[1].at, action, log_prob, probs, a[0].shape[0], a[0].shape[1]);
+    return end(&call, 2);
 }
 
 KERNEL(score) {
-    BEGIN("fiFF");
-    size_t rows = a[1].size, width = width_of(a[0], a[1]);
-    REQUIRE(width && a[2].size == rows && a[3].size == a[0].size && within(a[1].at, rows, width));
-    score_rows(a[0].at, a[1].at, a[2].at, a[3].at, rows, width);
-    return end(&call, NULL);
+    BEGIN("fi");
+    REQUIRE(spans(a[0], a[1]) && within(a[1].at, a[1].size, a[0].shape[1]));
+    float *log_prob = new_array(&call, 1, a[0].shape, NPY_FLOAT), *slope = new_like(&call, a[0]);
+    if (slope) score_rows(a[0].at, a[1].at, log_prob, slope, a[0].shape[0], a[0].shape[1]);
+    return end(&call, 2);
 }
 
 KERNEL(entropy) {
-    BEGIN("fFF");
-    size_t width = width_of(a[0], a[1]);
-    REQUIRE(width && a[2].size == a[0].size);
-    entropy_rows(a[0].at, a[1].at, a[2].at, a[1].size, width);
-    return end(&call, NULL);
+    BEGIN("f");
+    REQUIRE(is_table(a[0]));
+    float *entropies = new_array(&call, 1, a[0].shape, NPY_FLOAT), *slope = new_like(&call, a[0]);
+    if (slope) entropy_rows(a[0].at, entropies, slope, a[0].shape[0], a[0].shape[1]);
+    return end(&call, 2);
 }
 
 KERNEL(scale_rows) {
-    BEGIN("ffF");
-    size_t width = width_of(a[0], a[1]);
-    REQUIRE(width && a[2].size == a[0].size);
+    BEGIN("ff");
+    REQUIRE(spans(a[0], a[1]));
     const float *values = a[0].at, *factors = a[1].at;
-    for (size_t row = 0; row < a[1].size; row++)
-        for (size_t i = row * width; i < (row + 1) * width; i++) ((float *)a[2].at)[i] = values[i] * factors[row];
-    return end(&call, NULL);
+    float *scaled = new_like(&call, a[0]);
+    for (size_t row = 0, width = a[0].shape[1]; scaled && row < a[1].size; row++)
+        for (size_t i = row * width; i < (row + 1) * width; i++) scaled[i] = values[i] * factors[row];
+    return end(&call, 1);
+}
+
+KERNEL(scale) {
+    BEGIN("Fn");
+    float *values = a[0].at, factor = a[1].number;
+    for (size_t i = 0; i < a[0].size; i++) values[i] *= factor;
+    return end(&call, 0);
+}
+
+KERNEL(clear) {
+    BEGIN("F");
+    memset(a[0].at, 0, 4 * a[0].size);
+    return end(&call, 0);
 }
 
 KERNEL(surrogate) {
-    BEGIN("fffFn");
+    BEGIN("fffn");
     size_t rows = a[0].size;
-    REQUIRE(a[1].size == rows && a[2].size == rows && a[3].size == rows);
-    return end(&call, PyFloat_FromDouble(surrogate_rows(a[0].at, a[1].at, a[2].at, a[3].at, rows, a[4].number)));
+    REQUIRE(a[1].size == rows && a[2].size == rows);
+    float *slope = new_like(&call, a[0]);
+    if (slope) hold(&call, PyFloat_FromDouble(surrogate_rows(a[0].at, a[1].at, a[2].at, slope, rows, a[3].number)));
+    return end(&call, 2);
 }
 
 KERNEL(huber) {
-    BEGIN("ffi?f?Fnn");
-    size_t rows = a[1].size, width = width_of(a[0], a[1]);
-    REQUIRE(a[2].at ? width && a[2].size == rows && within(a[2].at, rows, width) : width == 1);
-    REQUIRE((!a[3].at || a[3].size == rows) && a[4].size == a[0].size);
-    double loss = huber_rows(a[0].at, a[1].at, a[2].at, a[3].at, a[4].at, rows, width, a[5].number, a[6].number);
-    return end(&call, PyFloat_FromDouble(loss));
+    BEGIN("ffi?f?nn");
+    size_t rows = a[1].size, width = a[2].at && a[0].axes == 2 ? a[0].shape[1] : 1;
+    REQUIRE(a[0].size == rows * width && (!a[3].at || a[3].size == rows));
+    REQUIRE(!a[2].at || (a[2].size == rows && within(a[2].at, rows, width)));
+    float *slope = new_like(&call, a[0]);
+    if (slope) hold(&call, PyFloat_FromDouble(huber_rows(a[0].at, a[1].at, a[2].at, a[3].at, slope, rows, width, a[4].number, a[5].number)));
+    return end(&call, 2);
 }
 
 KERNEL(standardise) {
-    BEGIN("Fn");
-    standardise_rows(a[0].at, a[0].size, a[1].number);
-    return end(&call, NULL);
+    BEGIN("fn");
+    float *standard = new_like(&call, a[0]);
+    if (standard) standardise_rows(memcpy(standard, a[0].at, 4 * a[0].size), a[0].size, a[1].number);
+    return end(&call, 1);
 }
 
 KERNEL(adam) {
     BEGIN("FfFFnnnn");
     REQUIRE(a[1].size == a[0].size && a[2].size == a[0].size && a[3].size == a[0].size);
     adam_pass(a[0].at, a[1].at, a[2].at, a[3].at, a[0].size, a[4].number, a[5].number, a[6].number, a[7].number);
-    return end(&call, NULL);
-}
-
-KERNEL(gap) {
-    if (!require(count == 1 && PyByteArray_Check(given[0]))) return NULL;
-    char *start = PyByteArray_AsString(given[0]);
-    return PyLong_FromLong((char *)aligned(start) - start);
+    return end(&call, 0);
 }
 
 #define METHOD(name) {#name, (PyCFunction)name, METH_FASTCALL, NULL}
 static PyMethodDef methods[] = {
     METHOD(forwards), METHOD(backwards), METHOD(choose), METHOD(score), METHOD(entropy), METHOD(scale_rows),
-    METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(adam), METHOD(gap), {NULL},
+    METHOD(scale), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(adam),
+    METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(stack), METHOD(all_finite), METHOD(fingerprint), {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "runner.toolkit.native", NULL, 0, methods};
 
 #define JOINED(a, b) a##b
 #define INIT(name) JOINED(PyInit_, name)
-PyMODINIT_FUNC INIT(MODULE)(void) { return PyModule_Create(&definition); }
+PyMODINIT_FUNC INIT(MODULE)(void) {
+    import_array();
+    return PyModule_Create(&definition);
+}

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Fills `probs`, and returns the log of the sum of the exponentials, less the largest logit, which goes to `top`. */
 static inline float softmax_row(const float *logits, float *probs, size_t width, float *top) {
@@ -63,6 +64,7 @@ static double surrogate_rows(const float *log_prob, const float *old, const floa
 static double huber_rows(const float *values, const float *target, const int64_t *column, const float *weight,
                          float *slope, size_t rows, size_t width, float limit, float scale) {
     double sum = 0;
+    if (column) memset(slope, 0, sizeof(float) * rows * width);
     for (size_t row = 0; row < rows; row++) {
         size_t at = column ? row * width + column[row] : row;
         float error = values[at] - target[row], pull = error < -limit ? -limit : error > limit ? limit : error;
