@@ -21,10 +21,14 @@ class StepsTrainer(runner.Trainer):
         collector, stage = self.collector, self.stage
         with stage.timers["train/collect"]:
             due: list[str] = []
+            wanted: dict[tuple[str, int], int] = {}
             while not due:
                 collector.tick()
-                tables = collector.tables.items()
-                due = [name for name, it in tables if it.count >= stage.behaviour(name).steps_wanted(len(it.rows))]
+                for name, table in collector.tables.items():
+                    if (key := (name, len(table.rows))) not in wanted:
+                        wanted[key] = stage.behaviour(name).steps_wanted(key[1])
+                    if table.count >= wanted[key]:
+                        due.append(name)
             rollouts = {name: collector.take(name) for name in due}
         stage.count(collector.drain())
         return rollouts

@@ -132,7 +132,7 @@ class Copy:
     def _turn(self, sighting: Sighting) -> Turn:
         player, raw, reward, terminated, truncated, info = sighting
         behaviour, spaces, team = self._players.get(player) or self._meet(player)
-        previous = self._latest.pop(player, None)
+        previous = self._latest.get(player)
         try:
             observation = spaces.observation.encode(raw, previous)
             may_mask = self.plan.masks and (info or spaces.mask_in_observation)
@@ -147,6 +147,7 @@ class Copy:
         if not math.isfinite(reward):
             raise self._fault(f"the reward {reward}")
         if terminated or truncated:
+            self._latest.pop(player, None)
             terminated, truncated = bool(terminated), bool(truncated)
         else:
             self._latest[player], terminated, truncated = observation, False, False

@@ -17,7 +17,6 @@ from runner.errors import InputError
 Path = tuple[Any, ...]
 _SMALLEST_IMAGE = 4
 _WIDEST_VECTOR = 1_000_000
-_FLOAT = np.dtype(np.float32)
 
 
 def leaves(space: gym.Space[Any], what: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -107,13 +106,14 @@ class ObservationCodec:
         self.structured = len(self.fields) > 1
         self.dtype = np.dtype([(*pair, self.fields[pair[0]]) for pair in dtypes] if self.structured else dtypes[0][1])
         self.shape = () if self.structured else next(iter(self.fields.values()))
+        self._vector_shape = (self._width,)
         self._plain_vector = isinstance(space, gym.spaces.Box) and not self.images
 
     def encode(self, observation: Any, previous: np.ndarray | None = None) -> np.ndarray:
         """A new array for `observation`. `previous` is the one before it in the same episode, if any."""
         if self._plain_vector:
-            fits = type(observation) is np.ndarray and observation.dtype is _FLOAT and observation.size == self._width
-            vector = observation.flatten() if fits else np.array(observation, _FLOAT).reshape(self._width)
+            vector = np.array(observation, np.float32)
+            vector = vector if vector.shape == self._vector_shape else vector.reshape(self._vector_shape)
             return vector if self.frames == 1 else self._stack(vector, previous)
         frames = {name: image.encode(at(observation, image.path)) for name, image in self.images.items()}
         if self._width:

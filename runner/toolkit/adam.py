@@ -61,7 +61,8 @@ class Adam:
         self.steps = 0
         self._count = self.flat.new_zeros(())
         self._gradients = views(self.gradient, self.parameters)
-        self._addresses = list(map(Tensor.data_ptr, self.parameters))
+        self._watched = (dict(enumerate(self.parameters)),)
+        self._fingerprint = kernels.fastest.fingerprint(self._watched)
         self._array = self.gradient.numpy() if self.flat.is_cpu else None
         self._arrays = [it.numpy() for it in (self.flat, self.gradient, self.first, self.second) if it.is_cpu]
         pairs = zip(self.parameters, self._gradients, strict=True)
@@ -70,9 +71,9 @@ class Adam:
     def minimise(self, loss: Loss | Tensor, lr: float) -> None:
         """Take one step down the gradient of `loss`, whose norm is first cut to `max_norm`."""
         loss, trained, sums, frozen = Loss.of(loss), self.parameters, self._sums, []
-        if loss.seeds and not any(output.requires_grad for output, _ in loss.seeds):
+        if loss.seeds and not (loss.seeds[0][0].requires_grad or any(it.requires_grad for it, _ in loss.seeds)):
             raise ValueError("The loss has no gradient. Was it computed under torch.no_grad, or from detached tensors?")
-        if list(map(Tensor.data_ptr, trained)) != self._addresses:
+        if kernels.fastest.fingerprint(self._watched) != self._fingerprint:
             # Something has given a parameter new memory, as `parameter.data = ...` does.
             for parameter, view in zip(trained, views(self.flat, trained), strict=True):
                 parameter.data = view.copy_(parameter.data)

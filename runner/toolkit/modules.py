@@ -9,9 +9,11 @@ class Lean(nn.Module):
     """For a small network, torch's way to `forward` and to a submodule takes as long as the arithmetic does."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
+        # Reading a module's attribute is slow, because its class has a `__getattr__`.
+        own = self.__dict__
+        if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]:
             return super().__call__(*arguments, **keywords)
-        return (self._compiled_call_impl or self.forward)(*arguments, **keywords)
+        return (own.get("_compiled_call_impl") or self.forward)(*arguments, **keywords)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__.get("_modules", ()):

@@ -1,6 +1,5 @@
 """From rows of turns to the arrays of Steps."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,8 @@ Row = tuple[Turn, tuple[Any, ...], Turn]
 
 
 def steps_from(slots: Sequence[Sequence[Row]], choice_names: Sequence[str]) -> Steps:
-    before, choices, after = zip(*itertools.chain.from_iterable(slots), strict=True)
+    rows = [row for one in slots for row in one]
+    before, choices, after = [row[0] for row in rows], [row[1] for row in rows], [row[2] for row in rows]
     columns = {
         "observation": kernels.fastest.stack([turn.observation for turn in before]),
         "next_observation": kernels.fastest.stack([turn.observation for turn in after]),
@@ -24,12 +24,13 @@ def steps_from(slots: Sequence[Sequence[Row]], choice_names: Sequence[str]) -> S
         "truncated": np.array([turn.truncated and not turn.terminated for turn in after]),
         "first": np.array([turn.first for turn in before]),
     }
-    columns |= zip(choice_names, map(np.array, zip(*choices, strict=True)), strict=True)
+    for index, name in enumerate(choice_names):
+        columns[name] = kernels.fastest.stack([choice[index] for choice in choices])
     columns |= _env_columns(before, after)
     if (lost := columns.get(f"next_info/{LIFE_LOST}")) is not None:
         columns["terminated"] |= lost == 1
         columns["truncated"] &= lost != 1
-    return Steps.from_rows(columns, [len(rows) for rows in slots])
+    return Steps.from_rows(columns, list(map(len, slots)))
 
 
 def masks_of(turns: Sequence[Turn], width: int = 0) -> np.ndarray | None:
@@ -40,7 +41,7 @@ def masks_of(turns: Sequence[Turn], width: int = 0) -> np.ndarray | None:
     return np.array([np.ones(width, bool) if it.mask is None else it.mask for it in turns]) if width else None
 
 
-def _env_columns(before: tuple[Turn, ...], after: tuple[Turn, ...]) -> dict[str, np.ndarray]:
+def _env_columns(before: list[Turn], after: list[Turn]) -> dict[str, np.ndarray]:
     """Masks and `info` values, for the turns before and after each row. A missing `info` value is NaN."""
     columns: dict[str, Any] = {}
     both = before + after

@@ -44,7 +44,7 @@ static void block_forwards(const Layer *layers, int depth, const float *inputs, 
     transpose(kept, BLOCK, inputs, size, rows, size);
     for (const Layer *layer = layers; layer < layers + depth; size = layer++->outputs) {
         float *next = kept + (size_t)size * BLOCK;
-        multiply((Result){next, BLOCK}, (Matrix){layer->weight, size, 1}, (List){layer->outputs, room.every}, kept,
+        multiply(next, (Matrix){layer->weight, size, 1}, (List){layer->outputs, room.every}, kept,
                  (List){size, room.every}, width, room.panel);
         if (layer->kind == TANH) activate(next, layer, width, TANH);
         else if (layer->kind == RELU) activate(next, layer, width, RELU);
@@ -108,20 +108,21 @@ static void add_weight_gradient(const Layer *layer, const float *gradient, List 
             add_dots(total + *i * size, 1, input, BLOCK, (List){size, room.every}, gradient + *i * BLOCK, padded(rows));
         return;
     }
-    float turned[BLOCK * BLOCK] __attribute__((aligned(64)));
     Matrix left = {gradient, BLOCK, 1};
-    List batch = {rows, room.every};
-    for (size_t start = 0; start < size; start += BLOCK) {
-        int count = size - start < BLOCK ? size - start : BLOCK, whole = count / LANES * LANES;
-        if (count > whole) memset(turned, 0, sizeof turned);
-        transpose(turned, BLOCK, input + start * BLOCK, BLOCK, count, padded(rows));
-        multiply((Result){total + start, size, 1}, left, lines, turned, batch, whole, room.panel);
-        if (count == whole) continue;
-        /* A whole vector would reach into the next line of the total. */
-        multiply((Result){room.other, LANES}, left, lines, turned + whole, batch, LANES, room.panel);
-        for (int *i = lines.at; i < lines.at + lines.count; i++)
-            for (int k = whole; k < count; k++) total[*i * size + start + k] += room.other[*i * LANES + k - whole];
+    Panel turned = {room.panel.values, room.every, rows};
+    size_t start = 0;
+    for (int part; start + LANES <= size; start += part) {
+        part = start + STRIP <= size ? STRIP : LANES;
+        transpose(turned.values, part, input + start * BLOCK, BLOCK, part, padded(rows));
+        strip((Result){total + start, size, 1}, left, lines, turned, part);
     }
+    if (start == size) return;
+    /* A whole vector would reach into the next line of the total. */
+    memset(turned.values, 0, sizeof(vector) * BLOCK);
+    transpose(turned.values, LANES, input + start * BLOCK, BLOCK, size - start, padded(rows));
+    strip((Result){room.other, LANES}, left, lines, turned, LANES);
+    for (int *i = lines.at; i < lines.at + lines.count; i++)
+        for (size_t k = start; k < size; k++) total[*i * size + k] += room.other[*i * LANES + k - start];
 }
 
 /* `kept` is as block_forwards left it. The gradient with respect to the inputs goes to `back`, unless that is NULL. */
@@ -141,7 +142,7 @@ static void block_backwards(const Layer *layers, int depth, const float *kept, c
         if (layer == layers && !back) return;
         List below = {size, room.every};
         if (layer > layers && layer[-1].kind == RELU) below.at = room.outer, list_busy(&below, kept, size, width);
-        multiply((Result){room.other, BLOCK}, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel);
+        multiply(room.other, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel);
         room = (Room){room.other, room.one, room.every, room.inner, room.outer, room.panel}, lines = below;
     }
     transpose(back, size, room.one, BLOCK, size, rows);

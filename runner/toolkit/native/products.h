@@ -13,15 +13,15 @@
 #if defined(__AVX512F__)
 #define LANES 16
 #define WIDE 4
-#define ZIP(s) s, s + 16, s + 1, s + 17, s + 2, s + 18, s + 3, s + 19, s + 4, s + 20, s + 5, s + 21, s + 6, s + 22, s + 7, s + 23
+#define EACH_LANE(f, d) EIGHT(f, 0, d), EIGHT(f, 8, d)
 #elif defined(__AVX2__)
 #define LANES 8
 #define WIDE 2
-#define ZIP(s) s, s + 8, s + 1, s + 9, s + 2, s + 10, s + 3, s + 11
+#define EACH_LANE(f, d) EIGHT(f, 0, d)
 #else
 #define LANES 4
 #define WIDE 2
-#define ZIP(s) s, s + 4, s + 1, s + 5
+#define EACH_LANE(f, d) FOUR(f, 0, d)
 #endif
 enum { BLOCK = 64, LINES = 6, STRIP = WIDE * LANES, THIN = 8 };
 
@@ -39,6 +39,24 @@ typedef long long pairs __attribute__((vector_size(4 * LANES)));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})
 #endif
 
+#define FOUR(f, n, d) f(n, d), f(n + 1, d), f(n + 2, d), f(n + 3, d)
+#define EIGHT(f, n, d) FOUR(f, n, d), FOUR(f, n + 4, d)
+#define EVEN(lane, d) ((lane) & (d) ? LANES + (lane) - (d) : (lane))
+#define ODD(lane, d) ((lane) & (d) ? LANES + (lane) : (lane) + (d))
+
+/* Cuts `a` and `b` into runs of `d` lanes, and swaps each odd run of `a` with the even run of `b` before it. */
+INLINE void swap_runs(vector *a, vector *b, int d) {
+    vector one = *a, other = *b;
+#define SWAP(n) if (d == n) *a = SHUFFLE(one, other, EACH_LANE(EVEN, n)), *b = SHUFFLE(one, other, EACH_LANE(ODD, n));
+    SWAP(1) SWAP(2)
+#if LANES > 4
+    SWAP(4)
+#endif
+#if LANES > 8
+    SWAP(8)
+#endif
+}
+
 INLINE int padded(int count) { return (count + LANES - 1) / LANES * LANES; }
 
 /* to[j][i] = from[i][j], for a `from` of `height` lines and `width` columns. */
@@ -46,16 +64,12 @@ static void transpose(float *to, size_t to_step, const float *from, size_t from_
     int tall = height / LANES * LANES, wide = width / LANES * LANES;
     for (int i = 0; i < tall; i += LANES)
         for (int j = 0; j < wide; j += LANES) {
-            vector old[LANES], new[LANES];
-            UNROLLED for (int k = 0; k < LANES; k++) old[k] = AT(from + (i + k) * from_step + j);
-            UNROLLED for (int round = 1; round < LANES; round *= 2) {
-                UNROLLED for (int k = 0; k < LANES / 2; k++) {
-                    new[2 * k] = SHUFFLE(old[k], old[k + LANES / 2], ZIP(0));
-                    new[2 * k + 1] = SHUFFLE(old[k], old[k + LANES / 2], ZIP(LANES / 2));
-                }
-                UNROLLED for (int k = 0; k < LANES; k++) old[k] = new[k];
-            }
-            UNROLLED for (int k = 0; k < LANES; k++) AT(to + (j + k) * to_step + i) = old[k];
+            vector square[LANES];
+            UNROLLED for (int k = 0; k < LANES; k++) square[k] = AT(from + (i + k) * from_step + j);
+            UNROLLED for (int d = LANES / 2; d; d /= 2)
+                UNROLLED for (int k = 0; k < LANES; k++)
+                    if (!(k & d)) swap_runs(square + k, square + k + d, d);
+            UNROLLED for (int k = 0; k < LANES; k++) AT(to + (j + k) * to_step + i) = square[k];
         }
     for (int j = tall == height ? wide : 0; j < width; j++)
         for (int i = j < wide ? tall : 0; i < height; i++) to[j * to_step + i] = from[i * from_step + j];
@@ -172,17 +186,22 @@ INLINE void tile(Result out, Matrix left, const int *which, Panel right, int lin
     }
 }
 
-INLINE void strip(Result out, Matrix left, List outer, const float *right, List inner, Panel panel, int vectors) {
+INLINE void tiles(Result out, Matrix left, List outer, Panel panel, int vectors) {
     int i = 0;
-    panel.count = gather(panel, right, inner, left.step, vectors);
     for (; i + LINES <= outer.count; i += LINES) tile(out, left, outer.at + i, panel, LINES, vectors);
     if (i + 4 <= outer.count) tile(out, left, outer.at + i, panel, 4, vectors), i += 4;
     if (i + 2 <= outer.count) tile(out, left, outer.at + i, panel, 2, vectors), i += 2;
     if (i < outer.count) tile(out, left, outer.at + i, panel, 1, vectors);
 }
 
+/* One strip of a product, whose `width` is STRIP or LANES. */
+__attribute__((noinline)) static void strip(Result out, Matrix left, List outer, Panel panel, int width) {
+    if (width == STRIP) tiles(out, left, outer, panel, WIDE);
+    else tiles(out, left, outer, panel, 1);
+}
+
 /* A whole line of the result at a time, for a product too thin to repay the panel and the tiles. */
-static void multiply_thin(Result out, Matrix left, List outer, const float *right, List inner) {
+static void multiply_thin(float *out, Matrix left, List outer, const float *right, List inner) {
     for (const int *i = outer.at; i < outer.at + outer.count; i++) {
         vector sums[BLOCK / LANES] = {0};
         for (const int *k = inner.at; k < inner.at + inner.count; k++) {
@@ -191,26 +210,27 @@ static void multiply_thin(Result out, Matrix left, List outer, const float *righ
             OPAQUE(line);
             UNROLLED for (int j = 0; j < BLOCK / LANES; j++) sums[j] += factor * AT(line + j * LANES);
         }
-        UNROLLED for (int j = 0; j < BLOCK / LANES; j++) AT(out.at + *i * out.step + j * LANES) = sums[j];
+        UNROLLED for (int j = 0; j < BLOCK / LANES; j++) AT(out + (size_t)*i * BLOCK + j * LANES) = sums[j];
     }
 }
 
-/* Line i of the result is the sum over k in `inner` of left(i, k) * right[k], for i in `outer`. `right` is a block. */
-static void multiply(Result out, Matrix left, List outer, const float *right, List inner, int width, Panel room) {
-    int j = 0;
-    if (width == BLOCK && !out.adds && (outer.count < THIN || inner.count < THIN)) {
+/* out[i] = the sum over k in `inner` of left(i, k) * right[k], for i in `outer`. `out` and `right` are blocks. */
+static void multiply(float *out, Matrix left, List outer, const float *right, List inner, int width, Panel panel) {
+    if (width == BLOCK && (outer.count < THIN || inner.count < THIN)) {
         multiply_thin(out, left, outer, right, inner);
         return;
     }
-    for (; j + STRIP <= width; j += STRIP, out.at += STRIP) strip(out, left, outer, right + j, inner, room, WIDE);
-    for (; j < width; j += LANES, out.at += LANES) strip(out, left, outer, right + j, inner, room, 1);
+    for (int j = 0, part; j < width; j += part) {
+        part = j + STRIP <= width ? STRIP : LANES;
+        panel.count = part == STRIP ? gather(panel, right + j, inner, left.step, WIDE) : gather(panel, right + j, inner, left.step, 1);
+        strip((Result){out + j, BLOCK}, left, outer, panel, part);
+    }
 }
 
 /* Adds the sum of each vector's lanes to totals[which[k] * step]. LANES at a time take a quarter of the shuffles. */
 INLINE void add_lanes(float *totals, size_t step, const int *which, int count, vector tree[LANES]) {
     UNROLLED for (int half = LANES / 2; half; half /= 2)
-        UNROLLED for (int k = 0; k < half; k++)
-            tree[k] = SHUFFLE(tree[k], tree[k + half], ZIP(0)) + SHUFFLE(tree[k], tree[k + half], ZIP(LANES / 2));
+        UNROLLED for (int k = 0; k < half; k++) swap_runs(tree + k, tree + k + half, half), tree[k] += tree[k + half];
     float sums[LANES];
     AT(sums) = tree[0];
     for (int k = 0; k < count && k < LANES; k++) totals[which[k] * step] += sums[k];
