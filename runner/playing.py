@@ -37,8 +37,8 @@ class _OneEpisode(Copy):
         self.total_reward = 0.0
         return super().start(episode)
 
-    def step(self, moves: Mapping[int, Move]) -> list[Turn]:  # type: ignore[override]
-        turns = self._play(moves[0])
+    def step(self, moves: Mapping[int, Move]) -> list[Turn]:
+        turns = self.play(moves[0])
         self.total_reward += sum(turn.reward for turn in turns)
         return turns
 

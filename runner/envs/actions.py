@@ -70,7 +70,9 @@ class ActionCodec:
 
     def _first_of(self, option: int, known: dict[int, Any]) -> Any:
         if not 0 <= option < self.choices[0]:
-            raise RunError(f"The agent chose the action {option}. In {self.space} it must be 0 to {self.choices[0] - 1}.")
+            raise RunError(
+                f"The agent chose the action {option}. In {self.space} it must be 0 to {self.choices[0] - 1}."
+            )
         known[option] = (self.starts + option).astype(self.space.dtype)[0]
         return known[option]
 

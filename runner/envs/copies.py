@@ -35,7 +35,7 @@ class CopyPlan:
 
 
 class Copy:
-    """One game, which begins its next episode as soon as one is over."""
+    """One game, and its running episode."""
 
     def __init__(
         self, make_game: Callable[[], Game], index: int, plan: CopyPlan, spaces: dict[str, Spaces] | None = None
@@ -73,10 +73,6 @@ class Copy:
                 self._meet(player)
             return [self._turn(sighting) for sighting in sightings]
 
-    def step(self, move: Move) -> list[Turn]:
-        turns = self._play(move)
-        return turns + self.start(self.episode + 1) if self.game.over else turns
-
     def save(self) -> dict[str, Any]:
         own = {"game": self.game.snapshot(), "globals": self._globals, "latest": self._latest, "earned": self._earned}
         moves = self._moves if self.game.needs_replay() else []
@@ -90,7 +86,7 @@ class Copy:
         self.next_lesson = following
         for move in saved["moves"] or []:
             if not self.game.over and move.keys() <= self._latest.keys():
-                self._play(move)
+                self.play(move)
         own = restore({"game": self.game.snapshot(), "globals": self._globals}, saved["own"], "env")
         same = _contents(self._latest) == _contents(own["latest"]) and self._earned == own["earned"]
         arrived = (same and not self.game.over) or (self.game.holds_own_state() and not self.game.needs_replay())
@@ -102,7 +98,7 @@ class Copy:
             self._meet(player)
         return None
 
-    def _play(self, move: Move) -> list[Turn]:
+    def play(self, move: Move) -> list[Turn]:
         if self._moves is not None:
             self._moves.append(move)
             if len(self._moves) > MOST_REPLAYED:
@@ -185,9 +181,13 @@ class Copies:
         return [turn for index, episode in episodes.items() for turn in self.copies[index].start(episode)]
 
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
+        """A copy begins its next episode as soon as one is over."""
         turns = []
         for index, move in moves.items():
-            turns += self.copies[index].step(move)
+            copy = self.copies[index]
+            turns += copy.play(move)
+            if copy.game.over:
+                turns += copy.start(copy.episode + 1)
         return turns
 
     def spaces(self) -> dict[str, Spaces]:

@@ -91,7 +91,7 @@ class MLP(Lean):
     def _take_views(self) -> _Views:
         modules = list(self.layers)
         hooks = [it for one in modules for it in (one._forward_hooks, one._forward_pre_hooks, one._backward_hooks)]
-        watched = (self.layers._modules, *(one._parameters for one in modules), *hooks)
+        watched: Any = (self.layers._modules, *(one._parameters for one in modules), *hooks)
         views = _Views(watched, _fingerprint(watched), modules)
         if any(hooks) or any(type(one) is not nn.Linear or [*one._parameters] != ["weight", "bias"] for one in modules):
             return views

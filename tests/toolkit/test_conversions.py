@@ -1,0 +1,158 @@
+"""The way between NumPy and torch, in every build of the kernels, with and without DLPack's exchange table."""
+
+import gc
+import sys
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from runner.toolkit import kernels
+
+BUILDS = kernels.builds()
+COMPILED = sorted(BUILDS.keys() - {"numpy"})
+
+
+@pytest.fixture(params=[*BUILDS, *(f"{name}, older torch" for name in COMPILED)])
+def build(request):
+    name, older, _ = request.param.partition(", ")
+    if older:
+        assert not kernels.connect(BUILDS[name], exchange=False)
+        request.addfinalizer(lambda: kernels.connect(BUILDS[name]))
+    return BUILDS[name]
+
+
+@pytest.mark.parametrize("name", COMPILED)
+def test_the_exchange_table_is_used_where_torch_has_one(name):
+    assert kernels.connect(BUILDS[name]) == hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
+
+
+GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
+
+
+@pytest.mark.parametrize(
+    "values", [GRID, GRID.T, GRID[1:, ::2], GRID[1], GRID[:1], GRID[:0], GRID[0, 3, ...]], ids=repr
+)
+def test_a_small_array_becomes_an_aligned_tensor_of_its_own(build, values):
+    made = build.small_tensor(values)
+    assert torch.equal(made, torch.tensor(values.tolist()).reshape(values.shape))
+    assert (made.dtype, made.is_contiguous(), made.data_ptr() % 64) == (torch.float32, True, 0)
+    made.requires_grad_().sum().backward()
+    assert made.grad.shape == values.shape
+    assert not np.shares_memory(made.numpy(force=True), GRID)
+
+
+def test_anything_else_is_not_made_a_small_tensor(build):
+    for values in (
+        GRID.astype(np.float64),
+        GRID.astype(">f4"),
+        GRID[None],
+        np.zeros(1 << 15, "f4"),
+        torch.ones(2),
+        1.0,
+    ):
+        assert build.small_tensor(values) is None
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+TENSORS = {
+    "plain": lambda it: it,
+    "with a gradient": lambda it: it.requires_grad_() * 2,
+    "a parameter": torch.nn.Parameter,
+    "a subclass": lambda it: it.as_subclass(Subclass),
+    "later rows": lambda it: it[2:],
+    "some columns": lambda it: it[:, 1:4],
+    "turned": lambda it: it.T,
+    "expanded": lambda it: it[:1].expand(3, 6),
+    "empty": lambda it: it[:0],
+    "large": lambda it: it.repeat(1000, 1),
+    "float64": torch.Tensor.double,
+    "float16": torch.Tensor.half,
+    "int32": torch.Tensor.int,
+}
+
+
+@pytest.mark.parametrize("kind", TENSORS)
+def test_a_tensor_is_read_whatever_its_layout(build, kind):
+    given = TENSORS[kind](torch.tensor(GRID))
+    expected = given.numpy(force=True)
+    np.testing.assert_array_equal(build.to_array(given), expected, strict=True)
+    np.testing.assert_array_equal(build.scale_rows(given, torch.ones(len(given))), expected)
+
+
+def test_a_tensor_with_no_values_here_is_refused(build):
+    for given in (torch.ones(2, 2, device="meta"), torch.eye(2).to_sparse()):
+        with pytest.raises((TypeError, NotImplementedError)):
+            build.to_array(given)
+
+
+def test_what_is_no_tensor_is_passed_on(build):
+    assert all(build.to_array(it) is it for it in (GRID, None, 1.5))
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [*GRID],
+        [*GRID.T],
+        [GRID[0], GRID[1].astype("f8")],
+        [GRID, GRID],
+        [*GRID[0]],
+        [*np.eye(2, dtype="u1")],
+        [1, 2],
+        [],
+    ],
+    ids=repr,
+)
+def test_stacking_gives_what_numpy_does(build, items):
+    np.testing.assert_array_equal(build.stack(items), np.array(items), strict=True)
+
+
+def test_rows_of_two_lengths_cannot_be_stacked(build):
+    with pytest.raises(ValueError, match="inhomogeneous"):
+        build.stack([GRID[0], GRID[1, :3]])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_one_value_that_is_not_finite_is_found(build, bad):
+    assert build.all_finite(GRID * 1e37) is True
+    assert not any(build.all_finite(np.where(at == GRID, bad, GRID)) for at in GRID.flat)
+
+
+def test_a_fingerprint_shows_each_change_of_its_dicts(build):
+    weight, one, other = torch.nn.Parameter(torch.ones(2)), {"bias": None}, {}
+    old, seen = weight.data, []
+    for change in (
+        lambda: None,
+        lambda: one.update(weight=weight),
+        lambda: setattr(weight, "data", torch.ones(2)),
+        lambda: one.update(weight=old),
+        lambda: other.update(weight=one.pop("weight")),
+        lambda: one.clear(),
+    ):
+        change()
+        assert build.fingerprint((one, other)) not in seen
+        seen.append(build.fingerprint((one, other)))
+    old.add_(1)
+    assert build.fingerprint((one, other)) == seen[-1]
+
+
+def test_nothing_is_kept_after_a_call(build):
+    turned, array = torch.ones(64, 256).T, np.ones((256, 64), np.float32)
+    layers = ((array[:64], array[0], kernels.TANH),)
+
+    def calls():
+        for _ in range(1000):
+            build.to_array(build.small_tensor(array))
+            build.forwards(layers, turned, True)
+        gc.collect()
+        return psutil.Process().memory_info().rss, sys.getrefcount(turned), sys.getrefcount(array)
+
+    (memory, *counts), (later_memory, *later_counts) = calls(), calls()
+    # One object left behind by each round would be 64 MB.
+    assert later_memory - memory < 32 << 20
+    assert later_counts == counts
