@@ -68,6 +68,20 @@ def test_whatever_an_agent_gives_becomes_an_action_in_the_space(space, data):
     np.testing.assert_allclose(*flat, rtol=2e-3, atol=1e-2)
 
 
+def test_a_discrete_action_has_the_type_that_its_space_samples():
+    space = gym.spaces.Discrete(3, start=-1)
+    alone, nested = (Spaces(space, it).action for it in (space, gym.spaces.Tuple([space, space])))
+    found = [alone.decode(0), alone.decode(2), alone.decode(np.array(0)), *nested.decode([1, 2])]
+    assert found == [-1, 1, -1, 0, 1]
+    assert set(map(type, found)) == {type(space.sample())}
+
+
+@pytest.mark.parametrize("option", [-1, 3])
+def test_an_agent_that_chooses_no_option_of_the_space_is_told_so(option):
+    with pytest.raises(runner.RunError, match=f"chose the action {option}.* 0 to 2"):
+        Spaces(*[gym.spaces.Discrete(3)] * 2).action.decode(option)
+
+
 @given(nested(LEAVES | IMAGES), nested(LEAVES), st.integers(1, 3))
 def test_observations_keep_their_numbers_and_spaces_survive_a_file(tmp_path, space, action_space, frames):
     spaces = Spaces(space, action_space, frames)

@@ -172,6 +172,9 @@ def test_a_network_used_twice_has_the_second_derivative_of_plain_torch():
 
 SURGERY = {
     "a new layer": lambda mlp: mlp.layers.__setitem__(-1, torch.nn.Linear(8, 3)),
+    "a layer less": lambda mlp: mlp.layers.__delitem__(-1),
+    "a layer more": lambda mlp: mlp.layers.insert(1, torch.nn.Linear(8, 8)),
+    "a new list of layers": lambda mlp: setattr(mlp, "layers", MLP(5, [8], 2).layers),
     "a layer without a bias": lambda mlp: mlp.layers.__setitem__(-1, torch.nn.Linear(8, 2, bias=False)),
     "assigned weights": lambda mlp: mlp.load_state_dict(MLP(5, [8], 2).state_dict(), assign=True),
     "a parametrisation": lambda mlp: torch.nn.utils.parametrizations.spectral_norm(mlp.layers[0]).eval(),
