@@ -116,10 +116,11 @@ def draw(results: list[Result], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=sorted(file.stem for file in WORKLOADS.glob("*.yaml")))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="one repeat for each")
+    every = sorted(file.stem for file in WORKLOADS.glob("*.yaml"))
+    parser.add_argument("workloads", nargs="*", default=every, help=f"all by default: {', '.join(every)}")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="one repeat for each; 0 1 2 by default")
     parser.add_argument("--peers", type=Path, help="a Python that has benchmarks/peers.txt installed")
-    parser.add_argument("--chart", type=Path, default=HERE.parent / "docs/images/speed.png")
+    parser.add_argument("--chart", type=Path, default=HERE.parent / "docs/images/speed.png", help="where to draw it")
     options = parser.parse_args()
     peers, results = (options.peers or peers_python()).absolute(), []
     for seed in options.seeds:

@@ -70,15 +70,7 @@ class GymEnv(runner.Env):
             own = "" if key == "disable_env_checker" else f" Use env.{key}."
             raise InputError(f"env.kwargs.{key} would go to gymnasium.make, and not to the env.{own}")
         with making(settings.id, bool(own_code(settings.id)), settings.kwargs):
-            env = gym.make(name, max_episode_steps=settings.max_episode_steps, disable_env_checker=True, **kwargs)
-        return _without_order_check(env)
-
-
-def _without_order_check(env: Any) -> Any:
-    """Runner always resets an env first, and Gymnasium's check of that is a twentieth of a cheap env's step."""
-    if isinstance(env, gym.Wrapper):
-        env.env = _without_order_check(env.env)
-    return env.env if type(env) is gym.wrappers.OrderEnforcing else env
+            return gym.make(name, max_episode_steps=settings.max_episode_steps, disable_env_checker=True, **kwargs)
 
 
 def registered_name(env_id: str) -> str | None:

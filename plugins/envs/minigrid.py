@@ -36,8 +36,6 @@ class MiniGrid(GymEnv):
         from .minigrid_view import hasten
 
         hasten(env.unwrapped)
-        # MiniGrid compares the action with each member of an enum, which is slow for a NumPy integer.
-        env = gym.wrappers.TransformAction(env, int, None)
         if settings.pixels:
             draw = wrappers.RGBImgObsWrapper if full else wrappers.RGBImgPartialObsWrapper
             return wrappers.ImgObsWrapper(draw(env, settings.tile_size))

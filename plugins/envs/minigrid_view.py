@@ -17,10 +17,17 @@ _UP = 3
 
 
 def hasten(env: Any) -> None:
-    """An env that sees in a way of its own is left as it is."""
+    """What an env does in a way of its own is left as it is."""
+    if type(env).step.__module__.startswith("minigrid."):
+        env.step = functools.partial(_step, env.step)
     if all(getattr(getattr(env, name, None), "__func__", None) is getattr(MiniGridEnv, name) for name in _REPLACED):
         env.gen_obs = functools.partial(_symbols, env)
         env.get_pov_render = functools.partial(_pixels, env)
+
+
+def _step(step: Any, action: Any) -> Any:
+    """MiniGrid compares the action with each member of an enum, which is slow for a NumPy integer."""
+    return step(int(action) if isinstance(action, np.integer) else action)
 
 
 def _symbols(env: Any) -> dict[str, Any]:

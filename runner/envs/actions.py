@@ -50,6 +50,19 @@ class ActionCodec:
         #: The options of a Discrete space that have been decoded so far.
         self._options: dict[int, Any] | None = {} if isinstance(space, gym.spaces.Discrete) else None
 
+    def check(self, actions: Any, rows: int) -> None:
+        """Refuse what is not an agent's actions for a batch."""
+        shape = (rows, *self.shape)
+        if not isinstance(actions, np.ndarray):
+            raise RunError(f"The agent gave its actions as a {type(actions).__name__}. They must be a NumPy array.")
+        if actions.shape != shape:
+            raise RunError(
+                f"The agent gave actions of the shape {list(actions.shape)}. "
+                f"For {rows} observations and {self.space} it must be {list(shape)}."
+            )
+        if not self.continuous and actions.dtype.kind == "f":
+            raise RunError(f"The agent gave actions of the type {actions.dtype}. For {self.space} they must be int64.")
+
     def decode(self, action: Any) -> Any:
         """The env's own form of `action`, always inside its space, and of the type that its `sample` gives."""
         if self._options is not None:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.errors import RunError
 from runner.parts.base import Context, Declared
 from runner.settings import setting
 from runner.toolkit import Batch, array, tensor
@@ -15,7 +16,8 @@ from runner.toolkit.moments import Normaliser
 
 #: Observations as a network takes them: a float tensor, or one for each field of a structured observation.
 Inputs = Any
-#: Actions for a batch, and anything else that the updater will want with them.
+#: Actions for a batch, and anything else that the updater will want with them. Actions are `[batch]` whole numbers for
+#: a single choice, and otherwise `[batch, *spaces.action.shape]`: the choices from 0, then real values from −1 to 1.
 Choice = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
@@ -103,7 +105,7 @@ class Agent(Declared, Lean):
         self.warming.fill_(wanted)
 
     def greedy(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        """The best actions, in plain torch so that they can be exported."""
+        """The best actions, shaped as in a `Choice`, in plain torch so that they can be exported."""
         raise NotImplementedError
 
     def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> Choice:
@@ -134,7 +136,12 @@ class Agent(Declared, Lean):
                 features = self.encoder(inputs)
             if rng is None:
                 return array(self.greedy(features, None if mask is None else tensor(mask, self.device))), extras
-            action, more = self.explore(features, mask, None if memory is None else memory[:, size:], rng)
+            choice = self.explore(features, mask, None if memory is None else memory[:, size:], rng)
+            if not isinstance(choice, tuple):
+                raise RunError(
+                    f"{type(self).__name__}.explore must give actions and a dict of extras: return action, {{}}"
+                )
+            action, more = choice
             return action, more | extras
         finally:
             torch._C._set_grad_enabled(had_gradients)

@@ -16,8 +16,13 @@ _owned: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary
 
 
 def parameters_of(*owners: Any) -> list[Tensor]:
-    """The trainable parameters of modules, parts and single tensors, each once."""
-    found = (it for owner in owners for it in ([owner] if isinstance(owner, Tensor) else owner.parameters()))
+    """The trainable parameters of modules, parts, single tensors and lists of those, each once."""
+    found: list[Tensor] = []
+    for owner in owners:
+        if isinstance(owner, Tensor):
+            found.append(owner)
+        else:
+            found += owner.parameters() if hasattr(owner, "parameters") else parameters_of(*owner)
     return list({id(parameter): parameter for parameter in found if parameter.requires_grad}.values())
 
 
@@ -41,7 +46,7 @@ def _padded(parameter: Tensor) -> int:
 
 
 class Adam:
-    """Trains the parameters of `owners`: modules, parts or tensors. A parameter can belong to only one Adam."""
+    """Trains the parameters of `owners`: modules, parts, tensors or lists of them. None can belong to two Adams."""
 
     def __init__(
         self,
@@ -71,8 +76,8 @@ class Adam:
     def minimise(self, loss: Loss | Tensor, lr: float) -> None:
         """Take one step down the gradient of `loss`, whose norm is first cut to `max_norm`."""
         loss, trained, sums, frozen = Loss.of(loss), self.parameters, self._sums, []
-        if loss.seeds and not (loss.seeds[0][0].requires_grad or any(it.requires_grad for it, _ in loss.seeds)):
-            raise ValueError("The loss has no gradient. Was it computed under torch.no_grad, or from detached tensors?")
+        if callable(lr):
+            raise TypeError("lr is a schedule, and must be a number. Call it: self.settings.lr(self.progress)")
         if kernels.fastest.fingerprint(self._watched) != self._fingerprint:
             # Something has given a parameter new memory, as `parameter.data = ...` does.
             for parameter, view in zip(trained, views(self.flat, trained), strict=True):
@@ -89,7 +94,7 @@ class Adam:
             self.gradient.zero_()
         else:
             kernels.fastest.clear(self._array)
-        loss.backward(trained, sums)
+        loss.pass_back(trained, sums)
         self._clip(loss)
         self.steps += 1
         # The moments of a dead unit decay into denormal numbers, which some CPUs handle a hundred times slower.

@@ -32,7 +32,7 @@ def is_fast(values: Tensor) -> bool:
 
 
 def tensor(values: Any, device: Any = "cpu") -> Tensor:
-    """An array as a tensor on `device`. It may share the array's memory."""
+    """An array as a tensor on `device`. It may be a copy or share the memory, so change neither in place."""
     on_cpu = device == "cpu" or device == _CPU
     if on_cpu and (copy := kernels.fastest.small_tensor(values)) is not None:
         return copy
@@ -50,7 +50,7 @@ def tensor(values: Any, device: Any = "cpu") -> Tensor:
 
 
 def array(values: Any) -> np.ndarray:
-    """A tensor's values, without gradients. It may share the tensor's memory."""
+    """A tensor's values, without gradients. They may be a copy or share the memory, so change neither in place."""
     return kernels.fastest.to_array(values)
 
 

@@ -1,7 +1,7 @@
 """A loss that already knows its gradient with respect to the network outputs that it was computed from."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ _FLOAT = np.dtype(np.float32)
 
 
 class Loss:
-    """Adds to other losses and to scalar tensors, and scales by numbers or by detached scalars.
+    """Adds to other losses, to numbers and to scalar tensors, and scales by numbers or by detached scalars.
 
     `value` is a number on the CPU and a tensor on a GPU. `float(loss)` reads it. The outputs that it came from must not
     be changed in place before the optimiser's step.
@@ -34,13 +34,15 @@ class Loss:
         self.seeds = list(seeds)
 
     @staticmethod
-    def of(loss: "Loss | Tensor") -> "Loss":
+    def of(loss: "Loss | Tensor | float") -> "Loss":
         if isinstance(loss, Loss):
             return loss
+        if not isinstance(loss, Tensor):
+            return Loss(float(loss))
         # On a GPU the value stays a tensor, as reading it would wait for the device.
         return Loss(loss.item() if loss.is_cpu else loss.detach(), [(loss, 1.0)])
 
-    def __add__(self, other: "Loss | Tensor") -> "Loss":
+    def __add__(self, other: "Loss | Tensor | float") -> "Loss":
         other = Loss.of(other)
         return Loss(self.value + other.value, self.seeds + other.seeds)
 
@@ -52,10 +54,13 @@ class Loss:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __truediv__(self, divisor: Any) -> "Loss":
+        return self * (1 / divisor)
+
     def __neg__(self) -> "Loss":
         return self * -1.0
 
-    def __sub__(self, other: "Loss | Tensor") -> "Loss":
+    def __sub__(self, other: "Loss | Tensor | float") -> "Loss":
         return self + -Loss.of(other)
 
     def __rsub__(self, other: Tensor) -> "Loss":
@@ -64,12 +69,21 @@ class Loss:
     def __float__(self) -> float:
         return float(self.value)
 
-    def backward(self, parameters: Sequence[Tensor], sums: Sums | None = None) -> None:
-        """Add its gradient to the `grad` of `parameters`.
+    def item(self) -> float:
+        return float(self.value)
+
+    def backward(self, parameters: Iterable[Tensor] | None = None) -> None:
+        """Add its gradient to the `grad` of `parameters`, or of all that it depends on, as a tensor's does."""
+        self.pass_back(parameters, None)
+
+    def pass_back(self, parameters: Iterable[Tensor] | None, sums: Sums | None) -> None:
+        """As `backward`.
 
         With `sums`, nodes that have a `pull_back` are passed without autograd's engine, whose cost for each call is
         more than a small network's arithmetic. The newest goes first, so that each is passed once.
         """
+        if self.seeds and not (self.seeds[0][0].requires_grad or any(it.requires_grad for it, _ in self.seeds)):
+            raise ValueError("The loss has no gradient. Was it computed under torch.no_grad, or from detached tensors?")
         waiting: dict[tuple[int, int], Seed] = {}
         seeds, rest = self.seeds, []
         while True:
@@ -90,7 +104,7 @@ class Loss:
         if rest:
             # Scalars, because handing the engine gradients makes it import sympy, which takes most of a second.
             scalars = [(output * (tensor(it) if isinstance(it, np.ndarray) else it)).sum() for output, it in rest]
-            torch.autograd.backward(scalars, inputs=list(parameters))
+            torch.autograd.backward(scalars, inputs=None if parameters is None else list(parameters))
 
 
 def _times(gradient: Any, factor: Any) -> Any:

@@ -1,7 +1,7 @@
 """The arithmetic behind the toolkit, and the way between NumPy and torch.
 
-Each kernel is written here in NumPy, and has a compiled twin in `native/`. Call it as `kernels.fastest.NAME`. What it
-reads may be an array or a tensor of any type. What it changes in place must be a contiguous float32 array.
+Each kernel is written here in NumPy, and has a compiled twin in `native/`. Call it as `kernels.fastest.NAME`. The
+rows of a batch may be arrays or tensors of any type. Weights, and what changes in place, are contiguous float32 arrays.
 """
 
 import importlib
@@ -18,7 +18,7 @@ Activation = Literal["tanh", "relu"]
 LINEAR, TANH, RELU = range(3)
 #: A weight `[outputs, inputs]`, a bias, and the activation's kind.
 Layer = tuple[Any, Any, int]
-#: The most numbers that are copied between an array and a tensor, as copying them is cheaper than sharing.
+#: Up to this many numbers, the compiled kernels copy between arrays and tensors, which is cheaper than sharing.
 _SMALL = 1 << 14
 
 
@@ -43,6 +43,13 @@ def _aligned(values: np.ndarray) -> Tensor:
 
 def _read(values: Any, dtype: Any = np.float32) -> Any:
     return None if values is None else np.asarray(to_array(values), dtype)
+
+
+def _columns(values: Any, width: int) -> np.ndarray:
+    columns = _read(values, np.int64).reshape(-1)
+    if (outside := columns[(columns < 0) | (columns >= width)]).size:
+        raise ValueError(f"The action or column {outside[0]} was given, and it must be 0 to {width - 1}.")
+    return columns
 
 
 def stack(items: list[Any]) -> np.ndarray:
@@ -107,8 +114,8 @@ def choose(logits: Any, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def score(logits: Any, action: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each action's log-probability, and the gradient of that with respect to the logits."""
-    log_probs, taken = _log_softmax(logits), (np.arange(len(action)), _read(action, np.int64).reshape(-1))
-    slope = -np.exp(log_probs)
+    log_probs = _log_softmax(logits)
+    slope, taken = -np.exp(log_probs), (np.arange(len(action)), _columns(action, log_probs.shape[1]))
     slope[taken] += 1
     return log_probs[taken], slope
 
@@ -145,7 +152,8 @@ def huber(values: Any, target: Any, column: Any, weight: Any, limit: float, scal
     rows = values.size if column is None else len(values)
     if any(it is not None and it.size != rows for it in (target, column, weight)):
         raise ValueError("expected arrays of matching sizes")
-    taken = ... if column is None else np.arange(rows) * math.prod(values.shape[1:]) + column.reshape(-1)
+    width = math.prod(values.shape[1:])
+    taken = ... if column is None else np.arange(rows) * width + _columns(column, width)
     error, slope = values.reshape(-1)[taken] - target.reshape(-1), np.zeros(values.shape, np.float32)
     pull = error.clip(-limit, limit)
     slope.reshape(-1)[taken] = gradient = pull * (1 if weight is None else weight.reshape(-1)) * (scale / rows)

@@ -107,12 +107,12 @@ def _check_sizes(shape: tuple[int, ...], target: Any, column: Any, weight: Any) 
     """Each has one number for each prediction that counts."""
     what, shape = ("predictions", shape) if column is None else ("predictions that `column` picks", shape[:1])
     for name, given in (("target", target), ("column", column), ("weight", weight)):
-        if given is not None and math.prod(given.shape) != math.prod(shape):
+        if given is not None and math.prod(np.shape(given)) != math.prod(shape):
             raise _misfit(name, given, what, shape)
 
 
 def _misfit(name: str, given: Any, what: str, shape: tuple[int, ...]) -> ValueError:
-    return ValueError(
-        f"{name} has the shape {list(given.shape)}, and the {what} have {list(shape)}. "
-        "Look for a [batch, 1] term: with a [batch] one it makes [batch, batch]. Take its [:, 0]."
-    )
+    found = list(np.shape(given))
+    crossed = len(found) == 2 and found[0] == shape[0] and found[1] in (1, found[0])
+    advice = " Look for a [batch, 1] term: with a [batch] one it makes [batch, batch]. Take its [:, 0]."
+    return ValueError(f"{name} has the shape {found}, and the {what} have {list(shape)}.{advice * crossed}")

@@ -26,7 +26,7 @@ _fingerprint = kernels.fastest.fingerprint
 class _Views:
     """The parameters as the kernels take them, for as long as the `watched` dicts keep their `fingerprint`."""
 
-    #: The layers by name, and then each one's parameters and hooks.
+    #: The layers by name, and then each one's attributes, parameters and hooks.
     watched: tuple[dict[Any, Any], ...] = ({},)
     fingerprint: Any = None
     #: The layers, whose ids are in the fingerprint, and gradient edges, which autograd would make anew for each call.
@@ -69,6 +69,10 @@ class MLP(Lean):
         return super().__getstate__() | {"_views": _Views()}
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if not isinstance(inputs, Tensor):
+            raise TypeError(
+                f"An MLP takes a tensor, not {type(inputs).__name__}. Use agent.features or toolkit.tensor."
+            )
         if not is_fast(inputs):
             return self.plain(inputs)
         views = self._views
@@ -91,7 +95,7 @@ class MLP(Lean):
     def _take_views(self) -> _Views:
         modules = list(self.layers)
         hooks = [it for one in modules for it in (one._forward_hooks, one._forward_pre_hooks, one._backward_hooks)]
-        watched: Any = (self.layers._modules, *(one._parameters for one in modules), *hooks)
+        watched: Any = (self.layers._modules, *map(vars, modules), *(one._parameters for one in modules), *hooks)
         views = _Views(watched, _fingerprint(watched), modules)
         if any(hooks) or any(type(one) is not nn.Linear or [*one._parameters] != ["weight", "bias"] for one in modules):
             return views

@@ -177,15 +177,17 @@ class Collector(Stateful):
         agent = self._agent(role) if cast is None else cast.agent(role)
         turns = [seat.turn for seat in seats]
         observation = kernels.fastest.stack([turn.observation for turn in turns])
-        codec = agent.spaces.observation
+        spaces = agent.spaces
+        codec = spaces.observation
         if not (codec.finite if codec.images else kernels.fastest.all_finite)(observation):
             for seat in seats:
                 self._check_finite(seat, seat.turn)
         memory = None if seats[0].memory is None else np.array([seat.memory for seat in seats])
         mask = masks_of(turns)
         if mask is not None:
-            _check_masks(seats, mask, agent.spaces.action.choices)
+            _check_masks(seats, mask, spaces.action.choices)
         action, extras = agent.act(observation, memory, mask, self.rng)
+        spaces.action.check(action, len(seats))
         if cast is None:
             self.tables[role].choice_names = ("action", *extras)
         for seat, turn, move, choice in zip(seats, turns, action.tolist(), zip(action, *extras.values())):  # noqa: B905

@@ -11,7 +11,7 @@ from runner.config.documents import as_yaml
 from runner.config.identity import Identity, code_files
 from runner.config.schema import Config, flatten
 from runner.credentials import is_cut
-from runner.errors import redact
+from runner.errors import redact, tell
 from runner.storage.archive import replacing, write_json
 from runner.storage.folder import FORMAT, RunFolder
 from runner.storage.metrics import MetricsWriter
@@ -77,6 +77,11 @@ class Journal:
             "changed_code": list(changed_code),
             "changed_arithmetic": other_arithmetic([self.record, *self.record["resumes"]][-1], self.launch),
         }
+        if differing := changes["changed_arithmetic"]:
+            tell(
+                f"This resume is inexact: it rounds differently, as these have changed: {', '.join(differing)}.",
+                "warning",
+            )
         facts |= {key: names for key, names in changes.items() if names}
         exact = exact and not any(changes.values())
         self.record["resumes"].append({"step": step, "exact": exact, "time": now(), **facts})

@@ -20,6 +20,7 @@ from runner.storage.folder import RunFolder
 from runner.storage.metrics import MetricsWriter
 from runner.storage.policies import stored_config
 from runner.streams import OwnGlobals
+from runner.toolkit import kernels
 from runner.training import origins
 from runner.training.control import Interrupted
 from runner.training.driver import drive
@@ -130,6 +131,12 @@ def _start(run: Run, identity: Identity) -> None:
         run.journal.record["lost_metrics"] = True
     if resuming and not had_finished:
         run.journal.resumed(run.stage.counters.steps, exact, changed_code)
+    if kernels.BUILD == "numpy" and run.context.device == "cpu":
+        tell(
+            "Runner was installed without its compiled kernels, so training is slower.\n"
+            "Install a C compiler and Python's headers, and install Runner again with --force-reinstall --no-deps.",
+            "warning",
+        )
     run.begin()
 
 

@@ -193,7 +193,8 @@ class Run:
         if inexact:
             tell(
                 f"The env's copies {inexact[0]['copies']} could not be brought back to where they were, so they begin "
-                "new episodes.\nThis resume is inexact. Give the env state_dict and load_state_dict to make it exact.",
+                "new episodes.\nThis resume is inexact. Give the env state_dict and load_state_dict to make it exact, "
+                "or a batched env a higher env.replay_limit.",
                 "warning",
             )
         return not inexact

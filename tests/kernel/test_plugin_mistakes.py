@@ -13,6 +13,7 @@ from runner import provisional
 from runner.cli import run_command
 from runner.config.settings_classes import check_settings_class
 from runner.streams import Streams
+from runner.toolkit import kernels
 
 PLUGIN = """
 from dataclasses import dataclass
@@ -135,3 +136,25 @@ def test_rows_cannot_be_taken_before_there_are_any():
     with pytest.raises(runner.RunError, match="but these have: default"):
         collector.take("other")
     assert len(collector.take("default")) == 2
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        (np.zeros(2, int), r"explore must give actions and a dict of extras"),
+        ((torch.zeros(2), {}), "as a Tensor. They must be a NumPy array"),
+        ((np.zeros((2, 1), int), {}), r"shape \[2, 1\]\. .* must be \[2\]"),
+        ((np.zeros(1, int), {}), r"shape \[1\]\. .* must be \[2\]"),
+        ((np.full(2, 0.5), {}), "float64. .* must be int64"),
+    ],
+)
+def test_actions_of_the_wrong_form_are_named(monkeypatch, choice, message):
+    monkeypatch.setattr(runner.compose(["agent=random"]).part("agent").cls, "explore", lambda *given: choice)
+    with pytest.raises(runner.RunError, match=message):
+        train("agent=random", "env.copies=2", "steps=8")
+
+
+def test_an_install_without_the_compiled_kernels_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(kernels, "BUILD", "numpy")
+    train("agent=random", "steps=8", "evaluator.episodes=1", "device=cpu")
+    assert "Install a C compiler" in capsys.readouterr().err

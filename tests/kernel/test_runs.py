@@ -102,11 +102,12 @@ def test_a_finished_run_that_must_train_again_to_be_scored_records_the_resume():
     assert [it["step"] for it in run.record["resumes"]] == [64, 64]
 
 
-def test_a_resume_with_other_arithmetic_is_recorded_as_inexact():
+def test_a_resume_with_other_arithmetic_is_recorded_as_inexact(capsys):
     for threads in (1, 2, 2):
         run = train(*TINY, "stop_after=32", f"threads={threads}")
     found = [(it["exact"], it.get("changed_arithmetic")) for it in run.record["resumes"]]
     assert found == [(False, ["threads"]), (True, None)]
+    assert capsys.readouterr().err.count("these have changed: threads") == 1
 
 
 def test_a_named_folder_that_holds_another_run_is_refused_with_the_difference(capsys):

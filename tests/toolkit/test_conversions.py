@@ -84,6 +84,10 @@ def test_a_tensor_is_read_whatever_its_layout(build, kind):
     np.testing.assert_array_equal(build.scale_rows(given, torch.ones(len(given))), expected)
 
 
+def test_a_lazily_negated_tensor_is_read_with_its_sign(build):
+    assert [build.to_array(torch.full(shape, 2j).conj().imag).sum() for shape in ((), (1,), (1, 1))] == [-2] * 3
+
+
 def test_a_tensor_with_no_values_here_is_refused(build):
     for given in (torch.ones(2, 2, device="meta"), torch.eye(2).to_sparse()):
         with pytest.raises((TypeError, NotImplementedError)):
@@ -146,13 +150,16 @@ def test_nothing_is_kept_after_a_call(build):
     layers = ((array[:64], array[0], kernels.TANH),)
 
     def calls():
-        for _ in range(1000):
+        for _ in range(500):
             build.to_array(build.small_tensor(array))
-            build.forwards(layers, turned, True)
+            build.backwards(layers, build.forwards(layers, turned, True)[1], turned, (None, None), True)
+            build.stack([array.ravel(), array.ravel()[::-1]])
+            with pytest.raises(ValueError, match="matching sizes"):
+                build.huber(turned, array[0], None, None, 1, 1)
         gc.collect()
         return psutil.Process().memory_info().rss, sys.getrefcount(turned), sys.getrefcount(array)
 
     (memory, *counts), (later_memory, *later_counts) = calls(), calls()
-    # One object left behind by each round would be 64 MB.
-    assert later_memory - memory < 32 << 20
+    # One object left behind by each round would be 32 MB.
+    assert later_memory - memory < 16 << 20
     assert later_counts == counts

@@ -1,5 +1,6 @@
 """Each fast piece gives what its plain torch twin gives."""
 
+import collections
 import copy
 from types import SimpleNamespace
 
@@ -178,6 +179,11 @@ SURGERY = {
     "a layer without a bias": lambda mlp: mlp.layers.__setitem__(-1, torch.nn.Linear(8, 2, bias=False)),
     "assigned weights": lambda mlp: mlp.load_state_dict(MLP(5, [8], 2).state_dict(), assign=True),
     "a parametrisation": lambda mlp: torch.nn.utils.parametrizations.spectral_norm(mlp.layers[0]).eval(),
+    "new parameters": lambda mlp: setattr(mlp.layers[0], "_parameters", torch.nn.Linear(5, 8)._parameters),
+    "a hook, after clearing them": lambda mlp: (
+        setattr(mlp.layers[0], "_forward_hooks", collections.OrderedDict()),
+        SURGERY["a hook"](mlp),
+    ),
     "a hook": lambda mlp: mlp.layers[0].register_forward_hook(lambda *call: 2 * call[-1]),
 }
 
@@ -293,3 +299,25 @@ def test_samples_follow_the_probabilities_and_the_mask():
 
 def test_losses_add_and_scale_like_numbers():
     assert float(3 * Loss(2.0) - torch.tensor(1.0) + Loss(0.5)) == 5.5
+    assert (sum([Loss(2.0), Loss(1.0)]) / 4).item() == 0.75
+
+
+@pytest.mark.parametrize("name", ["huber", "mixed", "gaussian surrogate"])
+def test_a_loss_gives_torchs_optimisers_the_gradient_that_adam_gets(name):
+    def loss(mlp, log_std):
+        return LOSSES[name](mlp(torch.tensor(normal(ROWS, 5))), log_std)
+
+    ours = make_mlp("tanh", [8], 4), torch.nn.Parameter(torch.zeros(4))
+    theirs = copy.deepcopy(ours)
+    Adam([ours[0].parameters(), ours[1]]).minimise(loss(*ours), 0.0)
+    loss(*theirs).backward()
+    for found, expected in zip(theirs[0].parameters(), ours[0].parameters(), strict=True):
+        close(found.grad, expected.grad)
+
+
+def test_an_array_for_a_tensor_and_a_schedule_for_a_rate_are_named():
+    optimiser = Adam(mlp := make_mlp("tanh", [8], 1))
+    with pytest.raises(TypeError, match="takes a tensor, not ndarray"):
+        mlp(normal(ROWS, 5))
+    with pytest.raises(TypeError, match="lr is a schedule"):
+        optimiser.minimise(mlp(torch.ones(1, 5)).sum(), runner.Schedule(1, 0))

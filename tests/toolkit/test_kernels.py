@@ -93,16 +93,32 @@ def test_compiled_kernels_refuse_arrays_that_do_not_fit(name):
         lambda: build.forwards(layers, None, True),
         lambda: build.backwards(layers, build.forwards(layers, inputs[:9], True)[1], outputs, (None,) * 4, False),
         lambda: build.backwards(layers, build.forwards(layers, inputs, True)[1], outputs, (inputs,) * 4, False),
-        lambda: build.score(inputs, np.full(70, 3)),
+        lambda: build.backwards(layers, build.forwards(layers, inputs, True)[1], outputs[1:], (None,) * 4, False),
+        lambda: build.score(inputs, np.full(69, 0)),
         lambda: build.choose(inputs, np.zeros(71)),
         lambda: build.entropy(inputs[0]),
-        lambda: build.huber(inputs, outputs[:35], np.full(70, -1), None, 1, 1),
+        lambda: build.huber(inputs, outputs[:35], np.full(69, 0), None, 1, 1),
         lambda: build.adam(inputs, inputs, inputs, outputs, 0.1, 0.9, 0.9, 0.1),
         lambda: build.clear(inputs[::2]),
         lambda: build.scale(inputs.astype(np.float64), 2),
     ):
         with pytest.raises(ValueError, match="matching sizes"):
             call()
+
+
+@every_build
+@pytest.mark.parametrize("action", [-1, 3])
+def test_an_action_that_is_no_column_is_named(build, action):
+    values, actions = np.zeros((2, 3), np.float32), np.array([0, action])
+    for call in (lambda: build.score(values, actions), lambda: build.huber(values, values[:, 0], actions, None, 1, 1)):
+        with pytest.raises(ValueError, match=f"column {action} was given, and it must be 0 to 2"):
+            call()
+
+
+@every_build
+def test_a_column_counts_through_all_the_later_axes(build):
+    slope, value = build.huber(np.ones((2, 3, 1)), np.zeros(2), np.array([0, 2]), None, 1, 1)
+    assert (slope[..., 0].tolist(), value) == ([[0.5, 0, 0], [0, 0, 0.5]], 0.5)
 
 
 def agree(found, loss, source):

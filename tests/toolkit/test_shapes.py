@@ -16,9 +16,10 @@ ACTION = np.zeros(4, np.int64)
 @pytest.mark.parametrize(
     ("loss", "message"),
     [
-        (lambda out: toolkit.huber(out, SQUARE, column=ACTION), r"target .* \[4, 4\], .* picks have \[4\]"),
+        (lambda out: toolkit.huber(out, SQUARE, column=ACTION), r"target .* \[4, 4\], .* picks have \[4\]\. Look for"),
         (lambda out: toolkit.huber(out, ROW), r"target .* \[4\], and the predictions have \[4, 3\]"),
-        (lambda out: toolkit.huber(out, ROW, column=ACTION[:1]), r"column .* \[1\]"),
+        (lambda out: toolkit.huber(out, ROW, column=ACTION[:1]), r"column .* \[1\], .* \[4\]\.$"),
+        (lambda out: toolkit.huber(out, [1.0, 2.0], column=ACTION), r"target .* \[2\]"),
         (lambda out: toolkit.squared_error(out[:, :1], ROW, weight=SQUARE), r"weight .* \[4, 4\], .* \[4, 1\]"),
         (lambda out: toolkit.policy_gradient(toolkit.Categorical(out), ACTION, COLUMN), r"advantage .* \[4, 1\]"),
         (

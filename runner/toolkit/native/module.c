@@ -44,7 +44,10 @@ static int read_network(Network *net, Call *call, PyObject *given, PyObject *tot
     return 1;
 }
 
-static Py_ssize_t kept_bytes(const Network *net, size_t rows) { return 64 + (rows + BLOCK - 1) / BLOCK * 4 * BLOCK * net->lines; }
+/* No two numbers of rows have the same, so that a gradient with the wrong number is refused. */
+static Py_ssize_t kept_bytes(const Network *net, size_t rows) {
+    return 64 + (rows + BLOCK - 1) / BLOCK * 4 * BLOCK * net->lines + rows;
+}
 
 /* Runs every block, forwards from `given` to `found`, or backwards. With no `kept`, one block's worth is used again. */
 static int run(const Network *net, const float *given, float *found, size_t rows, float *kept, int backwards) {
@@ -92,7 +95,7 @@ KERNEL(backwards) {
     BEGIN("oofoo");
     REQUIRE(read_network(&net, &call, given[0], given[3]));
     npy_intp rows = a[2].size / net.outputs;
-    REQUIRE(PyBytes_Size(given[1]) == kept_bytes(&net, rows));
+    REQUIRE(a[2].size == rows * net.outputs && PyBytes_Size(given[1]) == kept_bytes(&net, rows));
     float *back = given[4] == Py_True ? new_array(&call, 2, (npy_intp[]){rows, net.inputs}, NPY_FLOAT) : NULL;
     REQUIRE(1);
     run(&net, a[2].at, back, rows, aligned(PyBytes_AsString(given[1])), 1);
@@ -103,6 +106,16 @@ static int is_table(Argument table) { return table.axes == 2 && table.shape[1]; 
 
 /* Whether `table` has a row for each item of `column`. */
 static int spans(Argument table, Argument column) { return is_table(table) && (size_t)table.shape[0] == column.size; }
+
+/* Whether each of `columns` is from 0 to `width` - 1. If not, an error is set. */
+static int within(Argument columns, size_t width) {
+    for (const int64_t *column = columns.at, *last = column + columns.size; column < last; column++)
+        if ((uint64_t)*column >= width) {
+            const char *message = "The action or column %lld was given, and it must be 0 to %zd.";
+            return PyErr_Format(PyExc_ValueError, message, (long long)*column, (Py_ssize_t)width - 1), 0;
+        }
+    return 1;
+}
 
 KERNEL(choose) {
     BEGIN("fd");
@@ -116,7 +129,7 @@ KERNEL(choose) {
 
 KERNEL(score) {
     BEGIN("fi");
-    REQUIRE(spans(a[0], a[1]) && within(a[1].at, a[1].size, a[0].shape[1]));
+    REQUIRE(spans(a[0], a[1]) && within(a[1], a[0].shape[1]));
     float *log_prob = new_array(&call, 1, a[0].shape, NPY_FLOAT), *slope = new_like(&call, a[0]);
     if (slope) score_rows(a[0].at, a[1].at, log_prob, slope, a[0].shape[0], a[0].shape[1]);
     return end(&call, 2);
@@ -164,9 +177,9 @@ KERNEL(surrogate) {
 
 KERNEL(huber) {
     BEGIN("ffi?f?nn");
-    size_t rows = a[1].size, width = a[2].at && a[0].axes == 2 ? a[0].shape[1] : 1;
+    size_t rows = a[1].size, width = a[2].at && rows ? a[0].size / rows : 1;
     REQUIRE(a[0].size == rows * width && (!a[3].at || a[3].size == rows));
-    REQUIRE(!a[2].at || (a[2].size == rows && within(a[2].at, rows, width)));
+    REQUIRE(!a[2].at || (a[0].axes && (size_t)a[0].shape[0] == rows && a[2].size == rows && within(a[2], width)));
     float *slope = new_like(&call, a[0]);
     if (slope) hold(&call, PyFloat_FromDouble(huber_rows(a[0].at, a[1].at, a[2].at, a[3].at, slope, rows, width, a[4].number, a[5].number)));
     return end(&call, 2);

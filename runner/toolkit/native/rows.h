@@ -14,12 +14,6 @@ static inline float softmax_row(const float *logits, float *probs, size_t width,
     return logf(sum);
 }
 
-static int within(const int64_t *columns, size_t rows, size_t width) {
-    for (size_t row = 0; row < rows; row++)
-        if ((uint64_t)columns[row] >= width) return 0;
-    return 1;
-}
-
 static void choose_rows(const float *logits, const double *uniform, int64_t *action, float *log_prob, float *probs,
                         size_t rows, size_t width) {
     for (size_t row = 0; row < rows; row++, logits += width) {

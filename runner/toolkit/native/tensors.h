@@ -42,9 +42,11 @@ static int look(PyObject *object, View *view) {
     return exchange->look(object, view) ? (PyErr_Clear(), 0) : 1;
 }
 
-/* Whether `object` is a tensor that kernels can read where it lies: contiguous float32 on the CPU. */
+/* Whether `object` is a tensor that kernels can read where it lies: contiguous float32 on the CPU.
+ * DLPack does not show torch's lazy negation. Only `conj().imag` gives that, and it is contiguous only with no axes. */
 static int readable(PyObject *object, View *view) {
     if (!look(object, view) || view->device != ON_CPU || view->kind != REAL || view->bits != 32 || !view->data) return 0;
+    if (!view->axes) return 0;
     npy_intp stride = 1;
     for (int axis = view->axes; axis--; stride *= view->shape[axis])
         if (view->strides[axis] != stride) return 0;
