@@ -29,7 +29,7 @@ class Lamp(gym.Env):
 
     def step(self, action):
         self.time += 1
-        self.image[:4, :4] ^= 255 * action
+        self.image[:4, :4] ^= 255 * int(action)
         return self.image, 1.0, False, self.time == 10, {}
 
 class Omen(gym.Env):
