@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.envs.game import Game, Lesson, Sighting, Turn
+from runner.envs.game import DEFAULT, Game, Lesson, Sighting, Turn
 from runner.envs.spaces import Spaces
 from runner.errors import InputError, RunError
 from runner.storage.state import capture, restore
@@ -18,6 +18,7 @@ from runner.streams import OwnGlobals, Streams
 MOST_REPLAYED = 100_000
 
 _NUMBERS = (float, int, np.floating)
+_MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
 #: Encoded actions as plain numbers and lists, by player.
 Move = dict[str, Any]
@@ -103,15 +104,30 @@ class Copy:
             self._moves.append(move)
             if len(self._moves) > MOST_REPLAYED:
                 self._moves = None
-        actions, turns = {}, []
-        for player in move:
-            actions[player] = self._players[player][1].action.decode(move[player])
-        if self._globals is not None:
-            with self._globals:
-                return list(map(self._turn, self.game.step(actions)))
-        for sighting in self.game.step(actions):
-            turns.append(self._turn(sighting))
-        return turns
+        if (step := self.game.step_alone) is not None:
+            behaviour, spaces, team = self._players[DEFAULT]
+            raw, reward, terminated, truncated, info = step(spaces.action.decode(move[DEFAULT]))
+            unusual = terminated or truncated or info or spaces.mask_in_observation
+            if unusual or type(reward) is not float or not math.isfinite(reward):
+                self.game.over = terminated or truncated
+                return [self._turn((DEFAULT, raw, reward, terminated, truncated, info))]
+            # What `_turn` would do, without its care for other cases, which shows beside a cheap env's step.
+            try:
+                self._latest[DEFAULT] = observation = spaces.observation.encode(raw, self._latest[DEFAULT])
+            except _MISFITS as error:
+                raise self._misfit(spaces, error) from None
+            self._earned += reward
+            return [Turn(
+                self.index, self.episode, DEFAULT, behaviour, observation, None, reward,
+                False, False, False, None, team, self.lesson,
+            )]  # fmt: skip
+        actions = {}
+        for player, action in move.items():
+            actions[player] = self._players[player][1].action.decode(action)
+        if self._globals is None:
+            return list(map(self._turn, self.game.step(actions)))
+        with self._globals:
+            return list(map(self._turn, self.game.step(actions)))
 
     def _meet(self, player: str) -> tuple[str, Spaces, str]:
         behaviour = self.game.behaviour(player)
@@ -133,8 +149,8 @@ class Copy:
             observation = spaces.observation.encode(raw, previous)
             may_mask = self.plan.masks and (info or spaces.mask_in_observation)
             mask = spaces.mask(raw, info, terminated or truncated) if may_mask else None
-        except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise self._fault(f"an observation or action mask that does not fit its {spaces} ({error})") from None
+        except _MISFITS as error:
+            raise self._misfit(spaces, error) from None
         if type(reward) is not float:
             try:
                 reward = float(reward if isinstance(reward, _NUMBERS) else np.asarray(reward).item())
@@ -153,6 +169,9 @@ class Copy:
             self.index, self.episode, player, behaviour, observation, mask, reward,
             terminated, truncated, previous is None, extras, team, self.lesson,
         )  # fmt: skip
+
+    def _misfit(self, spaces: Spaces, error: Exception) -> Exception:
+        return self._fault(f"an observation or action mask that does not fit its {spaces} ({error})")
 
     def _fault(self, what: str) -> Exception:
         step = len(self._moves) if self._moves is not None else f"over {MOST_REPLAYED}"

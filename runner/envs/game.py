@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -63,6 +63,8 @@ class Game:
     over = False
     #: The keys of `info` that parts have asked for. A game may supply those that it can work out, such as `state`.
     extras: tuple[str, ...] = ()
+    #: A shorter way for a game whose one player is DEFAULT: a function like Gymnasium's `step`, which is trusted.
+    step_alone: Callable[[Any], tuple[Any, ...]] | None = None
 
     def reset(self, seed: int) -> list[Sighting]:
         raise NotImplementedError

@@ -61,7 +61,8 @@ KERNEL(all_finite) {
 static uintptr_t address_of(PyObject *object) {
     View view;
     if (look(object, &view)) return (uintptr_t)view.data + view.offset;
-    PyObject *number = is_tensor(object) ? PyObject_CallMethod(object, "data_ptr", NULL) : NULL;
+    if (PyDict_Check(object) || !is_tensor(object)) return 0;
+    PyObject *number = PyObject_CallMethod(object, "data_ptr", NULL);
     uintptr_t address = number ? (uintptr_t)PyLong_AsVoidPtr(number) : 0;
     Py_XDECREF(number);
     return address;

@@ -41,6 +41,7 @@ typedef long long pairs __attribute__((vector_size(4 * LANES)));
 
 #define FOUR(f, n, d) f(n, d), f(n + 1, d), f(n + 2, d), f(n + 3, d)
 #define EIGHT(f, n, d) FOUR(f, n, d), FOUR(f, n + 4, d)
+#define LANE(lane, d) (lane)
 #define EVEN(lane, d) ((lane) & (d) ? LANES + (lane) - (d) : (lane))
 #define ODD(lane, d) ((lane) & (d) ? LANES + (lane) : (lane) + (d))
 
@@ -242,6 +243,15 @@ static void add_dots(float *totals, size_t step, const float *left, size_t line_
                      size_t length) {
     for (int n = 0; n < lines.count; n += LANES) {
         vector sums[LANES];
+        if (line_step == BLOCK && length == BLOCK && n + LANES <= lines.count && lines.at[n + LANES - 1] - lines.at[n] < LANES) {
+            /* Whole lines of a block that follow one another lie at fixed offsets, which saves half the instructions. */
+            const float *first = left + (size_t)lines.at[n] * BLOCK;
+            UNROLLED for (int k = 0; k < LANES; k++) sums[k] = (vector){0};
+            UNROLLED for (int j = 0; j < BLOCK; j += LANES)
+                UNROLLED for (int k = 0; k < LANES; k++) sums[k] += AT(first + k * BLOCK + j) * AT(other + j);
+            add_lanes(totals + lines.at[n] * step, step, (int[]){EACH_LANE(LANE, 0)}, LANES, sums);
+            continue;
+        }
         const float *starts[LANES];
         UNROLLED for (int k = 0; k < LANES; k++)
             sums[k] = (vector){0}, starts[k] = left + lines.at[n + k < lines.count ? n + k : n] * line_step;
