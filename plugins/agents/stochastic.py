@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 import runner
 from runner import setting
-from runner.toolkit import MLP, Activation, Categorical, Distribution, Gaussian, Joint
+from runner.toolkit import MLP, Activation, Categorical, Distribution, Gaussian, Joint, deferred
+
+from ..encoders.vectors import Identity
 
 
 class Stochastic(runner.Agent):
@@ -32,10 +34,22 @@ class Stochastic(runner.Agent):
         self.head = MLP(self.encoder.size, settings.hidden, sum(self.sizes), settings.activation, gain=0.01)
         if action.continuous:
             self.log_std = nn.Parameter(torch.full((action.continuous,), settings.log_std))
+        as_given = type(self.encoder) is Identity and self.normaliser is None and not self.spaces.observation.images
+        #: Whether observations are the head's inputs as they are, and no subclass has a way of its own.
+        self._direct = as_given and type(self) is Stochastic and not self.noise_size
+
+    def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
+        if rng is None or not (self._direct and isinstance(head := self.head, MLP)):
+            return super().act(observation, memory, mask, rng)
+        action, log_prob = self._over(head.predict(observation), mask).sample(rng)
+        return action, {"log_prob": log_prob}
 
     def distribution(self, features: Tensor, mask: Any = None) -> Distribution:
-        outputs, kind = self.head(features), self.spaces.action.kind
-        if kind == "discrete":
+        discrete = self.spaces.action.kind == "discrete"
+        return self._over(deferred(self.head, features) if discrete else self.head(features), mask)
+
+    def _over(self, outputs: Tensor, mask: Any) -> Distribution:
+        if (kind := self.spaces.action.kind) == "discrete":
             return Categorical(outputs, mask)
         if kind == "continuous":
             return Gaussian(outputs, self.log_std)

@@ -5,7 +5,7 @@ from typing import Any
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Adam, Batch, Rollout, ValueCritic, mean_entropy, policy_gradient, squared_error, standardise
+from runner.toolkit import Adam, Batch, Rollout, ValueCritic, mean_entropy, policy_gradient, standardise
 
 
 class A2C(runner.Updater):
@@ -50,7 +50,7 @@ class A2C(runner.Updater):
         policy = agent.distribution(features, batch.mask)
         advantage = standardise(batch.advantage) if settings.standardise else batch.advantage
         policy_loss, entropy = policy_gradient(policy, batch.action, advantage), mean_entropy(policy)
-        value_loss = squared_error(self.critic(features), batch.target)
+        value_loss = self.critic.loss(features, batch)
         loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
         self.optimiser.minimise(loss - entropy_weight * entropy if entropy_weight else loss, lr)
 

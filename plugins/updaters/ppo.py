@@ -16,7 +16,6 @@ from runner.toolkit import (
     array,
     clipped_surrogate,
     mean_entropy,
-    squared_error,
     standardise,
 )
 
@@ -83,7 +82,7 @@ class PPO(runner.Updater):
                 policy = agent.distribution(features, batch.mask)
                 advantage = standardise(batch.advantage) if settings.standardise else batch.advantage
                 policy_loss = clipped_surrogate(policy, batch.action, batch.log_prob, advantage, clip)
-                value_loss = squared_error(self.critic.given(features, batch), batch.target)
+                value_loss = self.critic.loss(features, batch)
                 loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
                 self.optimiser.minimise(loss - entropy * mean_entropy(policy) if entropy else loss, lr)
 

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from runner.steps import Steps
 from runner.toolkit.arrays import detached, tensor
 from runner.toolkit.batches import Batch
-from runner.toolkit.gradients import twinned
+from runner.toolkit.gradients import Loss, twinned
 from runner.toolkit.kernels import Activation
-from runner.toolkit.mlp import MLP
+from runner.toolkit.losses import squared_error
+from runner.toolkit.mlp import MLP, deferred
 from runner.toolkit.modules import Lean
 from runner.toolkit.moments import Moments, Normaliser
 
@@ -35,6 +36,11 @@ class ValueCritic(MLP):
     def given(self, features: Tensor, batch: Batch, following: bool = False) -> Tensor:
         """The same, where the agent's features are at hand."""
         return self(features)
+
+    def loss(self, features: Tensor, batch: Batch) -> Loss:
+        """The mean squared error of its values against the column `target`."""
+        direct = type(self).given is ValueCritic.given
+        return squared_error(deferred(self, features) if direct else self.given(features, batch), batch.target)
 
 
 class CentralCritic(ValueCritic):

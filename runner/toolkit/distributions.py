@@ -13,7 +13,7 @@ from torch import Tensor
 
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
-from runner.toolkit.gradients import Seed, twinned
+from runner.toolkit.gradients import Deferred, Seed, settled, twinned
 
 #: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
 PullBack = Callable[[np.ndarray], list[Seed]]
@@ -55,7 +55,12 @@ class Categorical(Distribution):
     """One choice. `logits` and `mask` are `[batch, option]`."""
 
     def __init__(self, logits: Tensor, mask: Any = None) -> None:
-        self.logits, self.mask, self.fast = logits, mask, is_fast(logits)
+        self._source, self._values = logits, logits.output if isinstance(logits, Deferred) else logits
+        self.mask, self.fast = mask, is_fast(self._values)
+
+    @property
+    def logits(self) -> Tensor:
+        return settled(self._source)
 
     def masked_logits(self) -> Tensor:
         if self.mask is None:
@@ -80,18 +85,18 @@ class Categorical(Distribution):
         return self.masked_logits().argmax(-1)
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        return kernels.fastest.choose(self._masked(), rng.random(self.logits.shape[0]))
+        return kernels.fastest.choose(self._masked(), rng.random(self._values.shape[0]))
 
     def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
         log_prob, slope = kernels.fastest.score(self._masked(), action)
-        return log_prob, lambda weight: [(self.logits, kernels.fastest.scale_rows(slope, weight))]
+        return log_prob, lambda weight: [(self._source, kernels.fastest.scale_rows(slope, weight))]
 
     def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
         entropy, slope = kernels.fastest.entropy(self._masked())
-        return entropy, lambda weight: [(self.logits, kernels.fastest.scale_rows(slope, weight))]
+        return entropy, lambda weight: [(self._source, kernels.fastest.scale_rows(slope, weight))]
 
     def _masked(self) -> Any:
-        return self.logits if self.mask is None else np.where(array(self.mask), array(self.logits), FORBIDDEN)
+        return self._values if self.mask is None else np.where(array(self.mask), array(self._values), FORBIDDEN)
 
 
 class Gaussian(Distribution):

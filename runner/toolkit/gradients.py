@@ -11,13 +11,33 @@ from torch import Tensor
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 
-#: A tensor, and the loss's gradient with respect to it. A scalar tensor may have a plain number as its gradient.
-Seed = tuple[Tensor, Any]
+#: A tensor or a Deferred, and the loss's gradient with respect to it. That of a scalar may be a plain number.
+Seed = tuple[Any, Any]
 #: A NumPy view of the `grad` of each parameter that is being trained, by the parameter's id.
 Sums = Mapping[int, np.ndarray]
 #: Numbers the nodes that have a `pull_back`, as they are made.
 order = itertools.count()
 _FLOAT = np.dtype(np.float32)
+
+
+class Deferred:
+    """A network's `output` with no autograd node yet. It has a node's `order`, and stands in for one in `pass_back`."""
+
+    __slots__ = ("order", "output")
+    order: int
+    output: Tensor
+    requires_grad = True
+
+    def pull_back(self, gradient: np.ndarray, sums: Sums) -> list[Seed]:
+        raise NotImplementedError
+
+    def settle(self) -> Tensor:
+        """`output`, with its node."""
+        raise NotImplementedError
+
+
+def settled(values: "Tensor | Deferred") -> Tensor:
+    return values.settle() if isinstance(values, Deferred) else values
 
 
 class Loss:
@@ -86,21 +106,28 @@ class Loss:
             raise ValueError("The loss has no gradient. Was it computed under torch.no_grad, or from detached tensors?")
         waiting: dict[tuple[int, int], Seed] = {}
         seeds, rest = self.seeds, []
+        key: tuple[int, int] | None
         while True:
             for output, gradient in seeds:
-                place = getattr(output.grad_fn, "order", None)
-                if sums and place is not None and isinstance(gradient, np.ndarray) and not output._backward_hooks:
-                    earlier = waiting.get(key := (place, output.output_nr))
+                if isinstance(output, Deferred):
+                    key = (output.order, 0)
+                else:
+                    place = None if output._backward_hooks else getattr(output.grad_fn, "order", None)
+                    key = None if place is None else (place, output.output_nr)
+                if sums and key and isinstance(gradient, np.ndarray):
+                    earlier = waiting.get(key)
                     waiting[key] = (output, gradient if earlier is None else earlier[1] + gradient)
                 elif sums and id(output) in sums:
                     np.add(sums[id(output)], gradient, sums[id(output)])
                 elif output.requires_grad:
-                    rest.append((output, gradient))
+                    rest.append((settled(output), gradient))
             if not waiting:
                 break
             output, gradient = waiting.pop(max(waiting))
-            node: Any = output.grad_fn
-            seeds = node._forward_cls.pull_back(node, output, gradient, sums)
+            if isinstance(output, Deferred):
+                seeds = output.pull_back(gradient, sums)  # type: ignore[arg-type]
+            else:
+                seeds = output.grad_fn._forward_cls.pull_back(output.grad_fn, output, gradient, sums)
         if rest:
             # Scalars, because handing the engine gradients makes it import sympy, which takes most of a second.
             scalars = [(output * (tensor(it) if isinstance(it, np.ndarray) else it)).sum() for output, it in rest]

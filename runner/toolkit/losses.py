@@ -13,7 +13,7 @@ from torch import Tensor
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.distributions import Distribution
-from runner.toolkit.gradients import Loss
+from runner.toolkit.gradients import Deferred, Loss, settled
 
 
 def clipped_surrogate(policy: Distribution, action: Any, old_log_prob: Any, advantage: Any, clip: float) -> Loss:
@@ -86,9 +86,10 @@ def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = 
     return _huber(prediction, target, column, weight, limit, 1)
 
 
-def _huber(prediction: Tensor, target: Any, column: Any, weight: Any, limit: float, scale: float) -> Loss:
+def _huber(source: Any, target: Any, column: Any, weight: Any, limit: float, scale: float) -> Loss:
+    prediction = source.output if isinstance(source, Deferred) else source
     if not is_fast(prediction):
-        device = prediction.device
+        prediction, device = settled(source), prediction.device
         _check_sizes(prediction.shape, target, column, weight)
         picked = prediction if column is None else prediction.gather(1, tensor(column, device).reshape(-1, 1))
         miss = picked - tensor(target, device).detach().reshape(picked.shape)
@@ -100,7 +101,7 @@ def _huber(prediction: Tensor, target: Any, column: Any, weight: Any, limit: flo
     except ValueError:
         _check_sizes(prediction.shape, target, column, weight)
         raise
-    return Loss(value, [(prediction, slope)])
+    return Loss(value, [(source, slope)])
 
 
 def _check_sizes(shape: tuple[int, ...], target: Any, column: Any, weight: Any) -> None:

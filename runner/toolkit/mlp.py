@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from runner.toolkit import kernels
 from runner.toolkit.arrays import is_fast, tensor
-from runner.toolkit.gradients import Seed, Sums, order
+from runner.toolkit.gradients import Deferred, Seed, Sums, order
 from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, Layer
-from runner.toolkit.modules import Lean
+from runner.toolkit.modules import Lean, is_unhooked
 
 # Past these the compiled network is no faster than BLAS, which can also use several threads.
 _MOST_COMPILED_WEIGHTS = 1 << 19
@@ -69,20 +69,31 @@ class MLP(Lean):
         return super().__getstate__() | {"_views": _Views()}
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self._pass(inputs, False)
+
+    def predict(self, rows: np.ndarray) -> Tensor:
+        """The outputs for an array of inputs, without gradients. For a few rows it is the fastest way."""
+        views = self._current_views()
+        direct = views.weights and type(self).forward is MLP.forward and is_unhooked(self)
+        if found := direct and views.kernels.forwards(views.layers, rows, False):
+            return found[0]
+        with torch.no_grad():
+            return self(tensor(rows, next((it.device for it in self.parameters()), "cpu")).float())
+
+    def _pass(self, inputs: Tensor, defer: bool) -> Any:
         if not isinstance(inputs, Tensor):
             raise TypeError(
                 f"An MLP takes a tensor, not {type(inputs).__name__}. Use agent.features or toolkit.tensor."
             )
         if not is_fast(inputs):
             return self.plain(inputs)
-        views = self._views
-        # An optimiser moves parameters into its flat buffer, which leaves older views behind.
-        if views.watched[0] is not self.layers._modules or views.fingerprint != _fingerprint(views.watched):
-            views = self._views = self._take_views()
-        keep = torch.is_grad_enabled()
+        views, keep = self._current_views(), torch.is_grad_enabled()
         if not (found := views.weights and views.kernels.forwards(views.layers, inputs, keep)):
             return self.plain(inputs)
-        return _apply_node((self, views, *found), inputs, *views.weights) if keep else found[0]
+        if not keep:
+            return found[0]
+        done = _Pass(self, views, inputs, *found)
+        return done if defer and views.weights[-1].requires_grad else _apply_node(done, inputs, *views.weights)
 
     def plain(self, values: Tensor, weights: Sequence[Tensor] = ()) -> Tensor:
         """In ordinary torch, with its own weights and biases or with these."""
@@ -91,6 +102,13 @@ class MLP(Lean):
             values = nn.functional.linear(values, *weights[2 * index : 2 * index + 2]) if weights else layer(values)
             values = function(values) if index < self.activated else values
         return values
+
+    def _current_views(self) -> _Views:
+        views = self._views
+        # An optimiser moves parameters into its flat buffer, which leaves older views behind.
+        if views.watched[0] is not self.layers._modules or views.fingerprint != _fingerprint(views.watched):
+            views = self._views = self._take_views()
+        return views
 
     def _take_views(self) -> _Views:
         modules = list(self.layers)
@@ -113,6 +131,32 @@ class MLP(Lean):
         return views
 
 
+def deferred(module: nn.Module, inputs: Tensor) -> Any:
+    """`module(inputs)` for `Categorical`, `huber` or `squared_error` alone. It saves an MLP the making of its node."""
+    if type(module).forward is MLP.forward and is_unhooked(module):
+        return MLP._pass(module, inputs, True)  # type: ignore[arg-type]
+    return module(inputs)
+
+
+class _Pass(Deferred):
+    """One pass forwards, with all that the way back needs."""
+
+    __slots__ = ("inputs", "kept", "mlp", "version", "views")
+
+    def __init__(self, mlp: MLP, views: _Views, inputs: Tensor, output: Tensor, kept: Any) -> None:
+        self.mlp, self.views, self.inputs, self.output, self.kept = mlp, views, inputs, output, kept
+        self.order, self.version = next(order), views.weights[-1]._version
+
+    def pull_back(self, gradient: np.ndarray, sums: Sums) -> list[Seed]:
+        return MLPNode.pull_back(self, self.output, gradient, sums)
+
+    def settle(self) -> Tensor:
+        if not self.output.requires_grad:
+            with torch.enable_grad():
+                self.output = _apply_node(self, self.inputs, *self.views.weights)
+        return self.output
+
+
 def _run_back(node: Any, gradient: Any, sums: Sums, to_input: bool) -> Any:
     """Returns the inputs' gradient, if wanted. A parameter's is added to `sums[id(parameter)]`, if that exists."""
     views = node.views
@@ -128,10 +172,11 @@ class MLPNode(torch.autograd.Function):
     """The whole network as one node. `Loss.backward` calls `pull_back` directly where it can."""
 
     @staticmethod
-    def forward(node: Any, done: tuple[MLP, _Views, Tensor, Any], inputs: Tensor, *weights: Tensor) -> Tensor:
-        node.mlp, node.views, output, node.kept = done
-        node.inputs, node.order, node.version = inputs, next(order), weights[-1]._version
-        return output
+    def forward(node: Any, done: _Pass, inputs: Tensor, *weights: Tensor) -> Tensor:
+        # Holding `done` itself would make a cycle, through its output.
+        node.mlp, node.views, node.inputs, node.kept = done.mlp, done.views, inputs, done.kept
+        node.order, node.version = done.order, done.version
+        return done.output
 
     @staticmethod
     def pull_back(node: Any, output: Tensor, gradient: np.ndarray, sums: Sums) -> list[Seed]:

@@ -5,15 +5,20 @@ from typing import Any
 from torch import nn
 
 
+def is_unhooked(module: nn.Module) -> bool:
+    """Whether calling it would do no more than run its class's `forward`."""
+    # Reading a module's attribute is slow, because its class has a `__getattr__`.
+    own = module.__dict__
+    if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]:
+        return False
+    return "forward" not in own and not own.get("_compiled_call_impl")
+
+
 class Lean(nn.Module):
     """For a small network, torch's way to `forward` and to a submodule takes as long as the arithmetic does."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        # Reading a module's attribute is slow, because its class has a `__getattr__`.
-        own = self.__dict__
-        if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]:
-            return super().__call__(*arguments, **keywords)
-        return (own.get("_compiled_call_impl") or self.forward)(*arguments, **keywords)
+        return (self.forward if is_unhooked(self) else super().__call__)(*arguments, **keywords)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__.get("_modules", ()):

@@ -94,6 +94,64 @@ def test_closed_form_losses_have_the_value_and_gradient_of_autograd(name):
     close(fast[1], plain[1])
 
 
+def masked_in_no_grad(out):
+    policy = Categorical(out, MASK)
+    with torch.no_grad():
+        policy.mode()
+    return policy.log_prob(CHOICE).mean()
+
+
+DEFERRED = {
+    "closed forms": lambda out: toolkit.mean_entropy(Categorical(out)) + toolkit.huber(out, TARGET, column=CHOICE),
+    "torch too": lambda out: toolkit.mean_entropy(policy := Categorical(out)) + policy.log_probs().square().mean(),
+    "first read without gradients": masked_in_no_grad,
+}
+
+
+@pytest.mark.parametrize("optimiser", ["Adam", "torch's", "Adam, with a frozen layer"])
+@pytest.mark.parametrize("name", DEFERRED)
+def test_a_deferred_output_gives_the_gradients_of_plain_torch(name, optimiser):
+    def gradients():
+        encoder, head = make_mlp("relu", [5], None), make_mlp("tanh", [8], 4)
+        adam = optimiser != "torch's" and Adam(encoder, head)
+        head.layers[0].requires_grad_("frozen" not in optimiser)
+        loss = DEFERRED[name](toolkit.deferred(head, encoder(torch.tensor(normal(ROWS, 5)))))
+        adam.minimise(loss, 0.0) if adam else loss.backward()
+        assert encoder.layers[0].weight.grad.any()
+        return [it.grad for it in (*encoder.parameters(), *head.parameters())]
+
+    fast = gradients()
+    with plain_torch():
+        for found, expected in zip(fast, gradients(), strict=True):
+            close(found, expected)
+
+
+def test_a_deferred_output_from_old_weights_is_refused():
+    optimiser, inputs = Adam(mlp := make_mlp("tanh", [8], 4)), torch.tensor(normal(ROWS, 5))
+    first, second = (Categorical(toolkit.deferred(mlp, inputs)) for _ in range(2))
+    optimiser.minimise(toolkit.mean_entropy(first), 0.01)
+    for loss in (toolkit.mean_entropy(second), second.entropy().mean()):
+        with pytest.raises(RuntimeError, match="were changed between"):
+            optimiser.minimise(loss, 0.01)
+
+
+class Doubled(MLP):
+    def forward(self, inputs):
+        return 2 * super().forward(inputs)
+
+
+@pytest.mark.parametrize("way", ["as it is", "a hook", "a layer's hook", "a subclass", "a patch"])
+def test_the_short_ways_through_an_mlp_give_what_a_call_does(way):
+    mlp, inputs = (Doubled if way == "a subclass" else MLP)(5, [8], 2), normal(ROWS, 5)
+    if "hook" in way:
+        (mlp if way == "a hook" else mlp.layers[0]).register_forward_hook(lambda *call: 2 * call[-1])
+    if way == "a patch":
+        mlp.forward = lambda rows: 2 * mlp.plain(rows)
+    expected = mlp(torch.tensor(inputs))
+    assert torch.equal(Categorical(toolkit.deferred(mlp, torch.tensor(inputs))).logits, expected)
+    assert torch.equal(found := mlp.predict(inputs), expected) and not found.requires_grad
+
+
 def test_a_policy_gets_the_gradient_of_the_lower_critic():
     def gradient():
         policy, one, other = make_mlp("tanh", [8], 5), make_mlp("relu", [128, 128], 1), MLP(5, [8], 1)
