@@ -11,6 +11,7 @@ import runner
 from runner import setting
 from runner.toolkit import MLP, Activation, Categorical, Distribution, Gaussian, Joint, deferred
 
+from ..encoders.fields import Auto
 from ..encoders.vectors import Identity
 
 
@@ -34,9 +35,9 @@ class Stochastic(runner.Agent):
         self.head = MLP(self.encoder.size, settings.hidden, sum(self.sizes), settings.activation, gain=0.01)
         if action.continuous:
             self.log_std = nn.Parameter(torch.full((action.continuous,), settings.log_std))
-        as_given = type(self.encoder) is Identity and self.normaliser is None and not self.spaces.observation.images
+        as_given = type(self.encoder) in (Identity, Auto) and not self.spaces.observation.images
         #: Whether observations are the head's inputs as they are, and no subclass has a way of its own.
-        self._direct = as_given and type(self) is Stochastic and not self.noise_size
+        self._direct = as_given and self.normaliser is None and type(self) is Stochastic and not self.noise_size
 
     def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
         if rng is None or not (self._direct and isinstance(head := self.head, MLP)):
