@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ def parameters_of(*owners: Any) -> list[Tensor]:
         if isinstance(owner, Tensor):
             found.append(owner)
         else:
-            found += owner.parameters() if hasattr(owner, "parameters") else parameters_of(*owner)
+            found += parameters_of(*owner) if isinstance(owner, list | tuple | Iterator) else owner.parameters()
     return list({id(parameter): parameter for parameter in found if parameter.requires_grad}.values())
 
 

@@ -169,7 +169,7 @@ def _run_back(node: Any, gradient: Any, sums: Sums, to_input: bool) -> Any:
 
 
 class MLPNode(torch.autograd.Function):
-    """The whole network as one node. `Loss.backward` calls `pull_back` directly where it can."""
+    """The whole network as one node. `Loss.pass_back` calls `pull_back` directly where it can."""
 
     @staticmethod
     def forward(node: Any, done: _Pass, inputs: Tensor, *weights: Tensor) -> Tensor:
