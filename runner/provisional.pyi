@@ -30,6 +30,8 @@ from .sweeps.code import PackedCode as PackedCode
 from .sweeps.processes import JobProcesses as JobProcesses
 from .sweeps.processes import usable_cores as usable_cores
 from .sweeps.sweep import Sweep as Sweep
+from .toolkit.mlp import deferred as deferred
+from .toolkit.modules import is_unhooked as is_unhooked
 from .training.stage import StagePlan as StagePlan
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour

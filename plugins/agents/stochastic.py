@@ -8,11 +8,14 @@ import torch
 from torch import Tensor, nn
 
 import runner
-from runner import setting
-from runner.toolkit import MLP, Activation, Categorical, Distribution, Gaussian, Joint, deferred
+from runner import provisional, setting
+from runner.toolkit import MLP, Activation, Categorical, Distribution, Gaussian, Joint
 
 from ..encoders.fields import Auto
 from ..encoders.vectors import Identity
+
+#: The methods that acting directly passes over.
+_PASSED_OVER = frozenset({"prepare", "rescale", "explore", "distribution"})
 
 
 class Stochastic(runner.Agent):
@@ -35,19 +38,28 @@ class Stochastic(runner.Agent):
         self.head = MLP(self.encoder.size, settings.hidden, sum(self.sizes), settings.activation, gain=0.01)
         if action.continuous:
             self.log_std = nn.Parameter(torch.full((action.continuous,), settings.log_std))
-        as_given = type(self.encoder) in (Identity, Auto) and not self.spaces.observation.images
-        #: Whether observations are the head's inputs as they are, and no subclass has a way of its own.
-        self._direct = as_given and self.normaliser is None and type(self) is Stochastic and not self.noise_size
 
     def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
-        if rng is None or not (self._direct and isinstance(head := self.head, MLP)):
+        if rng is None or not self._acts_directly():
             return super().act(observation, memory, mask, rng)
-        action, log_prob = self._over(head.predict(observation), mask).sample(rng)
+        action, log_prob = self._over(self.head.predict(observation), mask).sample(rng)
         return action, {"log_prob": log_prob}
+
+    def _acts_directly(self) -> bool:
+        """Whether observations are the head's inputs as they are. A plugin may change that at any time."""
+        encoder = self.encoder
+        return (
+            type(self) is Stochastic
+            and type(encoder) in (Identity, Auto)
+            and isinstance(self.head, MLP)
+            and not (self.normaliser or self.noise_size or self.spaces.observation.images)
+            and provisional.is_unhooked(encoder)
+            and vars(self).keys().isdisjoint(_PASSED_OVER)
+        )
 
     def distribution(self, features: Tensor, mask: Any = None) -> Distribution:
         discrete = self.spaces.action.kind == "discrete"
-        return self._over(deferred(self.head, features) if discrete else self.head(features), mask)
+        return self._over(provisional.deferred(self.head, features) if discrete else self.head(features), mask)
 
     def _over(self, outputs: Tensor, mask: Any) -> Distribution:
         if (kind := self.spaces.action.kind) == "discrete":

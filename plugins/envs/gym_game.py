@@ -43,7 +43,7 @@ class GymGame(runner.Game):
         self.uses_torch = self.uses_globals and reaches_torch(foreign)
         # sb3-contrib's convention for masks.
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
-        if not self.uses_globals and self._masks is None:
+        if type(self) is GymGame and not self.uses_globals and self._masks is None:
             self.step_alone = env.step
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):

@@ -105,22 +105,7 @@ class Copy:
             if len(self._moves) > MOST_REPLAYED:
                 self._moves = None
         if (step := self.game.step_alone) is not None:
-            behaviour, spaces, team = self._players[DEFAULT]
-            raw, reward, terminated, truncated, info = step(spaces.action.decode(move[DEFAULT]))
-            unusual = terminated or truncated or info or spaces.mask_in_observation
-            if unusual or type(reward) is not float or not math.isfinite(reward):
-                self.game.over = terminated or truncated
-                return [self._turn((DEFAULT, raw, reward, terminated, truncated, info))]
-            # What `_turn` would do, without its care for other cases, which shows beside a cheap env's step.
-            try:
-                self._latest[DEFAULT] = observation = spaces.observation.encode(raw, self._latest[DEFAULT])
-            except _MISFITS as error:
-                raise self._misfit(spaces, error) from None
-            self._earned += reward
-            return [Turn(
-                self.index, self.episode, DEFAULT, behaviour, observation, None, reward,
-                False, False, False, None, team, self.lesson,
-            )]  # fmt: skip
+            return [self._play_alone(step, move[DEFAULT])]
         actions = {}
         for player, action in move.items():
             actions[player] = self._players[player][1].action.decode(action)
@@ -128,6 +113,24 @@ class Copy:
             return list(map(self._turn, self.game.step(actions)))
         with self._globals:
             return list(map(self._turn, self.game.step(actions)))
+
+    def _play_alone(self, step: Callable[[Any], tuple[Any, ...]], action: Any) -> Turn:
+        behaviour, spaces, team = self._players[DEFAULT]
+        raw, reward, terminated, truncated, info = step(spaces.action.decode(action))
+        unusual = terminated or truncated or info or spaces.mask_in_observation
+        if unusual or not isinstance(reward, float) or not math.isfinite(reward := float(reward)):
+            self.game.over = terminated or truncated
+            return self._turn((DEFAULT, raw, reward, terminated, truncated, info))
+        # What `_turn` would do, without its care for other cases, which shows beside a cheap env's step.
+        try:
+            self._latest[DEFAULT] = observation = spaces.observation.encode(raw, self._latest[DEFAULT])
+        except _MISFITS as error:
+            raise self._misfit(spaces, error) from None
+        self._earned += reward
+        return Turn(
+            self.index, self.episode, DEFAULT, behaviour, observation, None, reward,
+            False, False, False, None, team, self.lesson,
+        )  # fmt: skip
 
     def _meet(self, player: str) -> tuple[str, Spaces, str]:
         behaviour = self.game.behaviour(player)

@@ -16,7 +16,7 @@ from runner.toolkit.losses import (
     policy_gradient,
     squared_error,
 )
-from runner.toolkit.mlp import MLP, deferred
+from runner.toolkit.mlp import MLP
 from runner.toolkit.moments import Moments, ReturnScale, standardise
 from runner.toolkit.replay import Replay, Sample
 from runner.toolkit.returns import best_value, discounted_sums, td_target
@@ -44,7 +44,6 @@ __all__ = [
     "array",
     "best_value",
     "clipped_surrogate",
-    "deferred",
     "detached",
     "discounted_sums",
     "huber",

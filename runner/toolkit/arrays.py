@@ -13,6 +13,7 @@ from torch import Tensor
 from runner.toolkit import kernels
 
 _plain = contextvars.ContextVar("plain_torch", default=False)
+is_plain = _plain.get
 _CPU = torch.device("cpu")
 
 

@@ -55,12 +55,16 @@ class Categorical(Distribution):
     """One choice. `logits` and `mask` are `[batch, option]`."""
 
     def __init__(self, logits: Tensor, mask: Any = None) -> None:
-        self._source, self._values = logits, logits.output if isinstance(logits, Deferred) else logits
-        self.mask, self.fast = mask, is_fast(self._values)
+        self.logits, self.mask = logits, mask
 
     @property
     def logits(self) -> Tensor:
         return settled(self._source)
+
+    @logits.setter
+    def logits(self, logits: Tensor) -> None:
+        self._source, self._values = logits, logits.output if isinstance(logits, Deferred) else logits
+        self.fast = is_fast(self._values)
 
     def masked_logits(self) -> Tensor:
         if self.mask is None:

@@ -109,6 +109,9 @@ class Loss:
         key: tuple[int, int] | None
         while True:
             for output, gradient in seeds:
+                if isinstance(output, Deferred) and output.output.requires_grad:
+                    # Whoever settled it may have given it a hook.
+                    output = output.output
                 if isinstance(output, Deferred):
                     key = (output.order, 0)
                 else:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.toolkit import kernels
-from runner.toolkit.arrays import is_fast, tensor
+from runner.toolkit.arrays import is_fast, is_plain, tensor
 from runner.toolkit.gradients import Deferred, Seed, Sums, order
 from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, Layer
 from runner.toolkit.modules import Lean, is_unhooked
@@ -73,10 +73,10 @@ class MLP(Lean):
 
     def predict(self, rows: np.ndarray) -> Tensor:
         """The outputs for an array of inputs, without gradients. For a few rows it is the fastest way."""
-        views = self._current_views()
-        direct = views.weights and type(self).forward is MLP.forward and is_unhooked(self)
-        if found := direct and views.kernels.forwards(views.layers, rows, False):
-            return found[0]
+        if _is_usual(self) and not is_plain():
+            views = self._current_views()
+            if found := views.weights and views.kernels.forwards(views.layers, rows, False):
+                return found[0]
         with torch.no_grad():
             return self(tensor(rows, next((it.device for it in self.parameters()), "cpu")).float())
 
@@ -133,9 +133,11 @@ class MLP(Lean):
 
 def deferred(module: nn.Module, inputs: Tensor) -> Any:
     """`module(inputs)` for `Categorical`, `huber` or `squared_error` alone. It saves an MLP the making of its node."""
-    if type(module).forward is MLP.forward and is_unhooked(module):
-        return MLP._pass(module, inputs, True)  # type: ignore[arg-type]
-    return module(inputs)
+    return module._pass(inputs, True) if isinstance(module, MLP) and _is_usual(module) else module(inputs)
+
+
+def _is_usual(mlp: MLP) -> bool:
+    return type(mlp).forward is MLP.forward and is_unhooked(mlp)
 
 
 class _Pass(Deferred):

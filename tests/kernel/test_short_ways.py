@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from support import fingerprint, train
 
 import runner
@@ -26,6 +27,29 @@ def test_the_long_ways_give_the_same_run(monkeypatch, words):
     monkeypatch.setattr(GymGame, "step_alone", property(lambda game: None, lambda game, step: None))
     monkeypatch.delattr(Stochastic, "act")
     assert fingerprint(train(*words, "evaluator.episodes=1", "fresh=true")) == short
+
+
+CHANGES = {
+    "a hook on the encoder": lambda agent: agent.encoder.register_forward_hook(lambda *call: 500 * call[-1]),
+    "another encoder": lambda agent: setattr(agent, "encoder", torch.nn.Threshold(9, 500)),
+    "a patch": lambda agent: setattr(agent, "prepare", lambda rows: 500 * torch.tensor(rows)),
+    "a head that is no MLP": lambda agent: setattr(agent, "head", torch.nn.Linear(4, 2)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_agent_that_a_plugin_changes_acts_as_changed(monkeypatch, change):
+    made, make = [], Stochastic.__init__
+    monkeypatch.setattr(Stochastic, "__init__", lambda agent, *given: made.append(agent) or make(agent, *given))
+    train(*SHORT, "env=cartpole", "agent.normalise=false", "evaluator.episodes=1")
+    agent, rows = made[0], np.ones((8, 4), np.float32)
+
+    def log_probs(act):
+        return act(agent, rows, rng=np.random.default_rng(0))[1]["log_prob"].tolist()
+
+    before = log_probs(Stochastic.act)
+    CHANGES[change](agent)
+    assert log_probs(Stochastic.act) == log_probs(runner.Agent.act) != before
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import runner
-from runner import toolkit
+from runner import provisional, toolkit
 from runner.toolkit import MLP, Adam, Categorical, Gaussian, Joint, Loss, plain_torch
 
 ROWS = 33
@@ -101,7 +101,18 @@ def masked_in_no_grad(out):
     return policy.log_prob(CHOICE).mean()
 
 
+def changed(change):
+    def loss(out):
+        change(policy := Categorical(out))
+        return toolkit.mean_entropy(policy)
+
+    return loss
+
+
 DEFERRED = {
+    "a hook on the logits": changed(lambda policy: policy.logits.register_hook(lambda gradient: 3 * gradient)),
+    "logits changed in place": changed(lambda policy: policy.logits.div_(0.2)),
+    "logits replaced": changed(lambda policy: setattr(policy, "logits", 5 * policy.logits)),
     "closed forms": lambda out: toolkit.mean_entropy(Categorical(out)) + toolkit.huber(out, TARGET, column=CHOICE),
     "torch too": lambda out: toolkit.mean_entropy(policy := Categorical(out)) + policy.log_probs().square().mean(),
     "first read without gradients": masked_in_no_grad,
@@ -115,7 +126,7 @@ def test_a_deferred_output_gives_the_gradients_of_plain_torch(name, optimiser):
         encoder, head = make_mlp("relu", [5], None), make_mlp("tanh", [8], 4)
         adam = optimiser != "torch's" and Adam(encoder, head)
         head.layers[0].requires_grad_("frozen" not in optimiser)
-        loss = DEFERRED[name](toolkit.deferred(head, encoder(torch.tensor(normal(ROWS, 5)))))
+        loss = DEFERRED[name](provisional.deferred(head, encoder(torch.tensor(normal(ROWS, 5)))))
         adam.minimise(loss, 0.0) if adam else loss.backward()
         assert encoder.layers[0].weight.grad.any()
         return [it.grad for it in (*encoder.parameters(), *head.parameters())]
@@ -128,7 +139,7 @@ def test_a_deferred_output_gives_the_gradients_of_plain_torch(name, optimiser):
 
 def test_a_deferred_output_from_old_weights_is_refused():
     optimiser, inputs = Adam(mlp := make_mlp("tanh", [8], 4)), torch.tensor(normal(ROWS, 5))
-    first, second = (Categorical(toolkit.deferred(mlp, inputs)) for _ in range(2))
+    first, second = (Categorical(provisional.deferred(mlp, inputs)) for _ in range(2))
     optimiser.minimise(toolkit.mean_entropy(first), 0.01)
     for loss in (toolkit.mean_entropy(second), second.entropy().mean()):
         with pytest.raises(RuntimeError, match="were changed between"):
@@ -148,8 +159,25 @@ def test_the_short_ways_through_an_mlp_give_what_a_call_does(way):
     if way == "a patch":
         mlp.forward = lambda rows: 2 * mlp.plain(rows)
     expected = mlp(torch.tensor(inputs))
-    assert torch.equal(Categorical(toolkit.deferred(mlp, torch.tensor(inputs))).logits, expected)
+    assert torch.equal(Categorical(provisional.deferred(mlp, torch.tensor(inputs))).logits, expected)
     assert torch.equal(found := mlp.predict(inputs), expected) and not found.requires_grad
+
+
+def test_any_callable_can_be_deferred():
+    assert provisional.deferred(torch.neg, torch.ones(1)) == -1
+
+
+@pytest.mark.parametrize("used_before", [False, True])
+def test_predicting_is_in_plain_torch_only_inside_the_context(used_before):
+    mlp, inputs, calls = make_mlp("tanh", [8], 2), normal(ROWS, 5), []
+    if used_before:
+        mlp.predict(inputs)
+    mlp.plain = lambda rows: calls.append(rows) or rows
+    with plain_torch():
+        mlp.predict(inputs)
+    assert len(calls) == 1
+    mlp.predict(inputs)
+    assert len(calls) == 1
 
 
 def test_a_policy_gets_the_gradient_of_the_lower_critic():
