@@ -84,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("figures", nargs="*", default=list(figures))
     parser.add_argument("--repeats", type=int, default=5, help="for start_up")
-    parser.add_argument("--steps", type=int, default=1_200_000, help="for callbacks; enough to take a minute")
+    parser.add_argument("--steps", type=int, default=1_500_000, help="for callbacks; enough to take a minute")
     parser.add_argument("--peers", type=Path, help="a Python that has benchmarks/peers.txt installed")
     options = parser.parse_args()
     for name in options.figures:

@@ -69,6 +69,6 @@ def _importing() -> Iterator[None]:
     gc.disable()
     try:
         yield
-        gc.freeze()
     finally:
+        gc.freeze()
         gc.enable()
