@@ -43,7 +43,7 @@ def _status(value: Any) -> bool:
 
 
 _EVALUATION = {"mean?": _score, "returns?": list, "behaviours?": {"*": dict}}
-_LAUNCH = {"command?": str, "versions?": {"*": str}, "hardware?": {"cpu?": str}}
+_LAUNCH = {"command?": str, "versions?": {"*": str}, "hardware?": {"cpu?": str, "device?": str}}
 RECORD = {
     "id": str,
     "status": _status,

@@ -114,6 +114,13 @@ def test_a_missing_or_wrong_value_gives_no_traceback(whole, capsys, name, exampl
     check()
 
 
+def test_no_fact_of_the_machine_trips_a_resume_when_it_is_wrong(whole, capsys):
+    record = runner.RunFolder(whole[0]).record
+    for key in record["hardware"]:
+        damaged = record | {"hardware": record["hardware"] | {key: None}}
+        open_everywhere(capsys, whole[0], "run.json", json.dumps(damaged).encode())
+
+
 def test_the_message_names_the_file_and_the_key(whole, capsys):
     lay_out(whole[0])
     write(RUN / "config.yaml", (RUN / "config.yaml").read_text().replace("steps: 64", "steps: 65"))
