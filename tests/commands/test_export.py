@@ -215,7 +215,8 @@ EVERY_AGENT = {
     "ddpg": ("agent=ddpg", "env=pendulum", *OFF_POLICY),
     "td3": ("agent=td3", "env=pendulum", *OFF_POLICY),
     "sac": ("agent=sac", "env=pendulum", *OFF_POLICY, "env.frame_stack=2"),
-    "unreal": ("agent=unreal", "env=minigrid_empty", "updater.lr=1e-6"),
+    # Until it has learned to turn, its greedy action is often one and the same.
+    "unreal": ("agent=unreal", "env=minigrid_empty", "env.id=MiniGrid-Empty-Random-5x5-v0", "steps=10000"),
     "horde": ("horde.yaml",),
     "conv_lstm": (*ODD, "encoder=conv_lstm", "env.kwargs.mask=observation"),
     "combined": (*ODD, "encoder=combined", "env.workers=1"),
