@@ -35,7 +35,7 @@ ROWS = [
     Row("cartpole", "a2c", 495),
     Row("cartpole", "reinforce", 475),
     Row("cartpole", "dqn", 495, range(200, 205)),
-    Row("cartpole_no_velocity", "ppo", 475),
+    Row("cartpole_no_velocity", "ppo", 475, range(200, 205)),
     Row("acrobot", "ppo", -85),
     Row("acrobot", "dqn", -85),
     Row("mountaincar", "ppo", -115),

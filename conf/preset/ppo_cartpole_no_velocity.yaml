@@ -7,8 +7,8 @@ updater:
   horizon: 32
   batch_size: 256
   epochs: 10
-  gamma: 0.98
-  gae_lambda: 0.8
+  gamma: 0.99
+  gae_lambda: 0.95
   lr: linear:1e-3:0
   clip: linear:0.2:0
   sequence: 8
