@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /env: gym
+env:
+  id: Acrobot-v1

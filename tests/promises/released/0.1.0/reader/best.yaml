@@ -1,0 +1,1 @@
+{agent: a2c, env: acrobot}
