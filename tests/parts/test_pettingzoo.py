@@ -137,7 +137,8 @@ def test_only_the_central_critic_explains_a_reward_that_the_global_state_decides
 
 
 def test_the_central_critic_bootstraps_through_a_time_limit():
-    metrics = last_metrics(*game("Secret", base=1, stake=0), "agent=mappo", "updater.gamma=0.9", "steps=2560")
+    settings = ("agent=mappo", "reward.env.scale=false", "updater.gamma=0.9", "steps=2560")
+    metrics = last_metrics(*game("Secret", base=1, stake=0), *settings)
     assert metrics["train/value"] == pytest.approx(1 / (1 - 0.9), abs=0.3)
 
 
