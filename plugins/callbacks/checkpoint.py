@@ -42,7 +42,8 @@ class Checkpoint(runner.Stateful):
             run.save_policy(run.folder.checkpoints / f"policy-{run.step:010d}.safetensors")
             # Without evaluations during training, the best is judged by the training episodes.
             if getattr(run.config.part("evaluator").settings, "every", None) is None:
-                self._consider(run, run.recent_return)
+                # Returns in different lessons do not compare, so in a curriculum it is the latest.
+                self._consider(run, 0.0 if len(run.config.lessons) > 1 else run.recent_return)
         self.numbered_at = progress
         if evaluation is not None:
             self._consider(run, evaluation.mean)

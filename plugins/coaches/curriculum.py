@@ -1,5 +1,6 @@
 """A curriculum (Bengio et al. 2009): lessons that set the env's parameters, each begun when the last is passed."""
 
+import math
 import statistics
 from collections import deque
 from dataclasses import dataclass
@@ -82,13 +83,20 @@ class Curriculum(runner.Coach):
         self._begin(0)
 
     def observe(self, episode: runner.Episode, stood_in: bool) -> None:
-        if stood_in or episode.lesson != self.lesson:
+        if episode.lesson != self.lesson:
+            return
+        latest = self.by_copy.setdefault(episode.copy, [])
+        if stood_in:
             return
         wanted = self.settings.behaviour
         counts = episode.behaviour == wanted if wanted else self.stage.behaviour(episode.behaviour).updater is not None
         if counts:
             self.returns.append(episode.total_reward)
             self.has_news = True
+            latest.append((episode.number, episode.total_reward))
+            games = math.ceil(self.settings.lessons[self.lesson].min_episodes / self._copies)
+            while len({number for number, _ in latest}) > games:
+                del latest[0]
         elif not wanted and not self.returns:
             # A learner may outlast the others. Only a game that is over shows that it had none.
             number, returns = self.open_games.get(episode.copy, (episode.number, []))
@@ -121,13 +129,27 @@ class Curriculum(runner.Coach):
         #: The returns of games without a learner, which count until one has played, and of each copy's latest game.
         self.unlearned: deque[float] = deque(maxlen=self.returns.maxlen)
         self.open_games: dict[int, tuple[int, list[float]]] = {}
+        #: For each copy that has ended an episode of the lesson, the numbers and returns of its latest that count.
+        self.by_copy: dict[int, list[tuple[int, float]]] = {}
+
+    @property
+    def _copies(self) -> int:
+        """How many copies can have an episode under way when a lesson is judged."""
+        return 1 if self.stage.trainer.whole_episodes else max(env.copies for env in self.stage.envs)
+
+    def _measure(self) -> float | None:
+        """Short episodes end first, and most often. So the measure waits for every copy, and weighs each the same."""
+        if len(self.by_copy) < self._copies:
+            return None
+        means = [statistics.fmean(it for _, it in latest) for latest in self.by_copy.values() if latest]
+        return statistics.fmean(means if means and self._copies > 1 else self.returns or self.unlearned)
 
     def _passed(self) -> bool:
         rule, returns = self.settings.lessons[self.lesson], self.returns or self.unlearned
         if len(returns) < rule.min_episodes:
             return False
-        if self.has_news:
-            measure, share, self.has_news = statistics.fmean(returns), self.settings.smoothing, False
+        if self.has_news and (measure := self._measure()) is not None:
+            share, self.has_news = self.settings.smoothing, False
             self.smoothed = share * self.smoothed + (1 - share) * measure
             self.stage.average({"curriculum/smoothed_return": self.smoothed})
             # The smoothed value starts from 0, which flatters negative returns. So the measure must pass too.

@@ -2,10 +2,17 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import runner
+from runner import InputError
+
+from . import derived
+
+#: By the id of an env or a wrapper, its formulas and whether they held while it was new.
+_verdicts: dict[int, list[tuple[derived.Formula, bool | None]]] = {}
 
 
 class Options(dict[str, Any]):
@@ -23,6 +30,10 @@ class Options(dict[str, Any]):
         self.read.update(super().keys())
         return super().__iter__()
 
+    def __contains__(self, key: Any) -> bool:
+        self.read.add(key)
+        return super().__contains__(key)
+
     def get(self, key: str, default: Any = None) -> Any:
         self.read.add(key)
         return super().get(key, default)
@@ -30,6 +41,12 @@ class Options(dict[str, Any]):
     def pop(self, key: str, *default: Any) -> Any:
         self.read.add(key)
         return super().pop(key, *default)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self.items())
+
+    def values(self) -> Any:
+        return self.copy().values()
 
     def items(self) -> Any:
         return {key: self[key] for key in self}.items()
@@ -39,31 +56,53 @@ def reset(layers: Sequence[Any], seed: int, parameters: Mapping[str, Any]) -> An
     """Reset the first of `layers`, which are the wrappers and then the env itself."""
     if not parameters:
         return layers[0].reset(seed=seed)
-    options, task = Options(parameters), layers[-1]
-    for name, value in parameters.items():
-        owner = next((it for it in reversed(layers) if hasattr(it, name) and not callable(getattr(it, name))), None)
-        if owner is not None and _settable(owner, name):
-            setattr(owner, name, value)
-            options.read.add(name)
+    options, waiting, stale = Options(parameters), dict(parameters), []
+    for layer in reversed(layers):
+        if own := {name: waiting.pop(name) for name in list(waiting) if _settable(layer, name)}:
+            stale += [(layer, it) for it in _set(layer, own)]
     result = layers[0].reset(seed=seed, **({"options": options} if _takes_options(layers[0].__class__) else {}))
     # An env that keeps its options may read them later.
-    if not any(value is options for layer in layers for value in vars(layer).values()):
-        for name in parameters.keys() - options.read:
-            _warn_once(
-                f"{type(task).__name__} has no attribute {name}, and its reset did not read options[{name!r}], so "
-                f"that parameter of the lesson does nothing.{runner.suggest(name, dir(task))}"
+    if any(value is options for layer in layers for value in vars(layer).values()):
+        return result
+    for name in waiting.keys() - options.read:
+        # It may read an option in some episodes only.
+        if not any(derived.mentions(layer.__class__, name) for layer in layers):
+            raise InputError(
+                f"{type(layers[-1]).__name__} has no attribute {name} to set, and its reset does not read "
+                f"options[{name!r}], so that parameter of the lesson would do nothing."
+                f"{runner.suggest(name, dir(layers[-1]))}"
+            )
+    for layer, formula in stale:
+        if unread := sorted(formula.sources - options.read):
+            raise InputError(
+                f"{type(layer).__name__} works out {formula.name} from {unread[0]} only when it is made, in a way that "
+                f"cannot be repeated, so it would not follow the lessons.\nWork it out in reset, or read "
+                f"options[{unread[0]!r}] there."
             )
     return result
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    runner.tell(message, "warning")
+def _set(layer: Any, values: Mapping[str, Any]) -> list[derived.Formula]:
+    """Set attributes, and those that follow from them. Returns the formulas that cannot be followed."""
+    # A property's setter sees to this itself.
+    plain = frozenset(name for name in values if not isinstance(getattr(type(layer), name, None), property))
+    if id(layer) not in _verdicts:
+        _verdicts[id(layer)] = [(it, it.holds(layer)) for it in derived.formulas(layer.__class__, plain)]
+        weakref.finalize(layer, _verdicts.pop, id(layer))
+    changed = {name for name, value in values.items() if repr(getattr(layer, name)) != repr(value)}
+    for name, value in values.items():
+        setattr(layer, name, value)
+    for formula, holds in _verdicts[id(layer)]:
+        if holds and formula.sources & changed:
+            formula.apply(layer)
+    return [formula for formula, holds in _verdicts[id(layer)] if holds is None]
 
 
-def _settable(owner: Any, name: str) -> bool:
-    declared = getattr(type(owner), name, None)
-    return not isinstance(declared, property) or declared.fset is not None
+def _settable(layer: Any, name: str) -> bool:
+    declared = getattr(type(layer), name, None)
+    if isinstance(declared, property) and declared.fset is None:
+        return False
+    return hasattr(layer, name) and not callable(getattr(layer, name))
 
 
 @functools.cache

@@ -94,11 +94,6 @@ def test_lessons_advance_and_resume_under_every_trainer(trainer):
     assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=30)) == fingerprint(whole)
 
 
-def test_a_parameter_that_the_env_ignores_is_reported(capsys):
-    train(*PAID, *lessons("parameters:{pay:1,lenght:2}"), "steps=10")
-    assert capsys.readouterr().err.count("warning: Paid has no attribute lenght") == 1
-
-
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -110,6 +105,7 @@ def test_a_parameter_that_the_env_ignores_is_reported(capsys):
         (lessons("parameters:{pay:{unifrom:[0,1]}}"), "Did you mean uniform?"),
         (lessons("parameters:{pay:{uniform:[2,1]}}"), "LOW before HIGH"),
         (lessons("parameters:{pay:{ranges:[1,2]}}"), "ranges must be [[LOW, HIGH]"),
+        (lessons("parameters:{pay:1,lenght:2}"), "would do nothing. Did you mean length?"),
         ((*lessons("name:a"), "evaluator.lesson=b"), "The lessons are: a"),
     ],
 )
