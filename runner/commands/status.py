@@ -13,7 +13,7 @@ from runner.errors import InputError, tell
 from runner.storage.folder import RunFolder, no_runs_under
 
 _COLOURS = {"running": 36, "paused": 33, "stopped": 33, "finished": 32, "failed": 31, "dead": 31}
-_HEADERS = ("state", "steps", "done", "return", "time", "run")
+_HEADERS = ("state", "steps", "done", "training", "evaluation", "time", "run")
 _COPIED = ("steps", "progress", "recent_return", "weights_sha256", "host", "updated", "error")
 
 
@@ -37,11 +37,12 @@ def main(words: Sequence[str]) -> None:
 def _facts(folder: RunFolder) -> dict[str, Any]:
     """One damaged run must not hide the others, so it is listed as failed, with the cause."""
     facts: dict[str, Any] = {"dir": os.path.relpath(folder.dir), "status": "failed"}
-    facts |= dict.fromkeys((*_COPIED, "eval_mean", "seconds"))
+    facts |= dict.fromkeys((*_COPIED, "eval_mean", "eval_capped", "seconds"))
     try:
         status, record = folder.state, folder.record
         scores = {
             "eval_mean": (record.get("eval") or {}).get("mean"),
+            "eval_capped": (record.get("eval") or {}).get("capped"),
             "seconds": record.get("seconds", {}).get("total"),
         }
         return facts | {"status": str(status)} | {key: record.get(key) for key in _COPIED} | scores
@@ -63,11 +64,12 @@ def _table(runs: list[dict[str, Any]], colour: bool) -> str:
 
 
 def _cells(run: dict[str, Any]) -> tuple[str, ...]:
-    score = run["eval_mean"] if run["status"] == "finished" else run["recent_return"]
+    cut = f" ({run['eval_capped']} cut)" if run["eval_capped"] else ""
+    score = _number(run["eval_mean"], ".4g") + cut if run["status"] == "finished" else "-"
     cause = f"  {str(run['error']).splitlines()[0][:160]}" if run["error"] else ""
     name = "".join(letter if letter.isprintable() else "?" for letter in run["dir"] + cause)
-    numbers = (_number(run["steps"], ","), _number(run["progress"], ".0%"), _number(score, ".4g"))
-    return run["status"], *numbers, _duration(run["seconds"]), name
+    numbers = (_number(run["steps"], ","), _number(run["progress"], ".0%"), _number(run["recent_return"], ".4g"))
+    return run["status"], *numbers, score, _duration(run["seconds"]), name
 
 
 def _number(value: Any, form: str) -> str:

@@ -37,20 +37,29 @@ class Row:
     state: str = "queued"
     steps: int | None = None
     progress: float | None = None
+    training: float | None = None
     score: float | None = None
+    #: How many episodes of the final evaluation were cut short.
+    capped: int = 0
 
     def read(self) -> None:
         folder = self.job.folder
         with contextlib.suppress(InputError):
             record = folder.record
             self.steps, self.progress = record.get("steps"), record.get("progress")
-            self.score = (record["eval"] or {}).get("mean") if self.state == "finished" else record.get("recent_return")
+            final = (self.state == "finished" and record["eval"]) or {}
+            self.training, self.score = record.get("recent_return"), final.get("mean")
+            self.capped = final.get("capped", 0)
             if self.state in ("submitted", "running", "paused") and folder.state in ("running", "paused"):
                 self.state = record["status"] if record["status"] == "paused" else "running"
 
     def cells(self) -> list[str]:
-        forms = ((self.steps, ","), (self.progress, ".0%"), (self.score, ".4g"))
-        return ["" if value is None else format(value, form) for value, form in forms]
+        forms = ((self.steps, ","), (self.progress, ".0%"), (self.training, ".4g"))
+        return [*("" if value is None else format(value, form) for value, form in forms), self.shown_score]
+
+    @property
+    def shown_score(self) -> str:
+        return "" if self.score is None else f"{self.score:.4g}" + (f" ({self.capped} cut)" if self.capped else "")
 
 
 class Board:
@@ -66,7 +75,7 @@ class Board:
         row = self.rows[job.dir] = Row(job, state)
         row.read()
         if before and self.line_per_job and self._live is None and state in ("finished", "stopped", "failed"):
-            score = f", return {row.score:.4g}" if state == "finished" and row.score is not None else ""
+            score = f", return {row.shown_score}" if row.score is not None else ""
             tell(f"{state:8}  {job.label}{score}")
 
     def counts(self) -> str:
@@ -117,7 +126,7 @@ class Board:
 def _table(rows: Iterable[Row]) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("state", no_wrap=True, min_width=9)
-    for header in ("steps", "done", "return"):
+    for header in ("steps", "done", "training", "evaluation"):
         table.add_column(header, justify="right", no_wrap=True, min_width=len(header))
     table.add_column("job", overflow="fold")
     for row in rows:

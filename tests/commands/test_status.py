@@ -65,7 +65,7 @@ def test_status_lists_every_run_and_a_damaged_one_hides_nothing(capsys):
     assert [run["status"] for run in json.loads(capsys.readouterr().out)] == ["finished", "dead", "failed", "failed"]
     assert run_command(["status", "runs"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert lines[1].split() == ["finished", "1,234", "100%", "487.5", "1:02:05", "runs/s/a"]
+    assert lines[1].split() == ["finished", "1,234", "100%", "-", "487.5", "1:02:05", "runs/s/a"]
     assert lines[3].endswith("runs/s/c  ValueError: no") and "cannot be read" in lines[4]
     assert lines[-1] == "4 runs: 2 failed, 1 finished, 1 dead"
 
