@@ -1,6 +1,6 @@
 """What one behaviour sees and does, and how that is stored in a policy file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import gymnasium as gym
@@ -14,12 +14,19 @@ MASK = "action_mask"
 
 class Spaces:
     def __init__(
-        self, observation: gym.Space[Any], action: gym.Space[Any], frames: int = 1, state_size: int = 0
+        self,
+        observation: gym.Space[Any],
+        action: gym.Space[Any],
+        frames: int = 1,
+        state_size: int = 0,
+        normalised: Sequence[str] = (),
     ) -> None:
         self.observation = ObservationCodec(observation, frames)
         self.action = ActionCodec(action)
         #: The size of the global state. Only critics see it, so spaces that differ in it are still equal.
         self.state_size = state_size
+        #: What the env's wrappers would have standardised, and have left to the agent: "vector", "images" or both.
+        self.normalised = tuple(normalised)
         self.mask_in_observation = isinstance(observation, gym.spaces.Dict) and MASK in observation.spaces
         #: Whether the env has been seen to give action masks. No space declares those that come in `info`.
         self.masked = False
@@ -53,12 +60,13 @@ class Spaces:
             "frames": self.observation.frames,
             "state": self.state_size,
             "masked": self.masked,
+            "normalised": list(self.normalised),
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         spaces = cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"], plain["state"])
-        spaces.masked = plain["masked"]
+        spaces.masked, spaces.normalised = plain["masked"], tuple(plain.get("normalised", ()))
         return spaces
 
 

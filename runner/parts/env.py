@@ -26,7 +26,7 @@ class Env(Part):
         timeout: float = setting(300, "Seconds before a silent worker counts as hung.", low=0.1, identity=False)
         restarts: int = setting(3, "Dead or hung workers that one launch may replace.", low=0, identity=False)
 
-    transient: ClassVar[tuple[str, ...]] = ("_games", "_spaces", "lessons")
+    transient: ClassVar[tuple[str, ...]] = ("_games", "_spaces", "_closed", "lessons")
     #: Whether some copies can wait while others step, which whole episodes need.
     steps_subsets: ClassVar[bool] = True
     #: Whether its games can have several players, with teams and a global state.
@@ -46,6 +46,7 @@ class Env(Part):
         self._spaces: dict[str, Spaces] = {}
         #: The run's lessons. The env is in the last until it is told otherwise.
         self.lessons = context.config.lessons
+        self._closed = False
         self._games = self.open(settings.workers if workers is None else workers)
 
     def open(self, workers: int) -> Copies | RemoteCopies:
@@ -93,4 +94,6 @@ class Env(Part):
         return self._games.load(saved)
 
     def close(self) -> None:
-        self._games.close()
+        if not self._closed:
+            self._closed = True
+            self._games.close()
