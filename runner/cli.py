@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import EntryPoint, entry_points
 
 from runner.errors import InputError, suggest
-from runner.failures import report
+from runner.failures import is_usage_exit, report
 from runner.standard_streams import forgive_closed_streams
 from runner.training.control import interrupt
 
@@ -24,7 +24,9 @@ def exit_status(work: Callable[[], int | None]) -> int:
     """Do the work, and report how it ended."""
     try:
         return work() or 0
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt, SystemExit) as error:
+        if is_usage_exit(error):
+            raise
         return report(error)
 
 
