@@ -1,6 +1,7 @@
 """One file for a tree of arrays and JSON values: safetensors, with the JSON and a checksum in its header."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -14,10 +15,13 @@ import safetensors
 import safetensors.numpy
 
 from runner.errors import InputError
+from runner.storage.arrays import ArrayFile, StoredArray, as_bytes, with_retries
+from runner.storage.migrations import FORMAT, migrate
 from runner.storage.shapes import DamagedFileError as DamagedFileError
 
-FORMAT = 1
-_ARRAY = "$array"
+_ARRAY, _PAIRS = "$array", "$pairs"
+_STATE = "checkpoint/state/"
+_LARGE_BYTES = 1 << 22
 
 
 @contextlib.contextmanager
@@ -54,28 +58,42 @@ def write_archive(path: Path, kind: str, tree: Any) -> None:
 
 
 def read_archive(path: Path, kind: str, *other_kinds: str) -> Any:
+    """The tree, in the current format. Large arrays of a run's state stay on the disk, for `restore` to read."""
     try:
-        with safetensors.safe_open(path, "np") as file:
-            header = file.metadata() or {}
-            if "runner" not in header:
-                raise ValueError("its header does not name Runner")
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if header["sha256"] != _checksum(int(header["format"]), header["tree"], arrays):
-            raise DamagedFileError(f"{path} is damaged: its checksum does not match its contents.")
-        if int(header["format"]) > FORMAT:
-            raise InputError(f"{path} has format {header['format']}, from a newer Runner. Upgrade to open it.")
-        if header["runner"] not in (kind, *other_kinds):
-            raise DamagedFileError(f"{path} holds a {header['runner']}, not a {kind}.")
-        return json.loads(header["tree"], object_hook=lambda node: _array(node, arrays) if _ARRAY in node else node)
+        header, arrays = with_retries(path, lambda: _read_checked(path))
+        version, found = int(header["format"]), header["runner"]
+        # A later format may spell its tree otherwise, so its version is looked at first.
+        tree = _tree(header["tree"], arrays) if version <= FORMAT else None
+        tree = migrate(found, tree, version, path)
     except FileNotFoundError:
         raise InputError(f"There is no file {path}.") from None
-    except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError, RecursionError) as error:
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedFileError(f"{path} is damaged, or is not a Runner {kind} ({error}).") from None
+    if found not in (kind, *other_kinds):
+        raise DamagedFileError(f"{path} holds a {found}, not a {kind}.")
+    return tree
+
+
+def _read_checked(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    file = ArrayFile(path)
+    header = file.metadata
+    if "runner" not in header:
+        raise ValueError("its header does not name Runner")
+    arrays = {
+        name: it if name.startswith(_STATE) and it.nbytes >= _LARGE_BYTES else it.read()
+        for name, it in file.arrays().items()
+    }
+    if header["sha256"] != _checksum(int(header["format"]), header["tree"], arrays):
+        raise DamagedFileError(f"{path} is damaged: its checksum does not match its contents.")
+    return header, arrays
 
 
 def _set_arrays_aside(tree: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(tree, dict):
-        return {name: _set_arrays_aside(item, f"{path}/{name}", arrays) for name, item in tree.items()}
+        inner = {name: _set_arrays_aside(item, f"{path}/{name}", arrays) for name, item in tree.items()}
+        # JSON would turn any other key into text.
+        is_plain = all(isinstance(name, str) and name not in (_ARRAY, _PAIRS) for name in tree)
+        return inner if is_plain else {_PAIRS: list(inner.items())}
     if isinstance(tree, list | tuple):
         return [_set_arrays_aside(item, f"{path}/{index}", arrays) for index, item in enumerate(tree)]
     if not isinstance(tree, np.ndarray):
@@ -87,20 +105,29 @@ def _set_arrays_aside(tree: Any, path: str, arrays: dict[str, np.ndarray]) -> An
     if array.dtype.kind in "biuf" and array.dtype.isnative and array.dtype.itemsize <= 8:
         arrays[path] = array
         return {_ARRAY: path}
-    arrays[path] = array.reshape(-1).view(np.uint8)
+    arrays[path] = as_bytes(array)
     return {_ARRAY: path, "dtype": np.lib.format.dtype_to_descr(array.dtype), "shape": array.shape}
 
 
-def _array(node: dict[str, Any], arrays: dict[str, np.ndarray]) -> np.ndarray:
-    array = arrays[node[_ARRAY]]
-    if "dtype" not in node:
-        return array
-    return array.view(np.lib.format.descr_to_dtype(node["dtype"])).reshape(node["shape"])
+def _tree(text: str, arrays: dict[str, Any]) -> Any:
+    def decode(node: dict[str, Any]) -> Any:
+        if _ARRAY not in node:
+            return dict(node[_PAIRS]) if _PAIRS in node else node
+        array = arrays[node[_ARRAY]]
+        if "dtype" not in node:
+            return array
+        dtype, shape = np.lib.format.descr_to_dtype(node["dtype"]), tuple(node["shape"])
+        if isinstance(array, StoredArray):
+            return dataclasses.replace(array, dtype=dtype, shape=shape)
+        return array.view(dtype).reshape(shape)
+
+    return json.loads(text, object_hook=decode)
 
 
-def _checksum(version: int, text: str, arrays: dict[str, np.ndarray]) -> str:
+def _checksum(version: int, text: str, arrays: dict[str, Any]) -> str:
     digest = hashlib.sha256(f"{version if version > 1 else ''}{text}".encode())
-    for name in sorted(arrays):
-        digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
-        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.dtype}{array.shape}".encode())
+        for piece in array.chunks() if isinstance(array, StoredArray) else [as_bytes(array)]:
+            digest.update(piece.data)
     return digest.hexdigest()

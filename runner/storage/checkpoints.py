@@ -1,18 +1,24 @@
 """Whole-state checkpoints. The two newest are kept, so that a damaged one costs little."""
 
+import os
+import re
 from pathlib import Path
 from typing import Any
 
 from runner.errors import RunError, tell
 from runner.storage.archive import DamagedFileError, read_archive, write_archive
+from runner.storage.arrays import with_retries
 
 _KEPT = 2
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
     """The whole-state checkpoints in `folder`, oldest first."""
-    found = [path for path in folder.glob("state-*.safetensors") if path.stem.removeprefix("state-").isdigit()]
-    return sorted(found, key=_number)
+    try:
+        names = with_retries(folder, lambda: os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted((folder / name for name in names if re.fullmatch(r"state-[0-9]+\.safetensors", name)), key=_number)
 
 
 def write_checkpoint(folder: Path, tree: dict[str, Any]) -> None:

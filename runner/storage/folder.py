@@ -13,10 +13,10 @@ from runner.config.documents import read_document
 from runner.errors import InputError, suggest
 from runner.storage import liveness
 from runner.storage.metrics import read_metrics
+from runner.storage.migrations import FORMAT as FORMAT
+from runner.storage.migrations import migrate
 from runner.storage.requests import waiting_requests
 from runner.storage.shapes import CONFIG, FINISHED, RECORD, check_shape
-
-FORMAT = 1
 
 State = Literal["running", "paused", "stopped", "finished", "failed", "dead"]
 #: The statuses that are true only while a process holds the folder.
@@ -86,8 +86,7 @@ class RunFolder:
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{file} cannot be read: {error}") from None
         check_shape(record, {"format": int}, file)
-        if record["format"] > FORMAT:
-            raise InputError(f"{self.dir} has format {record['format']}, from a newer Runner. Upgrade to open it.")
+        record = migrate("run", record, record["format"], self.dir) | {"format": FORMAT}
         check_shape(record, RECORD, file)
         check_shape(record, FINISHED if record["status"] == "finished" else {}, file)
         return record

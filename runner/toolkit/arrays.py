@@ -60,6 +60,14 @@ def detached(values: Tensor) -> Any:
     return kernels.fastest.to_array(values) if is_fast(values) else values.detach()
 
 
+def fill(target: np.ndarray, rows: Any) -> None:
+    """Put `rows` at the start of `target`. An owner that `takes_stored_arrays` reads large ones from the disk."""
+    if isinstance(rows, np.ndarray):
+        target[: len(rows)] = rows
+    else:
+        rows.read_into(target[: len(rows)])
+
+
 @functools.lru_cache(64)
 def row_starts(rows: int, width: int) -> np.ndarray:
     """Where each row of a flattened array starts. Adding a column for each row gives indices for `take`."""

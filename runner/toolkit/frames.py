@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from runner.envs.observations import ObservationCodec
+from runner.toolkit.arrays import fill
 
 
 class Frames:
@@ -14,6 +15,7 @@ class Frames:
 
     #: An episode has one frame more than it has rows. Under ten steps an episode, the oldest rows go a little early.
     SLACK = 1.1
+    takes_stored_arrays = True
 
     def __init__(self, capacity: int, codec: ObservationCodec) -> None:
         self.codec, self.depth = codec, codec.frames
@@ -63,9 +65,9 @@ class Frames:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.written, self.latest, self.rows = state["written"], state["latest"], len(state["numbers"])
-        self.numbers[: self.rows] = state["numbers"]
+        fill(self.numbers, state["numbers"])
         for name, filled in state["rings"].items():
-            self.rings[name][: len(filled)] = filled
+            fill(self.rings[name], filled)
 
     def _write(self, observation: np.ndarray, position: int) -> int:
         for name, field in self.codec.split(observation).items():

@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.envs.observations import ObservationCodec
 from runner.steps import Steps
+from runner.toolkit.arrays import fill
 from runner.toolkit.batches import Batch
 from runner.toolkit.frames import Frames
 from runner.toolkit.priorities import Priorities
@@ -41,6 +42,8 @@ class Sample:
 
 class Replay:
     """Keeps the newest `capacity` rows. Memory is taken as it fills, and each frame of an image is stored once."""
+
+    takes_stored_arrays = True
 
     def __init__(self, capacity: int, codec: ObservationCodec, priorities: Priorities | None = None) -> None:
         self.capacity, self.priorities = capacity, priorities
@@ -108,9 +111,9 @@ class Replay:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added, self.open = state["added"], state["open"]
-        self.following[: len(self)] = state["following"]
+        fill(self.following, state["following"])
         for name, filled in state["columns"].items():
-            self._allocate(name, filled)[: len(filled)] = filled
+            fill(self._allocate(name, filled), filled)
 
     def _allocate(self, name: str, like: np.ndarray) -> np.ndarray:
         column = self.columns[name] = np.zeros((self.capacity, *like.shape[1:]), like.dtype)

@@ -2,6 +2,7 @@ import contextlib
 import enum
 import json
 import random
+import sys
 from collections import defaultdict, deque, namedtuple
 from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
@@ -142,12 +143,13 @@ def test_objects_made_for_a_state_dict_are_not_mistaken_for_each_other():
 
 def test_a_record_whose_class_has_changed_is_restored_by_its_field_names(monkeypatch):
     saved = capture([Record(1), Pair(2, 3)])
-    later = make_dataclass("Record", ["value", ("seen", list, field(default_factory=list))], slots=True)
+    here = {"__module__": __name__}
+    later = make_dataclass("Record", ["value", ("seen", list, field(default_factory=list))], slots=True, namespace=here)
     monkeypatch.setitem(globals(), "Record", later)
-    monkeypatch.setitem(globals(), "Pair", namedtuple("Pair", ["right", "middle"], defaults=[7]))
-    assert restore(None, saved) == [later(1, []), (3, 7)]
+    monkeypatch.setitem(globals(), "Pair", namedtuple("Pair", ["right"]))
+    assert restore(None, saved) == [later(1, []), (3,)]
     assert restore([later(0, ["as made"])], saved)[0] == later(1, ["as made"])
-    monkeypatch.setitem(globals(), "Record", make_dataclass("Record", ["value", "seen"]))
+    monkeypatch.setitem(globals(), "Record", make_dataclass("Record", ["value", "seen"], namespace=here))
     with pytest.raises(runner.RunError, match="before Record had the field seen"):
         restore(None, saved)
 
@@ -160,9 +162,10 @@ def test_state_that_cannot_be_saved_is_named_with_the_fix():
 
 
 def test_loading_imports_nothing_and_calls_nothing_that_a_file_names():
-    for name in ("this:s", "subprocess:Popen"):
+    for package, name in (("this", "s"), ("subprocess", "Popen")):
         with pytest.raises(runner.RunError, match="not defined"):
-            restore(None, {"$": "record", "class": name, "fields": {}})
+            restore(None, {"$": "record", "type": name, "package": package, "origin": 0, "fields": {"args": "true"}})
+    assert "this" not in sys.modules
 
 
 @given(st.data())
@@ -184,7 +187,7 @@ def test_a_damaged_file_is_refused_or_unharmed_and_never_misread(data):
 
 def test_a_flipped_format_digit_is_damage_and_a_newer_format_asks_for_an_upgrade(monkeypatch):
     write_archive(FILE, "test", {})
-    FILE.write_bytes(FILE.read_bytes().replace(b'"format":"1"', b'"format":"3"'))
+    FILE.write_bytes(FILE.read_bytes().replace(b'"format":"%d"' % archive.FORMAT, b'"format":"9"'))
     with pytest.raises(archive.DamagedFileError):
         read_archive(FILE, "test")
     with monkeypatch.context() as newer:

@@ -1,0 +1,34 @@
+"""From format 1 to 2. A step uses none of the code that reads or writes the current format, which will change again."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+Change = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def _checkpoint(tree: dict[str, Any]) -> dict[str, Any]:
+    return tree | {"state": _each_mapping(tree["state"], _without_class_path)}
+
+
+def _without_class_path(node: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 found a record's class by `module:name`."""
+    if node.get("$") not in ("record", "enum"):
+        return node
+    module, _, name = node.pop("class").partition(":")
+    package = module.partition(".")[0].replace("runner_plugins", "runner")
+    return node | {"type": name, "package": package, "origin": zlib.crc32(module.encode())}
+
+
+def _each_mapping(tree: Any, change: Change) -> Any:
+    """Apply `change` from the leaves up. Envs and workers capture their own state, so a tree holds escaped trees."""
+    if isinstance(tree, list):
+        return [_each_mapping(item, change) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if tree.get("$") == "dict" and any(key == "$" for key, _ in tree["items"]):
+        return {"$": "dict", "items": [list(pair) for pair in _each_mapping(dict(tree["items"]), change).items()]}
+    return change({key: _each_mapping(item, change) for key, item in tree.items()})
+
+
+STEPS = {"checkpoint": _checkpoint}
