@@ -28,7 +28,7 @@ def cause_of(error: BaseException) -> str:
         call = f"sys.exit({'' if error.code is None else repr(error.code)})"
         place = f"{frame.f_code.co_qualname} ({frame.f_code.co_filename}, line {line})"
         return (
-            f"{call} was called in {place}.\nIt would end the whole run. Return, or raise an exception, in its place."
+            f"{call} was called in {place}.\nThat would end the run. Return, or raise an exception, instead."
         )
     return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
 
