@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from runner.errors import InputError, RunError
-from runner.failures import traceback_of
+from runner.failures import cause_of, traceback_of
 from runner.standard_streams import forgive_closed_streams
 from runner.user_code import import_object
 
@@ -182,6 +182,8 @@ def serve(pipe_descriptor: int, shared_descriptor: int, stack_descriptor: int, p
                     reply = getattr(served, name)(*arguments)
             except (InputError, RunError) as error:
                 reply = error
+            except SystemExit as error:
+                reply = RunError(cause_of(error))
             except Exception as error:
                 reply = RunError(f"A worker raised an exception.\n{traceback_of(error)}")
             pipe.send_bytes(_pack(reply, shared))

@@ -14,6 +14,7 @@ from runner import InputError, RunError, provisional
 
 from .gym_game import PLAYER
 
+_TASK_REWARD = "runner/task_reward"
 #: A copy, its observation, reward, terminated, truncated and info.
 Report = tuple[int, Any, float, bool, bool, Mapping[str, Any]]
 
@@ -23,7 +24,7 @@ class Lockstep:
 
     def __init__(self, env: Any, keys: Sequence[str]) -> None:
         """`keys` are those of `info` that reports hold."""
-        self.env, self.keys = env, keys
+        self.env, self.keys = env, (*keys, _TASK_REWARD)
         if "autoreset_mode" not in env.metadata:
             raise InputError(
                 f"{type(env).__name__} does not say when it resets its copies.\n"
@@ -173,7 +174,9 @@ class AllCopies:
         self.latest[copy] = None if terminated or truncated else observation
         extras = {key: np.array(info[key], np.float32) for key in self.extras if key in info} or None
         facts = (observation, mask, reward, terminated, truncated, previous is None, extras)
-        return runner.Turn(copy, self.episodes[copy], PLAYER, PLAYER, *facts)
+        task_reward = float(info[_TASK_REWARD]) if _TASK_REWARD in info else None
+        return runner.Turn(copy, self.episodes[copy], PLAYER, PLAYER, *facts, task_reward=task_reward)
 
-    def _fault(self, what: str, copy: int) -> RunError:
-        return RunError(f"The env gave {what}, in copy {copy} in its episode {self.episodes[copy]}.")
+    def _fault(self, what: str, copy: int) -> Exception:
+        error = InputError if self.episodes[copy] == 0 and self.latest[copy] is None else RunError
+        return error(f"The env gave {what}, in copy {copy} in its episode {self.episodes[copy]}.")

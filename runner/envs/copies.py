@@ -3,12 +3,12 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from runner.envs.game import DEFAULT, Game, Lesson, Sighting, Turn
+from runner.envs.game import DEFAULT, TASK_REWARD, Game, Lesson, Sighting, Turn
 from runner.envs.spaces import Spaces
 from runner.errors import InputError, RunError
 from runner.storage.state import capture, restore
@@ -43,10 +43,10 @@ class Copy:
     ) -> None:
         """`spaces` are those of the behaviours met so far, by any copy."""
         self.index = index
-        self.plan = plan
         with OwnGlobals(plan.streams.seed(index, "make"), with_torch=True):
             self.game = make_game()
         self.game.extras = plan.extras
+        self.plan = replace(plan, extras=(*plan.extras, *self.game.own_extras))
         self.episode = -1
         #: The lesson of the running episode, and of those to come.
         self.lesson = self.next_lesson = max(0, len(plan.lessons) - 1)
@@ -134,7 +134,7 @@ class Copy:
 
     def _meet(self, player: str) -> tuple[str, Spaces, str]:
         behaviour = self.game.behaviour(player)
-        spaces = Spaces(*self.game.spaces(player), self.plan.frames, self.game.state_size())
+        spaces = Spaces(*self.game.spaces(player), self.plan.frames, self.game.state_size(), self.game.normalised)
         if self.spaces.setdefault(behaviour, spaces) != spaces:
             other = next((name for name, it in self._players.items() if it[0] == behaviour), "another player")
             raise InputError(
@@ -171,6 +171,7 @@ class Copy:
         return Turn(
             self.index, self.episode, player, behaviour, observation, mask, reward,
             terminated, truncated, previous is None, extras, team, self.lesson,
+            info.get(TASK_REWARD) if info else None,
         )  # fmt: skip
 
     def _misfit(self, spaces: Spaces, error: Exception) -> Exception:
@@ -178,8 +179,8 @@ class Copy:
 
     def _fault(self, what: str) -> Exception:
         step = len(self._moves) if self._moves is not None else f"over {MOST_REPLAYED}"
-        # The very first observation comes before the run has a folder, and is a mistake in the env as it was given.
-        error = InputError if self.episode == 0 == step else RunError
+        # The very first step is tried before the run has a folder, and shows a mistake in the env as it was given.
+        error = InputError if self.episode == 0 and step in (0, 1) else RunError
         return error(f"The env gave {what}, in copy {self.index} at step {step} of its episode {self.episode}.")
 
 
@@ -196,7 +197,13 @@ class Copies:
 
     def __init__(self, make_game: Callable[[], Game], indices: Iterable[int], plan: CopyPlan) -> None:
         self._spaces: dict[str, Spaces] = {}
-        self.copies = {index: Copy(make_game, index, plan, self._spaces) for index in indices}
+        self.copies: dict[int, Copy] = {}
+        try:
+            for index in indices:
+                self.copies[index] = Copy(make_game, index, plan, self._spaces)
+        except BaseException:
+            self.close()
+            raise
         self.uses_globals = any(copy.game.uses_globals for copy in self.copies.values())
 
     def start(self, episodes: Mapping[int, int]) -> list[Turn]:
@@ -214,6 +221,9 @@ class Copies:
 
     def spaces(self) -> dict[str, Spaces]:
         return dict(self._spaces)
+
+    def time_limit(self) -> int:
+        return max(copy.game.time_limit for copy in self.copies.values())
 
     def set_lesson(self, lesson: int) -> None:
         for copy in self.copies.values():

@@ -13,6 +13,8 @@ from runner.errors import InputError
 
 #: The behaviour, and the player, of a task that has only one.
 DEFAULT = "default"
+#: A key of `info`: the task's own reward, where wrappers have changed the one that is learned from.
+TASK_REWARD = "runner/task_reward"
 
 #: What a game tells one player: (player, observation, reward since it last acted, terminated, truncated, info).
 Sighting = tuple[str, Any, float, bool, bool, Mapping[str, Any]]
@@ -35,6 +37,8 @@ class Turn:
     extras: dict[str, np.ndarray] | None = None
     team: str = ""
     lesson: int = 0
+    #: What counts towards the reported return, if that is not `reward`.
+    task_reward: float | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers send one for each step, and pickle's own way with slots takes several times as long.
@@ -63,6 +67,12 @@ class Game:
     over = False
     #: The keys of `info` that parts have asked for. A game may supply those that it can work out, such as `state`.
     extras: tuple[str, ...] = ()
+    #: Keys of `info` that it wants in the Steps, though no part has asked for them.
+    own_extras: tuple[str, ...] = ()
+    #: What its wrappers leave to the agent to standardise: "vector", "images" or both.
+    normalised: tuple[str, ...] = ()
+    #: A number of steps that no episode exceeds, or 0 if none is known.
+    time_limit = 0
     #: A shorter way for a game whose one player is DEFAULT: a function like Gymnasium's `step`, which is trusted.
     step_alone: Callable[[Any], tuple[Any, ...]] | None = None
 

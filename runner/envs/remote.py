@@ -68,6 +68,9 @@ class RemoteCopies:
     def spaces(self) -> dict[str, Spaces]:
         return {name: spaces for found in self._ask_all("spaces") for name, spaces in found.items()}
 
+    def time_limit(self) -> int:
+        return max(self._ask_all("time_limit"))
+
     def set_lesson(self, lesson: int) -> None:
         self._lesson = lesson
         self._ask_all("set_lesson", lesson)

@@ -223,7 +223,7 @@ class Collector(Stateful):
                 tally.total += 1
                 tally.steps[seat.role] = tally.steps.get(seat.role, 0) + 1
         seat.turn, seat.choice = turn, None
-        seat.total_reward += turn.reward
+        seat.total_reward += turn.reward if turn.task_reward is None else turn.task_reward
         if turn.terminated or turn.truncated:
             self._check_finite(seat, turn)
             del self.seats[turn.copy][turn.player]

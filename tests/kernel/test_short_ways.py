@@ -58,7 +58,7 @@ def test_an_agent_that_a_plugin_changes_acts_as_changed(monkeypatch, change):
 )
 def test_the_short_way_names_what_an_env_got_wrong(observation, reward, message):
     copy = Copy(lambda: GymGame(gym.make("CartPole-v1")), 0, CopyPlan(Streams(0)))
-    copy.start(0)
+    copy.start(1)
     copy.game.step_alone = lambda action: (observation, reward, False, False, {})
-    with pytest.raises(runner.RunError, match=f"{message}.* at step 1 of its episode 0"):
+    with pytest.raises(runner.RunError, match=f"{message}.* at step 1 of its episode 1"):
         copy.play({"default": 0})
