@@ -43,8 +43,27 @@ def write_all(agents: Mapping[str, runner.Agent], path: Path, facts: Mapping[str
             continue
         tail = "" if len(agents) == 1 else "-" + re.sub(r"[^\w-]", "_", name)
         files.append(path.with_name(path.stem + tail + path.suffix))
-        write_onnx(agent, files[-1], {**facts, "behaviour": name})
+    for file in files:
+        _refuse_others(file)
+    for file, (name, agent) in zip(files, [it for it in agents.items() if it[1].learns], strict=True):
+        write_onnx(agent, file, {**facts, "behaviour": name})
     return files
+
+
+def _refuse_others(path: Path) -> None:
+    """Only an earlier export is replaced, or an empty file, such as one that `mktemp` made."""
+    if path.is_file() and path.stat().st_size and not _is_export(path):
+        raise runner.InputError(f"{path} exists, and Runner did not export it. Move it, or name another: --onnx FILE")
+
+
+def _is_export(path: Path) -> bool:
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = runner.require("onnx", "onnx").load_model_from_string(path.read_bytes())
+    except DecodeError:
+        return False
+    return any(entry.key == "runner.format" for entry in model.metadata_props)
 
 
 def write_onnx(agent: runner.Agent, path: Path, facts: Mapping[str, Any]) -> None:

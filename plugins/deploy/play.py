@@ -13,6 +13,8 @@ import runner
 from runner import InputError, provisional
 
 _CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
+#: In each video, so that a later one replaces only these.
+_MARK = "Written by runner play"
 _SMALLEST_SIDE = 256
 
 #: The number of an episode, from 1, and one of its frames.
@@ -65,6 +67,8 @@ def _show(options: Any) -> None:
 def _film(options: Any, file: Path) -> None:
     if file.suffix.lower() not in _CODECS or file.is_dir():
         raise InputError(f"--video {file} must be a file that ends in one of {', '.join(_CODECS)}.")
+    if file.is_file() and file.stat().st_size and _MARK.encode() not in file.read_bytes():
+        raise InputError(f"{file} exists, and runner play did not write it. Move it, or name another: --video FILE")
     ffmpeg = runner.require("imageio_ffmpeg", "play")
     shots = _shots(options, options.episodes or 1)
     first = next(shots)
@@ -73,6 +77,7 @@ def _film(options: Any, file: Path) -> None:
     # Players want even sides. A GIF gets a palette of its own, or else it is speckled.
     finish = "split[a][b];[a]palettegen[p];[b][p]paletteuse" if codec == "gif" else "pad=ceil(iw/2)*2:ceil(ih/2)*2"
     container = "matroska" if file.suffix.lower() == ".mkv" else file.suffix.lower()[1:]
+    tag = ["-metadata", f"comment={_MARK}"]
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with provisional.replacing(file.absolute()) as partial:
@@ -86,7 +91,7 @@ def _film(options: Any, file: Path) -> None:
                 quality=None,
                 macro_block_size=1,
                 ffmpeg_log_level="error",
-                output_params=["-vf", f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor,{finish}", "-f", container],
+                output_params=["-vf", f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor,{finish}", *tag, "-f", container],
             )
             with contextlib.closing(writer):
                 writer.send(None)
@@ -96,6 +101,10 @@ def _film(options: Any, file: Path) -> None:
                     writer.send(np.ascontiguousarray(frame.picture))
             if not partial.stat().st_size:
                 raise runner.RunError(f"FFmpeg could not write {file}.")
+            if codec == "gif":
+                # FFmpeg writes no metadata there. A comment block may stand before the last byte.
+                frames, comment = partial.read_bytes(), b"\x21\xfe%c%s\0" % (len(_MARK), _MARK.encode())
+                partial.write_bytes(frames[:-1] + comment + frames[-1:])
     except BrokenPipeError:
         raise
     except OSError as error:
