@@ -22,6 +22,8 @@ from .storage.archive import write_archive as write_archive
 from .storage.archive import write_json as write_json
 from .storage.folder import no_runs_under as no_runs_under
 from .storage.metrics import ROW_KEYS as ROW_KEYS
+from .storage.migrations import FORMAT as FORMAT
+from .storage.migrations import migrate as migrate
 from .storage.policies import read_policy as read_policy
 from .storage.state import capture as capture
 from .storage.state import restore as restore

@@ -8,7 +8,13 @@ Change = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def _checkpoint(tree: dict[str, Any]) -> dict[str, Any]:
-    return tree | {"state": _each_mapping(tree["state"], _without_class_path)}
+    return tree | {"policy": _policy(tree["policy"]), "state": _each_mapping(tree["state"], _without_class_path)}
+
+
+def _policy(tree: dict[str, Any]) -> dict[str, Any]:
+    for behaviour in tree["behaviours"].values():
+        behaviour["spaces"]["normalised"] = []
+    return tree
 
 
 def _without_class_path(node: dict[str, Any]) -> dict[str, Any]:
@@ -31,4 +37,9 @@ def _each_mapping(tree: Any, change: Change) -> Any:
     return change({key: _each_mapping(item, change) for key, item in tree.items()})
 
 
-STEPS = {"checkpoint": _checkpoint}
+def _search(stored: dict[str, Any]) -> dict[str, Any]:
+    """Every searched rate was a constant. Such a search goes on so, or its trials would not compare."""
+    return stored | {"keeps_schedules": False}
+
+
+STEPS = {"checkpoint": _checkpoint, "policy": _policy, "search": _search}
