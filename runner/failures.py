@@ -27,9 +27,7 @@ def cause_of(error: BaseException) -> str:
         frame, line = next((it for it in reversed(frames) if _is_users(it[0].f_globals)), frames[-1])
         call = f"sys.exit({'' if error.code is None else repr(error.code)})"
         place = f"{frame.f_code.co_qualname} ({frame.f_code.co_filename}, line {line})"
-        return (
-            f"{call} was called in {place}.\nThat would end the run. Return, or raise an exception, instead."
-        )
+        return f"{call} was called in {place}.\nThat would end the run. Return, or raise an exception, instead."
     return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
 
 

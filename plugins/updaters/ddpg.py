@@ -7,7 +7,9 @@ import torch
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import ActionCritics, Adam, Batch, Sample, mean, squared_error, td_target
+from runner.toolkit import ActionCritics, Batch, Sample, mean, squared_error, td_target
+
+from .actor_critic import optimisers
 
 
 class DDPG(runner.ReplayUpdater):
@@ -22,8 +24,7 @@ class DDPG(runner.ReplayUpdater):
     def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ActionCritics(agent, count=1)
-        self.critic_optimiser = Adam(agent.encoder, self.critic, self.aux)
-        self.policy_optimiser = Adam(agent.head)
+        self.critic_optimiser, self.policy_optimiser = optimisers(agent, self.critic, self.aux)
         self.lagging_agent, self.lagging_critic = self.target(agent), self.target(self.critic)
 
     def estimate_values(self, batch: Batch) -> Any:

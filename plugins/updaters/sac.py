@@ -8,7 +8,9 @@ import torch
 
 import runner
 from runner import setting
-from runner.toolkit import ActionCritics, Adam, Batch, Sample, detached, mean, mean_lowest, squared_error, td_target
+from runner.toolkit import ActionCritics, Batch, Sample, detached, mean, mean_lowest, squared_error, td_target
+
+from .actor_critic import optimisers
 
 
 class SAC(runner.ReplayUpdater):
@@ -27,8 +29,7 @@ class SAC(runner.ReplayUpdater):
         super().__init__(settings, agent, context)
         self.critics = ActionCritics(agent, count=2)
         self.log_temperature = torch.nn.Parameter(torch.tensor([math.log(settings.temperature)]))
-        self.critic_optimiser = Adam(agent.encoder, self.critics, self.aux)
-        self.policy_optimiser = Adam(agent.head, self.log_temperature)
+        self.critic_optimiser, self.policy_optimiser = optimisers(agent, self.critics, self.aux, self.log_temperature)
         self.lagging_critics = self.target(self.critics)
 
     def estimate_values(self, batch: Batch) -> Any:

@@ -8,7 +8,9 @@ import torch
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import ActionCritics, Adam, Batch, Sample, mean, squared_error, td_target
+from runner.toolkit import ActionCritics, Batch, Sample, mean, squared_error, td_target
+
+from .actor_critic import optimisers
 
 
 class TD3(runner.ReplayUpdater):
@@ -26,8 +28,7 @@ class TD3(runner.ReplayUpdater):
     def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critics = ActionCritics(agent, count=2)
-        self.critic_optimiser = Adam(agent.encoder, self.critics, self.aux)
-        self.policy_optimiser = Adam(agent.head)
+        self.critic_optimiser, self.policy_optimiser = optimisers(agent, self.critics, self.aux)
         self.lagging_agent, self.lagging_critics = self.target(agent), self.target(self.critics)
 
     def estimate_values(self, batch: Batch) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import runner
 from runner import RunError, Schedule, setting
-from runner.toolkit import Adam, Batch, Loss, Rollout, ValueCritic, plain_torch, squared_error, standardise
+from runner.toolkit import Adam, Batch, Loss, Rollout, ValueCritic, eval_mode, plain_torch, squared_error, standardise
 
 
 class TRPO(runner.Updater):
@@ -60,7 +60,9 @@ class TRPO(runner.Updater):
         settings, lr = self.settings, self.settings.lr(self.progress)
         rollout = Rollout(self.steps)
         rollout.add_advantages(self.reward(rollout), self.critic.of, settings.gamma, settings.gae_lambda)
-        metrics = self.improve_policy(rollout)
+        # The limit must hold for the policy that acts, so dropout is off and BatchNorm's statistics stand still.
+        with eval_mode():
+            metrics = self.improve_policy(rollout)
 
         rollout.add(features=rollout.predict(self.agent.features))
         for _ in range(settings.epochs):

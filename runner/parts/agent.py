@@ -10,7 +10,7 @@ from torch import Tensor
 from runner.errors import RunError
 from runner.parts.base import Context, Declared
 from runner.settings import setting
-from runner.toolkit import Batch, array, tensor
+from runner.toolkit import Batch, array, eval_mode, tensor
 from runner.toolkit.modules import Lean
 from runner.toolkit.moments import Normaliser
 
@@ -88,7 +88,12 @@ class Agent(Declared, Lean):
         #: The share of the budget that is spent, for exploration schedules.
         self.progress = 0.0
         vector = self.spaces.observation.fields.get("vector")
-        self.normaliser = Normaliser(vector[0]) if vector and getattr(settings, "normalise", False) else None
+        wanted = getattr(settings, "normalise", False) or "vector" in self.spaces.normalised
+        self.normaliser = Normaliser(vector[0]) if vector and wanted else None
+        codec = self.spaces.observation
+        each = {name: Normaliser(codec.fields[name]) for name in codec.images if "images" in self.spaces.normalised}
+        #: For each pixel, where the env's wrappers ask for that.
+        self.image_normalisers: Any = torch.nn.ModuleDict(each) if each else None
         self.encoder: Encoder = context.build(context.config.part("encoder"))
         self.memory_size = self.encoder.memory_size
         self.exploration: Exploration = context.build(context.config.part("exploration"))
@@ -156,6 +161,8 @@ class Agent(Declared, Lean):
     def rescale(self, field: str, values: Tensor) -> Tensor:
         if field == "vector":
             return values if self.normaliser is None else self.normaliser(values)
+        if self.image_normalisers is not None:
+            return self.image_normalisers[field](values.float())
         scale = self.spaces.observation.images[field].scale
         return values.float() if scale == 1 else values.float().mul_(scale)
 
@@ -164,7 +171,22 @@ class Agent(Declared, Lean):
         return self.encoder.unroll(inputs, memory[None], memory.new_ones(1, memory.shape[0], dtype=torch.bool))
 
     def features(self, batch: Batch, following: bool = False) -> Tensor:
-        """The features of a batch's observations, or of those that follow them, with gradients."""
+        """The features of a batch's observations, or of those that follow them, with gradients.
+
+        The encoder is in train mode only for a pass that an update can learn from: with gradients, of several rows.
+        """
+        if self.training and (len(batch) == 1 or not torch.is_grad_enabled()):
+            with eval_mode():
+                return self._encoded(batch, following)
+        return self._encoded(batch, following)
+
+    def sample_batch(self) -> Batch:
+        """Two made-up rows, for a trial pass."""
+        codec = self.spaces.observation
+        observation, memory = np.ones((2, *codec.shape), codec.dtype), np.zeros((2, self.memory_size), np.float32)
+        return Batch({"observation": observation, "memory": memory, "reward": np.zeros(2, np.float32)})
+
+    def _encoded(self, batch: Batch, following: bool) -> Tensor:
         inputs = self.prepare(batch.next_observation if following else batch.observation)
         if not self.memory_size:
             return self.encoder(inputs)

@@ -49,7 +49,7 @@ class Context:
         context = self.child(selection.kind, selection.part, selection=selection)
         cls = selection.cls
         seed_globals(context.streams.seed("build"))
-        with context._on_device(), refusing_if_too_large(f"{selection.key}={selection.name}"):
+        with context._default_device(selection.kind), refusing_if_too_large(f"{selection.key}={selection.name}"):
             part = cls(selection.settings, *arguments, context, **keywords)
         # What the owner draws next, such as its own weights, must not depend on which parts it has built.
         seed_globals(self.streams.seed("built"))
@@ -61,12 +61,13 @@ class Context:
 
         return tensor(array, self.device)
 
-    def _on_device(self) -> Any:
+    def _default_device(self, kind: str) -> Any:
+        """An env's tensors stay where its author put them. A trainer resets its envs as it is made."""
         if self.device == "cpu":
             return contextlib.nullcontext()
         import torch
 
-        return torch.device(self.device)
+        return torch.device("cpu" if kind in ("env", "trainer") else self.device)
 
 
 class Declared:

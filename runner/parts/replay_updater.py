@@ -18,7 +18,7 @@ from runner.parts.updater import Updater
 from runner.schedules import Schedule
 from runner.settings import setting
 from runner.steps import Steps
-from runner.toolkit import Replay, Sample, Target, array
+from runner.toolkit import Replay, Sample, Target, array, eval_mode
 from runner.toolkit.priorities import Priorities
 
 # Bounds the memory of the batches that are drawn as one, and of the networks' work on them.
@@ -117,7 +117,8 @@ class ReplayUpdater(Updater):
         self.updates_owed -= 1
         self.seen.updates += 1
         self.syncs_owed += self.target_cadence.due(self.seen)
-        return {**metrics, "lr": lr}
+        metrics.setdefault("lr", lr)
+        return metrics
 
     def sample(self, size: int) -> Sample:
         settings, replay = self.settings, self.replay
@@ -144,7 +145,7 @@ class ReplayUpdater(Updater):
         size, steps, together = self.settings.batch_size, self.settings.gradient_steps, self._batches_at_once()
         for done in range(0, steps, together):
             sample = self.sample(size * min(together, steps - done))
-            with torch.no_grad():
+            with torch.no_grad(), eval_mode():
                 found = sample.bootstrap = self.bootstrap(sample)
             if found is not None and getattr(found, "shape", ())[:1] != (len(sample.reward),):
                 raise ValueError(

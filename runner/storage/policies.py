@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from runner.credentials import conceal
-from runner.errors import InputError, RunError
+from runner.errors import InputError
 from runner.storage.archive import read_archive
 from runner.storage.folder import RunFolder
 from runner.storage.shapes import CONFIG, check_shape, count
@@ -39,10 +39,8 @@ def policy_tree(config: Config, behaviours: Mapping[str, Behaviour], steps: int)
     digest, agents = hashlib.sha256(), {}
     for name in sorted(behaviours):
         behaviour = behaviours[name]
-        weights = {key: tensor.numpy(force=True) for key, tensor in behaviour.agent.state_dict().items()}
+        weights = behaviour.weights()
         for key in sorted(weights):
-            if not np.isfinite(weights[key]).all():
-                raise RunError(f"The agent's {key} holds NaN or infinity. Lower updater.lr, or scale the rewards.")
             digest.update(f"{name}/{key}".encode() + weights[key].tobytes())
         agents[name] = {
             "config": stored_config(behaviour.context.config),

@@ -17,6 +17,7 @@ from runner.toolkit.losses import (
     squared_error,
 )
 from runner.toolkit.mlp import MLP
+from runner.toolkit.modes import eval_mode
 from runner.toolkit.moments import Moments, ReturnScale, standardise
 from runner.toolkit.replay import Replay, Sample
 from runner.toolkit.returns import best_value, discounted_sums, td_target
@@ -46,6 +47,7 @@ __all__ = [
     "clipped_surrogate",
     "detached",
     "discounted_sums",
+    "eval_mode",
     "huber",
     "mean",
     "mean_entropy",

@@ -145,6 +145,7 @@ class Adam:
         return {"first": self.first, "second": self.second, "steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.first.copy_(state["first"])
-        self.second.copy_(state["second"])
+        # Parameters that have since been added at the end begin with no moments.
+        self.first[: len(state["first"])].copy_(state["first"])
+        self.second[: len(state["second"])].copy_(state["second"])
         self.steps = state["steps"]

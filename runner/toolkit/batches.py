@@ -9,6 +9,7 @@ from torch import Tensor
 
 from runner.steps import Steps
 from runner.toolkit.arrays import array
+from runner.toolkit.modes import eval_mode
 from runner.toolkit.returns import gae
 
 _OPTIONAL = ("mask", "next_mask")
@@ -71,9 +72,9 @@ class Rollout(Batch):
         self.__dict__.update(columns)
 
     def predict(self, function: Callable[[Batch], Tensor], rows: np.ndarray | None = None) -> np.ndarray:
-        """`function` of all rows, or of these, without gradients and a bounded number at a time."""
+        """`function` of all rows, or of these, as the networks act, without gradients and some at a time."""
         size = max(1, _BYTES_AT_ONCE // self.observation[:1].nbytes)
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode():
             if rows is None and len(self) <= size:
                 return array(function(self))
             rows = np.arange(len(self)) if rows is None else rows

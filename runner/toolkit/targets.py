@@ -6,19 +6,26 @@ from typing import Any
 import torch
 from torch import nn
 
+_SHARED = ("normaliser", "image_normalisers", "spaces", "settings", "exploration")
+
 
 class Target:
-    """`net` is a copy of `source` that follows it when told. An agent's copy shares its normaliser."""
+    """`net` is a copy of `source` in eval mode, that follows it when told. An agent's shares its normalisers."""
 
     def __init__(self, source: nn.Module) -> None:
-        shared = [getattr(source, name, None) for name in ("normaliser", "spaces", "settings", "exploration")]
+        shared = [getattr(source, name, None) for name in _SHARED]
         # A critic reads its agent's features as they are now.
         shared.append(getattr(getattr(source, "_features", None), "__self__", None))
-        self.net: Any = copy.deepcopy(source, {id(it): it for it in shared}).requires_grad_(False)
-        self._own: list[torch.Tensor] = list(self.net.parameters())
-        self._source: list[torch.Tensor] = list(source.parameters())
+        self.net: Any = copy.deepcopy(source, {id(it): it for it in shared}).requires_grad_(False).eval()
+        # A constant may be infinite, and no share of the way can be taken from there.
+        pairs = [it for it in zip(self.net.parameters(), source.parameters(), strict=True) if not _is_infinite(it[1])]
+        self._own, self._source = [own for own, _ in pairs], [it for _, it in pairs]
+        # By name, since a module may replace a buffer as well as change it.
         self._buffers = [
-            pair for pair in zip(self.net.buffers(), source.buffers(), strict=True) if pair[0] is not pair[1]
+            (own._buffers, other._buffers, name)
+            for own, other in zip(self.net.modules(), source.modules(), strict=True)
+            for name, _ in own.named_buffers(recurse=False)
+            if own is not other
         ]
 
     def follow(self, tau: float) -> None:
@@ -26,11 +33,15 @@ class Target:
         with torch.no_grad():
             if self._own:
                 torch._foreach_lerp_(self._own, self._source, tau)
-            for own, source in self._buffers:
-                own.copy_(source)
+            for own, source, name in self._buffers:
+                own[name].copy_(source[name])
 
     def state_dict(self) -> dict[str, Any]:
         return self.net.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.net.load_state_dict(state)
+
+
+def _is_infinite(parameter: torch.Tensor) -> bool:
+    return not parameter.requires_grad and bool(parameter.isinf().any())

@@ -7,17 +7,19 @@ from collections.abc import Mapping
 import numpy as np
 
 from runner.config.checks import alternatives
-from runner.errors import InputError
+from runner.errors import InputError, RunError
 from runner.intervals import Counters
 from runner.memory import check_room
 from runner.parts.agent import Agent
 from runner.parts.base import Context
-from runner.parts.updater import Updater
+from runner.parts.updater import Learner, Updater
 from runner.steps import Steps
 from runner.storage.metrics import as_float
 from runner.storage.state import Stateful
 from runner.streams import seed_globals
 from runner.toolkit import Adam, Moments
+from runner.toolkit.modes import Modes, train_mode
+from runner.training.user_modules import LooseState, non_finite, refuse_change_in_acting, shape_lazy_modules
 
 #: The least that a row takes while it is being collected, beside its observations.
 _ROW_BYTES = 300
@@ -26,25 +28,35 @@ _IDLE_HORIZON = 128
 
 
 class Behaviour(Stateful):
-    transient = ("context", "name")
+    transient = ("context", "name", "modes", "constants")
 
     def __init__(self, context: Context, learns: bool = True) -> None:
         self.context = context
         self.name = context.behaviour
         self._check_actions()
         self.agent: Agent = context.build(context.config.part("agent"))
+        #: By their owner's id, the switch of its modules between eval and train mode.
+        self.modes: dict[int, Modes] = {id(self.agent): Modes([self.agent])}
+        shape_lazy_modules(self.agent)
+        #: The keys of the agent's tensors that were made with NaN or infinity in them, as an attention mask is.
+        self.constants = non_finite(self.agent)
         self.updater: Updater | None = None
         if learns and context.config.learns:
             self._check_memory()
+            if self.modes[id(self.agent)].roots:
+                refuse_change_in_acting(self.agent)
             self.updater = context.build(context.config.part("updater"), self.agent)
             for part in self.updater.aux.parts.values():
                 part.attach(self.updater)
+            self.modes |= {id(part): Modes(Stateful.state_dict(part).values()) for part in self._learners()}
+        self.loose_state = LooseState(root for it in self.modes.values() for root in it.roots)
         self.counters = Counters()
         #: Its counters when it last learned. The budget is spent by these, so that its last steps are not lost.
         self.learned = Counters()
         self.recent_returns: deque[float] = deque(maxlen=100)
         #: The observations since the last update. The normaliser stays frozen until then.
         self.seen = Moments()
+        self.seen_images: dict[str, Moments] = {}
 
     @property
     def spent(self) -> float:
@@ -79,7 +91,10 @@ class Behaviour(Stateful):
             return
         if self.agent.normaliser is not None:
             self.seen.add(self.agent.spaces.observation.split(steps.observation)["vector"][steps.valid])
-        for part in (*self.updater.reward.parts.values(), *self.updater.aux.parts.values(), self.updater):
+        for name in self.agent.image_normalisers or ():
+            images = self.agent.spaces.observation.split(steps.observation)[name][steps.valid]
+            self.seen_images.setdefault(name, Moments()).add(images)
+        for part in self._learners():
             part.observe(steps)
 
     def ready(self) -> bool:
@@ -90,16 +105,29 @@ class Behaviour(Stateful):
         updater = self.updater
         assert updater is not None
         seed_globals(self.context.streams.seed("update", self.counters.updates))
-        metrics = {f"train/{key}": as_float(value) for key, value in (updater.update() or {}).items()}
+        # A reward signal's modules score the batch as they would any other, and train in its own update. The agent
+        # comes last, because an updater may hold some of its modules too.
+        with train_mode(*[self.modes[id(it)] for it in (updater, *updater.aux.parts.values(), self.agent)]):
+            metrics = {f"train/{key}": as_float(value) for key, value in (updater.update() or {}).items()}
         updater.steps = None
         for kind, parts in (("reward", updater.reward.parts), ("aux", updater.aux.parts)):
             for name, part in parts.items():
-                metrics |= {f"{kind}/{name}/{key}": as_float(value) for key, value in part.update().items()}
+                with train_mode(self.modes[id(part)]):
+                    metrics |= {f"{kind}/{name}/{key}": as_float(value) for key, value in part.update().items()}
         if self.agent.normaliser is not None and self.seen.count:
             self.agent.normaliser.refresh(self.seen)
             self.seen = Moments()
+        while self.seen_images:
+            name, seen = self.seen_images.popitem()
+            self.agent.image_normalisers[name].refresh(seen)
         self.counters.updates += 1
         return metrics
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """The agent's tensors, as they may be saved."""
+        if spoilt := sorted(non_finite(self.agent) - self.constants):
+            raise RunError(f"The agent's {spoilt[0]} holds NaN or infinity. Lower updater.lr, or scale the rewards.")
+        return {key: tensor.numpy(force=True) for key, tensor in self.agent.state_dict().items()}
 
     @property
     def gradient_steps(self) -> int:
@@ -108,9 +136,8 @@ class Behaviour(Stateful):
         return max((value.steps for value in values if isinstance(value, Adam)), default=0)
 
     def close(self) -> None:
-        if self.updater is not None:
-            for part in (*self.updater.reward.parts.values(), *self.updater.aux.parts.values(), self.updater):
-                part.close()
+        for part in self._learners():
+            part.close()
 
     def check_room(self, slots: int) -> None:
         """Refuse a rollout that this machine could never hold."""
@@ -118,6 +145,10 @@ class Behaviour(Stateful):
         row = _ROW_BYTES + 3 * codec.dtype.itemsize * int(np.prod(codec.shape))
         fix = "Lower env.copies, or the steps between updates, such as updater.horizon."
         check_room(f"A rollout of {rows:,} steps", rows, row, fix)
+
+    def _learners(self) -> tuple[Learner, ...]:
+        updater = self.updater
+        return () if updater is None else (*updater.reward.parts.values(), *updater.aux.parts.values(), updater)
 
     def _check_actions(self) -> None:
         config, action = self.context.config, self.context.spaces.action

@@ -1,5 +1,6 @@
 """The only training loop."""
 
+from runner.parts.env import Env
 from runner.training.budgets import warn_of_absent
 from runner.training.run import Run
 from runner.training.steering import Steering
@@ -26,6 +27,9 @@ def drive(run: Run) -> bool:
     run.save()
     warn_of_absent(run.config, run.behaviours, run.main.by_behaviour and run.main.progress >= 1)
     if run.finished and control.signal is None:
+        # Of some simulators only one may be open.
+        for env in (it for stage in run.stages for it in stage.envs if isinstance(it, Env)):
+            env.close()
         run.evaluate(final=True)
         return True
     return False

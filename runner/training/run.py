@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from runner.config.schema import Config, Selection
 from runner.envs.game import DEFAULT
 from runner.envs.spaces import Spaces
@@ -40,6 +42,9 @@ class Run:
         self, config: Config, folder: RunFolder, device: str, callbacks: Sequence[object], exits: contextlib.ExitStack
     ) -> None:
         self.config, self.folder, self.exits = config, folder, exits
+        if device.startswith("cuda"):
+            # Its generators take a seed only once they exist.
+            torch.cuda.init()
         self._clock_start = self._kept_house = time.monotonic()
         self.timers, self.control, self.journal, self.view = Timers(), Control(), Journal(folder), RunView(self)
         self.context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.journal.note)
@@ -191,12 +196,9 @@ class Run:
         self.enter_stage()
         inexact = self.journal.notes.pop("inexact_copies", None)
         if inexact:
-            tell(
-                f"The env's copies {inexact[0]['copies']} could not be brought back to where they were, so they begin "
-                "new episodes.\nThis resume is inexact. Give the env state_dict and load_state_dict to make it exact, "
-                "or a batched env a higher env.replay_limit.",
-                "warning",
-            )
+            copies = sorted({copy for note in inexact for copy in note["copies"]})
+            causes = dict.fromkeys(note["cause"] for note in inexact if "cause" in note)
+            tell("\n".join([f"This resume is inexact, in the env's copies {copies}.", *causes]), "warning")
         return not inexact
 
     def _state(self) -> dict[str, Any]:

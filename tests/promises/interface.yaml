@@ -614,6 +614,7 @@ python:
   runner.toolkit.clipped_surrogate: [policy, action, old_log_prob, advantage, clip]
   runner.toolkit.detached: [values]
   runner.toolkit.discounted_sums: [values, decay]
+  runner.toolkit.eval_mode: []
   runner.toolkit.huber: [prediction, target, '*', column=None, weight=None, limit=1]
   runner.toolkit.mean: [values]
   runner.toolkit.mean_entropy: [policy]

@@ -1,0 +1,29 @@
+"""What DDPG, TD3 and SAC share: the critics' loss trains the features, and the policy's loss the rest of the agent."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runner.toolkit import Adam
+
+
+def optimisers(agent: Any, critics: Any, aux: Any, *with_policy: Tensor) -> tuple[Adam, Adam]:
+    """The critics' optimiser and the policy's. Between them they have every parameter of the agent."""
+    head = getattr(agent, "head", None)
+    encoder, head = list(agent.encoder.parameters()), list(head.parameters()) if hasattr(head, "parameters") else []
+    known = set(map(id, encoder + head))
+    others = [it for it in agent.parameters() if it.requires_grad and id(it) not in known]
+    behind_features = _behind_features(agent, others)
+    # A checkpoint holds the moments in this order.
+    return (
+        Adam(encoder, critics, aux, [it for it in others if id(it) in behind_features]),
+        Adam(head, with_policy, [it for it in others if id(it) not in behind_features]),
+    )
+
+
+def _behind_features(agent: Any, parameters: list[Tensor]) -> set[int]:
+    if not parameters or not (total := agent.features(agent.sample_batch()).sum()).requires_grad:
+        return set()
+    gradients = torch.autograd.grad(total, parameters, allow_unused=True)
+    return {id(it) for it, gradient in zip(parameters, gradients, strict=True) if gradient is not None}
