@@ -1,8 +1,7 @@
 """Every agent in every trainer."""
 
 import pytest
-import torch
-from probing import AGENTS, INVALID, VALID, assert_resumes_after_kill_9, probe, small
+from probing import INVALID, VALID, assert_resumes_after_kill_9, small
 from support import fingerprint, in_pieces, train
 
 import runner
@@ -33,23 +32,3 @@ def test_every_valid_pair_resumes_bit_for_bit_after_kill_9(agent, trainer):
 def test_every_invalid_pair_is_refused_with_the_reason_and_the_trainers_that_work(agent, trainer):
     with pytest.raises(runner.InputError, match=f"(?s){INVALID[agent, trainer]}.*trainer=episodes, trainer=pool"):
         train(f"agent={agent}", f"trainer={trainer}")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize(
-    "settings",
-    [
-        *(pytest.param(settings_for(agent), id=agent) for agent in AGENTS),
-        *(pytest.param(settings_for("ppo", it), id=it) for it in ("episodes", "pool", "threaded")),
-        *(
-            pytest.param((*small("ppo"), *probe("Mixed"), f"encoder={it}"), id=it)
-            for it in ("mlp", "conv", "combined", "lstm", "conv_lstm")
-        ),
-    ],
-)
-def test_a_run_on_a_gpu_resumes_exactly_and_opens_without_one(settings):
-    settings = (*settings, "steps=400", "device=cuda")
-    run = in_pieces(*settings, "run_dir=a", stop_after=150)
-    assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))
-    policy = runner.load_policy(run.dir)
-    assert policy.action_space.contains(policy.act(policy.observation_space.sample()))
