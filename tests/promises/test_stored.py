@@ -1,101 +1,144 @@
-"""What earlier versions stored, opened by this one. Other CPUs round differently, so no resumed hash is compared."""
+"""The runs that each release stopped, opened and finished by this code. `tests/store` says how they were made."""
 
+import contextlib
 import json
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import train
+from store import HOST, STORED, FirstUpdate, Stored, installed
+from store.trees import extra_names, lost_numbers, read_raw
+from support import fingerprint
 
 import runner
 from runner import provisional
 from runner.cli import run_command
-from runner_plugins.teaching.demos import Demos
 
-FOLDERS = sorted(Path(__file__).with_name("stored").iterdir())
-AGENTS = pytest.mark.parametrize("name", ["ppo", "dqn"])
+RUNS = Stored.of_kind("run")
+EACH_RUN = pytest.mark.parametrize("stored", RUNS, ids=str)
 
-
-@pytest.fixture(params=FOLDERS, ids=lambda it: it.name)
-def expected(request, tmp_path):
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
-    return json.loads(Path("expected.json").read_text())
-
-
-def actions(source, observations):
-    policy = runner.load_policy(source)
-    return np.array([policy.act(np.array(it, np.float32)) for it in observations])
+#: Places in a checkpoint, as patterns, that no migration fills, each with why the value that it is made with is right.
+UNFILLED: dict[str, str] = {}
+#: Places whose numbers a migration drops or converts, each with why nothing is lost.
+CONVERTED: dict[str, str] = {}
+#: Stored runs, as patterns, that this code trains to other weights than their release did, each with why.
+OTHER_WEIGHTS: dict[str, str] = {}
 
 
-class AtTheStart:
-    """What a launch has loaded, before it takes a step."""
+def unlisted(names, patterns):
+    return sorted(name for name in names if not any(re.search(pattern, name) for pattern in patterns))
+
+
+@contextlib.contextmanager
+def in_new_folder(name, stored, moment):
+    Path(name).mkdir()
+    with contextlib.chdir(name):
+        stored.unpack(moment)
+        with installed():
+            yield
+
+
+def newest_checkpoint(run):
+    return max(run.checkpoints.glob("state-*.safetensors"))
+
+
+def counts(record):
+    return {key: record[key] for key in ("steps", "episodes", "updates", "gradient_steps")}
+
+
+class StopAtOnce:
+    """The launch then saves what it has loaded, and nothing else."""
 
     @runner.hookimpl
     def on_train_begin(self, run):
-        self.counters = run.counters
-        run.save_policy(Path("loaded.safetensors"))
+        run.stop()
 
 
-@AGENTS
-def test_a_stopped_run_opens(expected, name, capsys):
-    run, stored = runner.RunFolder(name), expected["runs"][name]
-    assert (run.state, run.config["agent"]["name"]) == ("stopped", name)
-    assert stored["stopped"].items() <= run.record.items()
-    assert list(map(list, run.curve())) == stored["curve"]
-    assert actions(name, stored["observations"]).tolist() == stored["actions"]
-    assert run_command(["status", name, "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)[0]["progress"] == 0.5
+@EACH_RUN
+def test_its_command_finds_a_stopped_run_and_opens_all_of_its_state(stored):
+    expected, words = stored.expected, stored.expected["words"]
+    with in_new_folder("user", stored, "stopped"):
+        folder = runner.RunFolder(expected["dir"])
+        raw, before = read_raw(file := newest_checkpoint(folder)), folder.record
+        migrated, rows = provisional.read_archive(file, "checkpoint"), [row for row, _ in folder.metrics()]
+        run = runner.train(*words, callbacks=[StopAtOnce()])
+        assert (run.dir, run.record["id"], run.state) == (folder.dir, before["id"], "stopped")
+        assert newest_checkpoint(run) != file
+        saved = read_raw(newest_checkpoint(run))
+        loaded = provisional.read_archive(newest_checkpoint(run), "checkpoint")
+        found = run.record | {"curve": [list(it) for it in run.curve()]}
+        assert {key: found[key] for key in expected["stopped"]} == expected["stopped"]
+        assert [row for row, _ in run.metrics()] == rows
+        assert found["seconds"]["total"] >= before["seconds"]["total"]
+        # What this code keeps at the same step, when no earlier code had a hand in it.
+        own = runner.train(*words, "run_dir=own", f"stop_after={expected['stop_after']}")
+        own = provisional.read_archive(newest_checkpoint(own), "checkpoint")
+    assert unlisted(lost_numbers(raw["state"], saved["state"]), CONVERTED) == [], "stored numbers were not loaded"
+    migrated, loaded, own = migrated["state"], loaded["state"], own["state"]
+    assert unlisted(extra_names(loaded, migrated), UNFILLED) == [], "the checkpoint does not fill these: migrate it"
+    assert extra_names(migrated, loaded) | extra_names(loaded, own) == set(), "nothing reads these now: migrate them"
 
 
-@AGENTS
-def test_the_same_command_resumes_it_from_where_it_stopped(expected, name):
-    stored, start = expected["runs"][name], AtTheStart()
-    stopped, before = stored["stopped"], runner.RunFolder(name).record
-    run = runner.train(*stored["words"], f"run_dir={name}", callbacks=[start])
-    assert all(getattr(start.counters, key) == stopped[key] for key in ("steps", "episodes", "updates"))
-    assert provisional.read_policy("loaded.safetensors")["weights_sha256"] == stopped["weights_sha256"]
-    record = run.record
-    assert (record["status"], record["id"], len(record["eval"]["returns"])) == ("finished", before["id"], 2)
-    (resume,) = record["resumes"]
-    # It was stored on one kind of CPU, by one set of versions.
-    assert (resume["step"], resume["exact"]) == (stopped["steps"], "changed_arithmetic" not in resume)
-    assert stored["finished"].items() <= record.items() and record["weights_sha256"] != stopped["weights_sha256"]
-    assert list(map(list, run.curve()[: len(stored["curve"])])) == stored["curve"]
+def assert_ends_as_the_unbroken_run(stored, run):
+    expected, record = stored.expected, run.record
+    assert (record["status"], counts(record)) == ("finished", counts(expected["finished"]))
+    curve = [list(it) for it in run.curve()]
+    assert curve[: len(expected["stopped"]["curve"])] == expected["stopped"]["curve"]
+    np.testing.assert_allclose(curve, expected["finished"]["curve"], rtol=1e-3, atol=1e-3)
+    # A claim of exactness is held to on any machine, and for any run.
+    claimed = all(resume["exact"] for resume in record["resumes"])
+    if claimed or (stored.rounds_as_here and unlisted([str(stored)], OTHER_WEIGHTS)):
+        ended = fingerprint(run)
+        with in_new_folder("unbroken", stored, "finished"):
+            assert ended == fingerprint(expected["dir"])
 
 
-@AGENTS
-def test_it_resumes_from_nothing_but_its_folder(expected, name):
-    assert run_command(["resume", name]) == 0
-    assert (expected["runs"][name]["finished"] | {"status": "finished"}).items() <= runner.RunFolder(
-        name
-    ).record.items()
+@EACH_RUN
+def test_its_command_finishes_a_stopped_run_as_if_it_had_not_stopped(stored):
+    expected = stored.expected
+    stored.unpack("stopped")
+    folder = runner.RunFolder(expected["dir"])
+    before = folder.record
+    with installed():
+        run = runner.train(*expected["words"], callbacks=[update := FirstUpdate()])
+    assert (run.dir, run.record["id"], len(run.record["resumes"])) == (folder.dir, before["id"], 1)
+    # These follow from the weights, the optimisers, the buffers and the generators together, on any CPU.
+    known = {key: it for key, it in (expected["next_update"] or {}).items() if not key.endswith("seconds")}
+    assert {key: update.metrics[key] for key in known} == pytest.approx(known, rel=1e-3, abs=1e-5)
+    assert_ends_as_the_unbroken_run(stored, run)
 
 
-def test_the_policy_acts_as_it_did_and_can_be_scored(expected, capsys):
-    stored = expected["policy"]
-    np.testing.assert_allclose(actions("policy.safetensors", stored["observations"]), stored["actions"], atol=1e-5)
-    assert run_command(["eval", "policy.safetensors", "--json", "evaluator.max_steps=5"]) == 0
-    assert json.loads(capsys.readouterr().out)["lengths"] == [5, 5]
+@pytest.mark.parametrize(
+    "stored",
+    [pytest.param(it, marks=() if it.dir.name in ("ppo", "own-parts") else pytest.mark.slow) for it in RUNS],
+    ids=str,
+)
+def test_runner_resume_needs_only_the_folder_and_this_code_can_stop_it_again(stored):
+    stored.unpack("stopped")
+    with installed():
+        runner.train(*stored.expected["words"], callbacks=[StopAtOnce()])
+        assert run_command(["resume", stored.expected["dir"]]) == 0
+    assert_ends_as_the_unbroken_run(stored, runner.RunFolder(stored.expected["dir"]))
 
 
-def test_the_games_are_read_ranked_learned_from_and_added_to(expected):
-    demos, stored = Demos("games"), expected["games"]
-    plays = demos.plays([0, 1, 2])
-    assert [np.asarray(it.actions).tolist() for it in plays] == [it["actions"] for it in stored]
-    assert [np.asarray(it.observations[-1]).tolist() for it in plays] == [it["last"] for it in stored]
-    # A game of CartPole earns 1 a step.
-    lengths = [len(stored[number]["actions"]) for rank in demos.ranking() for number in rank]
-    assert lengths == sorted((len(it["actions"]) for it in stored), reverse=True)
-    assert train("agent=bc", "trainer.demos=games", "steps=3", "evaluator.episodes=1").record["updates"] == 3
-    assert run_command(["record", "demos=games", "episodes=1", "by=random"]) == 0
-    assert [it.number for it in Demos("games").games()] == [0, 1, 2, 3]
+@pytest.mark.parametrize("file", sorted(STORED.glob("*/release.json")), ids=lambda it: it.parent.name)
+def test_every_part_and_pairing_of_a_release_has_a_stored_run(file):
+    release, runs = json.loads(file.read_text()), [it.expected for it in RUNS if it.dir.parent == file.parent]
+    assert release["commit"].startswith(file.parent.name)
+    # Launchers keep nothing, and a run that is exported or tracked holds no more than another.
+    without_state = ("launcher/", "callback/export", "callback/mlflow")
+    assert unlisted(set(release["parts"]) - {part for it in runs for part in it["parts"]}, without_state) == []
+    chosen = {word for it in runs for word in it["words"]} | {
+        part.replace("/", "=") for it in runs for part in it["parts"]
+    }
+    assert {f"agent={name}" for name in release["pairings"]} <= chosen
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda it: it.name)
-def test_it_is_small_and_names_no_machine(folder):
-    contents = b"".join(it.read_bytes() for it in folder.rglob("*") if it.is_file())
-    assert len(contents) < 100_000
+def test_the_stored_files_are_small_and_name_no_machine():
+    files = [it.read_bytes() for it in STORED.rglob("*") if it.is_file() and it.suffix != ".pyc"]
+    assert sum(map(len, files)) < 5_000_000
+    packed = [it for file in STORED.rglob("folders.tar.xz") for it in Stored(file.parent).files().values()]
+    contents = b"\n".join([*files, *packed])
     assert re.findall(rb"/(?:tmp|home|work|root|Users|var)/\S*", contents) == []
-    assert set(re.findall(rb'host\\?": ?\\?"(\w+)', contents)) == {b"host"}
+    assert set(re.findall(rb"""host\\?["'][:,] ?\\?["']([\w.-]+)""", contents)) == {b"host", HOST.encode()}

@@ -1,0 +1,129 @@
+"""The runs that each release finished, and its games and fitted reward, as this code reads and uses them."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+from store import STORED, Stored, installed, reward_values
+from store.trees import lost_numbers, read_raw
+
+import runner
+from runner.cli import run_command
+from runner_plugins.teaching.demos import Demos
+
+RUNS = Stored.of_kind("run")
+#: One with a softmax and memory, one with action values and images, and one with continuous actions.
+EXPORTED_BY_DEFAULT = ("ppo-lstm", "dqn-images", "sac")
+
+
+def output(capsys, *words):
+    capsys.readouterr()
+    assert run_command(words) == 0
+    return capsys.readouterr()
+
+
+def recorded_play(stored):
+    """For each behaviour: its name, its policy as loaded now, and the release's observations and flattened actions."""
+    folder, arrays = runner.RunFolder(stored.expected["dir"]), np.load(stored.dir / "actions.npz")
+    for name in sorted({key.partition("/")[0] for key in arrays}):
+        policy = runner.load_policy(folder.dir, name or None, folder.config["plugins"])
+        seen = [gym.spaces.unflatten(policy.observation_space, it) for it in arrays[f"{name}/observations"]]
+        yield name, policy, seen, arrays[f"{name}/actions"]
+
+
+def assert_same_actions(policy, actions, recorded):
+    np.testing.assert_allclose([gym.spaces.flatten(policy.action_space, it) for it in actions], recorded, atol=1e-5)
+
+
+@pytest.mark.parametrize("stored", RUNS, ids=str)
+def test_a_finished_run_is_reported_and_scored_and_acts_as_it_did(stored, capsys):
+    expected, folder = stored.expected, runner.RunFolder(stored.expected["dir"])
+    stored.unpack("finished")
+    before = folder.record
+    with installed():
+        assert f"Already finished after {before['steps']} steps" in output(capsys, *expected["words"]).err
+        (status,) = json.loads(output(capsys, "status", expected["dir"], "--json").out)
+        score = json.loads(output(capsys, "eval", expected["dir"], "--json").out)
+        for name, policy, observations, actions in recorded_play(stored):
+            assert_same_actions(policy, map(policy.act, observations), actions)
+            # After so little training, the actions do not depend on every weight.
+            weights = read_raw(folder.policy_file)["behaviours"][name or "default"]["weights"]
+            assert lost_numbers(weights, [it.numpy() for it in policy.agent.state_dict().values()]) == []
+    assert (status["status"], status["progress"], status["eval_mean"]) == ("finished", 1, before["eval"]["mean"])
+    assert all(status[key] == expected["finished"][key] for key in ("steps", "weights_sha256"))
+    assert [list(it) for it in folder.curve()] == expected["finished"]["curve"]
+    assert score["returns"] == pytest.approx(expected["returns"], rel=1e-3, abs=1e-3)
+    assert folder.record == before
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        pytest.param(it, marks=() if it.dir.name in EXPORTED_BY_DEFAULT else pytest.mark.slow)
+        for it in RUNS
+        if "agent/random" not in it.expected["parts"]
+    ],
+    ids=str,
+)
+def test_its_export_gives_the_recorded_actions(stored, capsys):
+    stored.unpack("finished")
+    with installed():
+        for name, policy, observations, recorded in recorded_play(stored):
+            chosen = ("--behaviour", name) if name else ()
+            file = output(capsys, "export", stored.expected["dir"], "--onnx", "policy.onnx", *chosen).out.strip()
+            assert_same_actions(policy, play(onnxruntime.InferenceSession(file), observations), recorded)
+
+
+def play(session, observations):
+    inputs = {it.name: it.shape for it in session.get_inputs()}
+    memory = {"memory": np.zeros((1, inputs["memory"][1]), np.float32)} if "memory" in inputs else {}
+    for seen in observations:
+        leaves = {f"observation.{key}": it for key, it in seen.items()} if type(seen) is dict else {"observation": seen}
+        action, *following = session.run(
+            None, {key: np.array([it]) for key, it in leaves.items() if key in inputs} | memory
+        )
+        memory = dict(zip(memory, following, strict=True))
+        yield action[0]
+
+
+@pytest.mark.parametrize("release", sorted({it.dir.parent for it in RUNS}), ids=lambda it: it.name)
+def test_one_report_compares_them_all_with_a_run_of_today(release, capsys):
+    runs = [it for it in RUNS if it.dir.parent == release]
+    for stored in runs:
+        stored.unpack("finished")
+    folders = [runner.RunFolder(it.expected["dir"]) for it in runs]
+    ppo = next(it.expected for it in runs if it.dir.name == "ppo")
+    folders.append(runner.train(*ppo["words"], "seed=1"))
+    with installed():
+        assert "left out" not in output(capsys, "report", "runs", "mine", "--out", "report").err
+    with Path("report/scores.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert sum(int(row["seeds"]) for row in rows) == len(folders)
+    total = sum(int(row["seeds"]) * float(row["mean"]) for row in rows)
+    assert total == pytest.approx(sum(it.record["eval"]["mean"] for it in folders))
+
+
+@pytest.fixture(params=sorted(STORED.glob("*/files")), ids=lambda it: it.parent.name)
+def contents(request):
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+    return json.loads(Path("contents.json").read_text())
+
+
+def test_a_fitted_reward_pays_what_it_did(contents):
+    assert len(set(contents["reward"])) == 8
+    assert reward_values("reward.safetensors") == pytest.approx(contents["reward"], rel=1e-4, abs=1e-5)
+
+
+def test_recorded_games_keep_their_steps_and_ranking_and_can_be_added_to(contents):
+    demos, games = Demos("games"), contents["games"]
+    plays = demos.plays(range(len(games)))
+    assert [{name: np.asarray(getattr(it, name)).tolist() for name in games[0]} for it in plays] == games
+    by_return = sorted(range(len(games)), key=lambda number: -sum(games[number]["rewards"]))
+    assert demos.ranking() == [[number] for number in by_return]
+    assert run_command(["record", "demos=games", "episodes=1", "by=random"]) == 0
+    assert [it.number for it in Demos("games").games()] == list(range(len(games) + 1))
