@@ -19,7 +19,9 @@ RUNS = Stored.of_kind("run")
 EACH_RUN = pytest.mark.parametrize("stored", RUNS, ids=str)
 
 #: Places in a checkpoint, as patterns, that no migration fills, each with why the value that it is made with is right.
-UNFILLED: dict[str, str] = {}
+UNFILLED = {
+    "/task_reward$": "None means that `reward` counts towards the return, as it did",
+}
 #: Places whose numbers a migration drops or converts, each with why nothing is lost.
 CONVERTED: dict[str, str] = {}
 #: Stored runs, as patterns, that this code trains to other weights than their release did, each with why.
