@@ -2,18 +2,21 @@
 
 import functools
 import itertools
+import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.overrides_parser import OverridesParser, create_functions
+from hydra.core.override_parser.types import Override, RangeSweep
 from hydra.errors import HydraException
 
-from runner.config.documents import MOST_DEPTH, TEXT_KEYS, Document, beyond_limits
+from runner.config.ambiguity import other_reading, refuse_split_numbers
+from runner.config.documents import MOST_DEPTH, TEXT_KEYS, Document, beyond_limits, parse_document
 from runner.errors import InputError, suggest
 from runner.registry import KINDS, SEVERAL
 
@@ -53,7 +56,8 @@ def parse_arguments(words: Sequence[str], groups: Sequence[str] = ()) -> Argumen
                 f"{word}: ~ removes a part from one of {', '.join(SEVERAL)}. Set {key} to a value instead."
             )
         else:
-            set_dotted(arguments.document.values, key, parse_value(key, text))
+            arguments.document.unclear.pop(key, None)
+            set_dotted(arguments.document.values, key, parse_value(key, text, arguments.document.unclear))
             arguments.document.places[key] = COMMAND_LINE
     return arguments
 
@@ -66,20 +70,52 @@ def parse_override(word: str) -> Override | None:
         return None
 
 
-def parse_value(key: str, text: str) -> Any:
+def parse_value(key: str, text: str, unclear: dict[str, str] | None = None) -> Any:
+    """`unclear` gains what could be read in another way, as a document's does."""
+    unclear = {} if unclear is None else unclear
     if re.sub(r"^behaviours\.[^.]+\.", "", key) in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
         return text
     if max(itertools.accumulate((it in "[{(") - (it in "]})") for it in text), default=0) > MOST_DEPTH:
         raise beyond_limits(key)
+    for listed in re.findall(r"\[[^][]*\]", re.sub(r"'[^']*'|\"[^\"]*\"", "''", text)):
+        refuse_split_numbers(listed, key)
     override = parse_override(f"key={text}")
     if override is not None and not override.is_sweep_override():
+        unclear |= _unclear(key, override._value, text)
         return override.value()
     if override is not None and key in KINDS:
         fix = f"To select several, write {key}=[{text}]" if key in SEVERAL else "To try each, add -m"
         raise InputError(f"{key}={text} names more than one. {fix}")
-    if text.startswith("[") and text.endswith("]") and not any(mark in text[1:-1] for mark in "[]{}"):
-        return [item.strip() for item in text[1:-1].split(",")]
+    if text.startswith("[") and text.endswith("]") and not any(mark in text[1:-1] for mark in "[]{}'\""):
+        items = enumerate(text[1:-1].split(","))
+        return [parse_value(f"{key}.{index}", item.strip(), unclear) for index, item in items]
+    if override is None and text[:1] + text[-1:] in ("{}", "[]"):
+        return _parse_as_yaml(key, text, unclear)
+    unclear |= _unclear(key, text, text)
     return text
+
+
+def _parse_as_yaml(key: str, text: str, unclear: dict[str, str]) -> Any:
+    """Hydra's grammar has no quoted keys, as in {'1':5} or JSON, and no accents."""
+    try:
+        document = parse_document(f"value: {text}", Path(key))
+    except InputError:
+        raise InputError(
+            f"{key}={text} is neither a list nor a mapping that can be read.\n"
+            "Write one as [1, 2] or {a: 1, 'b': 2}, with a space after each colon. If it is text, put it in quotes."
+        ) from None
+    unclear |= {key + name.removeprefix("value"): written for name, written in document.unclear.items()}
+    return document.values["value"]
+
+
+def _unclear(key: str, value: Any, text: str) -> dict[str, str]:
+    """`value` is Hydra's, in which quoted text is no `str`."""
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {name: it for inner, item in items for name, it in _unclear(f"{key}.{inner}", item, text).items()}
+    written = f"{value:.3f}" if isinstance(value, float) and math.isfinite(value) else value
+    is_written = isinstance(written, str) and re.search(rf"(?<![\w.]){re.escape(written)}(?![\w.])", text)
+    return {key: written} if is_written and other_reading(written) else {}
 
 
 def set_dotted(values: dict[str, Any], key: str, value: Any) -> None:
@@ -108,7 +144,27 @@ def code_hint(word: str) -> str:
 
 @functools.cache
 def _parser() -> OverridesParser:
-    return OverridesParser.create()
+    functions = create_functions()
+    hydras_sort = functions.functions["sort"]
+
+    def sort(*values: Any, reverse: bool = False, **named: Any) -> Any:
+        given = [*values, *named.values()]
+        if len(given) == 1 and isinstance(given[0], RangeSweep):
+            return _sorted_range(given[0], reverse)
+        return hydras_sort(*values, reverse=reverse, **named)
+
+    functions.functions["sort"] = sort
+    return OverridesParser(functions)
+
+
+def _sorted_range(sweep: Any, reverse: bool) -> Any:
+    """Hydra turns a range round at its stop, which gives other values unless the step divides it."""
+    start, stop, step = (Decimal(str(it)) for it in (sweep.start, sweep.stop, sweep.step))
+    if (step < 0) == reverse:
+        return sweep
+    number = float if any(isinstance(it, float) for it in (sweep.start, sweep.stop, sweep.step)) else int
+    last = start + (math.ceil((stop - start) / step) - 1) * step
+    return replace(sweep, start=number(last), stop=number(start - step), step=number(-step))
 
 
 def _experiment_file(word: str, earlier: Path | None) -> Path:

@@ -5,6 +5,7 @@ Runner's files may select a part by its bare name. Here that becomes the `defaul
 
 import contextlib
 import copy
+import filecmp
 import functools
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.arguments import set_dotted
-from runner.config.documents import Document, read_document
+from runner.config.documents import Document, read_document, read_experiment
 from runner.config.shipped import BUNDLES, built_in_folder
 from runner.errors import InputError, suggest
 from runner.registry import KINDS, SEVERAL, Registry
@@ -32,6 +33,7 @@ class Catalogue:
         #: What each key selects in the end, once that is known.
         self.choices: dict[str, list[str]] | None = None
         self._read = functools.cache(read_document)
+        self._read_experiment = functools.cache(read_experiment)
         self._files = functools.cache(_yaml_files)
 
     def file(self, path: str) -> Path | None:
@@ -40,7 +42,9 @@ class Catalogue:
         found = next((files for folder in folders if (files := self._files(folder / group).get(name))), [])
         if len(found) > 1:
             raise InputError(f"Both {found[0]} and {found[1]} are the config {path}. Remove or rename one.")
-        return found[0] if found else None
+        # A checkout of Runner has its configs in ./conf, where they are still Runner's and not the user's.
+        shipped = self._files(self.folders[-1] / group).get(name)
+        return shipped[0] if shipped and filecmp.cmp(found[0], shipped[0], shallow=False) else next(iter(found), None)
 
     def groups(self) -> list[str]:
         found = {child.name for folder in self.folders for child in folder.glob("*/") if self._files(child)}
@@ -60,7 +64,7 @@ class Catalogue:
         group, _, name = path.rpartition("/")
         file = self.file(path)
         if path in self.given or file:
-            found = self.given.get(path) or self._read(file)
+            found = self.given.get(path) or (self._read_experiment if group == "experiment" else self._read)(file)
         else:
             found = Document(self.registry.pairings.get(name, {}) if group == "agent" else {}, package="_global_")
         values: dict[str, Any] = {}
@@ -68,11 +72,12 @@ class Catalogue:
             set_dotted(values, key, value)
         package = found.package or ("_global_" if group in ("", *BUNDLES) else group.replace("/", "."))
         if package == "_global_":
-            return Document(values, found.places)
+            return Document(values, found.places, unclear=found.unclear)
         prefix = f"{group}.{name}" if group in SEVERAL else package
         nested = {"defaults": values.pop("defaults")} if "defaults" in values else {}
         set_dotted(nested, prefix, values)
-        return Document(nested, {f"{prefix}.{key}": place for key, place in found.places.items()})
+        places, unclear = ({f"{prefix}.{key}": it for key, it in by.items()} for by in (found.places, found.unclear))
+        return Document(nested, places, unclear=unclear)
 
     def for_hydra(self, path: str) -> dict[str, Any]:
         """The config with its selections moved into a `defaults` list."""
@@ -87,7 +92,7 @@ class Catalogue:
                 InputError("hydra must be a mapping of Hydra's own settings, or be left out."), document.places
             )
         if isinstance(values.get("behaviours"), dict):
-            values["behaviours"] = {name: _mergeable(entry) for name, entry in values["behaviours"].items()}
+            values["behaviours"] = {str(name): _mergeable(entry) for name, entry in values["behaviours"].items()}
         includes = self._base(group, name, values) if group in KINDS else []
         overrides = [entry for entry in listed if isinstance(entry, dict) and str(*entry).startswith("override ")]
         includes += [entry for entry in listed if entry not in overrides]
@@ -189,7 +194,7 @@ def _mergeable(entry: Any) -> Any:
         return entry
     nested: dict[str, Any] = {}
     for key, value in entry.items():
-        set_dotted(nested, key, value)
+        set_dotted(nested, str(key), value)
     return {key: _as_mapping(value) if key in KINDS else value for key, value in nested.items()}
 
 

@@ -1,4 +1,4 @@
-"""YAML as people write it: in any encoding, with numbers in any spelling, and with the line of every key."""
+"""YAML as people write it: with numbers in any spelling, and with the line of every key."""
 
 import math
 import re
@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from runner.config.ambiguity import other_reading, refuse_split_numbers
 from runner.errors import InputError
 
 MOST_BYTES = 4 << 20
@@ -19,13 +20,11 @@ MOST_DEPTH = 32
 TEXT_KEYS = ("root", "study", "run_dir", "init_from", "continue_from")
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
 _WORDS |= {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
 _DIGITS = r"[0-9]+(_[0-9]+)*"
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]+)*|0[xX][0-9a-fA-F]+)")
 _FLOAT = re.compile(rf"[-+]?(({_DIGITS}\.({_DIGITS})?|\.{_DIGITS})([eE][-+]?[0-9]+)?|{_DIGITS}[eE][-+]?[0-9]+)")
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 #: What comes along unseen when text is copied from a page.
 _UNSEEN = re.compile(r"[\xa0\xad\u2000-\u200f\u202f\u2060\u3000]")
 _PACKAGE = re.compile(r"^#\s*@package\s+(\S+)", re.MULTILINE)
@@ -38,11 +37,17 @@ class Document:
     values: dict[str, Any]
     places: dict[str, str] = field(default_factory=dict)
     package: str | None = None
+    #: By dotted key, the unquoted values that could be read in another way, as they are written.
+    unclear: dict[str, str] = field(default_factory=dict)
 
 
 def read_document(path: str | Path) -> Document:
     path = Path(path).expanduser()
-    text = read_text(path)
+    return parse_document(read_text(path), path)
+
+
+def parse_document(text: str, path: Path) -> Document:
+    """`path` is what errors call the text."""
     try:
         _check_events(text, path)
         root = yaml.compose(text, _LOADER)
@@ -60,12 +65,20 @@ def read_document(path: str | Path) -> Document:
         raise InputError(f"{path}:{line + 1}: {problem.strip()}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not YAML: {error}") from None
-    reader = _Reader(path)
+    reader = _Reader(path, text)
     values = None if root is None else reader.read(root, ())
     if not isinstance(values, dict | None):
         raise InputError(f"{path} must hold keys and values, such as 'agent: ppo', with a space after the colon.")
     header = _PACKAGE.search(text)
-    return Document(values or {}, reader.places, header[1] if header else None)
+    return Document(values or {}, reader.places, header[1] if header else None, reader.unclear)
+
+
+def read_experiment(path: Path) -> Document:
+    """An empty file is more likely unsaved or cut off than a wish for the defaults."""
+    document = read_document(path)
+    if not document.values:
+        raise InputError(f"{path} gives no setting. Write some, such as 'agent: ppo', or leave the file out.")
+    return document
 
 
 def as_yaml(value: Any) -> str:
@@ -75,13 +88,15 @@ def as_yaml(value: Any) -> str:
 
 class _Dumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        misread = tag.endswith(":str") and (not isinstance(_scalar(value), str) or _UNSEEN.search(value))
+        misread = tag.endswith(":str") and (
+            not isinstance(scalar(value), str) or _UNSEEN.search(value) or other_reading(value)
+        )
         # PyYAML folds this line break into a space, unless it is escaped.
         return super().represent_scalar(tag, value, '"' if "\x85" in value else "'" if misread else style)
 
 
 def read_text(path: Path) -> str:
-    """A file that someone wrote, however it was saved, with plain line ends."""
+    """A file that someone wrote, as YAML decodes it, with plain line ends."""
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -89,19 +104,18 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if len(data) > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES >> 20} MB, the limit for a config file.")
-    # Without a byte-order mark, the zeros in the first letter show the encoding.
-    fitting = (name for name in _WIDE if re.match(r"[\ufeff\t-~]", data[:4].decode(name, "replace")))
     try:
-        text = data.decode(next(fitting, "utf-8"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: this is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
+        text = yaml.reader.Reader(data).prefix(len(data)).removesuffix("\0")
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        if error.encoding == "unicode" and error.character:
+            letter = f"U+{error.character:04X}"
+            raise InputError(f"{path}:{line}: text cannot hold the control character {letter}. Remove it.") from None
+        raise InputError(
+            f"{path}:{line}: this is not UTF-8, or UTF-16 with a byte-order mark. Save the file as UTF-8."
+        ) from None
     # Files that were joined have a mark in the middle.
-    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-    if found := _CONTROL.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise InputError(f"{path}:{line}: text cannot hold the control character U+{ord(found[0]):04X}. Remove it.")
-    return text
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def beyond_limits(what: object) -> InputError:
@@ -131,9 +145,10 @@ def _refuse_unseen(text: str, path: Path, lines_before: int) -> None:
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, text: str) -> None:
+        self.path, self.text = path, text
         self.places: dict[str, str] = {}
+        self.unclear: dict[str, str] = {}
         self.count = self.letters = 0
 
     def read(self, node: yaml.Node, keys: tuple[str, ...]) -> Any:
@@ -142,37 +157,51 @@ class _Reader:
         if self.count > MOST_VALUES or len(keys) > MOST_DEPTH or self.letters > MOST_BYTES:
             raise beyond_limits(self.path)
         if isinstance(node, yaml.SequenceNode):
+            if node.flow_style:
+                written = self.text[node.start_mark.index : node.end_mark.index]
+                refuse_split_numbers(written[written.find("[") :], f"{self.path}:{node.start_mark.line + 1}")
             return [self.read(item, (*keys, str(index))) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, keys)
         if getattr(node, "style", None):
             return node.value
         _refuse_unseen(node.value, self.path, node.start_mark.line)
-        value = _scalar(node.value)
+        if other_reading(node.value):
+            self.unclear[re.sub(r"\.<<(\.[0-9]+)?", "", ".".join(keys))] = node.value
+        value = scalar(node.value)
         return node.value if value is not None and len(keys) == 1 and keys[0] in TEXT_KEYS else value
 
-    def _mapping(self, node: yaml.MappingNode, keys: tuple[str, ...]) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+    def _mapping(self, node: yaml.MappingNode, keys: tuple[str, ...]) -> dict[Any, Any]:
+        merged: dict[Any, Any] = {}
+        own: dict[Any, Any] = {}
         for key, value in node.value:
             place = f"{self.path}:{key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{place}: a key must be a name.")
             if not key.style:
                 _refuse_unseen(key.value, self.path, key.start_mark.line)
-            dotted, found = ".".join((*keys, key.value)), self.read(value, (*keys, key.value))
-            if dotted in self.places:
-                raise InputError(f"{place}: {dotted} is given twice. Remove this one or that at {self.places[dotted]}.")
+            if node.flow_style and not self.text[key.end_mark.index : key.end_mark.index + 80].lstrip().startswith(":"):
+                raise InputError(
+                    f"{place}: {key.value} stands in braces as a key without a value.\n"
+                    "Put a space after each colon, write numbers as 9.81 or 10_000, and quote text that has a comma."
+                )
+            # Those at the top are always names, and OmegaConf takes no null.
+            name = scalar(key.value) if keys and not key.style else None
+            name = key.value if name is None else name
+            dotted, found = ".".join((*keys, str(name))), self.read(value, (*keys, str(name)))
+            if name in own or (dotted in self.places and isinstance(name, str) and name not in map(str, own)):
+                earlier = self.places.get(dotted, place)
+                raise InputError(f"{place}: {dotted} is given twice. Remove this one or that at {earlier}.")
             bases = found if isinstance(found, list) else [found]
             if key.value == "<<" and not key.style and all(isinstance(base, dict) for base in bases):
                 merged |= {name: item for base in reversed(bases) for name, item in base.items()}
             else:
-                own[key.value] = found
+                own[name] = found
                 self.places[dotted] = place
         return merged | own
 
 
-def _scalar(text: str) -> Any:
+def scalar(text: str) -> Any:
     """Unlike YAML 1.1, this reads `1e6` as a number, and leaves `off`, `no`, `007` and `1:30` as text."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]

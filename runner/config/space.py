@@ -14,9 +14,10 @@ from typing import Any
 
 from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep, Transformer
 
+from runner.config.ambiguity import other_reading
 from runner.config.arguments import parse_arguments, parse_override, parse_value, set_dotted
 from runner.config.compose import Composition
-from runner.config.documents import TEXT_KEYS, Document, read_document
+from runner.config.documents import TEXT_KEYS, Document, read_experiment
 from runner.config.schema import Config, flatten
 from runner.errors import InputError
 from runner.registry import SEVERAL
@@ -109,7 +110,7 @@ class Space:
         return (*self._flag, *([str(self._file)] if self._file else []), *kept, *words)
 
     def _read_file(self, file: Path) -> dict[str, Override | None]:
-        document, values = read_document(file), dict[str, Any]()
+        document, values = read_experiment(file), dict[str, Any]()
         for key, value in copy.deepcopy(document.values).items():
             set_dotted(values, key, value)
         if self._section in values:
@@ -148,6 +149,8 @@ def _sweep(key: str, text: str) -> Override | None:
         return None
     if key not in TEXT_KEYS and re.fullmatch(r"[-+]?[0-9,]*,0[0-9][0-9,]*", text):
         raise InputError(f"{key}={text} reads as a sweep. Write one number with a point or _, as 0.001 or 100_000.")
+    if key not in TEXT_KEYS and (number := re.search(r"(?<![\w.])[1-9][0-9]{1,2}\.000(?![0-9])", text)):
+        raise InputError(f"{key} takes {number[0]}, which can be read in two ways. {other_reading(number[0])}.")
     if key.replace("/", ".").partition(".")[0] in ("launcher", "hydra"):
         raise InputError(f"{key}={text}: a sweep has one launcher. If the comma is part of the value, quote it.")
     return override
