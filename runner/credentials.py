@@ -1,72 +1,133 @@
-"""Keeping credentials out of files and messages.
+"""Finding secrets in text, to keep them out of files and messages.
 
-A secret is the value of an environment variable with a name such as `HF_TOKEN`. A config holds `${oc.env:HF_TOKEN}` in
-its place, until the settings of a part are built. The credentials inside an address are dropped.
+A secret is the value of an environment variable with a name such as `HF_TOKEN`, a value under a key such as `password`,
+or the credentials inside an address. Any other text that a part takes from the environment is kept out of messages too.
 """
 
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-_NAME = (
-    r"\w*(?:TOKEN|PASSWORD|PASSWD|_PASS|_PWD|PASSPHRASE|SECRET|CREDENTIALS?|_AUTH"
-    r"|(?:API|ACCESS|SECRET|PRIVATE|ACCOUNT)_?KEY(?:_ID)?)(?:_?[0-9]+)?"
+#: How the variable is named that stands for a typed secret in a stored config.
+TYPED_PREFIX = "RUNNER_SECRET_"
+REFERENCE = re.compile(r"\$\{oc\.env:([\w.-]+)\}")
+FINGERPRINT = re.compile(r"\$\{fingerprint:[0-9a-f]{8}\}\Z")
+
+_VARIABLE = re.compile(r"\$\{\s*oc\.env:\s*([\w.-]+)\s*[,}]")
+_KEYS = r"(?:API|ACCESS|SECRET|PRIVATE|ACCOUNT)_?KEY(?:_ID)?"
+_SECRET_VARIABLE = re.compile(
+    rf"\w*(?:TOKEN|PASSWORD|PASSWD|_PASS|_PWD|PASSPHRASE|SECRET|CREDENTIALS?|_AUTH|{_KEYS})(?:_?[0-9]+)?"
+    rf"|{TYPED_PREFIX}\w+",
+    re.IGNORECASE,
 )
-_SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
-#: An interpolation of a secret, with or without a default.
-REFERENCE = re.compile(rf"(?<!\\)\$\{{\s*oc\.env:\s*((?i:{_NAME}))\s*(?:,[^{{}}]*)?\}}")
+_CREDENTIAL_KEY = re.compile(
+    rf"\w*(?:PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORI[SZ]ATION|{_KEYS}|(?:CLIENT|API|APP)_?SECRET"
+    r"|(?:AUTH|ACCESS|API|BEARER|REFRESH|SESSION)_?TOKEN)(?:_?[0-9]+)?|(?:\w*_)?PWD",
+    re.IGNORECASE,
+)
+_DOUBTFUL_KEY = re.compile(r"TOKEN|SECRET|AUTH|\w*LICEN[CS]E_?KEY", re.IGNORECASE)
 
 # A password may hold any sign, even a slash. Without one, only a web address has a credential before its @.
 _USER = re.compile(
     r"(?<=://)(?:[^/\s:\[]*:(?![0-9]*/)[^\s'\",]*|[^/\s:]*:[^/\s]*)@|(?:(?<=http://)|(?<=https://))[^/\s]*@"
 )
 _QUERY = re.compile(r"([?&;][\w-]*(?:token|password|passwd|pwd|secret|api_?key|sig|signature)=)([^&;\s'\"]+)", re.I)
+#: The start of `name=value`, or of `name: value` in a mapping, and then the value.
+_NAMED = re.compile(r"(?<![\w?&;-])([\w-]+)=|[{,] ?['\"]?([\w-]+)['\"]?: ?")
+_VALUE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?:\$\{[^{}]*\}|\\.|[^\s,{}()\[\]'"])+""")
+_OVERRIDE = re.compile(r"(\+*(?:[\w-]+\.)+([\w-]+)=)(.*)", re.DOTALL)
+#: What stands for a value that was dropped. Hydra takes it as one that is yet to be given.
+_MISSING = "???"
 
-#: The secrets that a config has asked for, however weak.
+#: The variables that a config has asked for, however weak their values.
 _asked_for: set[str] = set()
+#: Values that are in no variable, such as typed secrets, each with the name of the variable that stands for it.
+_withheld: set[tuple[str, str]] = set()
 
 
 def redact(text: str) -> str:
-    """`text` without the credentials of any address, and without the environment's secrets."""
-    return _without(text, _secrets(_asked_for))
+    """`text` without any secret, or any text that a part has taken from the environment."""
+    return _without(text, _secrets(in_use=True))
+
+
+def holds_secret(text: str, name: str = "") -> bool:
+    """Whether `text` must not be stored. `name` is that of the attribute or key that holds it."""
+    return is_secret_setting(name, text) or redact(text) != text
 
 
 def conceal(tree: Any) -> Any:
-    """A config as it may be stored."""
-    secrets = _secrets(set())
-    return map_text(tree, lambda text: _without(text, secrets))
+    """A config or a command line as it may be stored, in containers of its own."""
+    secrets = _secrets()
+
+    def concealed(text: str) -> str:
+        if (word := _OVERRIDE.fullmatch(text)) and _is_typed_secret(word[2], word[3]):
+            return word[1] + _MISSING
+        body = FINGERPRINT.sub("", str(text))
+        return _without(body, secrets) + text[len(body) :]
+
+    return map_text(tree, concealed)
 
 
 def is_cut(text: str) -> bool:
     """Whether `conceal` drops something from `text`, and leaves no reference from which it could be had again."""
-    for value, name in _secrets(set()):
+    text = FINGERPRINT.sub("", text)
+    for value, name in _secrets():
         text = _replaced(text, value, name)
-    return _without(text, []) != text
+    return without_credentials(text) != text
 
 
-def secret(name: str) -> str | None:
-    """The value of a variable that a config refers to. From now on no message shows it."""
-    _asked_for.add(name)
-    return os.environ.get(name)
+def is_secret_variable(name: str) -> bool:
+    return bool(_SECRET_VARIABLE.fullmatch(name))
 
 
-def with_references(built: Any, given: Any) -> Any:
-    """Put the references in `given` back into the plain settings that were built from it."""
-    if isinstance(built, dict) and isinstance(given, Mapping):
-        return {key: with_references(item, given.get(key)) for key, item in built.items()}
-    if isinstance(built, list) and isinstance(given, list) and len(built) == len(given):
-        return list(map(with_references, built, given))
-    return given if isinstance(given, str) and REFERENCE.search(given) else built
+def is_credential(key: str, value: str) -> bool:
+    """Whether this setting can only be a way to log in, so that its value decides nothing about the task."""
+    key = key.replace("-", "_")
+    return bool(_CREDENTIAL_KEY.fullmatch(key)) or (key.lower() == "token" and _is_unmistakable(value))
+
+
+def is_secret_setting(key: str, value: str) -> bool:
+    """Whether a value is kept out of files for the sake of its key. `secret` may be a game's, so numbers stay."""
+    key = key.replace("-", "_")
+    if not value or value.lower() in ("true", "false", "null", "none"):
+        return False
+    if _CREDENTIAL_KEY.fullmatch(key):
+        return not (value.isdigit() and len(value) < 4) and not os.path.isfile(value)
+    if _DOUBTFUL_KEY.fullmatch(key) and len(value) > 3 and not value.isdigit():
+        return not os.path.isfile(value)
+    return (is_secret_variable(key) or bool(_DOUBTFUL_KEY.fullmatch(key))) and _is_unmistakable(value)
+
+
+def withhold(name: str, value: str | None = None) -> None:
+    """From now on no message shows the variable's value, or this `value` that stands for it."""
+    if value is None:
+        _asked_for.add(name)
+    else:
+        _withheld.add((value, name))
+
+
+def without_credentials(text: str) -> str:
+    """`text` without the credentials of any address, or a secret that it gives by name."""
+    if "://" in text:
+        text = _USER.sub(lambda user: user[0] if _only_refers(user[0][:-1]) else "", text)
+        text = _QUERY.sub(lambda pair: pair[0] if REFERENCE.fullmatch(pair[2]) else f"{pair[1]}***", text)
+    pieces, end = [], 0
+    for named in _NAMED.finditer(text):
+        value = _VALUE.match(text, named.end())
+        if value and named.start() >= end and _is_typed_secret(named[1] or named[2], value[0]):
+            pieces += [text[end : named.end()], _MISSING]
+            end = value.end()
+    return "".join([*pieces, text[end:]])
 
 
 def reference_to(name: str) -> str:
     return f"${{oc.env:{name}}}"
 
 
-def map_text(tree: Any, change: Callable[[str], str]) -> Any:
+def map_text(tree: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(tree, Mapping):
         return {key: map_text(item, change) for key, item in tree.items()}
     if isinstance(tree, list | tuple):
@@ -74,10 +135,44 @@ def map_text(tree: Any, change: Callable[[str], str]) -> Any:
     return change(tree) if isinstance(tree, str) else tree
 
 
-def _secrets(also: set[str]) -> list[tuple[str, str]]:
-    """Each secret with its variable's name, longest first."""
-    found = [(os.environ[name], name) for name in filter(_SECRET_NAME.fullmatch, os.environ)]
-    kept = [(value, name) for value, name in found if _is_unmistakable(value) or (name in also and len(value) > 3)]
+def variables(text: str) -> list[str]:
+    return _VARIABLE.findall(text)
+
+
+def with_references(built: Any, given: Any) -> Any:
+    """Put the references in `given` back into the plain settings that were built from it. A number needs none."""
+    if isinstance(built, dict) and isinstance(given, Mapping):
+        return {key: with_references(item, given.get(key)) for key, item in built.items()}
+    if isinstance(built, list) and isinstance(given, list) and len(built) == len(given):
+        return list(map(with_references, built, given))
+    names = variables(given) if isinstance(given, str) else []
+    return given if names and (any(texts_in(built)) or any(map(is_secret_variable, names))) else built
+
+
+def texts_in(tree: Any) -> Iterator[str]:
+    if isinstance(tree, str):
+        yield tree
+    for item in tree.values() if isinstance(tree, Mapping) else tree if isinstance(tree, list) else ():
+        yield from texts_in(item)
+
+
+def _is_typed_secret(key: str, written: str) -> bool:
+    value = written.strip("'\"")
+    # An interpolation holds no secret, unless it has a default.
+    refers = value.startswith("${") and "," not in value
+    return not refers and value not in (_MISSING, "***") and is_secret_setting(key, value)
+
+
+def _secrets(in_use: bool = False) -> list[tuple[str, str]]:
+    """Each secret with its variable's name, longest first. Without `in_use`, what was run before does not count."""
+    found = [(os.environ[name], name) for name in filter(_SECRET_VARIABLE.fullmatch, os.environ)]
+    kept = {(value, name) for value, name in found if _is_unmistakable(value)}
+    if in_use:
+        used = _withheld | {(os.environ[name], name) for name in _asked_for if name in os.environ}
+        # The paths in a message must still lead somewhere.
+        kept |= {
+            (it, name) for it, name in used if len(it) > 3 and (is_secret_variable(name) or not os.path.exists(it))
+        }
     return sorted(kept, key=lambda pair: (-len(pair[0]), pair[1]))
 
 
@@ -90,9 +185,7 @@ def _is_unmistakable(value: str) -> bool:
 def _without(text: str, secrets: list[tuple[str, str]]) -> str:
     for value, name in secrets:
         text = _replaced(text, value, name)
-    if "://" in text:
-        text = _USER.sub(lambda user: user[0] if _only_refers(user[0][:-1]) else "", text)
-        text = _QUERY.sub(lambda pair: pair[0] if REFERENCE.fullmatch(pair[2]) else f"{pair[1]}***", text)
+    text = without_credentials(text)
     # These come last, because in an address a reference could not stand for a password's escaped form.
     for value, name in secrets:
         for escaped in {quote(value, safe="", errors="replace"), repr(value)[1:-1], json.dumps(value)[1:-1]} - {value}:
@@ -103,9 +196,9 @@ def _without(text: str, secrets: list[tuple[str, str]]) -> str:
 def _replaced(text: str, value: str, name: str) -> str:
     if value not in text:
         return text
-    pattern = re.escape(value) if _is_unmistakable(value) else rf"(?<!\w){re.escape(value)}(?!\w)"
+    pattern = re.escape(value) if _is_unmistakable(value) else rf"(?<![\w/.]){re.escape(value)}(?![\w/])"
     return re.sub(pattern, reference_to(name), text)
 
 
 def _only_refers(user: str) -> bool:
-    return bool(REFERENCE.fullmatch(user) or REFERENCE.fullmatch(user.partition(":")[2]))
+    return bool(re.fullmatch(r"([^:]*:)?\0", REFERENCE.sub("\0", user)))

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
-from runner.credentials import REFERENCE, map_text, secret
+from runner.config.references import reveal as reveal
 from runner.errors import InputError, suggest
 from runner.intervals import Interval
 from runner.schedules import Schedule
@@ -82,6 +82,14 @@ def choices(hint: Any) -> tuple[Any, ...]:
     return (True, False) if hint is bool else typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
 
 
+def takes_text(hint: Any) -> bool:
+    """Whether a value of this type may hold any text, and not only numbers or one of a few words."""
+    origin = typing.get_origin(hint) or hint
+    if origin in (list, tuple, typing.Union, types.UnionType) and typing.get_args(hint):
+        return any(map(takes_text, typing.get_args(hint)))
+    return origin not in (bool, int, float, type(None), Literal, Schedule, Interval, ...)
+
+
 def written(value: Any) -> str:
     """A plain value as a user would type it."""
     return value if isinstance(value, str) and value else json.dumps(value, separators=(",", ":"))
@@ -119,17 +127,6 @@ def default_values(settings: Any, cls: Any = None) -> dict[str, Any]:
     return {name: value for name, value in to_plain(build_settings(cls, lacking)).items() if name not in lacking}
 
 
-def reveal(stored: Any) -> Any:
-    """A value of a config, with each `${oc.env:NAME}` that stands for a secret replaced by that secret."""
-
-    def value(reference: re.Match[str]) -> str:
-        if (found := secret(reference[1])) is None:
-            raise InputError(f"The config takes a secret from {reference[1]}, which is not set. Export it.")
-        return found
-
-    return map_text(stored, lambda text: REFERENCE.sub(value, text))
-
-
 def to_plain(value: Any) -> Any:
     """The inverse of `build_settings`: values as YAML and JSON hold them."""
     if isinstance(value, Schedule | Interval):
@@ -162,6 +159,7 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     """Return `value` as a `hint`, or raise a ValueError that describes what is wanted."""
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if hint is Any:
+        _refuse_twin_keys(value, key)
         return value
     if origin in (typing.Union, types.UnionType):
         return _convert_union(arguments, value, key)
@@ -186,10 +184,25 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
         if origin is not dict:
             return build_settings(hint, value, key)
         item_hint = arguments[1] if arguments else Any
-        return {str(name): _convert(item_hint, item, f"{key}.{name}") for name, item in value.items()}
+        return {
+            _convert(arguments[0] if arguments else Any, name, key): _convert(item_hint, item, f"{key}.{name}")
+            for name, item in value.items()
+        }
     if hint not in _WANTED:
         raise InputError(f"{key} is declared as {hint}, which a config cannot hold. Declare it as text or a number.")
     return _convert_scalar(hint, value)
+
+
+def _refuse_twin_keys(value: Any, key: str) -> None:
+    """`prices.1=5` gives the key '1', and would leave the value of a file's key 1 as it was."""
+    if isinstance(value, Mapping):
+        if twin := next((str(name) for name in value if not isinstance(name, str) and str(name) in value), None):
+            raise InputError(
+                f"{key} has both the key {twin} and the text '{twin}'. "
+                f"A dotted key is text, so write {key}={{{twin}:VALUE}}"
+            )
+        for name, item in value.items():
+            _refuse_twin_keys(item, f"{key}.{name}")
 
 
 def _convert_union(options: tuple[Any, ...], value: Any, key: str) -> Any:

@@ -12,17 +12,20 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.ambiguity import refuse_ambiguous
 from runner.config.arguments import COMMAND_LINE, parse_arguments, set_dotted
 from runner.config.catalogue import PRIMARY, Catalogue, placed
-from runner.config.documents import Document, read_document
+from runner.config.documents import Document, read_experiment
 from runner.config.entries import entry_document, resolved_entry
 from runner.config.interpolation import resolved
+from runner.config.references import values_of
 from runner.config.schema import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
 from runner.config.shipped import BUNDLES
 from runner.config.source import config_loader
+from runner.credentials import map_text
 from runner.errors import InputError, require, suggest
 from runner.registry import KINDS, SEVERAL, SINGLE, Registry, load_registry
-from runner.settings import defaults, field_types
+from runner.settings import defaults, field_types, takes_text
 
 _EVALUATE_EVERY = 10_000
 
@@ -62,7 +65,7 @@ class Composition:
         self.catalogue = catalogue = Catalogue([*folders, Path("conf")], Registry())
         self.arguments = parse_arguments(words, [it for it in catalogue.groups() if it not in (*KINDS, *BUNDLES)])
         file = self.arguments.file
-        catalogue.given["experiment_file"] = read_document(file) if file else base or Document({})
+        catalogue.given["experiment_file"] = read_experiment(file) if file else base or Document({})
         catalogue.given["command_line"] = self.arguments.document
         catalogue.given["behaviour_entry"] = entry or Document({})
         catalogue.folders[-1:-1] = [file.parent] if file else []
@@ -70,6 +73,7 @@ class Composition:
         self.loader = config_loader(catalogue)
         self.overrides = list(self.arguments.for_hydra)
         self.places: dict[str, str] = {}
+        self.unclear: dict[str, str] = {}
         with _as_input_errors({}):
             choices = self._choose()
             if choices["preset"] == ["auto"]:
@@ -92,8 +96,10 @@ class Composition:
         with _as_input_errors(self.places):
             plain = self._plain()
             if isinstance(entries := plain["behaviours"], dict):
-                plain["behaviours"] = {name: self._behaviour(name, entries[name] or {}) for name in entries}
-            return dataclasses.replace(Config.from_plain(plain, self.catalogue.registry), arguments=self.words)
+                plain["behaviours"] = {str(name): self._behaviour(str(name), it or {}) for name, it in entries.items()}
+            config = Config.from_plain(plain, self.catalogue.registry)
+            self._refuse_ambiguous(config, plain)
+            return dataclasses.replace(config, arguments=self.words)
 
     def hydra_config(self) -> dict[str, Any]:
         """Hydra's own `launcher`, `sweeper` and `mode`, with their interpolations unresolved."""
@@ -114,11 +120,18 @@ class Composition:
     def _plain(self) -> Any:
         given: Any = OmegaConf.to_container(self._composed)
         del given["hydra"]
-        return resolved(self._over_defaults(given))
+        plain = resolved(self._over_defaults(given))
+        # The run's own settings name its folders, and a number or one of a few words cannot be a secret.
+        plain |= {key: values_of(plain[key]) for key in plain.keys() - {*KINDS, "behaviours"}}
+        for key in KINDS:
+            for node in [plain[key][name] for name in self.choices[key]] if key in SEVERAL else [plain[key]]:
+                hints = field_types(self.catalogue.registry.get(KINDS[key], node["part"]).settings_class)
+                node |= {name: values_of(node[name]) for name in node.keys() & hints if not takes_text(hints[name])}
+        return plain
 
     def _behaviour(self, name: str, entry: Any) -> dict[str, Any]:
         """A part that differs from the run's takes those of the run's settings that it has too."""
-        layer = entry_document(name, entry, self.catalogue)
+        layer = entry_document(name, map_text(entry, str), self.catalogue)
         try:
             composed = Composition(self.words, self.folders, self.base, layer, self.catalogue.registry)._plain()
         except InputError as error:
@@ -129,7 +142,19 @@ class Composition:
                 known = field_types(self.catalogue.registry.get(KINDS[key], node["part"]).settings_class)
                 kept = ("name", "part", *known, *layer.values.get(key, ()))
                 composed[key] = {field: value for field, value in node.items() if field in kept}
-        return resolved_entry(entry, composed)
+        return resolved_entry(values_of(entry), composed)
+
+    def _refuse_ambiguous(self, config: Config, plain: dict[str, Any]) -> None:
+        owners: dict[str, tuple[type, Any]] = {"": (RunSettings, plain)}
+        for name, entry in plain["behaviours"].items() if self.unclear else ():
+            owners[f"behaviours.{name}."] = (RunSettings, entry)
+            for part in (it for parts in config.of(name).selected.values() for it in parts):
+                owners[f"{part.where}."] = (part.entry.settings_class, part.values)
+        for part in (it for parts in config.selected.values() for it in parts):
+            owners[f"{part.where}."] = (part.entry.settings_class, part.values)
+        for key, written in self.unclear.items():
+            prefix = max((it for it in owners if key.startswith(it)), key=len)
+            refuse_ambiguous(key, written, *owners[prefix], key.removeprefix(prefix).split("."))
 
     def _plugin_files(self) -> list[str]:
         """Plugins decide which names exist, so they are looked up before Hydra is asked."""
@@ -145,14 +170,17 @@ class Composition:
     def _choose(self, preset: str | None = None) -> dict[str, list[str]]:
         self.overrides += [f"preset={preset}"] if preset else []
         choices: dict[str, list[str]] = {key: [] for key in (*KINDS, *BUNDLES)}
-        self.places = {}
+        self.places, self.unclear = {}, {}
         for entry in self.loader.compute_defaults_list(PRIMARY, self.overrides, RunMode.RUN).defaults:
             path = entry.config_path or ""
             group, _, name = path.partition("/")
             if entry.parent == PRIMARY and group in choices:
                 choices[group].append(name)
             if self.catalogue.has(path):
-                self.places |= self.catalogue.document(path).places
+                document = self.catalogue.document(path)
+                self.places |= document.places
+                self.unclear = {key: it for key, it in self.unclear.items() if key not in document.places}
+                self.unclear |= document.unclear
         return choices
 
     def _preset_for(self, choices: dict[str, list[str]]) -> str:
@@ -162,7 +190,9 @@ class Composition:
         """
         task = self.catalogue.document(f"env/{choices['env'][0]}").values.get("env")
         family = task.get("name") if isinstance(task, dict) else task
-        stems = [f"{choices['agent'][0]}_{env}" for env in (choices["env"][0], family)]
+        pairing = self.catalogue.document(f"agent/{choices['agent'][0]}").values.get("agent")
+        base = pairing.get("name") if isinstance(pairing, dict) else pairing
+        stems = [f"{agent}_{env}" for agent in (choices["agent"][0], base) for env in (choices["env"][0], family)]
         names = (name for stem in stems for name in ("_".join([stem, *choices["reward"]]), stem))
         name = next((name for name in names if self.catalogue.has(f"preset/{name}")), None)
         if name is None:

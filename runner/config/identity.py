@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, Config, RunSettings, Selection, flatten
+from runner.config.schema import (
+    BEHAVIOUR_KEYS,
+    BEHAVIOUR_KINDS,
+    Config,
+    RunSettings,
+    Selection,
+    flatten,
+    with_text_keys,
+)
 from runner.config.shipped import default_selections
 from runner.credentials import conceal, with_references
 from runner.errors import InputError
@@ -93,7 +101,7 @@ def identify(config: Config) -> Identity:
     for name in config.behaviours:
         _keep_differences(settings, f"behaviours.{name}.")
     code = {name: meaning_hash(file) for name, file in code_files(config).items()}
-    settings, values = json.loads(json.dumps(conceal([settings, values])))
+    settings, values = json.loads(json.dumps(with_text_keys(conceal([settings, values]))))
     return _with_parents(config, Identity(settings, code, values))
 
 

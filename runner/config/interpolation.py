@@ -1,30 +1,87 @@
-"""Resolving `${...}`, within a config's limits and without reading any secret."""
+"""Resolving `${...}`, within a config's limits. Text from the environment stays a reference to it."""
 
+import contextlib
 import os
 import re
 from typing import Any
 
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.documents import MOST_BYTES, MOST_VALUES, beyond_limits
-from runner.credentials import REFERENCE, map_text, reference_to
+from runner.config.references import Reference, evaluate, is_harmless, refer, refer_to_typed, reveal, unset
+from runner.credentials import FINGERPRINT, is_secret_variable, map_text, reference_to, variables, withhold
+from runner.errors import InputError
 
 _KEY = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+)\s*[,}]")
-_STAND_IN = re.compile(r"RUNNERSECRET(\w+?)RUNNERSECRET")
+_ENV = re.compile(r"(?<!\\)(\$\{\s*)oc\.env(?=\s*:)")
+_STAND_IN = re.compile(r"RUNNERVARIABLE([\w.-]+?)RUNNERVARIABLE", re.IGNORECASE)
 
 
 def resolved(tree: dict[str, Any]) -> Any:
+    """It is resolved twice: with the environment, and with stand-ins that show where each variable ends up."""
     if "${" not in (text := str(tree)) and "???" not in text:
         return tree
     _Sizes(tree).of(())
-    masked = map_text(tree, lambda text: REFERENCE.sub(_stand_in, text))
-    plain = OmegaConf.to_container(OmegaConf.create(masked), resolve=True, throw_on_missing=True)
-    return map_text(plain, lambda text: _STAND_IN.sub(lambda found: reference_to(found[1]), text))
+    for name in filter(is_secret_variable, variables(text)):
+        withhold(name)
+    bare = map_text(tree, lambda text: FINGERPRINT.sub("", text))
+    try:
+        values = OmegaConf.to_container(OmegaConf.create(bare), resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        if missing := re.search(r"Environment variable '(.+?)' not found", str(error)):
+            raise unset(missing[1]) from None
+        raise
+    if "oc.env" not in text:
+        return values
+    OmegaConf.register_new_resolver("runner.stand_in", _stand_in, replace=True)
+    marked = OmegaConf.create(map_text(bare, lambda text: _ENV.sub(r"\1runner.stand_in", text)))
+
+    def walk(written: Any, value: Any, keys: tuple[Any, ...], parent: Any) -> Any:
+        if isinstance(written, dict | list):
+            node = parent[keys[-1]] if keys else parent
+            if isinstance(written, list):
+                return [walk(item, value[index], (*keys, index), node) for index, item in enumerate(written)]
+            return {key: walk(item, value[key], (*keys, key), node) for key, item in written.items()}
+        if not isinstance(written, str) or "${" not in written:
+            return value
+        if FINGERPRINT.search(written):
+            return Reference(written, reveal(written))
+        try:
+            traced = parent[keys[-1]]
+            traced = OmegaConf.to_container(traced, resolve=True) if OmegaConf.is_config(traced) else traced
+        except OmegaConfBaseException:
+            # A variable names a key or another variable. If it only chose among the config's own values, they stay.
+            if repr(value) in text:
+                return value
+            traced = written
+        return _traced(value, traced, written, keys)
+
+    return walk(tree, values, (), marked)
 
 
-def _stand_in(reference: re.Match[str]) -> str:
-    """One that is not set is left to OmegaConf, which has its default or else the error."""
-    return f"RUNNERSECRET{reference[1]}RUNNERSECRET" if reference[1] in os.environ else reference[0]
+def _stand_in(name: str, *default: Any) -> str | None:
+    if name in os.environ:
+        return f"RUNNERVARIABLE{name}RUNNERVARIABLE"
+    return None if default[0] is None else str(default[0])
+
+
+def _traced(value: Any, traced: Any, written: str, keys: tuple[Any, ...]) -> Any:
+    """What the config holds for `value`, which is `traced` where stand-ins take the variables' places."""
+    if traced == value or not (_STAND_IN.search(str(traced)) or "oc.env" in written):
+        return value
+    if isinstance(value, dict) and isinstance(traced, dict) and value.keys() == traced.keys():
+        return {key: _traced(item, traced[key], "", (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list) and isinstance(traced, list) and len(value) == len(traced):
+        return [_traced(item, traced[index], "", (*keys, index)) for index, item in enumerate(value)]
+    expression = _STAND_IN.sub(lambda found: reference_to(found[1]), str(traced))
+    if is_harmless(value, expression):
+        return value
+    for candidate in (expression, f"${{oc.decode:{expression}}}", written):
+        with contextlib.suppress(OmegaConfBaseException, InputError):
+            if evaluate(candidate) == value:
+                return refer(candidate, value)
+    return refer_to_typed(keys, value)
 
 
 class _Sizes:

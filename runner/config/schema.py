@@ -1,17 +1,20 @@
 """The typed config: the run's own settings, and the parts that it selects."""
 
+import copy
 import dataclasses
 import functools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.config.references import hide_secrets, reveal, values_of
 from runner.config.shipped import default_selections
 from runner.credentials import with_references
 from runner.errors import InputError
 from runner.intervals import Budget, Interval
 from runner.registry import KINDS, SEVERAL, SINGLE, Entry, Registry, load_registry
-from runner.settings import UnknownSettingError, build_settings, default_values, reveal, setting, to_plain
+from runner.settings import UnknownSettingError, build_settings, default_values, setting, to_plain
 
 BUDGET_KEYS = ("steps", "episodes", "updates")
 DEFAULT_STEPS = 100_000
@@ -40,6 +43,9 @@ class RunSettings:
     run_dir: str | None = setting(None, "Names the run's folder outright.", identity=False)
     fresh: bool = setting(False, "Start again. The old run is moved aside, never deleted.", identity=False)
     preset: str = setting("auto", "The tuned settings to start from, or none.", identity=False)
+    selection_seeds: list[int] = setting(
+        [], "Seeds that these settings were chosen on. A report leaves them out.", identity=False
+    )
     plugins: list[str] = setting([], "Plugin files to load.", identity=False)
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", identity=False)
     threads: int = setting(1, "Threads for torch and BLAS.", low=1, high=1024, identity=False)
@@ -82,6 +88,15 @@ class Selection:
 
     @functools.cached_property
     def settings(self) -> Any:
+        """For whoever reads them. What is stored comes from `checked`, which no user code is given."""
+        return self.new_settings()
+
+    def new_settings(self) -> Any:
+        """Settings that their owner may change."""
+        return copy.deepcopy(self.checked)
+
+    @functools.cached_property
+    def checked(self) -> Any:
         try:
             return build_settings(self.entry.settings_class, reveal(self.values), self.where, self.name)
         except UnknownSettingError as error:
@@ -108,11 +123,12 @@ class Selection:
 
     def changes(self) -> dict[str, Any]:
         """The entries of `plain` that differ from their defaults. A setting that is added later is not among them."""
-        standard = default_values(self.settings)
+        standard = default_values(self.checked)
         return {key: value for key, value in self.plain().items() if standard.get(key, ...) != value}
 
     def plain(self) -> dict[str, Any]:
-        settings = with_references(to_plain(self.settings), self.values) if "settings" in vars(self) else self.values
+        built = "checked" in vars(self)
+        settings = with_references(to_plain(self.checked), self.values) if built else to_plain(self.values)
         return ({} if self.part == self.name else {"part": self.part}) | dict(settings)
 
 
@@ -131,6 +147,7 @@ class Config(RunSettings):
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], registry: Registry | None = None) -> "Config":
         """Read the form that `plain` gives and `config.yaml` holds. Without a registry, its plugin files are loaded."""
+        plain = hide_secrets(plain)
         given = {key: it if key == "behaviours" else reveal(it) for key, it in plain.items() if key not in KINDS}
         try:
             own = build_settings(RunSettings, given, owner="a run")
@@ -148,6 +165,18 @@ class Config(RunSettings):
             else:
                 plain[key] = {"name": [it.name for it in selections], **{it.name: it.plain() for it in selections}}
         return plain
+
+    def as_first_released(self) -> "Config":
+        """As format 1 named its runs: by the values of variables and typed secrets, and with every key as text."""
+
+        def earlier(tree: Any) -> Any:
+            return json.loads(json.dumps(values_of(tree, secrets=True)))
+
+        selected = {
+            key: [dataclasses.replace(it, values=earlier(it.values)) for it in selections]
+            for key, selections in self.selected.items()
+        }
+        return dataclasses.replace(self, selected=selected, behaviours=earlier(self.behaviours))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Registries do not reach other processes: each loads its own.
@@ -217,6 +246,17 @@ def flatten(plain: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A nested config by dotted key."""
     flat: dict[str, Any] = {}
     for key, value in plain.items():
-        is_branch = isinstance(value, Mapping) and value
-        flat |= flatten(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}
+        dotted, is_branch = prefix + _as_text(key), isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{dotted}.") if is_branch else {dotted: value}
     return flat
+
+
+def with_text_keys(tree: Any) -> Any:
+    """`tree` for JSON, in which the keys 1 and '1' would be the same."""
+    if isinstance(tree, Mapping):
+        return {_as_text(key): with_text_keys(item) for key, item in tree.items()}
+    return [with_text_keys(item) for item in tree] if isinstance(tree, list | tuple) else tree
+
+
+def _as_text(key: Any) -> str:
+    return key if isinstance(key, str) else f"({key})"

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,14 @@ from hydra._internal.hydra import Hydra
 from runner.config.catalogue import PRIMARY
 from runner.config.compose import Composition
 from runner.config.documents import as_yaml
-from runner.credentials import conceal, redact
+from runner.credentials import conceal, is_secret_setting, redact
 from runner.errors import InputError, suggest
+
+_YAML_LINE = re.compile(r"^([ -]*([\w-]+): )(?!\$\{)(.+)$", re.MULTILINE)
+
+
+def _without_secret(line: re.Match[str]) -> str:
+    return f"{line[1]}???" if is_secret_setting(line[2], line[3]) else line[0]
 
 
 @contextlib.contextmanager
@@ -37,7 +44,7 @@ def show(words: Sequence[str], folders: Sequence[Path], cfg: str | None, package
             hydra.show_info(info, PRIMARY, composition.overrides)
         if cfg in ("hydra", "all"):
             hydra.show_cfg(PRIMARY, composition.overrides, "hydra", None)
-    print(redact(shown.getvalue()), end="")
+    print(redact(_YAML_LINE.sub(_without_secret, shown.getvalue())), end="")
     if cfg in ("job", "all"):
         node: Any = composition.config().plain()
         for key in package.split(".") if package else ():

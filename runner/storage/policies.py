@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,7 +31,7 @@ _POLICY = {
 def stored_config(config: Config) -> dict[str, Any]:
     """The config as files hold it: without credentials, or the keys that concern one launch only."""
     plain = {key: value for key, value in config.plain().items() if key != "launcher"}
-    return json.loads(json.dumps(conceal(plain | {"fresh": False, "stop_after": None})))
+    return cast(dict[str, Any], conceal(plain | {"fresh": False, "stop_after": None}))
 
 
 def policy_tree(config: Config, behaviours: Mapping[str, Behaviour], steps: int) -> dict[str, Any]:
