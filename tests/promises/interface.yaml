@@ -106,7 +106,7 @@ keys:
   reward rnd: [weight, first_visits, centre, lr, batch_size, hidden, features]
   reward trex: [weight, updates, lr, pairs, whole, snippet, smoothing, held_out, demos, load, hidden, members, actions, scale]
   run: [seed, steps, episodes, updates, stop_at_return, stop_after, init_from, continue_from, frozen, behaviours, root, study,
-    run_dir, fresh, preset, plugins, device, threads, log_every]
+    run_dir, fresh, preset, selection_seeds, plugins, device, threads, log_every]
   runner record: [demos, episodes, by, player, noise, max_steps, keys, fps]
   runner tune: [tune.method, tune.method=optuna, tune.method=asha, tune.method=pbt, tune.trials, tune.seeds, tune.rungs, tune.confirm,
     tune.seed, tune.parallel]
