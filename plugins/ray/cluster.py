@@ -57,7 +57,8 @@ def _start(ray: Any, cpus: int) -> None:
     services = ray._private.services
     start_api_server, services.start_api_server = services.start_api_server, lambda *_, **__: ("", None)
     try:
-        ray.init("local", num_cpus=cpus, include_dashboard=False, **_QUIET)
+        # Left to count a machine's TPUs, which Runner does not use, Ray asks Google's metadata address about them.
+        ray.init("local", num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, **_QUIET)
     except Exception as error:
         # Ray raises a bare Exception when its node takes over 30 s to start, and that limit has no setting.
         raise runner.RunError(
