@@ -2,17 +2,24 @@
 
 import contextlib
 import http.server
+import itertools
+import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from pathlib import Path
 
+import pytest
 from support import wait_until
 
+from runner import provisional
+from runner.cli import run_command
 from runner_plugins.tracking import configure_mlflow
 
 
@@ -31,6 +38,35 @@ def runs_in(store, study="default"):
 
 def curve_in(store, run, key="episode/return"):
     return sorted((point.step, point.value) for point in store.get_metric_history(run.info.run_id, key))
+
+
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
+    file = tmp_path_factory.getbasetemp() / "empty-mlflow.db"
+    client(str(file))
+    return file
+
+
+@pytest.fixture
+def store(empty_store):
+    Path("runs").mkdir()
+    shutil.copy(empty_store, "runs/mlflow.db")
+    return client()
+
+
+def synced(store, root="runs"):
+    assert run_command(["sync", root]) == 0
+    (run,) = runs_in(store)
+    return run
+
+
+def rewrite(folder, rows, **record):
+    """Make the folder what a later launch would leave."""
+    stamps = itertools.count(time.time_ns() // 1000)
+    lines = (json.dumps({"stage": "train", "timestamp": next(stamps), **row}) + "\n" for row in rows)
+    folder.metrics_file.write_text("".join(lines))
+    resumes = [*folder.record["resumes"], {"exact": True}]
+    provisional.write_json(folder.dir / "run.json", folder.record | {"resumes": resumes, **record})
 
 
 def free_port():

@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from importlib import metadata
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, unquote, urlsplit
@@ -23,6 +24,8 @@ class Address:
 
     uri: str
     artifacts: str | None = None
+    #: Why the environment's address was passed over for this one, if it was.
+    note: str = field(default="", compare=False)
 
     @classmethod
     def choose(cls, uri: str | None, root: str | Path, key: str = "callbacks.mlflow.uri", base: str = ".") -> Self:
@@ -30,11 +33,22 @@ class Address:
         root, inherited = Path(base, Path(root).expanduser()), os.environ.get(_VARIABLE)
         # A stored address has lost its credentials, and the environment may still have them.
         if inherited and uri in (None, "", provisional.redact(inherited)):
-            uri, key, base = inherited, _VARIABLE, "."
-        if not uri:
-            return cls._of_file(root / "mlflow.db")
-        if uri.startswith(_SQLITE) or ("://" not in uri and uri.endswith((".db", ".sqlite"))):
-            return cls._of_file(Path(base, Path(unquote(uri.removeprefix(_SQLITE))).expanduser()))
+            try:
+                return cls._of_uri(inherited, root, _VARIABLE, ".")
+            except InputError as error:
+                # It was set for other programs, and nobody asked this command to use it.
+                if not uri:
+                    own, cause = cls._of_file(root / "mlflow.db"), str(error).partition("\n")[0]
+                    return replace(own, note=f"{cause} Runner uses {own} instead.")
+        return cls._of_uri(uri, root, key, base) if uri else cls._of_file(root / "mlflow.db")
+
+    @classmethod
+    def _of_uri(cls, uri: str, root: Path, key: str, base: str) -> Self:
+        if found := re.fullmatch(r"sqlite(?:\+pysqlite)?:///(?!:memory:)([^?]+)(\?.*)?", uri):
+            store = cls._of_file(Path(base, os.path.expanduser(unquote(found[1]))))
+            return replace(store, uri=store.uri + (found[2] or ""))
+        if "://" not in uri and not uri.startswith("file:") and uri.endswith((".db", ".sqlite")):
+            return cls._of_file(Path(base, os.path.expanduser(unquote(uri))))
         if re.match(r"(postgresql|mysql|mssql)\b", uri):
             if len(artifacts := (root / "mlflow-artifacts").absolute().as_uri()) > _LONGEST_ARTIFACTS:
                 raise InputError(
@@ -69,7 +83,16 @@ class Address:
     @property
     def file(self) -> Path | None:
         """The store's file, if it is an embedded one."""
-        return Path(unquote(self.uri.removeprefix(_SQLITE))) if self.uri.startswith(_SQLITE) else None
+        return Path(unquote(self.uri.removeprefix(_SQLITE).split("?")[0])) if self.uri.startswith(_SQLITE) else None
+
+    @property
+    def is_databricks(self) -> bool:
+        return self.uri.partition("://")[0] == "databricks"
+
+    @property
+    def can_be_opened(self) -> bool:
+        """`mlflow ui` would make a store of its own where there is none yet, so it is not named until then."""
+        return self.file is None or self.file.exists()
 
     @property
     def opener(self) -> str:
@@ -99,10 +122,19 @@ def _sqlite_uri(path: str) -> str:
 
 
 def _names_a_service(uri: str) -> bool:
-    if uri.startswith(("databricks", "arn:")):
+    if uri == "databricks" or uri.startswith("arn:"):
         return True
     try:
         parts = urlsplit(uri)
-        return parts.scheme not in ("", "file", "sqlite") and bool(parts.hostname) and parts.port != 0
+        if parts.scheme == "databricks":
+            return bool(parts.netloc)
+        return _has_a_store(parts.scheme) and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+def _has_a_store(scheme: str) -> bool:
+    """Other schemes, such as `azureml`, come with MLflow's plugins."""
+    if scheme in ("http", "https"):
+        return True
+    return scheme != "file" and scheme in metadata.entry_points(group="mlflow.tracking_store").names

@@ -41,6 +41,8 @@ class Feed:
 
     def follow(self, folder: runner.RunFolder, address: Address) -> None:
         """The folder need not exist yet."""
+        if address.note and address not in self.followed.values():
+            runner.tell(address.note, "note")
         self.followed[folder.dir] = address
         self._write(json.dumps([str(folder.dir), address.uri, address.artifacts]).encode() + b"\n")
 
@@ -54,12 +56,16 @@ class Feed:
             self.faults.seek(0)
             fault = self.faults.read().decode(errors="replace").strip().rpartition("\n")[2]
         status = self.process.returncode
+        command = shlex.join(["runner", "sync", os.path.relpath(os.path.commonpath(list(self.followed)))])
         if status == 0 or (status is None and all(address.file for address in addresses)):
-            behind = "\n          The last points are still being written." if status is None else ""
-            runner.tell("\n".join(f"  mlflow  {address.opener}" for address in addresses) + behind)
+            for address in addresses:
+                if not address.can_be_opened:
+                    runner.tell(f"  mlflow  {address} is still being made. To wait for it: {command}")
+                else:
+                    behind = "\n          The last points are still being written." if status is None else ""
+                    runner.tell(f"  mlflow  {address.opener}{behind}")
         else:
             cause = f"It took more than {PATIENCE:g} s." if status is None else fault or "The uploader was killed."
-            command = shlex.join(["runner", "sync", os.path.relpath(os.path.commonpath(list(self.followed)))])
             runner.tell(
                 f"MLflow at {', '.join(map(str, addresses))} is not up to date. {cause}\n"
                 f"Nothing is lost. To send the rest: {command}",

@@ -14,8 +14,9 @@ from mlflow.entities import Param, Run, RunTag
 import runner
 from runner import provisional
 
+from .additions import Mirrored, retire
 from .address import Address
-from .points import CURSOR, Points, StrayError, valid_key
+from .points import CURSOR, Points, StrayError, points_of, valid_key
 from .store import connect, experiment_id
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "dead": "KILLED"}
@@ -53,8 +54,7 @@ class Mirror:
             try:
                 run = self._send_run(record, config, state)
             except StrayError:
-                # MLflow cannot forget a point.
-                client.delete_run(str(self.run_id))
+                self._replace_run(config)
                 run = self._send_run(record, config, state)
             status = _STATUS.get(state, "RUNNING")
             try:
@@ -101,15 +101,28 @@ class Mirror:
             # MLflow's client repeats a request whose answer is lost, and so may have made the run twice.
             run, *twins = sorted(found, key=lambda it: (CURSOR not in it.data.tags, it.info.run_id))
             for twin in twins:
-                client.delete_run(twin.info.run_id)
-            return run
+                retire(client, twin.info.run_id, run.info.run_id, self._mirrored(config))
+            return client.get_run(run.info.run_id) if twins else run
         name = self.folder.dir.name if config["run_dir"] else f"{self.folder.dir.parent.name}/{self.folder.dir.name}"
         tags, created = {_ID: record["id"]}, _milliseconds(record["created"])
         return client.create_run(experiment, created, tags, _text(name)[-_LONGEST_NAME:])
 
+    def _replace_run(self, config: Mapping[str, Any]) -> None:
+        """MLflow cannot forget a point. If this is cut short, the next update finds twins, and begins again."""
+        client = connect(self.address)
+        old = client.get_run(str(self.run_id))
+        heir = client.create_run(
+            old.info.experiment_id, old.info.start_time, {_ID: old.data.tags[_ID]}, old.info.run_name
+        )
+        retire(client, old.info.run_id, heir.info.run_id, self._mirrored(config))
+
+    def _mirrored(self, config: Mapping[str, Any]) -> Mirrored:
+        """A metric that the file has yet to reach is copied too. The heir is then compared with the file in turn."""
+        keys = {point.key for row, _ in self.folder.metrics() for point in points_of(row)}
+        return Mirrored({CURSOR, _FILES, "runner.command"}, _params(config), keys, self._stamps(self._files()))
+
     def _send_facts(self, run: Run, record: Mapping[str, Any], config: Mapping[str, Any], state: str) -> None:
-        settings = {valid_key(key): _text(value) for key, value in provisional.flatten(config).items()}
-        logged = run.data.params
+        settings, logged = _params(config), run.data.params
         facts = {
             "runner.status": state,
             "runner.dir": self.folder.dir,
@@ -134,7 +147,7 @@ class Mirror:
         if params or changed:
             client.log_batch(run.info.run_id, params=params, tags=changed, synchronous=True)
         for key in run.data.tags.keys() - tags.keys():
-            if key == "runner.error" or key.startswith("changed."):
+            if key == "runner.error" or (key.startswith("changed.") and key.removeprefix("changed.") in settings):
                 client.delete_tag(run.info.run_id, key)
 
     def _send_files(self, run: Run, at_rest: bool) -> None:
@@ -167,6 +180,10 @@ class Mirror:
                 stat = file.stat()
                 stamps[file.relative_to(self.folder.dir).as_posix()] = (stat.st_size, stat.st_mtime_ns)
         return stamps
+
+
+def _params(config: Mapping[str, Any]) -> dict[str, str]:
+    return {valid_key(key): _text(value) for key, value in provisional.flatten(config).items()}
 
 
 def _text(value: Any) -> str:

@@ -2,24 +2,25 @@
 
 import functools
 
-import filelock
 import sqlalchemy
 from mlflow import MlflowClient, MlflowException
+from mlflow.utils.databricks_utils import get_databricks_host_creds
+from mlflow.utils.rest_utils import http_request, verify_rest_response
 
 import runner
 from runner import provisional
 
 from .address import Address
+from .embedded import open_store
+
+_WHO_AM_I = "/api/2.0/preview/scim/v2/Me"
 
 
 @functools.cache
 def connect(address: Address) -> MlflowClient:
-    if (file := address.file) is not None and not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(file.with_name(f".{file.name}.lock")):
-            if not file.exists():
-                _create(address)
-    elif file is None and address.artifacts:
+    if address.file is not None:
+        return open_store(address)
+    if address.artifacts:
         _reach_database(address)
     return MlflowClient(address.uri, address.uri)
 
@@ -33,28 +34,17 @@ def _reach_database(address: Address) -> None:
     engine.connect().close()
 
 
-def _create(address: Address) -> None:
-    """Under another name, because a store that was killed halfway through its migrations never opens again."""
-    assert address.file is not None
-    draft = address.beside(f".{address.file.name}.partial")
-    assert draft.file is not None
-    for leftover in (draft.file, draft.file.with_name(f"{draft.file.name}-journal")):
-        leftover.unlink(missing_ok=True)
-    MlflowClient(draft.uri, draft.uri)
-    draft.file.rename(address.file)
-
-
 def experiment_id(address: Address, study: str) -> str:
-    client = connect(address)
-    found = client.get_experiment_by_name(study)
+    client, name = connect(address), f"{_workspace_folder(address)}/{study}" if address.is_databricks else study
+    found = client.get_experiment_by_name(name)
     if found is None:
         try:
             # Without the kind, MLflow's page opens on its view for language models.
             kind = {"mlflow.experimentKind": "custom_model_development"}
-            return client.create_experiment(study, address.artifacts, kind)
+            return client.create_experiment(name, address.artifacts, kind)
         except MlflowException:
             # Another uploader may have been first.
-            if (found := client.get_experiment_by_name(study)) is None:
+            if (found := client.get_experiment_by_name(name)) is None:
                 raise
     if found.lifecycle_stage != "active":
         raise runner.RunError(
@@ -62,6 +52,16 @@ def experiment_id(address: Address, study: str) -> str:
             f"MLFLOW_TRACKING_URI={provisional.redact(address.uri)} mlflow experiments restore -x {found.experiment_id}"
         )
     return found.experiment_id
+
+
+@functools.cache
+def _workspace_folder(address: Address) -> str:
+    """On Databricks an experiment's name is its absolute path, in a folder that exists. A user's own is private."""
+    response = http_request(get_databricks_host_creds(address.uri), _WHO_AM_I, "GET", raise_on_status=False)
+    # A token that is limited to MLflow may not ask whose it is. A passing fault must not choose another folder.
+    refused = response.status_code in (400, 403, 404, 405, 501)
+    user = None if refused else verify_rest_response(response, _WHO_AM_I).json().get("userName")
+    return f"/Users/{user}" if user else "/Shared"
 
 
 def is_unreachable(error: BaseException) -> bool:

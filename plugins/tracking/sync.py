@@ -39,6 +39,8 @@ def main(words: Sequence[str]) -> int:
             if address is not None and is_unreachable(error):
                 unreachable.add(address)
     for address, count in sent.items():
+        if address.note:
+            runner.tell(address.note, "note")
         runner.tell(f"{count:,} {'run is' if count == 1 else 'runs are'} up to date in MLflow: {address.opener}")
     if missing := len(folders) - sent.total():
         runner.tell(f"{missing:,} of {len(folders):,} runs could not be sent. Nothing is lost: run this again later.")

@@ -2,21 +2,21 @@
 
 import itertools
 import json
-import shutil
-import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import refusal, toy, train
-from trackers import broken_server, client, curve_in, free_port, runs_in
+from trackers import broken_server, client, curve_in, empty_store, free_port, rewrite, runs_in, store, synced  # noqa: F401
 
 import runner
 from runner import provisional
 from runner.cli import run_command
 from runner_plugins.tracking import configure_mlflow
 from runner_plugins.tracking.address import Address
+
+# ruff: noqa: F811
 
 QUICK = ("updater.horizon=16", "updater.epochs=1", "env.copies=4", "evaluator.episodes=2", "steps=1500")
 CARTPOLE = ("env=cartpole", *QUICK)
@@ -32,26 +32,6 @@ class Crash:
     def on_boundary(self, run):
         if run.step >= self.step:
             raise ZeroDivisionError("planned")
-
-
-@pytest.fixture(scope="module")
-def empty_store(tmp_path_factory):
-    file = tmp_path_factory.mktemp("store") / "mlflow.db"
-    client(str(file))
-    return file
-
-
-@pytest.fixture
-def store(empty_store):
-    Path("runs").mkdir()
-    shutil.copy(empty_store, "runs/mlflow.db")
-    return client()
-
-
-def synced(store, root="runs"):
-    assert run_command(["sync", root]) == 0
-    (run,) = runs_in(store)
-    return run
 
 
 def crash(*settings, at):
@@ -111,15 +91,6 @@ def test_an_inexact_resume_replaces_the_run(store):
     run = synced(store)
     assert run.info.run_id != first.info.run_id
     assert_same_points(store, run, folder)
-
-
-def rewrite(folder, rows, **record):
-    """Make the folder what a later launch would leave."""
-    stamps = itertools.count(time.time_ns() // 1000)
-    lines = (json.dumps({"stage": "train", "timestamp": next(stamps), **row}) + "\n" for row in rows)
-    folder.metrics_file.write_text("".join(lines))
-    resumes = [*folder.record["resumes"], {"exact": True}]
-    provisional.write_json(folder.dir / "run.json", folder.record | {"resumes": resumes, **record})
 
 
 @pytest.mark.parametrize(
