@@ -71,7 +71,7 @@ class Progress:
             self._start_stage(run)
         if evaluation is not None and evaluation.mean is not None:
             self.evaluated = f"  eval {evaluation.mean:.4g}" + (
-                f" ({evaluation.capped} cut)" if evaluation.capped else ""
+                f" ({evaluation.capped} cut short)" if evaluation.capped else ""
             )
         now = time.monotonic()
         if not (self.cadence.due(run.counters) if self.bar is None else now - self.shown >= _REDRAW_SECONDS):
@@ -116,7 +116,7 @@ class Progress:
         lines = [f"{outcome.status.capitalize()}{cause}: {done}"]
         if outcome.status == "finished" and run.evaluation is not None and (returns := run.evaluation.returns):
             score = f"{run.evaluation.mean:.4g} ± {statistics.pstdev(returns):.3g}"
-            cut = f" ({run.evaluation.capped} cut)" if run.evaluation.capped else ""
+            cut = f" ({run.evaluation.capped} cut short)" if run.evaluation.capped else ""
             lines.append(f"  return  {score} over {len(returns)} evaluation episodes{cut}")
             lines += _details(run.evaluation)
         if curve := sparkline((row for row, _ in run.folder.metrics()), record["steps"]):

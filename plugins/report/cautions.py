@@ -4,26 +4,33 @@ from collections.abc import Callable, Iterable, Iterator
 
 from .comparison import MOST_DRAWN, MOST_PAIRED, Comparison
 from .entries import Entry, grouped
-from .estimates import ENOUGH_SEEDS
+from .estimates import ENOUGH_SEEDS, FEWEST_SEEDS
+from .searches import SELECTION
 
 
 def cautions(comparison: Comparison) -> list[str]:
-    checks = (_left_out, _few_seeds, _related_seeds, _uneven_ground, _mixed_code, _too_many)
+    checks = (_selection, _left_out, _cut_short, _few_seeds, _related_seeds, _uneven_ground, _mixed_code, _too_many)
     return [text for check in checks for text in check(comparison)]
 
 
 def _left_out(comparison: Comparison) -> Iterator[str]:
     unscored = [entry for entry in comparison.entries if entry.score is None]
     for state, entries in grouped(unscored, lambda it: it.state).items():
-        bias = " Leaving failures out flatters a group." if state in ("failed", "dead") else ""
+        bias = (
+            " Intervals and verdicts also allow for their having the lowest score."
+            if state in ("failed", "dead")
+            else ""
+        )
         what = "finished without a return" if state == "finished" else state
         yield f"Seeds that are {what}, and so left out: {_seeds(entries)}.{bias}"
     cells = grouped(comparison.entries, lambda it: (it.task, it.group))
     missing = []
     for task, entries in grouped(comparison.entries, lambda it: it.task).items():
         expected = {entry.seed for entry in entries}
-        for group in sorted({entry.group for entry in entries}):
-            if absent := expected - {entry.seed for entry in cells[task, group]}:
+        seeds = {group: {it.seed for it in cells[task, group]} for group in sorted({it.group for it in entries})}
+        most = max(map(len, seeds.values()))
+        for group, own in seeds.items():
+            if len(own) < most and (absent := expected - own):
                 missing.append(f"{group} on {task} (seed {_listed(map(str, sorted(absent)), ', ')})")
     if missing:
         yield f"Missing seeds, which other groups have: {_listed(missing)}."
@@ -31,40 +38,44 @@ def _left_out(comparison: Comparison) -> Iterator[str]:
         yield f"Seeds that were run twice, and count once: {_seeds(comparison.repeated)}."
 
 
+def _selection(comparison: Comparison) -> Iterator[str]:
+    if chosen := [entry for entry in comparison.every if entry.role == SELECTION]:
+        seeds = _listed(map(str, sorted({entry.seed for entry in chosen})), ", ")
+        yield (
+            f"Left out: {len(chosen):,} run{'s' * (len(chosen) > 1)} on the seeds that a search chose its winner on "
+            f"({seeds}). Only other seeds are evidence for the winner."
+        )
+
+
+def _cut_short(comparison: Comparison) -> Iterator[str]:
+    if cut := [entry for entry in comparison.counted if entry.capped]:
+        yield f"Evaluation episodes were cut short, so these scores hold only the return up to the cut: {_seeds(cut)}."
+
+
 def _few_seeds(comparison: Comparison) -> Iterator[str]:
     counts = {len(cell) for cell in comparison.cells.values()}
     fewest, who = min(counts), "Some groups have" if len(counts) > 1 else "Each group has"
-    if fewest < ENOUGH_SEEDS:
-        single = " One seed gives no interval at all." if fewest == 1 else ""
+    if fewest < FEWEST_SEEDS:
+        yield f"{who} only {fewest} seed{'s' * (fewest > 1)} on a task. An interval for the IQM takes {FEWEST_SEEDS}."
+    elif fewest < ENOUGH_SEEDS:
         yield (
-            f"{who} only {fewest} seed{'s' * (fewest > 1)} on a task. With fewer than {ENOUGH_SEEDS} the "
-            f"intervals can be too narrow, and miss the truth more often than one time in twenty.{single}"
+            f"{who} only {fewest} seeds on a task. An outcome that one run in four has goes unseen by so few "
+            f"{0.75**fewest:.0%} of the time, and an interval knows only the spread that was seen."
         )
 
 
 def _related_seeds(comparison: Comparison) -> Iterator[str]:
-    ties: dict[str, Callable[[Entry], str | None]] = {
-        "start from one parent": _parent,
-        "end with the same weights": lambda it: it.record["weights_sha256"],
-    }
-    cells = grouped(comparison.counted, lambda it: (it.task, it.group)).values()
-    for tie, key in ties.items():
-        related = [it for cell in cells for on, same in grouped(cell, key).items() if on and same[1:] for it in same]
-        if related:
-            yield f"Seeds that {tie} are not independent, so their intervals can be too narrow: {_seeds(related)}."
-
-
-def _parent(entry: Entry) -> str | None:
-    """The identity names a parent by its weights."""
-    settings = entry.record["identity"]["settings"]
-    return settings.get("continue_from") or settings.get("init_from")
+    alike = grouped(comparison.counted, lambda it: (it.task, it.group, it.record["weights_sha256"]))
+    if twins := [it for (*_, weights), same in alike.items() if weights and same[1:] for it in same]:
+        yield f"Seeds that end with the same weights, and so differ only in their evaluation: {_seeds(twins)}."
 
 
 def _uneven_ground(comparison: Comparison) -> Iterator[str]:
     aspects: dict[str, Callable[[Entry], str]] = {
         "Unequal budgets": lambda it: it.budget,
-        "Unequal tuning": lambda it: "no preset" if it.preset == "none" else "a tuned preset",
-        "Different wrappers": lambda it: it.shown("env.wrappers") or "[]",
+        "Unequal tuning": lambda it: (
+            "a search" if it.searched else "no preset" if it.preset == "none" else "a tuned preset"
+        ),
         "Different evaluations": _evaluation,
     }
     for title, aspect in aspects.items():
@@ -95,10 +106,7 @@ def _mixed_code(comparison: Comparison) -> Iterator[str]:
 def _too_many(comparison: Comparison) -> Iterator[str]:
     count = len(comparison.groups)
     if count > MOST_PAIRED:
-        yield (
-            f"Only the first of the {count} groups is compared with the others. The best of many is partly the "
-            "luckiest: score it again on new seeds."
-        )
+        yield f"Only the first of the {count} groups is compared with the others, with a correction for all pairs."
     if count > MOST_DRAWN:
         yield f"The figures show the first {MOST_DRAWN} groups. The tables show all {count}."
 

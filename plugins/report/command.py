@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,11 +15,11 @@ from .comparison import Comparison
 from .curves import TRAINING_RETURN
 from .entries import Entry, name_entries
 from .figures import save_figures
+from .folder import publish, set_unlisted_report_aside
 from .page import page
+from .searches import SELECTION, mark_search_runs
 from .tables import Table, make_tables
 
-#: What one report may have and the next may not. Left in place, they would pass for the new one's.
-_OPTIONAL = ("summary", "normalisation", "improvement", "iqm", "profiles", "curves-steps", "curves-time")
 _TABLE_FORMS = {"csv": Table.csv, "md": Table.markdown, "tex": Table.latex}
 
 
@@ -30,24 +31,36 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument(
         "--range", action="append", default=[], metavar="TASK=LOW:HIGH", help="the returns that count as 0 and 1"
     )
+    parser.add_argument(
+        "--same-task",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="compare runs that differ in it, as env.wrappers",
+    )
     options = parser.read(words)
     roots = [Path(root.removeprefix("root=")).expanduser() for root in options.roots or ["runs"]]
     ranges = dict(map(_range, options.range))
     entries, damaged = _read(roots)
+    name_entries(entries, options.same_task)
     comparison = Comparison(entries, options.metric, ranges)
     _check_metric(comparison)
     warnings, tables = [*damaged, *cautions(comparison)], make_tables(comparison)
     out = (options.out or roots[0] / "report").expanduser()
-    try:
-        _clear(out)
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch)
         for name, table in tables.items():
             for suffix, form in _TABLE_FORMS.items():
-                (out / f"{name}.{suffix}").write_text(form(table), encoding="utf-8")
-        figures = {name: out / f"{name}.png" for name in save_figures(comparison, out)}
+                (draft / f"{name}.{suffix}").write_text(form(table), encoding="utf-8")
+        figures = {name: draft / f"{name}.png" for name in save_figures(comparison, draft)}
         title = ", ".join(root.resolve().name for root in roots)
-        (out / "report.html").write_text(page(title, comparison, warnings, figures, tables), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{out} cannot be written: {error.strerror}. Choose another with --out DIR") from None
+        (draft / "report.html").write_text(page(title, comparison, warnings, figures, tables), encoding="utf-8")
+        try:
+            if options.out is None:
+                set_unlisted_report_aside(out)
+            publish(draft, out)
+        except OSError as error:
+            raise InputError(f"{out} cannot be written: {error.strerror}. Choose another with --out DIR") from None
     names = ("scores", *(["summary"] if comparison.scales else []), "improvement", "best")
     print("\n\n".join(tables[name].text() for name in names if name in tables) + "\n", flush=True)
     for warning in warnings:
@@ -56,7 +69,7 @@ def main(words: Sequence[str]) -> None:
 
 
 def _read(roots: Sequence[Path]) -> tuple[list[Entry], list[str]]:
-    """The runs that can be read, named, and a warning for each of the others."""
+    """The runs that can be read, and a warning for each of the others."""
     folders: dict[Path, runner.RunFolder] = {}
     for root in roots:
         if not (found := runner.RunFolder.under(root)):
@@ -74,7 +87,12 @@ def _read(roots: Sequence[Path]) -> tuple[list[Entry], list[str]]:
             f"No run has finished with a return ({', '.join(f'{count} {state}' for state, count in states.items())}).\n"
             "A report compares final scores. Wait for the runs, or run their command again to finish them."
         )
-    name_entries(entries)
+    mark_search_runs(entries)
+    if all(entry.score is None or entry.role == SELECTION for entry in entries):
+        raise InputError(
+            "Every finished run is one that a search chose its winner on, so none is evidence for it.\n"
+            "Let the search finish, or train on new seeds: runner -m best.yaml 'seed=range(1000,1005)'"
+        )
     return entries, damaged
 
 
@@ -95,10 +113,3 @@ def _check_metric(comparison: Comparison) -> None:
         keys = sorted(logged - set(provisional.ROW_KEYS))
         hint = runner.suggest(comparison.metric, keys)
         raise InputError(f"No run has the metric {comparison.metric}.{hint}\nOne of them has: {', '.join(keys)}")
-
-
-def _clear(out: Path) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    for name in _OPTIONAL if (out / "report.html").exists() else ():
-        for suffix in ("png", "pdf", *_TABLE_FORMS):
-            (out / f"{name}.{suffix}").unlink(missing_ok=True)

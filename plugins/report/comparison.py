@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,6 +38,8 @@ class Pair:
     second: str
     tasks: list[str]
     chance: Estimate
+    #: What the group that is ahead had and the other had not, such as more steps.
+    advantages: list[str]
 
     @property
     def verdict(self) -> str:
@@ -44,14 +47,20 @@ class Pair:
             return "too few seeds to tell"
         if self.chance.low <= 0.5 <= self.chance.high:
             return "no detectable difference"
-        return f"{self.first if self.chance.value > 0.5 else self.second} is better"
+        given = f", given {' and '.join(self.advantages)}" if self.advantages else ""
+        return f"{self.first if self.chance.value > 0.5 else self.second} is better{given}"
 
 
 class Comparison:
-    """Only runs with a final score count, and each seed of a group counts once on a task."""
+    """Only runs with a final score count, and each seed of a group counts once on a task.
+
+    A run that failed may have failed for its settings or by accident. So estimates leave it out, and their intervals
+    also hold what they would be if it had the lowest score.
+    """
 
     def __init__(self, entries: Sequence[Entry], metric: str, ranges: Mapping[str, tuple[float, float]]) -> None:
-        self.entries, self.metric = entries, metric
+        self.every, self.metric = entries, metric
+        self.entries = entries = [it for it in entries if not it.role]
         scored = grouped((it for it in entries if it.score is not None), lambda it: (it.task, it.group, it.seed))
         self.counted = [scored[key][0] for key in sorted(scored)]
         self.repeated = [it for same in scored.values() for it in same[1:]]
@@ -61,27 +70,40 @@ class Comparison:
             hint = runner.suggest(task, self.tasks) or f" The tasks are {', '.join(self.tasks)}."
             raise runner.InputError(f"--range names {task}, and no finished run is on that task.{hint}")
         self.series = {it.path: read_series(it.folder, metric) for it in self.counted}
+        broken = {(it.task, it.group, it.seed) for it in entries if it.state in ("failed", "dead")} - scored.keys()
+        self.failures = Counter((task, group) for task, group, _ in broken)
+        self._floors = {task: self._scale(task, {}).zero for task in {it for it, _ in self.failures} & {*self.tasks}}
         self.scales = {task: self._scale(task, ranges) for task in self.tasks} if len(self.tasks) > 1 or ranges else {}
-        self.by_task = {cell: iqm_estimate([self.returns(*cell)]) for cell in self.cells}
+        self.by_task = {
+            cell: _iqm([self.returns(*cell)], [self.returns(*cell, with_failed=True)]) for cell in self.cells
+        }
         groups = sorted({group for _, group in self.cells})
         #: The tasks that every group has. Pooling over any others would compare groups on different ground.
         self.shared = [task for task in self.tasks if all((task, group) in self.cells for group in groups)]
-        self.overall = {group: iqm_estimate(self.pooled(group)) for group in groups if self.shared}
+        self.overall = {
+            group: _iqm(self.pooled(group), self.pooled(group, with_failed=True)) for group in groups if self.shared
+        }
         self.groups = sorted(groups, key=lambda it: -self.overall[it].value) if self.shared else groups
         pairs = itertools.combinations(self.groups, 2)
         wanted = [pair for pair in pairs if len(groups) <= MOST_PAIRED or pair[0] == self.groups[0]]
+        #: All pairs count, also where only the best group's are shown: the scores decided which those are.
+        self.comparisons = math.comb(len(groups), 2)
         self.pairs = [pair for first, second in wanted if (pair := self._pair(first, second))]
 
     @property
     def unit(self) -> str:
         return "normalised score" if self.scales else "return"
 
-    def returns(self, task: str, group: str) -> np.ndarray:
-        return np.array([entry.score for entry in self.cells[task, group]], float)
+    def returns(self, task: str, group: str, with_failed: bool = False) -> np.ndarray:
+        lowest = [np.nextafter(self._floors[task], -math.inf) for _ in range(self.failures[task, group] * with_failed)]
+        return np.array([*(entry.score for entry in self.cells[task, group]), *lowest], float)
 
-    def pooled(self, group: str) -> Sample:
+    def capped(self, group: str, tasks: Sequence[str]) -> int:
+        return sum(entry.capped for task in tasks for entry in self.cells[task, group])
+
+    def pooled(self, group: str, with_failed: bool = False) -> Sample:
         """The group's scores on the shared tasks, normalised unless there is only one task."""
-        returns = {task: self.returns(task, group) for task in self.shared}
+        returns = {task: self.returns(task, group, with_failed) for task in self.shared}
         return [self.scales[task].apply(it) if self.scales else it for task, it in returns.items()]
 
     def best(self, task: str) -> Entry:
@@ -114,5 +136,30 @@ class Comparison:
         tasks = [task for task in self.tasks if (task, first) in self.cells and (task, second) in self.cells]
         if not tasks:
             return None
-        samples = [[self.returns(task, group) for task in tasks] for group in (first, second)]
-        return Pair(first, second, tasks, improvement(*samples))
+
+        def chance(with_failed: bool) -> Estimate:
+            ours, theirs = ([self.returns(task, group, with_failed) for task in tasks] for group in (first, second))
+            return improvement(ours, theirs, self.comparisons)
+
+        found = chance(False).joined(chance(True)) if self.failures else chance(False)
+        ahead, behind = (first, second) if found.value > 0.5 else (second, first)
+        cells = [(self.cells[task, ahead], self.cells[task, behind]) for task in tasks]
+        advantages = {
+            # A budget is overrun by up to one rollout.
+            "more steps": any(_steps(ours) > 1.1 * _steps(theirs) for ours, theirs in cells),
+            "tuned settings": any(_is_tuned(ours) > _is_tuned(theirs) for ours, theirs in cells),
+        }
+        return Pair(first, second, tasks, found, [name for name, had in advantages.items() if had])
+
+
+def _iqm(finished: Sample, with_failed: Sample) -> Estimate:
+    estimate, none_failed = iqm_estimate(finished), list(map(len, finished)) == list(map(len, with_failed))
+    return estimate if none_failed else estimate.joined(iqm_estimate(with_failed))
+
+
+def _steps(entries: Sequence[Entry]) -> float:
+    return float(np.median([entry.record["steps"] for entry in entries]))
+
+
+def _is_tuned(entries: Sequence[Entry]) -> bool:
+    return any(entry.preset != "none" or entry.searched for entry in entries)

@@ -25,6 +25,8 @@ class Band(NamedTuple):
     centre: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    #: Each seed's own curve: `[seed, slice]`.
+    seeds: np.ndarray
 
 
 def read_series(folder: runner.RunFolder, metric: str) -> Series:
@@ -44,7 +46,8 @@ def band(runs: Sequence[Series], axis: str) -> Band:
     table = np.array([_sliced(getattr(run, axis), run.values, edges) for run in runs])
     complete = ~np.isnan(table).any(0)
     estimates = [iqm_estimate([column]) for column in table.T[complete]]
-    return Band(edges[complete], *np.array(estimates).T)
+    centre, low, high = np.array(estimates).T
+    return Band(edges[complete], centre, low, high, table[:, complete])
 
 
 def _sliced(x: np.ndarray, values: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -9,22 +9,28 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 Sample = Sequence[np.ndarray]
 
-#: With fewer seeds than this, the intervals can miss the truth more often than they say.
+#: Fewer runs than this can all miss an outcome that is common enough to move the IQM.
 ENOUGH_SEEDS = 10
+#: With fewer runs than this that happens so often that no interval from their spread is a 95% interval.
+FEWEST_SEEDS = 5
 _TAIL = 0.025
 _RESAMPLES = 5000
 
 
 class Estimate(NamedTuple):
-    """`low` and `high` are NaN where one seed leaves nothing to judge the spread by."""
+    """`low` and `high` are NaN where there are too few seeds to judge the spread by."""
 
     value: float
     low: float
     high: float
+
+    def joined(self, other: "Estimate") -> "Estimate":
+        """With an interval that holds the other's too. None stays none."""
+        return Estimate(self.value, min(self.low, other.low), max(self.high, other.high))
 
 
 def iqm(sample: Sample) -> float:
@@ -33,21 +39,30 @@ def iqm(sample: Sample) -> float:
 
 
 def iqm_estimate(sample: Sample) -> Estimate:
-    """With a stratified bootstrap interval: seeds are drawn again within each task."""
-    if _fewest(sample) < 2:
-        return Estimate(iqm(sample), math.nan, math.nan)
+    """Student's t interval on the standard error of a stratified bootstrap, joined with the bootstrap's percentiles.
+
+    The percentiles follow a skew, but never reach beyond the scores, which few seeds need. The degrees of freedom are
+    those of the smallest stratum, as one task may hold all the variance.
+    """
+    value, fewest, scores = iqm(sample), _fewest(sample), np.concatenate(sample)
+    tied = not any(np.ptp(it) for it in sample)
+    if fewest < 2 or len(scores) < (ENOUGH_SEEDS if tied else FEWEST_SEEDS):
+        return Estimate(value, math.nan, math.nan)
     ordered = [np.sort(it) for it in sample]
     if len(ordered) == 1:
-        again = _redrawn_middle(len(ordered[0])) @ ordered[0]
+        again = _redrawn_middle(fewest) @ ordered[0]
     else:
         again = _middle_mean(ordered, [_redraws(len(it), task) for task, it in enumerate(ordered)])
-    return Estimate(iqm(sample), *_percentiles(again, sample))
+    reach = _student(fewest - 1, _TAIL) * math.sqrt(fewest / (fewest - 1)) * float(again.std())
+    low, high = _percentiles(again, sample, _TAIL)
+    return Estimate(value, min(low, value - reach), max(high, value + reach))
 
 
-def improvement(first: Sample, second: Sample) -> Estimate:
+def improvement(first: Sample, second: Sample, comparisons: int = 1) -> Estimate:
     """The chance that a run of `first` beats one of `second` on a task picked at random. A tie counts a half.
 
     The bootstrap alone claims certainty whenever the samples do not overlap, so its interval is joined with Newcombe's.
+    It is widened so that the intervals of all the `comparisons` hold together (Bonferroni).
     """
     wins = [(np.sign(np.sort(a)[:, None] - np.sort(b)) + 1) / 2 for a, b in zip(first, second, strict=True)]
     value = float(np.mean([table.mean() for table in wins]))
@@ -55,7 +70,8 @@ def improvement(first: Sample, second: Sample) -> Estimate:
         return Estimate(value, math.nan, math.nan)
     redrawn = [(_redraws(len(it), 2 * task), it, _redraws(it.shape[1], 2 * task + 1)) for task, it in enumerate(wins)]
     again = np.mean([np.vecdot(rows @ table, columns) for rows, table, columns in redrawn], 0)
-    bounds = [*_percentiles(again, [*first, *second]), *_score_interval(value, [it.shape for it in wins])]
+    tail = _TAIL / comparisons
+    bounds = [*_percentiles(again, [*first, *second], tail), *_score_interval(value, [it.shape for it in wins], tail)]
     return Estimate(value, max(min(bounds), 0.0), min(max(bounds), 1.0))
 
 
@@ -93,21 +109,26 @@ def _redraws(seeds: int, stratum: int) -> np.ndarray:
     return np.random.default_rng(stratum).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES) / seeds
 
 
-def _percentiles(again: np.ndarray, sample: Sample) -> tuple[float, float]:
+@functools.cache
+def _student(freedom: int, tail: float) -> float:
+    return float(stats.t.isf(tail, freedom))
+
+
+def _percentiles(again: np.ndarray, sample: Sample, tail: float) -> tuple[float, float]:
     """Expanded percentiles (Hesterberg 2015): plain ones are too narrow for few seeds, as z is in place of t."""
     fewest, freedom = _fewest(sample), sum(len(it) - 1 for it in sample)
-    tail = stats.norm.cdf(math.sqrt(fewest / (fewest - 1)) * stats.t.ppf(_TAIL, freedom))
+    tail = float(special.ndtr(-math.sqrt(fewest / (fewest - 1)) * _student(freedom, tail)))
     low, high = np.quantile(again, [tail, 1 - tail])
     return float(low), float(high)
 
 
-def _score_interval(value: float, shapes: Sequence[tuple[int, ...]]) -> tuple[float, float]:
+def _score_interval(value: float, shapes: Sequence[tuple[int, ...]], tail: float) -> tuple[float, float]:
     """Every chance under which `value` is no surprise (Newcombe 2006, method 5), with a continuity correction."""
     chance = np.linspace(0, 1, 2001)
     overlap = (1 - chance) / (2 - chance) + chance / (1 + chance)
     variance = sum(chance * (1 - chance) * (1 + ((m + n) / 2 - 1) * overlap) / (m * n) for m, n in shapes)
     half_step = max(0.5 / (m * n) for m, n in shapes)
-    reach = (stats.norm.ppf(1 - _TAIL) * np.sqrt(variance) + half_step) / len(shapes)
+    reach = (special.ndtri(1 - tail) * np.sqrt(variance) + half_step) / len(shapes)
     plausible = [value, *chance[abs(chance - value) <= reach]]
     return float(min(plausible)), float(max(plausible))
 

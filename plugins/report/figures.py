@@ -3,7 +3,7 @@
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from .comparison import MOST_DRAWN, Comparison
 from .curves import TRAINING_RETURN, band
-from .estimates import Estimate, profile
+from .estimates import FEWEST_SEEDS, Estimate, profile
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#999933")
@@ -65,13 +65,19 @@ def _curves(comparison: Comparison, axis: str) -> Figure | None:
         return None
     columns = 2 if len(tasks) == 4 else min(len(tasks), 3)
     rows = math.ceil(len(tasks) / columns)
-    figure = _with_legend(comparison, rows * (3.2, 2.7, 2.1)[columns - 1])
+    figure = _with_legend(comparison, rows * (3.2, 2.7, 2.1)[columns - 1], _named)
     for index, task in enumerate(tasks):
         axes = figure.add_subplot(rows, columns, index + 1)
         bands = {group: band(runs, axis) for group in styles if (runs := comparison.curves(task, group))}
-        for group, (x, centre, low, high) in bands.items():
+        for group, (x, centre, low, high, seeds) in bands.items():
             axes.plot(x, centre, marker="o" if len(x) == 1 else "", **styles[group])
             axes.fill_between(x, low, high, color=styles[group]["color"], alpha=0.16, linewidth=0)
+            if 1 < len(seeds) < FEWEST_SEEDS:
+                axes.plot(x, seeds.T, color=styles[group]["color"], alpha=0.35, linewidth=0.5)
+        # The interval of a few seeds can be so wide that it would flatten the curves.
+        (bottom, top), extents = axes.get_ylim(), np.concatenate([it.seeds.ravel() for it in bands.values()])
+        if 0 < (margin := 0.25 * np.ptp(extents)) < math.inf:
+            axes.set_ylim(max(bottom, extents.min() - margin), min(top, extents.max() + margin))
         ends = [it.x[-1] for it in bands.values()]
         # On a plain axis a much quicker group would be a sliver.
         if 0 < 10 * min(ends) < max(ends):
@@ -91,7 +97,7 @@ def _iqm(comparison: Comparison) -> Figure | None:
     if not comparison.overall:
         return None
     styles = _styles(comparison)
-    rows = [(_named(comparison, group), comparison.overall[group], it["color"]) for group, it in styles.items()]
+    rows = [(_scored(comparison, group), comparison.overall[group], it["color"]) for group, it in styles.items()]
     figure, axes = _intervals(rows)
     for place, (group, style) in enumerate(styles.items()):
         scores = np.concatenate(comparison.pooled(group))
@@ -106,7 +112,8 @@ def _improvement(comparison: Comparison) -> Figure | None:
     if not pairs:
         return None
     colours = [styles[it.first]["color"] if it.chance.low > 0.5 or it.chance.high < 0.5 else "#888888" for it in pairs]
-    labels = [f"P({it.first} beats {it.second})" for it in pairs]
+    cut = [comparison.capped(it.first, it.tasks) + comparison.capped(it.second, it.tasks) for it in pairs]
+    labels = [f"P({it.first} beats {it.second}){_cut(count)}" for it, count in zip(pairs, cut, strict=True)]
     figure, axes = _intervals(list(zip(labels, (it.chance for it in pairs), colours, strict=True)))
     axes.axvline(0.5, color="#333333", linewidth=0.8, linestyle="--")
     axes.set(xlim=(-0.02, 1.02), xlabel="probability, for one run of each")
@@ -121,10 +128,11 @@ def _profiles(comparison: Comparison) -> Figure | None:
     low, high = min(scores.min(), 0 if comparison.scales else math.inf), scores.max()
     margin = 0.02 * (high - low or 1)
     thresholds = np.unique([low - margin, *scores, high + margin])
-    figure = _with_legend(comparison, 3.0)
+    figure = _with_legend(comparison, 3.0, _scored)
     axes = figure.add_subplot()
     for group, style in styles.items():
         share, lower, upper = profile(comparison.pooled(group), thresholds)
+        lower = np.minimum(lower, profile(comparison.pooled(group, with_failed=True), thresholds)[1])
         axes.step(thresholds, share, where="pre", **style)
         axes.fill_between(thresholds, lower, upper, step="pre", color=style["color"], alpha=0.08, linewidth=0)
     axes.set(xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02), xlabel=comparison.unit, ylabel="share of runs that reach it")
@@ -147,9 +155,9 @@ def _intervals(rows: Sequence[tuple[str, Estimate, str]]) -> tuple[Figure, Axes]
     return figure, axes
 
 
-def _with_legend(comparison: Comparison, height: float) -> Figure:
+def _with_legend(comparison: Comparison, height: float, name: Callable[[Comparison, str], str]) -> Figure:
     styles = _styles(comparison)
-    labels = [_wrapped(_named(comparison, group), 90) for group in styles]
+    labels = [_wrapped(name(comparison, group), 90) for group in styles]
     columns = min(max(100 // (max(map(len, labels)) + 8), 1), len(labels))
     figure = Figure((_WIDTH, height + 0.2 * math.ceil(len(labels) / columns)))
     figure.legend([Line2D([], [], **it) for it in styles.values()], labels, loc="outside lower center", ncols=columns)
@@ -168,6 +176,14 @@ def _named(comparison: Comparison, group: str) -> str:
     if "preset=" in group or not any(tuned):
         return group
     return f"{group} (preset)" if all(tuned) else f"{group} (preset on some tasks)"
+
+
+def _scored(comparison: Comparison, group: str) -> str:
+    return _named(comparison, group) + _cut(comparison.capped(group, comparison.shared))
+
+
+def _cut(episodes: int) -> str:
+    return f" ({episodes:,} cut short)" if episodes else ""
 
 
 def _wrapped(text: str, width: int) -> str:

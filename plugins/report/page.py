@@ -28,26 +28,32 @@ _SECTIONS = (
     (
         "Final scores",
         "A run's score is the mean return of its last policy's evaluation. IQM is the mean of the middle half of the "
-        "runs. Bars and brackets are 95% stratified bootstrap intervals over seeds. Each tick is one run.",
+        "runs. Bars and brackets are 95% intervals over seeds. Fewer than five runs, or fewer than ten that "
+        "all tie, give none. Each tick is one run.",
         ("iqm",),
         "summary",
     ),
     (
         "Is the difference real?",
         "The probability that a run of A beats a run of B on the same task, averaged over the tasks that both have. "
-        "Where its 95% interval holds 0.5 there is no detectable difference, which does not show that there is none. "
-        "Each pair is judged alone, so among many pairs one may differ by chance.",
+        "Where its interval holds 0.5 there is no detectable difference, which does not show that there is none. "
+        "The intervals are corrected for the number of pairs: all of them hold together with 95% confidence.",
         ("improvement",),
         "improvement",
     ),
     (
         "Learning curves",
-        "The IQM over seeds in each of 50 slices, with its 95% interval, by steps and by clock time. "
-        "A run that has ended keeps its last value.",
+        "The IQM over seeds in each of 50 slices, with that slice's 95% interval, by steps and by clock time. "
+        "With fewer than five seeds, a thin line shows each. A run that has ended keeps its last value.",
         ("curves-steps", "curves-time"),
         "",
     ),
-    ("Performance profiles", "The share of runs that reach each score, with 95% intervals.", ("profiles",), ""),
+    (
+        "Performance profiles",
+        "The share of runs that reach each score, with that score's 95% interval.",
+        ("profiles",),
+        "",
+    ),
     ("Task by task", "The env's own returns. Steps and seconds of training are medians over seeds.", (), "scores"),
     (
         "Best runs",

@@ -15,6 +15,8 @@ from .estimates import Estimate
 
 Cell = str | int | float | Estimate | None
 
+#: Columns that a table has only if some row needs them.
+_FAILED, _CUT = "failed runs", "episodes cut short"
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
@@ -102,34 +104,60 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
     summary, scores = [], []
     for group, estimate in sorted(comparison.overall.items(), key=lambda pair: -pair[1].value):
         runs = sum(map(len, comparison.pooled(group)))
-        summary.append((group, len(comparison.shared), runs, estimate, ", ".join(comparison.presets(group)) or "none"))
+        flaws = (
+            sum(comparison.failures[it, group] for it in comparison.shared),
+            comparison.capped(group, comparison.shared),
+        )
+        presets = ", ".join(comparison.presets(group)) or "none"
+        summary.append((group, len(comparison.shared), runs, estimate, presets, *flaws))
     for task, group in sorted(comparison.cells, key=lambda it: (it[0], comparison.groups.index(it[1]))):
         entries, returns = comparison.cells[task, group], comparison.returns(task, group)
         spread = float(returns.std(ddof=1)) if len(returns) > 1 else None
         steps, seconds = np.median([(it.record["steps"], it.record["seconds"]["train"]) for it in entries], 0)
         numbers = (comparison.by_task[task, group], float(returns.mean()), spread, int(steps), float(seconds))
-        scores.append((task, group, len(entries), *numbers, ", ".join(sorted({it.preset for it in entries}))))
+        flaws = (comparison.failures[task, group], comparison.capped(group, [task]))
+        scores.append((task, group, len(entries), *numbers, ", ".join(sorted({it.preset for it in entries})), *flaws))
     tables = {
-        "summary": Table(("group", "tasks", "runs", f"IQM {comparison.unit}", "presets"), summary),
-        "scores": Table(("task", "group", "seeds", "IQM return", "mean", "s.d.", "steps", "seconds", "preset"), scores),
+        "summary": Table(("group", "tasks", "runs", f"IQM {comparison.unit}", "presets", _FAILED, _CUT), summary),
+        "scores": Table(
+            ("task", "group", "seeds", "IQM return", "mean", "s.d.", "steps", "seconds", "preset", _FAILED, _CUT),
+            scores,
+        ),
         "improvement": Table(
-            ("A", "B", "tasks", "P(A beats B)", "verdict"),
-            [(it.first, it.second, len(it.tasks), it.chance, it.verdict) for it in comparison.pairs],
+            ("A", "B", "tasks", "P(A beats B)", "verdict", _CUT),
+            [
+                (
+                    it.first,
+                    it.second,
+                    len(it.tasks),
+                    it.chance,
+                    it.verdict,
+                    comparison.capped(it.first, it.tasks) + comparison.capped(it.second, it.tasks),
+                )
+                for it in comparison.pairs
+            ],
         ),
         "best": Table(
-            ("task", "group", "return", "best run"),
-            [(it.task, it.group, it.score, it.path) for it in map(comparison.best, comparison.tasks)],
+            ("task", "group", "return", "best run", _CUT),
+            [(it.task, it.group, it.score, it.path, it.capped) for it in map(comparison.best, comparison.tasks)],
         ),
         "normalisation": Table(
             ("task", "return at 0", "return at 1", "taken from"),
             [(task, *scale) for task, scale in comparison.scales.items()],
         ),
         "runs": Table(
-            ("task", "group", "seed", "state", "return", "steps", "folder"),
+            ("task", "group", "seed", "state", "return", "steps", "folder", _CUT),
             [
-                (it.task, it.group, it.seed, it.state, it.score, it.record["steps"], it.path)
-                for it in sorted(comparison.entries, key=lambda it: (it.task, it.group, it.seed))
+                (it.task, it.group, it.seed, it.role or it.state, it.score, it.record["steps"], it.path, it.capped)
+                for it in sorted(comparison.every, key=lambda it: (it.task, it.group, it.seed))
             ],
         ),
     }
-    return {name: table for name, table in tables.items() if table.rows}
+    return {name: _without_idle_columns(table) for name, table in tables.items() if table.rows}
+
+
+def _without_idle_columns(table: Table) -> Table:
+    kept = [
+        at for at, it in enumerate(table.headers) if it not in (_FAILED, _CUT) or any(row[at] for row in table.rows)
+    ]
+    return Table([table.headers[at] for at in kept], [[row[at] for at in kept] for row in table.rows])

@@ -26,7 +26,7 @@ def main(words: Sequence[str]) -> None:
     print(f"{saved.file}, at step {saved.steps:,}")
     if returns := evaluation.returns:
         spread = f"{statistics.pstdev(returns):.3g}, from {min(returns):.4g} to {max(returns):.4g}"
-        cut = f" ({evaluation.capped} cut)" if evaluation.capped else ""
+        cut = f" ({evaluation.capped} cut short)" if evaluation.capped else ""
         print(f"return {evaluation.mean:.4g} ± {spread}, over {len(returns)} episodes{cut}")
     if evaluation.lesson:
         print(f"lesson {evaluation.lesson}")

@@ -64,7 +64,7 @@ def _table(runs: list[dict[str, Any]], colour: bool) -> str:
 
 
 def _cells(run: dict[str, Any]) -> tuple[str, ...]:
-    cut = f" ({run['eval_capped']} cut)" if run["eval_capped"] else ""
+    cut = f" ({run['eval_capped']} cut short)" if run["eval_capped"] else ""
     score = _number(run["eval_mean"], ".4g") + cut if run["status"] == "finished" else "-"
     cause = f"  {str(run['error']).splitlines()[0][:160]}" if run["error"] else ""
     name = "".join(letter if letter.isprintable() else "?" for letter in run["dir"] + cause)

@@ -59,7 +59,9 @@ class Row:
 
     @property
     def shown_score(self) -> str:
-        return "" if self.score is None else f"{self.score:.4g}" + (f" ({self.capped} cut)" if self.capped else "")
+        return (
+            "" if self.score is None else f"{self.score:.4g}" + (f" ({self.capped} cut short)" if self.capped else "")
+        )
 
 
 class Board:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from support import train
+from support import refusal, train, write
 
 import runner
 from runner.cli import run_command
@@ -137,7 +137,7 @@ def test_it_warns_of_all_that_makes_a_comparison_unfair(make, report):
         "run twice, and count once: ppo on cartpole (seed 0)",
         "Unequal budgets on cartpole: 900 steps for a2c; 100 steps for ppo",
         "Mixed code. The runs differ in torch (0.1,",
-        "the intervals can be too narrow",
+        "An interval for the IQM takes 5",
         "Not every group has finished runs on acrobot",
         "A run is left out",
     ):
@@ -150,9 +150,8 @@ def test_seeds_with_one_parent_or_the_same_weights_are_not_passed_off_as_indepen
     make([1, 2], "ppo", settings={"init_from": "clone"})
     make([1, 2], "a2c", record={"weights_sha256": "same"})
     make([1], "dqn", settings={"init_from": "clone"}, record={"weights_sha256": "same"})
-    said, consequence = report(), "are not independent, so their intervals can be too narrow"
-    assert f"one parent {consequence}: ppo on cartpole (seed 0, 1)." in said
-    assert f"the same weights {consequence}: a2c on cartpole (seed 0, 1)." in said
+    assert "differ only in their evaluation: a2c on cartpole (seed 0, 1)." in report()
+    assert {it["group"] for it in table("scores")} == {"ppo (one parent)", "a2c", "dqn"}
 
 
 def test_an_envs_own_settings_make_tasks_and_how_it_is_stepped_makes_groups(make, report):
@@ -163,6 +162,109 @@ def test_an_envs_own_settings_make_tasks_and_how_it_is_stepped_makes_groups(make
     assert {(it["task"], it["group"]) for it in table("runs")} == {
         (f"maze env.size={size}", f"ppo env.copies={copies}") for size in (5, 20) for copies in (1, 2)
     }
+
+
+HIDE = {"name": "runner_plugins.envs.hidden:Hide", "indices": [1, 3]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "tasks"),
+    [
+        ({"env.name": "cartpole_no_velocity", "env.wrappers": [HIDE]}, 2),
+        ({"env.wrappers": [HIDE]}, 2),
+        ({"env.wrappers": [{"name": "TimeLimit", "max_episode_steps": 9}]}, 2),
+        ({"env.id": "CartPole-v0"}, 2),
+        ({"env.kwargs": {"sutton_barto_reward": True}}, 2),
+        ({"env.wrappers": ["NormalizeObservation"]}, 1),
+        ({"env.frame_stack": 4}, 1),
+    ],
+    ids=str,
+)
+def test_runs_share_a_task_only_if_their_returns_mean_the_same(make, report, settings, tasks):
+    make([1, 2])
+    make([3, 4], settings=settings)
+    assert "twice" not in report()
+    rows = table("scores")
+    assert sorted(float(it["mean"]) for it in rows) == [1.5, 3.5]
+    assert (len({it["task"] for it in rows}), len({it["group"] for it in rows})) == (tasks, 3 - tasks)
+
+
+def test_a_wrapper_that_the_user_vouches_for_makes_a_group(make, report):
+    make([1, 2])
+    make([3, 4], settings={"env.wrappers": ["mine.py:Sharpen"]})
+    report("--same-task", "env.wrappers")
+    assert [(it["task"], it["group"]) for it in table("scores")] == [
+        ("cartpole", "ppo env.wrappers=[mine.py:Sharpen]"),
+        ("cartpole", "ppo env.wrappers=[]"),
+    ]
+
+
+def test_three_seeds_get_no_interval(make, report):
+    make([1, 2, 6])
+    report()
+    (row,) = table("scores")
+    assert (row["IQM return low"], row["IQM return high"], float(row["mean"])) == ("", "", 3)
+
+
+def test_a_lead_that_would_count_alone_does_not_among_many_pairs(make, report):
+    """Five wins out of five have a two-sided p of 0.008, which is above 0.05 shared among 15 pairs."""
+    make([11, 12, 13, 14, 15])
+    make([1, 2, 3, 4, 5], "a2c")
+    report()
+    assert [it["verdict"] for it in table("improvement")] == ["ppo is better"]
+    for agent in ("dqn", "sac", "td3", "trpo"):
+        make([1, 2, 3, 4, 5], agent)
+    report()
+    assert [it["verdict"] for it in table("improvement")] == ["no detectable difference"] * 15
+
+
+def test_a_group_does_not_win_by_losing_its_failed_runs(make, report):
+    make([0] * 10, record={"status": "failed"})
+    for folder in Path("runs/default").glob("*/seed-[0-4]"):
+        shutil.rmtree(folder)
+    make([11, 12, 13, 14, 15])
+    make(range(1, 11), "a2c")
+    report()
+    assert [it["verdict"] for it in table("improvement")] == ["no detectable difference"]
+    assert [it["failed runs"] for it in table("scores")] == ["5", "0"]
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.is_file()}
+
+
+def test_a_report_replaces_and_deletes_its_own_files_and_no_others(make, report):
+    make([1, 2])
+    make([3, 4], "a2c")
+    mine = {name: write(f"paper/{name}", name).read_bytes() for name in ("iqm.tex", "normalisation.csv", "summary.pdf")}
+    report("--out", "paper")
+    mine["improvement.md"] = write("paper/improvement.md", "edited").read_bytes()
+    shutil.rmtree("runs/default/run-2")
+    shutil.rmtree("runs/default/run-3")
+    report("--out", "paper")
+    found = contents("paper")
+    assert mine.items() <= found.items() and "improvement.csv" not in found and b"a2c" not in found["summary.tex"]
+
+
+@pytest.mark.parametrize("reported_before", [False, True])
+def test_a_report_that_would_overwrite_the_users_file_writes_nothing(make, report, capsys, reported_before):
+    make([1, 2])
+    report(*(["--out", "paper"] if reported_before else []))
+    make([3, 4], "a2c")
+    write("paper/summary.tex", "A week of work")
+    before = contents("paper")
+    assert "paper holds summary.tex" in refusal(capsys, "report", "--out", "paper")
+    assert contents("paper") == before
+
+
+def test_a_report_from_before_there_were_checksums_is_kept(make, report):
+    make([1, 2])
+    report()
+    Path("runs/report/.runner-report.json").unlink()
+    before = contents("runs/report")
+    make([3, 4], "a2c")
+    report()
+    assert contents("runs/report/earlier-1") == before and len(table("scores")) == 2
 
 
 def test_a_range_fixes_a_tasks_scale_and_the_default_is_stated(make, report):
@@ -205,6 +307,7 @@ def test_bad_input_is_refused_with_the_fix(make, capsys):
         (["default"], "Did you mean runs/default?"),
         (["--range", "cartpole=5:1"], "LOW below HIGH"),
         (["--range", "cartpol=1:5"], "Did you mean cartpole?"),
+        (["--same-task", "env.wrapper"], "Did you mean env.wrappers?"),
         (["--metric", "episode/retrun"], "Did you mean episode/return?"),
         (["--out", "runs/default/run-0/seed-0/run.json"], "--out DIR"),
     ]:
