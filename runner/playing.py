@@ -1,7 +1,6 @@
 """Pictures of a saved policy playing."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from runner.envs.copies import Copy, CopyPlan, Move
 from runner.envs.game import Turn, picture
+from runner.envs.making import Maker
 from runner.errors import InputError
 from runner.parts.agent import Agent
 from runner.saved import Saved
@@ -39,7 +39,7 @@ class _OneEpisode(Copy):
 
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
         turns = self.play(moves[0])
-        self.total_reward += sum(turn.reward for turn in turns)
+        self.total_reward += sum(turn.reward if turn.task_reward is None else turn.task_reward for turn in turns)
         return turns
 
 
@@ -48,7 +48,9 @@ def frames(saved: Saved, episode: int = 0, most_steps: int = 10_000) -> Iterator
     env = saved.context.config.part("env")
     streams, lessons = saved.context.streams.child("play", episode), saved.context.config.lessons
     plan = CopyPlan(streams, env.settings.frame_stack, env.settings.masks, lessons=lessons)
-    copy: Any = _OneEpisode(functools.partial(env.cls.make_game, env.settings, "rgb_array"), 0, plan)
+    maker = Maker(env.cls.make_game, env.settings, "rgb_array", agent_normalises=saved.context.agent_normalises)
+    copy: Any = _OneEpisode(maker, 0, plan)
+    maker.settings.guard(copy.game, ("reset", "step", "render", "close"))
 
     def agent_for(name: str) -> Agent:
         agent = saved.behaviours[name].agent

@@ -7,8 +7,13 @@ from .config.schema import flatten as flatten
 from .config.space import Axis as Axis
 from .config.space import Space as Space
 from .credentials import conceal as conceal
+from .envs.game import AGENT_NORMALISES as AGENT_NORMALISES
 from .envs.game import DEFAULT as DEFAULT
+from .envs.game import TASK_REWARD as TASK_REWARD
 from .envs.game import picture as picture
+from .envs.making import Maker as Maker
+from .envs.process import import_env_code as import_env_code
+from .envs.spare import spare_env as spare_env
 from .errors import redact as redact
 from .intervals import Budget as Budget
 from .playing import frames as frames

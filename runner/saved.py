@@ -15,6 +15,7 @@ from runner.storage.policies import policy_file, read_policy
 from runner.streams import Streams
 from runner.training.behaviour import Behaviour
 from runner.training.launch import choose_device
+from runner.training.trained_on import normalises
 
 _FIXED = ("agent", "encoder", "exploration", "updater", "trainer", "reward", "aux", "behaviours")
 
@@ -44,7 +45,7 @@ def open_saved(source: str, overrides: Sequence[str] = ()) -> Saved:
     config = Composition(overrides, base=Document(stored)).config()
     device = choose_device(config.device)
     behaviours = {name: load_behaviour(name, it, config.registry, device) for name, it in policy["behaviours"].items()}
-    context = Context(config, Streams(config.seed), device)
+    context = Context(config, Streams(config.seed), device, agent_normalises=normalises(policy))
     return Saved(Path(os.path.relpath(file)), policy["steps"], context, behaviours, policy["weights_sha256"], run_dir)
 
 

@@ -14,7 +14,7 @@ from runner import InputError, RunError, provisional
 
 from .gym_game import PLAYER
 
-_TASK_REWARD = "runner/task_reward"
+_TASK_REWARD = provisional.TASK_REWARD
 #: A copy, its observation, reward, terminated, truncated and info.
 Report = tuple[int, Any, float, bool, bool, Mapping[str, Any]]
 

@@ -63,7 +63,7 @@ class Arena:
     @contextlib.contextmanager
     def open(cls, evaluator: runner.Evaluator, behaviours: Mapping[str, runner.Behaviour]) -> Iterator["Arena"]:
         context, copies = evaluator.context, min(evaluator.settings.copies, evaluator.settings.episodes)
-        with contextlib.closing(context.build(context.config.part("env"), copies=copies, workers=0)) as env:
+        with contextlib.closing(provisional.spare_env(context, copies)) as env:
             yield cls(evaluator, env, behaviours)
 
     def context_of(self, behaviour: str) -> runner.Context:

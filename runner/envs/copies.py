@@ -33,6 +33,7 @@ class CopyPlan:
     masks: bool = True
     extras: tuple[str, ...] = ()
     lessons: tuple[Lesson, ...] = ()
+    agent_normalises: bool = True
 
 
 class Copy:

@@ -3,6 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,6 +16,8 @@ from runner.errors import InputError
 DEFAULT = "default"
 #: A key of `info`: the task's own reward, where wrappers have changed the one that is learned from.
 TASK_REWARD = "runner/task_reward"
+#: While a game is made: whether it may leave its wrappers' normalising to the agent. See `Game.normalised`.
+AGENT_NORMALISES = ContextVar("agent_normalises", default=True)
 
 #: What a game tells one player: (player, observation, reward since it last acted, terminated, truncated, info).
 Sighting = tuple[str, Any, float, bool, bool, Mapping[str, Any]]

@@ -53,6 +53,9 @@ class Image:
     channels_last: bool
     dtype: np.dtype[Any]
     scale: float
+    #: The shape and the highest value that the space declares.
+    declared: tuple[int, ...]
+    high: float
 
     @classmethod
     def of(cls, path: Path, space: Any) -> "Image | None":
@@ -68,13 +71,32 @@ class Image:
         is_bytes = space.dtype == np.uint8
         scale = 1 / max(int(space.high.max()), 1) if is_bytes else 1.0
         channels = math.prod(shape) // math.prod(size)
-        return cls(path, (channels, *size), last, np.dtype(np.uint8 if is_bytes else np.float32), scale)
+        dtype = np.dtype(np.uint8 if is_bytes else np.float32)
+        return cls(path, (channels, *size), last, dtype, scale, shape, float(space.high.max()))
 
     def encode(self, value: Any) -> np.ndarray:
         pixels = np.asarray(value)
+        if pixels.shape != self.declared:
+            pixels = _shaped(pixels, self.declared)
+        if pixels.dtype != self.dtype:
+            self._check_values(pixels)
         if self.channels_last:
             pixels = np.moveaxis(pixels, -1, -3)
         return np.array(pixels, self.dtype, order="C").reshape(self.shape)
+
+    def _check_values(self, pixels: np.ndarray) -> None:
+        """Another dtype does no harm if the numbers are on the space's scale, and a cast keeps them."""
+        if self.dtype != np.uint8:
+            wrong = pixels.dtype.kind in "iu" and self.high <= 1 < pixels.max()
+        else:
+            divided = pixels.dtype.kind == "f" and self.high == 255 and pixels.max() == 1
+            with np.errstate(invalid="ignore"):
+                wrong = divided or (pixels.astype(np.uint8) != pixels).any()
+        if wrong:
+            raise ValueError(
+                f"the image holds {pixels.dtype} values from {pixels.min():.3g} to {pixels.max():.3g}, where the space "
+                f"says {self.dtype} up to {self.high:g}: give it as the space says, or declare the space as it is"
+            )
 
 
 class ObservationCodec:
@@ -113,7 +135,7 @@ class ObservationCodec:
         """A new array for `observation`. `previous` is the one before it in the same episode, if any."""
         if self._plain_vector:
             vector = np.array(observation, np.float32)
-            vector = vector if vector.shape == self._vector_shape else vector.reshape(self._vector_shape)
+            vector = vector if vector.shape == self._vector_shape else _shaped(vector, self.space.shape).reshape(-1)
             return vector if self.frames == 1 else self._stack(vector, previous)
         frames = {name: image.encode(at(observation, image.path)) for name, image in self.images.items()}
         if self._width:
@@ -141,9 +163,19 @@ class ObservationCodec:
         return np.concatenate([frame] * self.frames if previous is None else [previous[len(frame) :], frame])
 
 
+def _shaped(values: np.ndarray, shape: Any) -> np.ndarray:
+    """Axes of length 1 may come and go, and either side may be flat. Any other reshape would scramble the values."""
+    if values.shape == shape:
+        return values
+    given, declared = values.squeeze().shape, tuple(size for size in shape if size != 1)
+    if values.size != math.prod(shape) or (given != declared and min(len(given), len(declared)) > 1):
+        raise ValueError(f"it has the shape {values.shape}, where the space says {shape}")
+    return values.reshape(shape)
+
+
 def _flatten(space: Any, value: Any) -> np.ndarray:
     if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
-        return np.asarray(value, np.float32).reshape(-1)
+        return _shaped(np.asarray(value, np.float32), space.shape).reshape(-1)
     sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec).astype(np.int64)
     index = np.ravel(value).astype(np.int64) - np.ravel(space.start).astype(np.int64)
     if (index < 0).any() or (index >= sizes).any():

@@ -1,6 +1,5 @@
 """Copies spread over worker processes, behind the same methods as `Copies`."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from runner.config.schema import Config
 from runner.envs.copies import Copies, CopyPlan, Move
 from runner.envs.game import Turn
+from runner.envs.making import Maker
 from runner.envs.spaces import Spaces
 from runner.errors import RunError, tell
 from runner.workers import Worker, WorkerLostError
@@ -18,7 +18,7 @@ _START_SECONDS = 60
 
 def make_copies(config: Config, indices: Sequence[int], plan: CopyPlan) -> Copies:
     env = config.part("env")
-    return Copies(functools.partial(env.cls.make_game, env.settings), indices, plan)
+    return Maker(env.cls.make_game, env.settings, agent_normalises=plan.agent_normalises).copies(indices, plan)
 
 
 class RemoteCopies:

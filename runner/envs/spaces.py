@@ -66,7 +66,7 @@ class Spaces:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         spaces = cls(_rebuild(plain["observation"]), _rebuild(plain["action"]), plain["frames"], plain["state"])
-        spaces.masked, spaces.normalised = plain["masked"], tuple(plain.get("normalised", ()))
+        spaces.masked, spaces.normalised = plain["masked"], tuple(plain["normalised"])
         return spaces
 
 

@@ -40,6 +40,8 @@ class Context:
     note: Callable[..., None] = _ignore
     #: What selected the part.
     selection: Selection = None  # type: ignore[assignment]
+    #: Whether envs leave their wrappers' normalising to the agent. Not for a policy that was trained without that.
+    agent_normalises: bool = True
 
     def child(self, *names: str, **changes: Any) -> Context:
         return dataclasses.replace(self, streams=self.streams.child(*names), **changes)

@@ -1,15 +1,21 @@
 """An env steps many copies of a task, and says whose turn it is."""
 
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from runner.envs.copies import Copies, CopyPlan, Move
 from runner.envs.game import Game, Turn
+from runner.envs.making import SecondCopyError
 from runner.envs.remote import RemoteCopies, make_copies
 from runner.envs.spaces import Spaces
+from runner.errors import tell
 from runner.parts.base import Context, Part
 from runner.settings import setting
+
+#: The most copies that are given a process each without being asked.
+_MOST_ALONE = 32
 
 
 class Env(Part):
@@ -31,6 +37,8 @@ class Env(Part):
     steps_subsets: ClassVar[bool] = True
     #: Whether its games can have several players, with teams and a global state.
     many_players: ClassVar[bool] = False
+    #: The envs that have copies open in this process.
+    open_here: ClassVar[weakref.WeakSet["Env"]] = weakref.WeakSet()
 
     @classmethod
     def make_game(cls, settings: Any, render_mode: str | None = None) -> Game:
@@ -47,13 +55,20 @@ class Env(Part):
         #: The run's lessons. The env is in the last until it is told otherwise.
         self.lessons = context.config.lessons
         self._closed = False
-        self._games = self.open(settings.workers if workers is None else workers)
+        try:
+            self._games = self.open(settings.workers if workers is None else workers)
+        except SecondCopyError:
+            if copies is not None or workers is not None or self.copies > _MOST_ALONE:
+                raise
+            tell("A process can hold only one copy of this env, so each gets a worker.", "note")
+            self._games = self.open(self.copies)
+        if not isinstance(self._games, RemoteCopies):
+            self.open_here.add(self)
 
     def open(self, workers: int) -> Copies | RemoteCopies:
-        config = self.context.config
-        plan = CopyPlan(
-            self.context.streams, self.settings.frame_stack, self.settings.masks, self.wanted_extras(), self.lessons
-        )
+        context, settings = self.context, self.settings
+        config, facts = context.config, (self.wanted_extras(), self.lessons, context.agent_normalises)
+        plan = CopyPlan(context.streams, settings.frame_stack, settings.masks, *facts)
         if workers:
             return RemoteCopies(config, self.copies, workers, plan, self.context.note)
         return make_copies(config, range(self.copies), plan)
@@ -66,6 +81,11 @@ class Env(Part):
     def uses_globals(self) -> bool:
         """Whether stepping it swaps the global generators of this process."""
         return self._games.uses_globals
+
+    @property
+    def time_limit(self) -> int:
+        """A number of steps that no episode exceeds, or 0 if the task states none."""
+        return self._games.time_limit()
 
     def spaces(self, behaviour: str) -> Spaces:
         """The spaces of a behaviour that has had a turn."""
@@ -96,4 +116,5 @@ class Env(Part):
     def close(self) -> None:
         if not self._closed:
             self._closed = True
+            self.open_here.discard(self)
             self._games.close()

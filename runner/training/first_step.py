@@ -3,7 +3,9 @@
 import contextlib
 
 from runner.config.identity import Identity
+from runner.envs.spare import spare_env
 from runner.errors import InputError
+from runner.failures import cause_of
 from runner.training.collector import Collector
 from runner.training.run import Run
 
@@ -12,17 +14,19 @@ def try_first_step(run: Run, identity: Identity) -> None:
     """Step a spare copy of the user's env once. Any fault but bad input is left for the run to meet and record."""
     if not identity.code:
         return
-    selection, context = run.config.part("env"), run.context.child("first step", note=lambda *_, **__: None)
-    with contextlib.ExitStack() as exits:
+    context = run.context.child("first step", note=lambda *_, **__: None)
+    try:
+        env = spare_env(context, 1, apart=bool(run.config.part("env").settings.workers))
+    except Exception as error:
+        if any(getattr(part.settings, "every", None) for part in run.evaluators.parts.values()):
+            raise InputError(
+                "Evaluating during training needs one more copy of the env, which cannot be made, not even in another "
+                f"process.\n{cause_of(error)}\nLeave out evaluator.every and stop_at_return."
+            ) from None
+        return
+    with contextlib.closing(env):
         try:
-            env = context.build(selection, copies=1, workers=min(selection.settings.workers, 1))
-            exits.callback(env.close)
-            collector = Collector(env, lambda name: run.behaviours[name].agent, record=False)
-        except Exception:
-            # A simulator may have no room for a spare copy.
-            return
-        try:
-            collector.tick()
+            Collector(env, lambda name: run.behaviours[name].agent, record=False).tick()
         except InputError:
             raise
         except Exception:

@@ -1,0 +1,49 @@
+"""Making the copies of an env, so that what they do to the process stays with them."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from runner.envs.copies import Copies, CopyPlan
+from runner.envs.game import AGENT_NORMALISES
+from runner.envs.process import ProcessSettings
+from runner.errors import RunError
+from runner.failures import cause_of
+
+_CALLS = ("start", "step", "save", "load", "close")
+
+
+class SecondCopyError(RunError):
+    """A copy could be made, and another beside it could not."""
+
+
+class Maker:
+    """Calls `make(*arguments)` for each copy, in the env's own `settings` of the process."""
+
+    def __init__(self, make: Callable[..., Any], *arguments: Any, agent_normalises: bool) -> None:
+        self._make, self._agent_normalises = functools.partial(make, *arguments), agent_normalises
+        self._made = 0
+        self.settings = ProcessSettings()
+
+    def __call__(self) -> Any:
+        token = AGENT_NORMALISES.set(self._agent_normalises)
+        try:
+            made = self.settings.make(self._make)
+        except Exception as error:
+            if self._made != 1:
+                raise
+            fix = "Each copy needs a process: set env.workers to env.copies."
+            raise SecondCopyError(f"A second copy of the env cannot be made ({cause_of(error)}).\n{fix}") from error
+        finally:
+            AGENT_NORMALISES.reset(token)
+        self._made += 1
+        return made
+
+    def copies(self, indices: Iterable[int], plan: CopyPlan) -> Copies:
+        return self.guarded(Copies(self, indices, plan))
+
+    def guarded(self, copies: Any) -> Any:
+        """Libraries that Runner knows leave the process alone, and are spared the time that watching it takes."""
+        if copies.uses_globals or self.settings:
+            self.settings.guard(copies, _CALLS)
+        return copies

@@ -1,0 +1,38 @@
+"""A stored policy is given observations as it was in training: raw if it normalises them, and else as wrapped."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from runner.config.schema import Config
+from runner.errors import InputError
+from runner.storage.checkpoints import read_checkpoint
+from runner.storage.folder import RunFolder
+from runner.storage.policies import read_policy
+
+
+def normalises(policy: Mapping[str, Any]) -> bool:
+    """Whether it took over the normalising of its env's wrappers."""
+    return any(it["spaces"]["normalised"] for it in policy["behaviours"].values())
+
+
+def agent_normalises(config: Config, folder: RunFolder) -> bool:
+    """New agents do. What cannot be read is refused when it is loaded."""
+    with contextlib.suppress(InputError, KeyError):
+        if folder.exists and not config.fresh and folder.record.get("checkpointed"):
+            return normalises(_policy_of(folder))
+        if config.continue_from:
+            return normalises(_policy_of(RunFolder.find(config.continue_from, config.root)))
+        if config.frozen and config.init_from:
+            return normalises(read_policy(config.init_from, config.root))
+    return True
+
+
+def _policy_of(folder: RunFolder) -> Any:
+    """The policy file is far smaller than a checkpoint, but a resume does not need it to be whole."""
+    try:
+        return read_policy(folder.policy_file)
+    except InputError:
+        if checkpoint := read_checkpoint(folder.checkpoints):
+            return checkpoint["policy"]
+        raise
