@@ -1,6 +1,5 @@
 """Making the copies of an env, so that what they do to the process stays with them."""
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,10 +17,10 @@ class SecondCopyError(RunError):
 
 
 class Maker:
-    """Calls `make(*arguments)` for each copy, in the env's own `settings` of the process."""
+    """Calls `make` for each copy, in the env's own `settings` of the process."""
 
-    def __init__(self, make: Callable[..., Any], *arguments: Any, agent_normalises: bool) -> None:
-        self._make, self._agent_normalises = functools.partial(make, *arguments), agent_normalises
+    def __init__(self, make: Callable[[], Any], agent_normalises: bool) -> None:
+        self._make, self._agent_normalises = make, agent_normalises
         self._made = 0
         self.settings = ProcessSettings()
 

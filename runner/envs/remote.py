@@ -18,7 +18,7 @@ _START_SECONDS = 60
 
 def make_copies(config: Config, indices: Sequence[int], plan: CopyPlan) -> Copies:
     env = config.part("env")
-    return Maker(env.cls.make_game, env.settings, agent_normalises=plan.agent_normalises).copies(indices, plan)
+    return Maker(lambda: env.cls.make_game(env.new_settings()), plan.agent_normalises).copies(indices, plan)
 
 
 class RemoteCopies:

@@ -52,7 +52,7 @@ class Context:
         cls = selection.cls
         seed_globals(context.streams.seed("build"))
         with context._default_device(selection.kind), refusing_if_too_large(f"{selection.key}={selection.name}"):
-            part = cls(selection.settings, *arguments, context, **keywords)
+            part = cls(selection.new_settings(), *arguments, context, **keywords)
         # What the owner draws next, such as its own weights, must not depend on which parts it has built.
         seed_globals(self.streams.seed("built"))
         return part
