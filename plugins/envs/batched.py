@@ -14,6 +14,7 @@ from runner import InputError, provisional, setting
 
 from .gym import call, making, own_code, registered_name
 from .lockstep import AllCopies, SingleCopy
+from .simulators import gym_task
 
 
 class BatchedEnv(runner.Env):
@@ -80,6 +81,10 @@ class Vector(BatchedEnv):
         return own_code(settings.id)
 
     @classmethod
+    def depends_on(cls, settings: Any) -> Sequence[object]:
+        return gym_task(settings.id, bool(cls.user_code(settings)))
+
+    @classmethod
     def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:
         if (name := registered_name(settings.id)) is None:
             env = call(provisional.import_object(settings.id), "env.kwargs with num_envs", num_envs=copies, **kwargs)
@@ -113,6 +118,10 @@ class EnvPool(BatchedEnv):
             raise InputError(f"env.id={settings.id} is not in EnvPool.{runner.suggest(settings.id, known, 'env.id=')}")
         for key in settings.kwargs.keys() & {"batch_size", "num_threads", "seed"}:
             raise InputError(f"env.kwargs.{key} is set by Runner, from env.copies, env.threads and seed. Leave it out.")
+
+    @classmethod
+    def depends_on(cls, settings: Any) -> Sequence[object]:
+        return ["envpool"]
 
     @classmethod
     def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:

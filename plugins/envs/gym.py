@@ -13,6 +13,7 @@ import runner
 from runner import InputError, provisional, setting
 
 from .gym_game import LIBRARIES, GymGame, layers
+from .simulators import gym_task
 
 _OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
 #: How the ids of a family begin, or their entry points, with the module that it needs and the extra that has it.
@@ -44,6 +45,10 @@ class GymEnv(runner.Env):
     @classmethod
     def user_code(cls, settings: Settings) -> Sequence[str]:
         return own_code(settings.id, *(_wrapper(it)[0] for it in settings.wrappers))
+
+    @classmethod
+    def depends_on(cls, settings: Settings) -> Sequence[object]:
+        return gym_task(settings.id, bool(cls.user_code(settings)))
 
     @classmethod
     def make_game(cls, settings: Settings, render_mode: str | None = None) -> runner.Game:

@@ -47,6 +47,15 @@ class PettingZooEnv(runner.Env):
         return [] if name.partition(":")[0].partition(".")[0] in _LIBRARIES and ".py:" not in name else [name]
 
     @classmethod
+    def depends_on(cls, settings: Settings) -> Sequence[object]:
+        if _names_code(settings.id):
+            return ["pettingzoo", *(it for it in _LIBRARIES if settings.id.startswith((f"{it}.", f"{it}:")))]
+        # An id without its version means the newest.
+        spec = _spec(settings)
+        libraries = [it for it in _LIBRARIES if it in str(getattr(spec.entry_point, "__module__", spec.entry_point))]
+        return ["pettingzoo", *libraries, (spec.id, spec.entry_point, spec.kwargs)]
+
+    @classmethod
     def make_game(cls, settings: Settings, render_mode: str | None = None) -> runner.Game:
         zoo = runner.require("pettingzoo", "pettingzoo")
         kwargs = settings.kwargs | ({"render_mode": render_mode} if render_mode else {})

@@ -107,6 +107,16 @@ class Declared:
         """
         return ()
 
+    @classmethod
+    def files_of_runs(cls, settings: Any, root: str) -> Sequence[Path | bytes]:
+        """The same for settings that name other runs, which `RunFolder.find(name, root)` looks up."""
+        return ()
+
+    @classmethod
+    def depends_on(cls, settings: Any) -> Sequence[object]:
+        """What else decides its results: libraries by name, and any other objects, which are fingerprinted."""
+        return ()
+
 
 class Part(Declared, Stateful):
     """A part with state. Every attribute set on it is saved in checkpoints, and `rng` is its own random stream."""
