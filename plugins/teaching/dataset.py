@@ -1,4 +1,4 @@
-"""Games on disk, as a Minari dataset. This is the only module that sees Minari, and it never downloads.
+"""Games on disk, as a Minari dataset. Nothing is ever downloaded.
 
 Minari writes in place. So a game is written to a scratch dataset, and moved in before the count that makes it visible.
 """
@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,14 +22,17 @@ import numpy as np
 import runner
 from runner import InputError, provisional
 
+from .episodes import HDF5_FILE, read_outcome, read_play, stamp
 from .games import MASK, Play, Summary
 
 FORMAT = 1
-#: Minari's Arrow format reads back only the first 32,768 rows of a game.
+#: Minari's own reader returns only the first 32,768 rows of a game.
 MOST_STEPS = 30_000
 
 _METADATA = "metadata.json"
 _MOVES = "part-0.arrow"
+#: Those of the last dataset from another tool, by its stamp.
+_summaries: dict[Any, list[Summary]] = {}
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
@@ -45,14 +49,15 @@ class Dataset:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.data = folder, folder / "data"
-        self._scratch, self._replaced = folder / ".scratch", folder / ".replaced"
+        self._scratch, self._replaced = folder / ".runner-scratch", folder / ".runner-replaced"
         self.metadata_file = self.data / _METADATA
 
     @property
     def exists(self) -> bool:
-        if self._replaced.is_dir() and not self.data.exists():
-            # A deletion was cut short between its two renames.
-            self._replaced.rename(self.data)
+        for replaced in (self._replaced, self.folder / ".replaced"):
+            if not self.data.exists() and (replaced / _METADATA).is_file():
+                # A deletion was cut short between its two renames.
+                replaced.rename(self.data)
         return self.data.exists()
 
     def metadata(self) -> dict[str, Any]:
@@ -73,7 +78,28 @@ class Dataset:
 
     def summaries(self) -> list[Summary]:
         storage, metadata = self._open(), self.metadata()
-        return [self._summary(storage, metadata, index) for index in range(storage.total_episodes)]
+        indices = range(storage.total_episodes)
+        if "runner" in metadata:
+            return [self._summary(storage, metadata, index) for index in indices]
+        # Another tool's dataset keeps no summaries, so they take a pass over its episodes.
+        if (key := self.stamp(indices)) not in _summaries:
+            found = [self._summary(storage, metadata, index) for index in indices]
+            _summaries.clear()
+            _summaries[key] = found
+        return list(_summaries[key])
+
+    def stamp(self, indices: Sequence[int]) -> tuple[Any, ...]:
+        """It differs for other games, and once any of these has changed."""
+        return tuple(indices), stamp(self.data, indices)
+
+    def env_spec(self) -> dict[str, Any] | None:
+        """Gymnasium's description of the env, as plain values."""
+        text = self.metadata().get("env_spec")
+        with _reading(self.metadata_file):
+            spec = json.loads(text) if text else None
+            if spec and not (isinstance(spec["id"], str) and isinstance(spec["kwargs"], dict)):
+                raise ValueError("its env_spec is not Gymnasium's")
+        return spec
 
     def readable(self) -> list[Summary | None]:
         """The summaries, with None for each that is damaged."""
@@ -122,6 +148,9 @@ class Dataset:
             if game := games[old]:
                 provisional.write_json(rebuilt / str(new) / _METADATA, self._facts(storage, old) | {"id": new})
                 steps += game.length
+        for other in self.data.iterdir():
+            if not (other.name.isdecimal() or other.name == _METADATA):
+                (shutil.copytree if other.is_dir() else shutil.copy2)(other, rebuilt / other.name)
         provisional.write_json(rebuilt / _METADATA, metadata | {"total_episodes": len(kept), "total_steps": steps})
         shutil.rmtree(self._replaced, ignore_errors=True)
         self.data.rename(self._replaced)
@@ -139,10 +168,11 @@ class Dataset:
     def _summary(self, storage: Any, metadata: Mapping[str, Any], index: int) -> Summary:
         facts = self._facts(storage, index)
         if "runner" not in metadata:
-            author = ", ".join(metadata.get("author") or []) or metadata.get("algorithm_name") or "unknown"
-            play = self._play(storage, index)
-            facts |= {"game": index, "by": author, "terminated": play.terminated}
-            facts |= {"total_steps": len(play.actions), "rewards_sum": sum(play.rewards)}
+            authors = metadata.get("author") or metadata.get("algorithm_name") or "unknown"
+            with _reading(self._file(index, _MOVES)):
+                rewards, terminated = read_outcome(storage, index)
+            facts |= {"game": index, "by": authors if isinstance(authors, str) else ", ".join(authors)}
+            facts |= {"total_steps": len(rewards), "rewards_sum": sum(rewards), "terminated": terminated}
         with _reading(self._file(index, _METADATA)):
             scores = (int(facts["total_steps"]), float(facts["rewards_sum"]), bool(facts["terminated"]))
             return Summary(facts["game"], facts["by"], facts.get("seed"), *scores, facts.get("recorded", ""))
@@ -152,18 +182,10 @@ class Dataset:
         with _reading(file):
             if "sha256" in facts and facts["sha256"] != _checksum(file):
                 raise ValueError("its checksum does not match its contents")
-            (episode,) = storage.get_episodes([index])
-            count = len(episode["rewards"])
-            if not count or count != facts.get("total_steps", count):
+            play = read_play(storage, index)
+            if (count := len(play.actions)) != facts.get("total_steps", count):
                 raise ValueError(f"{count} steps of episode {index} can be read")
-            masks = (episode["infos"] or {}).get(MASK, ())
-            return Play(
-                [_item(episode["observations"], time) for time in range(count + 1)],
-                [_item(episode["actions"], time) for time in range(count)],
-                np.ravel(episode["rewards"]).tolist(),
-                list(masks) if len(masks) == count + 1 else [],
-                bool(episode["terminations"][-1]),
-            )
+            return play
 
     def _write_alone(self, summary: Summary, play: Play, spaces: runner.Spaces, spec: Any) -> Path:
         minari, observation, action = require_minari(), spaces.observation.space, spaces.action.space
@@ -194,10 +216,20 @@ class Dataset:
         minari = require_minari()
         metadata = self.metadata()
         with _reading(self.metadata_file):
+            if (version := metadata["minari_version"]) not in minari.supported_dataset_versions:
+                newer = _numbers(version) > _numbers(minari.__version__)
+                fix = "Upgrade: pip install -U minari" if newer else "Download or make it again."
+                raise InputError(
+                    f"{self.metadata_file} is from {'a newer' if newer else 'an older'} Minari, {version}, which "
+                    f"Minari {minari.__version__} does not read. {fix}"
+                )
             # Without them Minari would make the env, and so run whatever code the file names.
             if not all(isinstance(metadata.get(key), str) for key in ("observation_space", "action_space")):
-                raise ValueError("it does not give the spaces")
-            return minari.MinariDataset(self.data).storage
+                raise InputError(
+                    f"{self.metadata_file} does not give the spaces, and Runner runs no env that only a dataset names."
+                    "\nIf you trust it, write it again with minari.create_dataset_from_buffers."
+                )
+            return minari.dataset.minari_storage.MinariStorage.read(self.data)
 
     def _facts(self, storage: Any, index: int) -> dict[str, Any]:
         with _reading(self._file(index, _METADATA)):
@@ -205,7 +237,7 @@ class Dataset:
 
     def _file(self, index: int, name: str) -> Path:
         """The file that holds a part of a game. HDF5 has one for everything."""
-        single = self.data / "main_data.hdf5"
+        single = self.data / HDF5_FILE
         return single if single.exists() else self.data / str(index) / name
 
 
@@ -219,6 +251,8 @@ def _reading(file: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except (ImportError, PermissionError, MemoryError) as error:
+        raise InputError(f"{file} cannot be read here ({type(error).__name__}: {error}).") from None
     # Minari, Arrow and HDF5 raise almost anything for a damaged file, assertions included.
     except Exception as error:
         raise InputError(
@@ -237,7 +271,8 @@ def _portable(spec: Any) -> Any:
         text = spec.to_json()
     except (TypeError, ValueError):
         return None
-    return spec if provisional.redact(text) == text else None
+    plain = json.loads(text)
+    return spec if provisional.redact(text) == text and provisional.conceal(plain) == plain else None
 
 
 def _columns(space: Any, values: list[Any]) -> Any:
@@ -248,10 +283,8 @@ def _columns(space: Any, values: list[Any]) -> Any:
     return np.array(values, space.dtype).reshape(len(values), *space.shape)
 
 
-def _item(columns: Any, time: int) -> Any:
-    if isinstance(columns, dict):
-        return {key: _item(inner, time) for key, inner in columns.items()}
-    return tuple(_item(inner, time) for inner in columns) if isinstance(columns, tuple) else columns[time]
+def _numbers(version: str) -> list[int]:
+    return [int(it) for it in re.findall(r"\d+", version)]
 
 
 def _checksum(file: Path) -> str:

@@ -5,7 +5,6 @@ import dataclasses
 import datetime
 import hashlib
 import itertools
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -18,12 +17,17 @@ import runner
 from runner import InputError
 
 from .dataset import Dataset, locate
+from .env_spec import config_of
 from .games import Play, Summary
-from .ranking import Ranks, read_ranking, without, write_ranking
+from .ranking import Ranks, StaleRankingError, read_ranking, without, write_ranking
+
+#: A run takes the digest of its games, and then their rows. The games wait here in between, to be decoded only once.
+_decoded: dict[Any, list[Play]] = {}
+_digests: dict[Any, bytes] = {}
 
 
 class Demos:
-    """Nothing is cached, so it always shows the folder as it is. The folder is made when its first game is added."""
+    """It always shows the folder as it is. The folder is made when its first game is added."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.dir = locate(path)
@@ -67,11 +71,8 @@ class Demos:
         metadata = self._dataset.metadata() if self.exists else {}
         if "runner" in metadata:
             return metadata["runner"]["config"]
-        if not metadata.get("env_spec"):
-            return None
-        spec = json.loads(metadata["env_spec"])
-        kwargs = {key: value for key, value in spec["kwargs"].items() if key != "render_mode"}
-        return {"env": {"name": "gym", "id": spec["id"], "kwargs": kwargs}}
+        spec = self._dataset.env_spec() if metadata else None
+        return config_of(spec, self.dir) if spec else None
 
     def add(
         self, play: Play, by: str, seed: int, spaces: runner.Spaces, env: Mapping[str, Any], spec: Any = None
@@ -108,19 +109,29 @@ class Demos:
             raise InputError(f"{places[number]}: there is no game {number}. Take it out of the ranking.")
         return ranks
 
-    def rank(self, ranks: Sequence[Sequence[int]]) -> None:
-        """Replace the ranking."""
+    def rank(self, ranks: Sequence[Sequence[int]], replacing: Ranks | None = None) -> None:
+        """Replace the ranking. `replacing` is the one that `ranks` was made from: any other is not overwritten."""
+        if not self.exists:
+            self.required_games()
+        with self._writing():
+            if replacing is not None and replacing != self.ranking():
+                raise StaleRankingError(
+                    "The ranking was changed elsewhere, in another tab or command, so this change was not made. "
+                    "Make it again in the ranking as it is now."
+                )
+            self._rank(ranks)
+
+    def _rank(self, ranks: Sequence[Sequence[int]]) -> None:
         numbers = [number for rank in ranks for number in rank]
         self._indices(numbers)
         if len(set(numbers)) < len(numbers):
             raise InputError(f"A ranking for {self.dir} names a game twice: {ranks}")
         kept = [[int(number) for number in rank] for rank in ranks if rank]
-        with self._refusing_os_errors():
-            write_ranking(self.ranking_file, kept, {game.number: game for game in self.games()})
+        write_ranking(self.ranking_file, kept, {game.number: game for game in self.games()})
 
     def check_spaces(self, observation: gym.Space[Any], action: gym.Space[Any]) -> None:
         if self.exists and not self._dataset.has_spaces(observation, action):
-            theirs, played_in = self._dataset.spaces(), (self.env() or {}).get("env", {}).get("id")
+            theirs, played_in = self._dataset.spaces(), self._env_name()
             raise InputError(
                 f"{self._dataset.metadata_file} describes games with observations {theirs[0]} and actions {theirs[1]},"
                 f"\nand this env has observations {observation} and actions {action}.\n"
@@ -130,8 +141,8 @@ class Demos:
     def rows(self, numbers: Sequence[int], spaces: runner.Spaces, masked: bool = False) -> list[dict[str, np.ndarray]]:
         """The columns of Steps for each of these games. With `masked`, any action masks are among them."""
         self.check_spaces(spaces.observation.space, spaces.action.space)
-        games = []
-        for number, play in zip(numbers, self.plays(numbers), strict=True):
+        games, plays = [], _decoded.pop(self._dataset.stamp(self._indices(numbers)), None)
+        for number, play in zip(numbers, plays or self.plays(numbers), strict=True):
             try:
                 rows = play.rows(spaces, masked)
                 seen = (rows["observation"], rows["next_observation"])
@@ -144,10 +155,13 @@ class Demos:
 
     def digest(self, numbers: Sequence[int]) -> bytes:
         """A hash of what was seen and done in these games, for a run's identity. Their rewards do not count."""
-        digest = hashlib.sha256()
-        for play in self.plays(numbers):
-            _feed(digest, (play.observations, play.actions, play.masks, play.terminated))
-        return digest.digest()
+        if (key := self._dataset.stamp(self._indices(numbers))) not in _digests:
+            _decoded.clear()
+            digest, _decoded[key] = hashlib.sha256(), self.plays(numbers)
+            for play in _decoded[key]:
+                _feed(digest, (play.observations, play.actions, play.masks, play.terminated))
+            _digests[key] = digest.digest()
+        return _digests[key]
 
     def _indices(self, numbers: Sequence[int]) -> list[int]:
         places = {game.number: index for index, game in enumerate(self.games())}
@@ -155,6 +169,14 @@ class Demos:
             if number not in places:
                 raise self._no_game(number)
         return [places[number] for number in numbers]
+
+    def _env_name(self) -> str | None:
+        if own := self._dataset.metadata().get("runner"):
+            return own["config"]["env"].get("id")
+        spec = self._dataset.env_spec()
+        return (
+            " in ".join([spec["id"], *(it["name"] for it in spec.get("additional_wrappers") or [])]) if spec else None
+        )
 
     def _no_game(self, number: int) -> InputError:
         return InputError(f"There is no game {number} in {self.dir}. See them with: runner rank DIR --show")
@@ -168,15 +190,10 @@ class Demos:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        with self._refusing_os_errors():
+        try:
             self.dir.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(self.dir / ".lock"):
                 yield
-
-    @contextlib.contextmanager
-    def _refusing_os_errors(self) -> Iterator[None]:
-        try:
-            yield
         except OSError as error:
             raise InputError(f"{self.dir} cannot be written: {error.strerror or error}.") from None
 

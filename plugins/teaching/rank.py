@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import os
-import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from runner import InputError
 
 from .demos import Demos
 from .games import Summary
-from .ranking import Ranks, Verdict, by_score, inserted, read_ranking
+from .ranking import Ranks, StaleRankingError, Verdict, by_score, inserted, keep_copy, read_ranking
 from .window import QuitError, Window, choose_in_window, has_display, side_by_side
 
 _SCORES: dict[str, Callable[[Summary], float]] = {"return": lambda it: it.total_reward, "length": lambda it: it.length}
@@ -42,9 +43,9 @@ def main(words: Sequence[str]) -> None:
     elif options.by:
         _replace(demos, by_score(games, _SCORES[options.by])[:: -1 if options.reverse else 1])
     elif options.reverse:
-        if not demos.ranking():
+        if not (ranks := demos.ranking()):
             raise InputError(f"{demos.ranking_file} ranks no games, so there is nothing to reverse. Add --by return")
-        _replace(demos, demos.ranking()[::-1])
+        _replace(demos, ranks[::-1], ranks)
     elif not options.show:
         if options.again:
             _replace(demos, [])
@@ -52,47 +53,75 @@ def main(words: Sequence[str]) -> None:
     _print(demos)
 
 
-def _replace(demos: Demos, ranks: Ranks) -> None:
-    """A ranking may have cost someone an hour, so the one that is replaced is kept."""
+def _replace(demos: Demos, ranks: Ranks, replacing: Ranks | None = None) -> None:
     file = demos.ranking_file
-    with contextlib.suppress(InputError):
-        if not file.exists() or read_ranking(file)[0] == ranks:
-            return demos.rank(ranks)
-    backups = (file.with_name(f"ranking.{count}.yaml") for count in range(1, sys.maxsize))
-    backup = next(it for it in backups if not it.exists())
-    shutil.copyfile(file, backup)
-    runner.tell(f"The ranking that was there is kept as {os.path.relpath(backup)}", "note")
-    return demos.rank(ranks)
+    try:
+        changes = file.exists() and read_ranking(file)[0] != ranks
+    except InputError:
+        changes = True
+    if changes:
+        keep_copy(file)
+    demos.rank(ranks, replacing)
 
 
 def _ask(demos: Demos, in_window: bool) -> None:
     """Place each unranked game. The file is written after each, so stopping loses nothing."""
-    ranks = demos.ranking()
-    waiting = [game.number for game in demos.games() if not any(game.number in rank for rank in ranks)]
-    if not waiting:
+    if not (waiting := _unranked(demos, demos.ranking())):
         runner.tell("Every game is ranked. To start over, add --again")
         return
     with contextlib.ExitStack() as exits, contextlib.suppress(QuitError):
-        window = exits.enter_context(contextlib.closing(Window("runner rank"))) if in_window else None
+        screen: Window | Path = exits.enter_context(
+            contextlib.closing(Window("runner rank")) if in_window else _film_file(demos)
+        )
         if not has_display():
             # Envs that draw with pygame would look for one, and SDL prints an error for each place where it is not.
             os.environ["SDL_VIDEODRIVER"] = "dummy"
             exits.callback(os.environ.pop, "SDL_VIDEODRIVER")
-        exits.callback((demos.dir / "pair.gif").unlink, missing_ok=True)
-        for done, number in enumerate(waiting):
-            note = f"{len(waiting) - done} left to place."
-            ranks = inserted(ranks, number, functools.partial(_judge, window, demos, note))
-            demos.rank(ranks)
+        while waiting:
+            # Read anew for each game, as a tab or another command may be ranking too.
+            ranks = demos.ranking()
+            if not (waiting := [it for it in _unranked(demos, ranks) if it in waiting]):
+                break
+            judge = functools.partial(_judge, screen, demos, f"{len(waiting)} left to place.")
+            try:
+                demos.rank(inserted(ranks, waiting[0], judge), replacing=ranks)
+                del waiting[0]
+            except StaleRankingError:
+                runner.tell(f"The ranking was changed elsewhere, so game {waiting[0]} was not placed.", "warning")
 
 
-def _judge(window: Window | None, demos: Demos, note: str, new: int, other: int) -> Verdict:
+def _unranked(demos: Demos, ranks: Ranks) -> list[int]:
+    return [game.number for game in demos.games() if not any(game.number in rank for rank in ranks)]
+
+
+@contextlib.contextmanager
+def _film_file(demos: Demos) -> Iterator[Path]:
+    """A new file. One that is there already is the user's, or another `runner rank`'s."""
+    for count in itertools.count():
+        file = demos.dir / (f"pair.{count}.gif" if count else "pair.gif")
+        try:
+            file.touch(exist_ok=False)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"{demos.dir} cannot be written: {error.strerror}.") from None
     try:
-        if window is not None:
-            return choose_in_window(window, demos, new, other, note, _FPS)
-        runner.tell(f"\n{note} Watch {_film(demos, new, other)}, which has game {new} on the left.")
+        yield file
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def _judge(screen: Window | Path, demos: Demos, note: str, new: int, other: int) -> Verdict:
+    games = {game.number: game for game in demos.games()}
+    if not {new, other} <= games.keys():
+        raise StaleRankingError(f"Game {new} or {other} has been deleted.")
+    try:
+        if isinstance(screen, Window):
+            return choose_in_window(screen, demos, new, other, note, _FPS)
+        runner.tell(f"\n{note} Watch {_film(screen, demos, new, other)}, which has game {new} on the left.")
     except InputError as error:
         runner.tell(str(error), "warning")
-    games = {game.number: game for game in demos.games()}
     runner.tell("\n".join(f"  game {number}: {games[number]}" for number in (new, other)))
     answers: dict[str, Verdict] = {str(new): "better", str(other): "worse", **_ANSWERS}
     while True:
@@ -104,11 +133,10 @@ def _judge(window: Window | None, demos: Demos, note: str, new: int, other: int)
             raise QuitError
 
 
-def _film(demos: Demos, new: int, other: int) -> str:
+def _film(file: Path, demos: Demos, new: int, other: int) -> str:
     from PIL import Image
 
     first, *rest = (Image.fromarray(np.hstack(pair)) for pair in side_by_side(demos, new, other, most=150))
-    file = demos.dir / "pair.gif"
     first.save(file, save_all=True, append_images=rest, duration=1000 // _FPS, loop=0)
     return os.path.relpath(file)
 

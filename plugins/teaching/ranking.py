@@ -1,9 +1,15 @@
 """The order of the games, and the small file that holds it."""
 
+import filecmp
+import itertools
+import os
+import re
+import shutil
 from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+import runner
 from runner import InputError, provisional
 
 from .games import Summary
@@ -16,6 +22,14 @@ Ranks = list[list[int]]
 Verdict = Literal["better", "worse", "tie", "skip"]
 
 _HEADER = "# One rank a line, best first. Games on one line are tied, and games left out are not used."
+#: A file to which nobody has added anything but numbers.
+_AS_WRITTEN = re.compile(
+    rf"{re.escape(_HEADER)}\nformat: \d+\nranks:\n(  - \[[\d, ]+\](  # \d+ steps, return \S+, by [^#\n]*)?\n)*"
+)
+
+
+class StaleRankingError(InputError):
+    """The ranking has changed since it was read, so a change to it would undo someone else's."""
 
 
 def read_ranking(file: Path) -> tuple[Ranks, dict[int, str]]:
@@ -44,8 +58,19 @@ def write_ranking(file: Path, ranks: Ranks, games: Mapping[int, Summary]) -> Non
     for rank in ranks:
         note = f"  # {' '.join(str(games[rank[0]]).split())}" if len(rank) == 1 and rank[0] in games else ""
         lines.append(f"  - {rank}{note}")
+    if file.exists() and not _AS_WRITTEN.fullmatch(file.read_text("utf-8", "replace")):
+        keep_copy(file)
     with provisional.replacing(file) as partial:
         partial.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def keep_copy(file: Path) -> None:
+    """A ranking may have cost someone an hour, and may hold their comments."""
+    copies = (file.with_name(f"ranking.{count}.yaml") for count in itertools.count(1))
+    copy = next(it for it in copies if not it.exists() or filecmp.cmp(it, file, shallow=False))
+    if not copy.exists():
+        shutil.copyfile(file, copy)
+        runner.tell(f"The ranking that was there is kept as {os.path.relpath(copy)}", "note")
 
 
 def without(ranks: Ranks, numbers: Container[int]) -> Ranks:

@@ -43,10 +43,10 @@ class Desk:
     def games(self, folder: Path) -> dict[str, Any]:
         demos = Demos(folder)
         games = {game.number: dataclasses.asdict(game) for game in demos.games()}
-        return {"games": games, "ranks": demos.ranking(), "env": (demos.env() or {}).get("env")}
+        return {"games": games, "ranks": demos.ranking()}
 
-    def rank(self, folder: Path, ranks: Ranks) -> None:
-        Demos(folder).rank(ranks)
+    def rank(self, folder: Path, ranks: Ranks, replacing: Ranks) -> None:
+        Demos(folder).rank(ranks, replacing)
 
     def delete(self, folder: Path, number: int) -> None:
         Demos(folder).delete(number)

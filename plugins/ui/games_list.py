@@ -70,7 +70,7 @@ class GamesList:
     async def store(self, ranks: list[list[int]]) -> None:
         with self.problem.catching():
             try:
-                await desk.call("rank", self.folder, ranks)
+                await desk.call("rank", self.folder, ranks, self.ranks)
             finally:
                 self.draw(await desk.call("games", self.folder))
 
