@@ -23,7 +23,8 @@ async def act(root: Root, name: str, action: str) -> bool:
     """Returns whether it was done."""
     run = root.run(name)
     if action == "delete":
-        detail = f"{name}\n\nIts checkpoints, policy and metrics are removed for good. MLflow keeps its own copy."
+        detail = f"{name}\n\nIts checkpoints, policy, metrics and figures are removed for good. "
+        detail += "Any other file in its folder stays, and MLflow keeps its own copy."
         if sure := await confirm("Delete this run?", detail, "Delete"):
             await in_thread(root.delete, name)
         return sure

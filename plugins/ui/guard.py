@@ -2,10 +2,11 @@
 
 import re
 import secrets
+from urllib.parse import quote
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 #: With any port, as a tunnel may end at another.
@@ -18,46 +19,71 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+#: The path under which the page's own links, files and socket carry the token.
+_SIGNED = re.compile(r"/token/([^/]*)(/.*)?", re.DOTALL)
+#: NiceGUI puts this header's value before every address that it makes.
+_PREFIX = "x-forwarded-prefix"
+
+#: For every page. The token leaves the address bar, and so any screenshot, for storage that only this origin reads.
+KEEP_TOKEN = """<script>{
+const address = new URL(location), signed = address.pathname.match(/^\\/token\\/([^/]*)(.*)/);
+const token = signed ? signed[1] : address.searchParams.get("token");
+for (const storage of [localStorage, sessionStorage]) storage.setItem("runner-token", token);
+address.searchParams.delete("token");
+if (signed) address.pathname = signed[2];
+history.replaceState(null, "", address);
+}</script>"""
+#: The answer to an address without a token, as after a reload or in a new tab.
+_SIGN_IN = """<!doctype html><title>Runner</title><script>
+const token = {storage}.getItem("runner-token");
+if (token) location.replace(`/token/${{token}}${{location.pathname}}${{location.search}}`);
+else document.write("{refusal}");
+</script>"""
+_NO_TOKEN = "This needs the token. Open the address that runner ui printed."
 
 
 class Guard:
-    """The token comes in the address once, and in a cookie from then on."""
+    """Every request carries the token in its address. There is no cookie, which a browser would send to every port."""
 
-    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
-        # Browsers share a host's cookies among its ports, so two servers need two names.
-        self.app, self.token, self.cookie = app, token, f"runner-token-{port}"
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self.app, self.token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
-        request = HTTPConnection(scope)
-        in_address = self._is_token(request.query_params.get("token"))
+        request, found = HTTPConnection(scope), _SIGNED.fullmatch(scope["path"])
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
-                if in_address and not refusal:
-                    headers.append("Set-Cookie", f"{self.cookie}={self.token}; Path=/; HttpOnly; SameSite=Strict")
+                MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(request, in_address)
-        if refusal and scope["type"] == "websocket":
-            return await send({"type": "websocket.close", "code": 1008})
-        await (PlainTextResponse(refusal, 403) if refusal else self.app)(scope, receive, send_with_headers)
+        if refusal := self._refusal(request, found[1] if found else request.query_params.get("token")):
+            if scope["type"] == "websocket":
+                return await send({"type": "websocket.close", "code": 1008})
+            return await refusal(scope, receive, send_with_headers)
+        path = (found[2] or "/") if found else scope["path"]
+        scope = {**scope, "path": path, "raw_path": quote(path).encode()}
+        MutableHeaders(scope=scope)[_PREFIX] = f"/token/{self.token}"
+        await self.app(scope, receive, send_with_headers)
 
-    def _refusal(self, request: HTTPConnection, in_address: bool) -> str | None:
+    def _refusal(self, request: HTTPConnection, token: str | None) -> Response | None:
         host = request.headers.get("host", "")
         if not _LOOPBACK.fullmatch(host):
-            return "Runner answers only at 127.0.0.1 and localhost."
-        # An image or a link on another page sends no Origin, but from another port it does send the cookie.
-        sent_by_other_page = request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-        other_origin = request.headers.get("origin") not in (None, f"http://{host}")
-        if other_origin or (sent_by_other_page and not in_address):
-            return "Runner answers only its own pages. Open the address that runner ui printed."
-        if not (in_address or self._is_token(request.cookies.get(self.cookie))):
-            return "This needs the token. Open the address that runner ui printed."
-        return None
+            return PlainTextResponse("Runner answers only at 127.0.0.1 and localhost.", 403)
+        if request.headers.get("origin") not in (None, f"http://{host}"):
+            return PlainTextResponse("Runner answers only its own pages. Open the address that runner ui printed.", 403)
+        if token is None:
+            # Another page's link is not signed in. A tab that one opened with the token still is, when it is reloaded.
+            own = request.headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+            page = _SIGN_IN.format(storage="localStorage" if own else "sessionStorage", refusal=_NO_TOKEN)
+            return HTMLResponse(page, 403, {"Cache-Control": "no-store"})
+        return None if self._is_token(token) else PlainTextResponse(_NO_TOKEN, 403)
 
-    def _is_token(self, text: str | None) -> bool:
-        return secrets.compare_digest((text or "").encode(errors="replace"), self.token.encode())
+    def _is_token(self, text: str) -> bool:
+        return secrets.compare_digest(text.encode(errors="replace"), self.token.encode())
+
+
+def signed(request: HTTPConnection, address: str) -> str:
+    """An address with the token, for the plain elements to which NiceGUI does not add it."""
+    return request.headers[_PREFIX] + address

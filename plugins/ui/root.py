@@ -1,12 +1,13 @@
 """The folder that the page shows. Every name from a browser becomes a path here, and none leads outside it."""
 
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
 import runner
 from runner import InputError
+
+from .deleting import delete_run
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _DEMOS = "demos"
@@ -44,16 +45,20 @@ class Root:
 
     def summary(self, name: str) -> dict[str, Any]:
         """One damaged run must not hide the others, so it counts as failed."""
-        row = {"name": name, "state": "failed", "progress": 0, "steps": 0, "score": None, "seconds": 0, "created": ""}
+        row = {"name": name, "state": "failed", "progress": 0, "steps": 0, "seconds": 0, "created": ""}
+        row |= {"recent": None, "score": None, "cut": 0}
         try:
             run = self.run(name)
             state, record = run.state, run.record
-            score = (record["eval"] or {}).get("mean") if state == "finished" else record.get("recent_return")
+            evaluation = (record["eval"] or {}) if state == "finished" else {}
+            recent, score = record.get("recent_return"), evaluation.get("mean")
             return row | {
                 "state": str(state),
                 "stage": str(record.get("stage", "train")),
                 "progress": float(record.get("progress", 0)),
                 "steps": int(record["steps"]),
+                "recent": None if recent is None else float(recent),
+                "cut": int(evaluation.get("capped") or 0),
                 "score": None if score is None else float(score),
                 "seconds": float(record.get("seconds", {}).get("total", 0)),
                 "created": str(record["created"]),
@@ -68,10 +73,7 @@ class Root:
             raise InputError("This run is the page's own root, so the page does not delete it.")
         if run.alive:
             raise InputError(f"{name} is still {run.state}. Stop it first.")
-        with run.locked():
-            # Renamed first, so that it is gone at once for everyone who reads folders.
-            gone = run.dir.rename(run.dir.with_name(f".{run.dir.name}.{os.getpid()}.deleted"))
-        shutil.rmtree(gone)
+        delete_run(run)
 
     def figures(self, run: runner.RunFolder) -> list[Path]:
         found = (run.dir / "figures").rglob("[!.]*")

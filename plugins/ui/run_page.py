@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ from ..tracking.address import Address
 from .actions import ACTIONS, act
 from .charts import Chart, SmallCharts, is_return
 from .curves import Curves, Points
+from .guard import signed
 from .player import Player
 from .root import Root
 from .widgets import Problem, address, box, button, card, in_thread, picture
-from .words import duration, number
+from .words import duration, number, score
 
 _TAIL = 6000
 _MOST_FIGURES = 24
@@ -121,7 +123,7 @@ class RunPage:
             name = os.path.relpath(file, self.run.dir)
             source = address("/figure", run=self.name, name=name, changed=str(changed))
             with ui.link(target=source, new_tab=True):
-                picture(file.stem, source).props("loading=lazy")
+                picture(file.stem, signed(ui.context.client.request, source)).props("loading=lazy")
                 ui.label(name.removeprefix("figures/")).classes("chart-name")
 
 
@@ -134,14 +136,17 @@ def _tiles(facts: dict[str, Any]) -> None:
     stage = summary.get("stage", "train")
     with _tile("Progress" if stage == "train" else f"Progress of {stage}", f"{summary['progress']:.0%}"), box("meter"):
         ui.element("div").style(f"width: {summary['progress']:.1%}")
-    _tile("Final evaluation" if summary["state"] == "finished" else "Recent return", number(summary["score"]))
+    if summary["state"] == "finished":
+        _tile("Final evaluation", score(summary["score"], summary["cut"]))
+    else:
+        _tile("Recent return", number(summary["recent"]))
     _tile("Steps", f"{summary['steps']:,}")
     _tile("Episodes", number(record["episodes"]))
     _tile("Time", duration(summary["seconds"]))
     training = record["seconds"]["train"]
     _tile("Steps a second", f"{summary['steps'] / training:,.0f}" if training else "–")
     if asked := record["eval_on_request"]:
-        _tile(f"Evaluated at step {asked['step']:,}", number(asked.get("mean")))
+        _tile(f"Evaluated at step {asked['step']:,}", score(asked.get("mean"), asked.get("capped")))
 
 
 def _tile(name: str, value: str) -> ui.element:
@@ -167,18 +172,23 @@ def _mlflow_link(run: runner.RunFolder) -> None:
     try:
         if "mlflow" not in run.config["callbacks"]["name"]:
             return
-        opener, search = Address.of_run(run).opener, f"tags.`runner.id` = '{run.record['id']}'"
+        store, search = Address.of_run(run), f"tags.`runner.id` = '{run.record['id']}'"
     except (runner.InputError, KeyError, TypeError):
         return
+    opener = store.opener
     is_server = opener.startswith(("http://", "https://"))
     with button("MLflow", "open_in_new", lambda: None, "flat"), ui.menu(), box("hint"):
         ui.label("MLflow compares runs, and holds their params and artifacts.")
-        if not is_server:
+        if not store.can_be_opened:
+            ui.label(f"{store} is not there yet. Reload this page once it is, or make it with:").classes("muted")
+            ui.label(shlex.join(["runner", "sync", os.path.relpath(run.dir)])).classes("code")
+        elif store.artifacts:
             ui.label("Start its page with:").classes("muted")
             ui.label(opener).classes("code")
         ui.label("Find this run with:").classes("muted")
         ui.label(search).classes("code")
-        ui.link("Open MLflow", opener if is_server else "http://127.0.0.1:5000", new_tab=True)
+        if is_server or store.artifacts:
+            ui.link("Open MLflow", opener if is_server else "http://127.0.0.1:5000", new_tab=True)
 
 
 def _text(file: Path, most_bytes: int) -> str:

@@ -8,13 +8,14 @@ from nicegui import events, ui
 import runner
 
 from .actions import ACTIONS, act
+from .guard import signed
 from .root import Root
 from .widgets import Problem, address, box, button, confirm, empty, in_thread
-from .words import duration, number
+from .words import duration, number, score
 
 _STATES = ("running", "paused", "stopped", "finished", "failed", "dead")
-_COLUMNS = {"name": "Run", "state": "State", "progress": "Progress", "steps": "Steps", "score": "Return"}
-_COLUMNS |= {"seconds": "Time", "actions": ""}
+_COLUMNS = {"name": "Run", "state": "State", "progress": "Progress", "steps": "Steps"}
+_COLUMNS |= {"recent": "Training return", "score": "Evaluation", "seconds": "Time", "actions": ""}
 _OFFERED = ("pause", "resume", "stop", "delete")
 #: A Vue template. `{{ }}` shows a value as text.
 _ROW = """
@@ -30,7 +31,9 @@ _ROW = """
       {{ props.row.shown.progress }}
     </div>
   </q-td>
-  <q-td v-for="key in ['steps', 'score', 'seconds']" :key="key" :props="props">{{ props.row.shown[key] }}</q-td>
+  <q-td v-for="key in ['steps', 'recent', 'score', 'seconds']" :key="key" :props="props">
+    {{ props.row.shown[key] }}
+  </q-td>
   <q-td key="actions" :props="props">
     <q-btn v-for="(icon, action) in props.row.actions" :key="action" :icon="icon" :aria-label="action" :title="action"
       flat round dense size="sm" color="grey-8" :loading="props.row.busy === action"
@@ -97,9 +100,10 @@ class RunsPage:
     def _for_table(self, row: dict[str, Any]) -> dict[str, Any]:
         stage = "" if row.get("stage", "train") == "train" else f" {row['stage']}"
         shown = {"progress": f"{row['progress']:.0%}{stage}", "steps": f"{row['steps']:,}"}
+        shown |= {"recent": number(row["recent"]), "score": score(row["score"], row["cut"])}
         return row | {
-            "shown": shown | {"score": number(row["score"]), "seconds": duration(row["seconds"])},
-            "link": address("/run", name=row["name"]),
+            "shown": shown | {"seconds": duration(row["seconds"])},
+            "link": signed(self.table.client.request, address("/run", name=row["name"])),
             "error": (row["error"] or "").partition("\n")[0],
             "actions": {action: ACTIONS[action][0] for action in _OFFERED if row["state"] in ACTIONS[action][1]},
             "busy": self.busy.get(row["name"]),

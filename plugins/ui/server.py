@@ -14,7 +14,7 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 import runner
 
 from . import backstage
-from .guard import Guard
+from .guard import KEEP_TOKEN, Guard
 from .root import Root
 from .run_page import RunPage
 from .runs_page import RunsPage
@@ -26,10 +26,6 @@ _ICON = (
     "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 32 32'><rect width='32' height='32' rx='7' fill='#4353d8'/>"
     "<path d='M6 24l7-7 4 3 9-12' fill='none' stroke='#fff' stroke-width='3.5' stroke-linejoin='round'/></svg>"
 )
-#: Once the cookie is set, the token leaves the address bar, and so the history and any screenshot.
-_FORGET_TOKEN = """<script>
-const address = new URL(location); address.searchParams.delete("token"); history.replaceState(null, "", address);
-</script>"""
 
 
 def serve(root: Root, listener: socket.socket) -> None:
@@ -37,7 +33,7 @@ def serve(root: Root, listener: socket.socket) -> None:
     site = FastAPI(openapi_url=None)
     _add_routes(site, root)
     ui.add_css(Path(__file__).with_name("style.css"), shared=True)
-    ui.add_head_html(_FORGET_TOKEN, shared=True)
+    ui.add_head_html(KEEP_TOKEN, shared=True)
     app.colors(primary="#4353d8", negative="#c4362c", positive="#1b7f4d")
     app.on_startup(lambda: print(f"http://127.0.0.1:{port}/?token={token}", flush=True))
     app.on_startup(lambda: runner.tell(f"Showing {root.shown}. Ctrl-C ends the page; the runs go on."))
@@ -52,9 +48,7 @@ def serve(root: Root, listener: socket.socket) -> None:
         binding_refresh_interval=None,
         reconnect_timeout=30,
     )
-    config = uvicorn.Config(
-        Guard(site, token, port), log_level="error", proxy_headers=False, timeout_graceful_shutdown=2
-    )
+    config = uvicorn.Config(Guard(site, token), log_level="error", proxy_headers=False, timeout_graceful_shutdown=2)
     with contextlib.closing(backstage.desk), contextlib.closing(backstage.cinema):
         uvicorn.Server(config).run([listener])
 

@@ -39,3 +39,8 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes = int(seconds // 60)
     return f"{minutes} min {int(seconds % 60)} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def score(mean: float | None, cut: int | None) -> str:
+    """An evaluation's mean, with the count of its episodes that the evaluator cut short."""
+    return f"{number(mean)} ({cut:,} cut)" if cut else number(mean)

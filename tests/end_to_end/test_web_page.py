@@ -18,6 +18,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from steering import HELD, everything, hold, let_go, unbroken
 from support import train, wait_until
+from teaching import corridor, ranked_games
 
 import runner
 from runner.cli import run_command
@@ -57,14 +58,15 @@ def page(server, browser, monkeypatch):
     """Signed in. No test may leave the server's address, or raise an error in the browser."""
     monkeypatch.chdir(server.folder)
     expect.set_options(timeout=PATIENCE_MS)
-    page, requested, errors = browser.new_page(), [], []
-    page.set_default_timeout(PATIENCE_MS)
+    context, requested, errors = browser.new_context(), [], []
+    context.set_default_timeout(PATIENCE_MS)
+    page = context.new_page()
     page.on("request", lambda request: requested.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     page.on("dialog", lambda dialog: errors.append(dialog.message))
     page.goto(server.address)
     yield page
-    page.close()
+    context.close()
     assert all(url.startswith(("http://127.0.0.1:", "data:")) for url in requested)
     assert not errors
 
@@ -207,8 +209,7 @@ def test_names_stay_text_and_a_run_is_deleted_only_after_confirmation(page):
 
 def test_every_page_file_and_socket_needs_the_token(server, browser, page):
     assert "token" not in page.url
-    script = page.locator("script[src*=nicegui]").first.get_attribute("src")
-    cookie = f"runner-token-{server.port}="
+    script = page.locator("script[src*=nicegui]").first.get_attribute("src").removeprefix(f"/token/{server.token}")
     polling = SOCKET.replace("websocket", "polling")
     for path in (
         "/",
@@ -219,34 +220,124 @@ def test_every_page_file_and_socket_needs_the_token(server, browser, page):
         script,
         polling,
     ):
-        assert (status(server, path), status(server, path, Cookie=f"{cookie}wrong")) == (403, 403), path
-        assert status(server, path, Cookie=cookie + server.token) == 200, path
+        assert (status(server, path), status(server, f"/token/wrong{path}")) == (403, 403), path
+        assert status(server, f"/token/{server.token}{path}") == 200, path
     assert status(server, "/?token=") == status(server, "/?token=%C3%A9") == status(server, SOCKET, **UPGRADE) == 403
-    assert status(server, SOCKET, Cookie=cookie + server.token, Origin=server.origin, **UPGRADE) == 101
+    assert status(server, f"/token/{server.token}{SOCKET}", Origin=server.origin, **UPGRADE) == 101
     with contextlib.closing(browser.new_page()) as stranger:
         assert stranger.goto(server.origin).status == 403
+        expect(stranger.get_by_text("This needs the token")).to_be_visible()
 
 
 def test_another_origin_or_host_is_refused_even_with_the_token(server, page):
-    signed = {"Cookie": f"runner-token-{server.port}={server.token}"}
     for headers in (
         {"Origin": "http://other.test"},
         {"Origin": "null"},
         {"Host": f"127.0.0.1.other.test:{server.port}"},
     ):
-        assert status(server, f"/?token={server.token}", **signed, **headers) == 403
-        assert status(server, SOCKET, **signed, **headers, **UPGRADE) == 403
+        assert status(server, f"/?token={server.token}", **headers) == 403
+        assert status(server, f"/token/{server.token}{SOCKET}", **headers, **UPGRADE) == 403
+
+
+@contextlib.contextmanager
+def neighbour(html=""):
+    """Another server on this host. Yields its address, and the text of every request that it gets."""
+    heard = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(f"{self.requestline}\n{self.headers}")
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(html.encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{other.server_port}", heard
+        other.shutdown()
+
+
+def test_another_server_on_this_host_gets_nothing_that_it_can_use(server, page):
     attempts = """([picture, socket]) => Promise.all([
         Object.assign(new Image(), {src: picture}), new WebSocket(socket),
     ].map(it => new Promise(say => { it.onload = it.onopen = () => say(true); it.onerror = () => say(false); })))"""
-    targets = [f"{server.origin}/figure?run=sample&name=figures/heat.png", f"ws://127.0.0.1:{server.port}{SOCKET}"]
-    assert page.evaluate(attempts, targets) == [True, True]
-    # Another port is another origin, and the browser sends the cookie from there.
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as other:
-        threading.Thread(target=other.serve_forever, daemon=True).start()
-        page.goto(f"http://127.0.0.1:{other.server_port}/")
-        assert page.evaluate(attempts, [f"{targets[0]}&uncached", targets[1]]) == [False, False]
-        other.shutdown()
+
+    def targets(prefix):
+        here = f"127.0.0.1:{server.port}{prefix}"
+        return [f"http://{here}/figure?run=sample&name=figures/heat.png", f"ws://{here}{SOCKET}"]
+
+    page.get_by_role("link", name="sample").click()
+    becomes(page, "stopped")
+    assert page.evaluate(attempts, targets(f"/token/{server.token}")) == [True, True]
+    with neighbour(f"<a target=_blank href='{server.origin}/start'>Runner</a>") as (address, heard):
+        # As the link to MLflow is followed.
+        page.evaluate("address => { location.href = address; }", f"{address}/token/")
+        page.wait_for_url(f"{address}/token/")
+        seen = page.evaluate("JSON.stringify([document.cookie, document.referrer, localStorage, sessionStorage, name])")
+        assert json.loads(seen) == ["", "", {}, {}, ""]
+        assert page.evaluate(attempts, targets("")) == [False, False]
+        with page.context.expect_page() as opened:
+            page.get_by_role("link").click()
+        expect(opened.value.get_by_text("This needs the token")).to_be_visible()
+    assert heard and not [
+        it for it in heard if re.search(f"(?i)cookie|referer: [^\n]*:{server.port}|{server.token}", it)
+    ]
+    assert page.context.cookies() == []
+
+
+def test_reloads_new_tabs_history_and_downloads_stay_signed_in(server, page):
+    page.get_by_role("link", name="sample").click()
+    becomes(page, "stopped")
+    assert page.url == f"{server.origin}/run?name=sample"
+    page.reload(wait_until="commit")
+    becomes(page, "stopped")
+    page.go_back(wait_until="commit")
+    expect(page.get_by_role("link", name="sample")).to_be_visible()
+    tab = page.context.new_page()
+    tab.goto(f"{server.origin}/run?name=sample", wait_until="commit")
+    becomes(tab, "stopped")
+    assert tab.url == f"{server.origin}/run?name=sample"
+    link = tab.locator(".figures a")
+    with tab.context.expect_page() as opened:
+        link.click()
+    expect(opened.value.locator("img")).to_have_js_property("naturalWidth", 30)
+    with tab.expect_download() as saved:
+        link.evaluate("link => { link.download = 'heat.png'; link.click(); }")
+    assert Path(saved.value.path()).read_bytes() == Path("runs/sample/figures/heat.png").read_bytes()
+    # A terminal inside a browser, such as Jupyter's, opens the printed address from another origin.
+    with neighbour(f"<a href='{server.address}'>Runner</a>") as (address, _):
+        tab = page.context.new_page()
+        tab.goto(address)
+        tab.get_by_role("link").click()
+        expect(tab.get_by_role("link", name="sample")).to_be_visible()
+        tab.reload(wait_until="commit")
+        expect(tab.get_by_role("link", name="sample")).to_be_visible()
+
+
+def test_of_two_tabs_that_rank_the_same_games_the_stale_one_is_refused_and_refreshed(server, page):
+    demos = ranked_games("runs/demos/twice", corridor(), 3)
+    demos.rank([])
+    stale = page.context.new_page()
+    for tab in (page, stale):
+        tab.goto(f"{server.origin}/teach?games=twice", wait_until="commit")
+        expect(tab.locator(".unranked > .game")).to_have_count(3)
+
+    def rank_last(tab, number):
+        tab.locator(".games > .game", has_text=f"Game {number}").get_by_label("Rank last").click()
+
+    rank_last(page, 2)
+    expect(page.locator(".ranked .game-name")).to_have_text(["Game 2"])
+    rank_last(stale, 0)
+    expect(stale.get_by_role("alert").filter(has_text="changed elsewhere")).to_be_visible()
+    expect(stale.locator(".ranked .game-name")).to_have_text(["Game 2"])
+    assert demos.ranking() == [[2]]
+    rank_last(stale, 0)
+    expect(stale.locator(".ranked .game-name")).to_have_text(["Game 2", "Game 0"])
+    assert demos.ranking() == [[2], [0]]
 
 
 def test_nothing_outside_the_root_is_served(server, page):
@@ -261,7 +352,7 @@ def test_nothing_outside_the_root_is_served(server, page):
     ):
         assert status(server, f"/figure?{query}&token={server.token}") == 404, query
     for path in ("/run?name=../elsewhere", "/run?name=linked", "/teach?games=../../elsewhere"):
-        page.goto(server.origin + path)
+        page.goto(server.origin + path, wait_until="commit")
         expect(page.get_by_text("Nothing to show")).to_be_visible()
 
 
