@@ -12,7 +12,7 @@ import filelock
 from runner.config.documents import read_document
 from runner.errors import InputError, suggest
 from runner.storage import liveness
-from runner.storage.metrics import read_metrics
+from runner.storage.metrics import read_metrics, warn_of_gaps
 from runner.storage.migrations import FORMAT as FORMAT
 from runner.storage.migrations import migrate
 from runner.storage.requests import waiting_requests
@@ -115,7 +115,19 @@ class RunFolder:
 
     def metrics(self, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
         """Each row of `metrics.jsonl` from byte `offset` on, with the offset after it."""
+        if not offset and self._has_lost_rows():
+            warn_of_gaps(self.metrics_file)
         return read_metrics(self.metrics_file, offset)
+
+    def _has_lost_rows(self) -> bool:
+        """A file that was cut short, as by a copy that broke off, has no damaged line to show for it."""
+        try:
+            record = self.record
+        except InputError:
+            return False
+        size = self.metrics_file.stat().st_size if self.metrics_file.exists() else 0
+        # A resume cuts the file back before it writes `run.json`.
+        return bool(record.get("lost_metrics")) or (size < record.get("metrics_bytes", 0) and not self.alive)
 
     def curve(self, key: str = "episode/return") -> list[tuple[int, float]]:
         """The steps and values of one metric."""

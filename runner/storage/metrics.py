@@ -1,6 +1,7 @@
 """`metrics.jsonl`: one object a line, appended as the run goes and cut back to its checkpoint on resume."""
 
 import functools
+import itertools
 import json
 import math
 import os
@@ -26,10 +27,10 @@ class MetricsWriter:
 
     def __init__(self, path: Path, keep_bytes: int = 0) -> None:
         self._file = path.open("ab+")
-        size = self._file.seek(0, os.SEEK_END)
-        #: False if the file had lost rows that the checkpoint counts on.
-        self.whole = size >= keep_bytes
-        self._file.truncate(keep_bytes if self.whole else _end_of_last_line(path))
+        self._file.seek(max(0, keep_bytes - 1))
+        #: False if the file had lost rows that the checkpoint counts on, so that no line ends where it says.
+        self.whole = not keep_bytes or self._file.read(1) == b"\n"
+        self._file.truncate(keep_bytes if self.whole else _end_of_last_line(path, keep_bytes))
         self._file.seek(0, os.SEEK_END)
         #: The present millisecond, and for each step the last timestamp given, unless that is in the past.
         self._now = 0
@@ -78,13 +79,13 @@ def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], 
             if isinstance(row, dict) and _is_whole(row):
                 yield row, offset
             elif not is_cut:
-                _warn_once(path.absolute())
+                warn_of_gaps(path.absolute())
             is_cut = False
 
 
 @functools.cache
-def _warn_once(path: Path) -> None:
-    tell(f"{path} has damaged lines. They are left out of its curves.", "warning")
+def warn_of_gaps(path: Path) -> None:
+    tell(f"{path} has damaged lines, or has lost some. They are left out of its curves.", "warning")
 
 
 def _is_whole(row: dict[str, Any]) -> bool:
@@ -92,6 +93,7 @@ def _is_whole(row: dict[str, Any]) -> bool:
     return placed and all(number(value) for key, value in row.items() if key != "stage")
 
 
-def _end_of_last_line(path: Path) -> int:
+def _end_of_last_line(path: Path, limit: int) -> int:
     with path.open("rb") as file:
-        return sum(len(line) for line in file if line.endswith(b"\n"))
+        ends = itertools.accumulate(len(line) for line in file if line.endswith(b"\n"))
+        return max((end for end in ends if end <= limit), default=0)

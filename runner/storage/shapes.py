@@ -24,7 +24,7 @@ def count(value: Any) -> bool:
 
 
 def number(value: Any) -> bool:
-    return isinstance(value, int | float) and -_LARGEST <= value <= _LARGEST
+    return type(value) in (int, float) and -_LARGEST <= value <= _LARGEST
 
 
 def _score(value: Any) -> bool:
@@ -42,7 +42,7 @@ def _status(value: Any) -> bool:
     return value in ("running", "paused", "stopped", "finished", "failed")
 
 
-_EVALUATION = {"mean?": _score, "returns?": list, "behaviours?": {"*": dict}}
+_EVALUATION = {"mean?": _score, "returns?": [_score], "capped??": count, "behaviours?": {"*": dict}}
 _LAUNCH = {"command?": str, "versions?": {"*": str}, "hardware?": {"cpu?": str, "device?": str}}
 RECORD = {
     "id": str,
@@ -60,6 +60,7 @@ RECORD = {
     "git??": {"commit": str, "dirty": bool},
     "notes?": {"*": list},
     "progress?": number,
+    "metrics_bytes?": count,
     "recent_return?": _score,
     **dict.fromkeys(("scored_with?", "parent?"), dict),
     **dict.fromkeys(("working_dir?", "host?", "owner?", "stage?", "stopped_by??"), str),
@@ -80,6 +81,7 @@ CONFIG = {
     **dict.fromkeys(("steps?", "episodes?", "updates?"), int | None),
     **dict.fromkeys(("init_from?", "continue_from?"), str | None),
     "stop_at_return??": number,
+    "selection_seeds??": [int],
     **_LEARNER,
     "behaviours": {"*": _LEARNER},
     **dict.fromkeys(("env", "trainer", "evaluator"), _ONE),
@@ -93,10 +95,15 @@ def check_shape(value: Any, shape: Any, file: Path) -> None:
         raise DamagedFileError(f"{file} is damaged: {what}.")
 
 
+def _is_a(value: Any, kind: Any) -> bool:
+    """To Python, `true` is an integer."""
+    return kind is bool if isinstance(value, bool) else isinstance(value, kind)
+
+
 def _misfit(value: Any, shape: Any) -> list[str] | None:
     """The keys that lead to the first value which does not fit."""
     if not isinstance(shape, dict | list):
-        return None if (shape(value) if isinstance(shape, FunctionType) else isinstance(value, shape)) else []
+        return None if (shape(value) if isinstance(shape, FunctionType) else _is_a(value, shape)) else []
     if not isinstance(value, type(shape)):
         return []
     if isinstance(shape, list):

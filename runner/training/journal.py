@@ -87,7 +87,6 @@ class Journal:
         self.record["resumes"].append({"step": step, "exact": exact, "time": now(), **facts})
 
     def write(self, timers: dict[str, Any], **changes: Any) -> None:
-        self.record |= changes | {"updated": now()}
-        self.metrics.flush()
+        self.record |= changes | {"updated": now(), "metrics_bytes": self.metrics.flush()}
         write_json(self.folder.dir / "timers.json", timers, durable=False)
         write_json(self.folder.dir / "run.json", self.record | {"notes": self.notes})
