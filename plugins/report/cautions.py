@@ -59,8 +59,8 @@ def _few_seeds(comparison: Comparison) -> Iterator[str]:
         yield f"{who} only {fewest} seed{'s' * (fewest > 1)} on a task. An interval for the IQM takes {FEWEST_SEEDS}."
     elif fewest < ENOUGH_SEEDS:
         yield (
-            f"{who} only {fewest} seeds on a task. An outcome that one run in four has goes unseen by so few "
-            f"{0.75**fewest:.0%} of the time, and an interval knows only the spread that was seen."
+            f"{who} only {fewest} seeds on a task. So few can all miss a common outcome, such as a failure to learn, "
+            f"and the IQM's interval is widened for that. From {ENOUGH_SEEDS} seeds it is not."
         )
 
 

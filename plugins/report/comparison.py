@@ -72,16 +72,22 @@ class Comparison:
         self.series = {it.path: read_series(it.folder, metric) for it in self.counted}
         broken = {(it.task, it.group, it.seed) for it in entries if it.state in ("failed", "dead")} - scored.keys()
         self.failures = Counter((task, group) for task, group, _ in broken)
-        self._floors = {task: self._scale(task, {}).zero for task in {it for it, _ in self.failures} & {*self.tasks}}
-        self.scales = {task: self._scale(task, ranges) for task in self.tasks} if len(self.tasks) > 1 or ranges else {}
+        #: The lowest and the highest return that each task is known to give.
+        self._seen = {task: self._scale(task) for task in self.tasks}
+        given = {task: Scale(*ends, "given with --range") for task, ends in ranges.items()}
+        self.scales = self._seen | given if len(self.tasks) > 1 or ranges else {}
         self.by_task = {
-            cell: _iqm([self.returns(*cell)], [self.returns(*cell, with_failed=True)]) for cell in self.cells
+            cell: _iqm([self.returns(*cell)], [self.returns(*cell, with_failed=True)], [self._seen[cell[0]][:2]])
+            for cell in self.cells
         }
         groups = sorted({group for _, group in self.cells})
         #: The tasks that every group has. Pooling over any others would compare groups on different ground.
         self.shared = [task for task in self.tasks if all((task, group) in self.cells for group in groups)]
+        ends = [tuple(self._normalised(task, np.array(self._seen[task][:2]))) for task in self.shared]
         self.overall = {
-            group: _iqm(self.pooled(group), self.pooled(group, with_failed=True)) for group in groups if self.shared
+            group: _iqm(self.pooled(group), self.pooled(group, with_failed=True), ends)
+            for group in groups
+            if self.shared
         }
         self.groups = sorted(groups, key=lambda it: -self.overall[it].value) if self.shared else groups
         pairs = itertools.combinations(self.groups, 2)
@@ -95,7 +101,7 @@ class Comparison:
         return "normalised score" if self.scales else "return"
 
     def returns(self, task: str, group: str, with_failed: bool = False) -> np.ndarray:
-        lowest = [np.nextafter(self._floors[task], -math.inf) for _ in range(self.failures[task, group] * with_failed)]
+        lowest = [np.nextafter(self._seen[task].zero, -math.inf)] * self.failures[task, group] * with_failed
         return np.array([*(entry.score for entry in self.cells[task, group]), *lowest], float)
 
     def capped(self, group: str, tasks: Sequence[str]) -> int:
@@ -103,8 +109,7 @@ class Comparison:
 
     def pooled(self, group: str, with_failed: bool = False) -> Sample:
         """The group's scores on the shared tasks, normalised unless there is only one task."""
-        returns = {task: self.returns(task, group, with_failed) for task in self.shared}
-        return [self.scales[task].apply(it) if self.scales else it for task, it in returns.items()]
+        return [self._normalised(task, self.returns(task, group, with_failed)) for task in self.shared]
 
     def best(self, task: str) -> Entry:
         """The run with the highest score, in the group with the highest IQM on the task."""
@@ -117,9 +122,10 @@ class Comparison:
     def presets(self, group: str) -> list[str]:
         return sorted({entry.preset for entry in self.counted if entry.group == group} - {"none"})
 
-    def _scale(self, task: str, ranges: Mapping[str, tuple[float, float]]) -> Scale:
-        if task in ranges:
-            return Scale(*ranges[task], "given with --range")
+    def _normalised(self, task: str, returns: np.ndarray) -> np.ndarray:
+        return self.scales[task].apply(returns) if self.scales else returns
+
+    def _scale(self, task: str) -> Scale:
         entries = [entry for entry in self.counted if entry.task == task]
         scores = [entry.score or 0.0 for entry in entries]
         training = [
@@ -152,9 +158,9 @@ class Comparison:
         return Pair(first, second, tasks, found, [name for name, had in advantages.items() if had])
 
 
-def _iqm(finished: Sample, with_failed: Sample) -> Estimate:
-    estimate, none_failed = iqm_estimate(finished), list(map(len, finished)) == list(map(len, with_failed))
-    return estimate if none_failed else estimate.joined(iqm_estimate(with_failed))
+def _iqm(finished: Sample, with_failed: Sample, ends: Sequence[tuple[float, float]]) -> Estimate:
+    estimate, none_failed = iqm_estimate(finished, ends), list(map(len, finished)) == list(map(len, with_failed))
+    return estimate if none_failed else estimate.joined(iqm_estimate(with_failed, ends))
 
 
 def _steps(entries: Sequence[Entry]) -> float:

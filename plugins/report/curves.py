@@ -45,7 +45,10 @@ def band(runs: Sequence[Series], axis: str) -> Band:
     edges = np.linspace(0, end, _SLICES + 1)[1:]
     table = np.array([_sliced(getattr(run, axis), run.values, edges) for run in runs])
     complete = ~np.isnan(table).any(0)
-    estimates = [iqm_estimate([column]) for column in table.T[complete]]
+    columns = table.T[complete]
+    # A run that was not drawn might be no better than any was so far.
+    lowest = np.minimum.accumulate(columns.min(1))
+    estimates = [iqm_estimate([it], [(low, it.max())]) for it, low in zip(columns, lowest, strict=True)]
     centre, low, high = np.array(estimates).T
     return Band(edges[complete], centre, low, high, table[:, complete])
 

@@ -15,7 +15,7 @@ Sample = Sequence[np.ndarray]
 
 #: Fewer runs than this can all miss an outcome that is common enough to move the IQM.
 ENOUGH_SEEDS = 10
-#: With fewer runs than this that happens so often that no interval from their spread is a 95% interval.
+#: With fewer runs than this, that happens too often for any interval to allow for it.
 FEWEST_SEEDS = 5
 _TAIL = 0.025
 _RESAMPLES = 5000
@@ -38,7 +38,20 @@ def iqm(sample: Sample) -> float:
     return float(_middle_mean(sample, [np.full(len(it), 1 / len(it)) for it in sample]))
 
 
-def iqm_estimate(sample: Sample) -> Estimate:
+def iqm_estimate(sample: Sample, ends: Sequence[tuple[float, float]] = ()) -> Estimate:
+    """`ends` are the lowest and the highest score that each task is known to give.
+
+    A few runs may all have missed a common outcome, such as a failure to learn. Their interval therefore also holds
+    what it would with one more run at either end.
+    """
+    found = _iqm_from_spread(sample)
+    if not ends or math.isnan(found.low) or sum(map(len, sample)) >= ENOUGH_SEEDS:
+        return found
+    worse, better = (_iqm_from_spread(list(map(np.append, sample, end))) for end in zip(*ends, strict=True))
+    return found.joined(Estimate(found.value, worse.low, better.high))
+
+
+def _iqm_from_spread(sample: Sample) -> Estimate:
     """Student's t interval on the standard error of a stratified bootstrap, joined with the bootstrap's percentiles.
 
     The percentiles follow a skew, but never reach beyond the scores, which few seeds need. The degrees of freedom are

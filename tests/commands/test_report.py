@@ -206,6 +206,13 @@ def test_three_seeds_get_no_interval(make, report):
     assert (row["IQM return low"], row["IQM return high"], float(row["mean"])) == ("", "", 3)
 
 
+def test_five_runs_that_all_learn_do_not_rule_out_that_three_in_ten_fail(make, report):
+    """Five such runs all learn 17% of the time, and the middle half of their scores has a mean of 452."""
+    make([498, 499, 500, 500, 500], start=20)
+    report()
+    assert 20 < float(table("scores")[0]["IQM return low"]) < 452
+
+
 def test_a_lead_that_would_count_alone_does_not_among_many_pairs(make, report):
     """Five wins out of five have a two-sided p of 0.008, which is above 0.05 shared among 15 pairs."""
     make([11, 12, 13, 14, 15])

@@ -32,11 +32,13 @@ def coverage(shape, tasks, seeds, trials):
     middle, median = stats.trim_mean(np.concatenate(ours), 0.25), np.quantile(np.concatenate(ours), [0.3])
     chance = np.mean([stats.mannwhitneyu(a, b).statistic / 1e10 for a, b in zip(ours, theirs, strict=True)])
     truth = np.array([middle, chance, (np.concatenate(ours) >= median).mean()])
-    held = []
+    starts, held = np.quantile(ours, 0.15, axis=1), []
     for _ in range(trials):
         sample = draw(seeds)
+        # A report knows the return at the start of training, and the best run.
+        ends = [(min(start, it.min()), it.max()) for start, it in zip(starts, sample, strict=True)]
         found = np.array(
-            [iqm_estimate(sample), improvement(sample, draw(seeds, -0.5, 0.5)), profile(sample, median)[:, 0]]
+            [iqm_estimate(sample, ends), improvement(sample, draw(seeds, -0.5, 0.5)), profile(sample, median)[:, 0]]
         )
         # Where there is no interval, nothing false is claimed.
         held.append(~((found[:, 1] > truth) | (truth > found[:, 2])))
@@ -79,9 +81,9 @@ def test_the_iqm_has_an_interval_from_five_runs_unless_they_all_tie():
     assert math.isnan(iqm_estimate([np.full(5, 500)]).low)
 
 
-@pytest.mark.parametrize("seeds", [5, 10])
-def test_intervals_hold_the_truth(seeds):
-    assert min(coverage("normal", tasks=1, seeds=seeds, trials=300).values()) >= 0.92
+@pytest.mark.parametrize(("shape", "seeds"), [("some seeds fail", 5), ("normal", 10)])
+def test_intervals_hold_the_truth(shape, seeds):
+    assert min(coverage(shape, tasks=1, seeds=seeds, trials=300).values()) >= 0.92
 
 
 def test_among_six_equal_groups_a_difference_is_seldom_found_unless_the_correction_is_left_out():
