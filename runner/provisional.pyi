@@ -2,6 +2,7 @@
 
 from .config.arguments import parse_value as parse_value
 from .config.describing import describe as describe
+from .config.documents import as_yaml as as_yaml
 from .config.documents import read_document as read_document
 from .config.schema import flatten as flatten
 from .config.space import Axis as Axis

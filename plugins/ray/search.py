@@ -5,7 +5,6 @@ passes through the runs that it has, and trains only what is missing.
 """
 
 import json
-import math
 import os
 import random
 import warnings
@@ -46,8 +45,8 @@ def search_on_ray(search: Search, sweep: provisional.Sweep) -> Winner | None:
         for number, values in enumerate(points)
     ]
     resources = launcher.resources(max((job for trial in jobs for job in trial), key=lambda job: job.cpus))
-    plan = Plan(jobs, search.shares, search.dir, launcher.stop_file, resources["GPU"] > 0)
-    watcher = Watcher(plan, sweep, is_pbt)
+    plan = Plan(jobs, search.shares, search.dir, launcher.stop_file, resources["GPU"] > 0, search.schedules(points[0]))
+    watcher = Watcher(plan, sweep, search)
     with warnings.catch_warnings(action="ignore"):
         tune.run(
             tune.with_parameters(Member if is_pbt else Trial, plan=plan),
@@ -71,8 +70,9 @@ def search_on_ray(search: Search, sweep: provisional.Sweep) -> Winner | None:
 class Watcher(tune.Callback):
     """On the launching side: tells the user and the callbacks of each result, and obeys Ctrl-C."""
 
-    def __init__(self, plan: Plan, sweep: provisional.Sweep, is_pbt: bool) -> None:
-        self.plan, self.sweep, self.is_pbt = plan, sweep, is_pbt
+    def __init__(self, plan: Plan, sweep: provisional.Sweep, search: Search) -> None:
+        self.plan, self.sweep, self.search = plan, sweep, search
+        self.is_pbt = search.settings.method == "pbt"
         self.finishers: list[Winner] = []
         self.halted = False
 
@@ -89,15 +89,16 @@ class Watcher(tune.Callback):
         for job in jobs:
             self.sweep.announce(job)
         name, share = f"{'member' if self.is_pbt else 'trial'} {facts['number']}", facts["share"]
+        settings = self.search.settings_at(facts["values"])
         if facts["status"] == "stopped":
             self.halted = True
         elif facts["status"] != "reached":
-            tell_trial(name, "failed", math.nan, facts["values"])
+            tell_trial(name, "failed", settings)
             runner.tell(f"  {facts['error'].splitlines()[0]}")
         else:
             if len(legs) > 1 and legs[-2]["number"] != facts["number"]:
                 runner.tell(f"{name} took over the state of member {legs[-2]['number']} at {legs[-2]['share']:.0%}")
-            tell_trial(name, "finished" if share >= 1 else f"at {share:.0%}", score, facts["values"])
+            tell_trial(name, "finished" if share >= 1 else f"at {share:.0%}", settings, jobs, share)
             if share >= 1:
                 schedule = [(it["share"], it["values"]) for it in legs[:-1]]
                 self.finishers.append(Winner(name, score, jobs, [*schedule, (1, (legs or [facts])[-1]["values"])]))

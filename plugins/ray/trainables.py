@@ -9,11 +9,13 @@ from typing import Any
 
 from ray import tune
 
-from runner import Ending, Job
+from runner import Ending, Job, Schedule
 
-from ..tuning import rungs
+from ..tuning import rates, rungs
 from ..tuning.winner import leg
 from .launcher import run_on_node
+
+_LOWEST = -1e300
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Plan:
     folder: Path
     stop_file: Path
     with_gpus: bool
+    #: The shapes of a population's rates.
+    schedules: dict[str, Schedule]
 
 
 class Trial(tune.Trainable):
@@ -95,14 +99,15 @@ class Member(Trial):
             return self._result(-math.inf, share, ending, done=False)
         legs.append(this)
         score = rungs.score([job], share)
-        return self._result(-math.inf if math.isnan(score) else score, share, None, done=False)
+        # Those without a return yet rank below the others, by how many lessons they have before them.
+        unscored = _LOWEST * (1 + rungs.lessons_left(job))
+        return self._result(unscored if math.isnan(score) else score, share, None, done=False)
 
 
 def member_job(plan: Plan, seed_of: int, legs: list[dict[str, Any]]) -> Job:
     """The run at the end of a chain. The chain keeps the seed of the member that began it."""
     job = first = plan.jobs[seed_of][0]
     for index, it in enumerate(legs):
-        job = leg(
-            first, plan.folder / f"member-{it['number']}", it["rung"], it["values"], str(job.dir) if index else None
-        )
+        values = rates.shaped(it["values"], plan.schedules)
+        job = leg(first, plan.folder / f"member-{it['number']}", it["rung"], values, str(job.dir) if index else None)
     return job

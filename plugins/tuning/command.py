@@ -8,7 +8,7 @@ from pathlib import Path
 import runner
 from runner import InputError, provisional
 
-from .search import HaltedError, Search, TuneSettings, Winner
+from .search import HaltedError, Search, TuneSettings, Winner, tell_columns
 from .winner import confirm, publish
 
 _EXAMPLE = "'updater.lr=tag(log,interval(1e-5,1e-2))' updater.gamma=0.98,0.99"
@@ -50,6 +50,9 @@ def _search(search: Search, sweep: provisional.Sweep) -> str:
     winner: Winner | None
     with search.held():
         runner.tell(f"Searching with {method}, {search.settings.trials:,} trials, in {os.path.relpath(search.dir)}")
+        if keys := ", ".join(search.flattened):
+            runner.tell(f"It began with a constant {keys}, and goes on so. To keep the schedule: study=NEW", "note")
+        tell_columns()
         if method == "optuna":
             from .optuna_search import OptunaSearch
 

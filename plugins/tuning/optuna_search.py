@@ -126,17 +126,20 @@ class OptunaSearch:
         else:
             score = rungs.score(attempt.jobs, share)
             attempt.trial.report(score, attempt.rung)
-            attempt.rung += 1
             # No episode has ended yet if the score is NaN, which says nothing against the trial.
             if not math.isnan(score) and attempt.trial.should_prune():
-                self._end(attempt, TrialState.PRUNED, f"pruned at {share:.0%}", score)
+                self._end(attempt, TrialState.PRUNED, f"pruned at {share:.0%}")
+            else:
+                attempt.rung += 1
 
     def _end(self, attempt: Attempt, state: TrialState, outcome: str, score: float = math.nan) -> None:
         self.attempts = [other for other in self.attempts if other is not attempt]
         trial = attempt.trial
         trial.set_user_attr("runs", [str(job.dir.relative_to(self.search.dir)) for job in attempt.jobs])
-        self.study.tell(trial, score if state == TrialState.COMPLETE else None, state)
-        tell_trial(f"trial {trial.number}", outcome, score, trial.params)
+        # `study.tell` would give a pruned trial its training return as its value, among the others' evaluations.
+        self.storage.set_trial_state_values(trial._trial_id, state, [score] if state == TrialState.COMPLETE else None)
+        reached = () if state == TrialState.FAIL else (attempt.jobs, self.search.shares[attempt.rung])
+        tell_trial(f"trial {trial.number}", outcome, self.search.settings_at(trial.params), *reached)
         if attempt.error:
             runner.tell(f"  {attempt.error.splitlines()[0]}")
 

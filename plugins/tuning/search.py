@@ -7,8 +7,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal
 
 import filelock
@@ -17,10 +16,13 @@ import runner
 from runner import InputError, Job, provisional, setting
 from runner.provisional import Axis
 
-FORMAT = 1
+from . import rates, rungs
+from .stored import read_search
+
 Values = Mapping[str, Any]
 
 _MOST_CHECKED_CHOICES = 20
+_COLUMNS = "{:9}  {:13}  {:>8}  {:>10}  {}"
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Winner:
     name: str
     score: float
     jobs: Sequence[Job]
-    #: The values in force until each share of the budget. Only a population's winner has more than one.
+    #: The sampled values in force until each share of the budget. Only a population's winner has more than one.
     schedule: list[tuple[float, Values]] = field(default_factory=list)
 
 
@@ -57,25 +59,39 @@ class Search:
         self._refuse_unsearchable()
         first = Job.of(config, "")
         #: What makes it this search. More trials, or other seeds for the winner, go on with it.
-        self.fingerprint = {
+        self.fingerprint: dict[str, Any] = {
             "run": first.dir.parent.name,
             "space": [vars(axis) | {"choices": list(axis.choices)} for axis in self.axes],
-            "evaluator": config.part("evaluator").plain(),
+            "evaluator": provisional.conceal(config.part("evaluator").plain()),
             "first_seed": config.seed,
             **{key: getattr(settings, key) for key in ("method", "seeds", "rungs", "seed")},
             **({"members": settings.trials} if settings.method == "pbt" else {}),
         }
-        named_by = self.fingerprint | {"evaluator": config.part("evaluator").changes()}
-        digest = hashlib.sha256(json.dumps(named_by, sort_keys=True).encode()).hexdigest()[:8]
-        named = config.study != "default"
-        self.study = config.study if named else f"tune-{first.dir.parent.name.rpartition('-')[0]}-{digest}"
+        self._plain: dict[tuple[str, ...], Values] = {}
+        self.keeps_schedules = True
+        shapes = {key: rates.with_peak(it, 1) for key, it in self.schedules(self.lowest).items()}
+        stored = read_search(first.root / self._name(first, {}))
+        #: The keys whose schedules this search replaces with constants, as it did when it began.
+        self.flattened: list[str] = []
+        if stored and not stored["keeps_schedules"]:
+            self.keeps_schedules, self.flattened, shapes = False, list(shapes), {}
+        self.study = self._name(first, shapes)
+        self.fingerprint["schedules"] = shapes
         self.dir = first.root / self.study
         self.shares = [(rung + 1) / settings.rungs for rung in range(settings.rungs)]
         self.seeds = range(config.seed, config.seed + settings.seeds)
         first_new = config.seed + max(1000, settings.trials)
         self.new_seeds = range(first_new, first_new + settings.confirm)
 
+    def _name(self, first: Job, shapes: Values) -> str:
+        named_by = self.fingerprint | {"evaluator": self.config.part("evaluator").changes()}
+        named_by |= {"schedules": shapes} if shapes else {}
+        digest = hashlib.sha256(json.dumps(named_by, sort_keys=True).encode()).hexdigest()[:8]
+        named = self.config.study != "default"
+        return self.config.study if named else f"tune-{first.dir.parent.name.rpartition('-')[0]}-{digest}"
+
     def jobs(self, name: str, values: Values, seeds: Sequence[int]) -> list[Job]:
+        values = self.settings_at(values)
         points = [(*_words(values), f"study={self.study}", f"seed={seed}") for seed in seeds]
         label = f"{name}  {describe(values)}"
         jobs = (Job.of(config, f"{label} seed={config.seed}") for config in self.space.configs(points))
@@ -88,33 +104,56 @@ class Search:
             points += [self.lowest | {axis.key: it} for it in axis.choices[1:_MOST_CHECKED_CHOICES] or [axis.high]]
         return list({job.dir: job for it in points for job in self.jobs("at", it, self.seeds[:1])}.values())
 
+    def schedules(self, values: Values) -> dict[str, runner.Schedule]:
+        """The schedule that each searched number would replace. A choice, as of the agent, may bring other ones."""
+        if not self.keeps_schedules:
+            return {}
+        numeric = [it.key for it in self.axes if _is_numeric(it) and ".kwargs." not in it.key]
+        chosen = {it.key: values[it.key] for it in self.axes if not _is_numeric(it)}
+        plain = self._unsearched(*_words(chosen))
+        return {key: found for key in numeric if (found := rates.schedule_in(_value_at(plain, key)))}
+
+    def settings_at(self, values: Values) -> dict[str, Any]:
+        """What sampled values set."""
+        return rates.shaped(values, self.schedules(values))
+
     def start(self) -> dict[str, Any]:
         """The values that the run would have without the search, where they lie in the space."""
-        try:
-            plain = provisional.flatten(self.space.config().plain())
-        except InputError:
-            return {}
-        found = {axis.key: _within(axis, plain.get(axis.key, plain.get(f"{axis.key}.name"))) for axis in self.axes}
+        plain, found = self._unsearched(), {}
+        for axis in self.axes:
+            value = _value_at(plain, axis.key)
+            if self.keeps_schedules and _is_numeric(axis) and (schedule := rates.schedule_in(value)):
+                value = rates.peak(schedule)
+            found[axis.key] = _within(axis, value)
         return {key: value for key, value in found.items() if value is not None}
+
+    def _unsearched(self, *words: str) -> Values:
+        if words not in self._plain:
+            try:
+                self._plain[words] = provisional.flatten(self.space.config(*words).plain())
+            except InputError:
+                self._plain[words] = {}
+        return self._plain[words]
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Hold the search's folder, which must not hold another search."""
-        shown, file = os.path.relpath(self.dir), self.dir / "search.json"
+        shown = os.path.relpath(self.dir)
         self.dir.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.dir / ".search.lock", timeout=0).acquire()
         except filelock.Timeout:
             raise InputError(f"Another process is running the search in {shown}. Wait for it, or stop it.") from None
         with lock:
-            if not file.exists():
+            if (stored := read_search(self.dir)) is None:
                 self.record()
-            elif changed := [key for key, it in _read(file).items() if not self._still(key, it)]:
+            elif changed := [key for key, it in stored["search"].items() if not self._still(key, it)]:
                 raise InputError(f"{shown} holds a search with another {', '.join(changed)}. Choose another study=NAME")
             yield
 
     def record(self, **facts: Any) -> None:
-        provisional.write_json(self.dir / "search.json", {"format": FORMAT, "search": self.fingerprint, **facts})
+        stored = {"format": provisional.FORMAT, "keeps_schedules": self.keeps_schedules, "search": self.fingerprint}
+        provisional.write_json(self.dir / "search.json", stored | facts)
 
     def _still(self, key: str, stored: Any) -> bool:
         """The evaluator may have gained settings since the search began. At their defaults they are no change."""
@@ -152,30 +191,45 @@ class Search:
 
 
 def describe(values: Values) -> str:
-    texts = [f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()]
-    return re.sub(r"\\(.)", r"\1", " ".join(texts))
+    def short(value: Any) -> str:
+        if schedule := rates.schedule_in(value):
+            return str(runner.Schedule(*(float(f"{it:.3g}") for it in astuple(schedule))).plain())
+        return f"{value:.3g}" if isinstance(value, float) else re.sub(r"\\(.)", r"\1", str(value))
+
+    return " ".join(f"{key}={short(value)}" for key, value in values.items())
 
 
-def tell_trial(name: str, outcome: str, score: float, values: Values) -> None:
-    runner.tell(f"{name:9}  {outcome:13}  {'-' if math.isnan(score) else format(score, '.4g'):>7}  {describe(values)}")
+def tell_columns() -> None:
+    runner.tell(_COLUMNS.format("trial", "outcome", "training", "evaluation", "settings"))
+
+
+def tell_trial(name: str, outcome: str, values: Values, jobs: Sequence[Job] = (), share: float = 0) -> None:
+    """`jobs` have come to this share of their budget. Only at its end do they have an evaluation."""
+    training = rungs.recent_return(jobs, share) if jobs else math.nan
+    final = f"{rungs.score(jobs, share):.4g}{rungs.cuts(jobs)}" if share >= 1 else "-"
+    recent = "-" if math.isnan(training) else f"{training:.4g}"
+    runner.tell(_COLUMNS.format(name, outcome, recent, final, describe(values)))
 
 
 def _words(values: Values) -> list[str]:
     return [f"{key}={value}" for key, value in values.items()]
 
 
+def _is_numeric(axis: Axis) -> bool:
+    return all(type(provisional.parse_value(axis.key, it)) in (int, float) for it in axis.choices)
+
+
+def _value_at(plain: Values, key: str) -> Any:
+    """A behaviour has the run's setting unless it has its own."""
+    keys = (key, f"{key}.name", re.sub(r"^behaviours\.[^.]+\.", "", key))
+    return next((plain[it] for it in keys if it in plain), ...)
+
+
 def _within(axis: Axis, value: Any) -> Any:
+    def read(choice: str) -> Any:
+        found = provisional.parse_value(axis.key, choice)
+        return rates.schedule_in(found) or found
+
     if axis.choices:
-        written = str(value).lower().replace(" ", "")
-        return next((it for it in axis.choices if it.lower().replace("\\", "") == written), None)
+        return next((it for it in axis.choices if read(it) == (rates.schedule_in(value) or value)), None)
     return type(axis.low)(value) if isinstance(value, int | float) and axis.low <= value <= axis.high else None
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        stored = json.loads(file.read_bytes())
-        if stored["format"] > FORMAT:
-            raise InputError(f"{file} has format {stored['format']}, from a newer Runner. Upgrade to open it.")
-        return dict(stored["search"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged. Delete it to go on with the search.") from None

@@ -1,6 +1,7 @@
 """The best score of a search is partly luck, so the winner is scored again on new seeds, and then written down."""
 
 import hashlib
+import itertools
 import json
 import os
 import shlex
@@ -8,15 +9,15 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
-
 import runner
 from runner import Job, provisional
 
 from . import rungs
 from .search import HaltedError, Search, Values, Winner, describe
+from .stored import selection_seeds
 
 _OF_THE_SEARCH = ("root", "study", "run_dir", "fresh", "stop_after")
+_CHECKSUM = b"# Checksum: "
 
 
 def leg(first: Job, folder: Path, number: int, values: Values, parent: str | None) -> Job:
@@ -26,11 +27,12 @@ def leg(first: Job, folder: Path, number: int, values: Values, parent: str | Non
     return first.changed({**values, **origin, "run_dir": str(folder / f"rung-{number}-{digest}")})
 
 
-def confirm(search: Search, sweep: provisional.Sweep, winner: Winner) -> list[float]:
-    """The winner's final return on each new seed. A population's winner is trained again through its schedule."""
+def confirm(search: Search, sweep: provisional.Sweep, winner: Winner) -> list[Job]:
+    """The winner's finished run on each new seed. A population's winner is trained again through its schedule."""
     runner.tell(f"Scoring {winner.name} again, on seeds that the search has not used")
     jobs = firsts = search.jobs("winner", winner.schedule[0][1], search.new_seeds)
-    for number, (share, values) in enumerate(winner.schedule, 1):
+    for number, (share, sampled) in enumerate(winner.schedule, 1):
+        values = search.settings_at(sampled)
         if len(winner.schedule) > 1:
             jobs = [
                 job
@@ -39,34 +41,64 @@ def confirm(search: Search, sweep: provisional.Sweep, winner: Winner) -> list[fl
                 for first, job, seed in zip(firsts, jobs, search.new_seeds, strict=True)
             ]
         _train(sweep, jobs, share, winner)
-    return [rungs.final_return(job.folder) for job in jobs]
+    return jobs
 
 
-def publish(search: Search, winner: Winner, returns: Sequence[float]) -> str:
+def publish(search: Search, winner: Winner, confirmed: Sequence[Job]) -> str:
     """Write `best.yaml` and the result in `search.json`, and return the closing summary."""
-    seeds, file = search.new_seeds, search.dir / "best.yaml"
-    spread = f" ± {statistics.stdev(returns):.3g}" if len(returns) > 1 else ""
+    seeds, returns = search.new_seeds, [rungs.final_return(job.folder) for job in confirmed]
+    schedule = [(share, search.settings_at(it)) for share, it in winner.schedule]
+    spread = f", s.d. {statistics.stdev(returns):.3g}," if len(returns) > 1 else ""
     on = f"the new seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"the new seed {seeds[0]}"
-    values = [f"  until {share:4.0%}  {describe(it)}" for share, it in winner.schedule]
+    values = [f"  until {share:4.0%}  {describe(it)}" for share, it in schedule]
     lines = [
-        f"Best: {winner.name}" + (f"  {describe(winner.schedule[0][1])}" if len(values) == 1 else ""),
+        f"Best: {winner.name}" + (f"  {describe(schedule[0][1])}" if len(values) == 1 else ""),
         *(values if len(values) > 1 else ()),
-        f"  return  {statistics.fmean(returns):.4g}{spread} on {on} ({winner.score:.4g} in the search)",
+        f"  return  {statistics.fmean(returns):.4g}{rungs.cuts(confirmed)}{spread} on {on}",
+        f"  chosen  for {winner.score:.4g}{rungs.cuts(winner.jobs)} in the search, which is partly luck",
     ]
     config = {key: value for key, value in winner.jobs[0].folder.config.items() if key not in _OF_THE_SEARCH}
-    text = "".join(f"# {line}\n" for line in lines) + yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-    file.write_text(text, encoding="utf-8")
+    config["selection_seeds"] = sorted({*config.get("selection_seeds", ()), *selection_seeds(search.fingerprint)})
+    text = "".join(f"# {line}\n" for line in lines) + provisional.as_yaml(config)
+    file = _write_best(search.dir, text)
     search.record(
         winner={
             "name": winner.name,
             "score": winner.score,
             "runs": [str(job.dir.relative_to(search.dir)) for job in winner.jobs],
-            "schedule": [{"until": share, "values": it} for share, it in winner.schedule],
+            "schedule": [{"until": share, "values": it} for share, it in schedule],
             "new_seeds": list(seeds),
-            "new_returns": list(returns),
+            "new_returns": returns,
+            "new_capped": rungs.capped(confirmed),
         }
     )
     return "\n".join([*lines, f"  train   runner {shlex.quote(os.path.relpath(file))}"])
+
+
+def _write_best(folder: Path, text: str) -> Path:
+    """The last line is a checksum. A file that fails it is the user's, and the next free name is taken."""
+    file = folder / "best.yaml"
+    found = file.read_bytes() if file.is_file() else b""
+    if found.startswith(b"# Best: ") and _CHECKSUM not in found and not (folder / "best-earlier.yaml").exists():
+        # It was written before there were checksums, and may have been edited since.
+        kept = file.rename(folder / "best-earlier.yaml")
+        runner.tell(f"The earlier best.yaml is kept as {os.path.relpath(kept)}", "note")
+    for number in itertools.count(2):
+        if not os.path.lexists(file) or (file.is_file() and _is_sealed(file.read_bytes())):
+            break
+        runner.tell(f"{os.path.relpath(file)} is not as a search wrote it, so it is left alone.", "note")
+        file = folder / f"best-{number}.yaml"
+    with provisional.replacing(file) as partial:
+        partial.write_bytes(_sealed(text.encode()))
+    return file
+
+
+def _sealed(body: bytes) -> bytes:
+    return body + _CHECKSUM + hashlib.sha256(body).hexdigest()[:16].encode() + b"\n"
+
+
+def _is_sealed(contents: bytes) -> bool:
+    return contents == _sealed(contents.rpartition(_CHECKSUM)[0])
 
 
 def _train(sweep: provisional.Sweep, jobs: Sequence[Job], share: float, winner: Winner) -> None:

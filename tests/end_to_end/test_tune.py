@@ -1,15 +1,19 @@
+import csv
 import json
+import re
 import statistics
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 from support import train, write
 from sweeping import SMALL, runs
 
 import runner
 from runner.cli import run_command
 from runner_plugins.tuning import optuna_search, rungs
+from runner_plugins.tuning.search import Search, TuneSettings
 
 #: The reward is `quality` whatever the agent does, so the best trial is known beforehand.
 KNOWN = """
@@ -57,12 +61,15 @@ def test_a_search_that_is_interrupted_goes_on_prunes_and_finds_the_known_best(mo
         patch.setattr(optuna_search.OptunaSearch, "_advance", interrupted)
         assert run_command(words) == 130
     assert run_command(words) == 0
-    assert "Resuming after 2 trials" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "Resuming after 2 trials" in said
+    assert re.search(r"outcome +training +evaluation", said) and re.search(r"pruned at 50% +[\d.]+ +- ", said)
 
     trials = optuna.load_study(study_name="search", storage="sqlite:///runs/s/optuna.db").trials
     qualities = [trial.params["env.kwargs.quality"] for trial in trials]
     assert qualities[0] == 0.5 and len(set(qualities)) == 9
     assert [trial.state.name == "FAIL" for trial in trials] == [quality > 0.9 for quality in qualities]
+    assert {trial.value for trial in trials if trial.state.name == "PRUNED"} == {None}
     pruned = [name for trial in trials if trial.state.name == "PRUNED" for name in trial.user_attrs["runs"]]
     assert pruned and {runner.RunFolder(f"runs/s/{name}").record["steps"] for name in pruned} == {32}
     assert run_command(["resume", "--all"]) == 0 and "runner tune search.yaml" in capsys.readouterr().err
@@ -74,6 +81,57 @@ def test_a_search_that_is_interrupted_goes_on_prunes_and_finds_the_known_best(mo
     (original,) = (run for run in runs() if run.dir.name == "seed-1001")
     assert again.record["weights_sha256"] == original.record["weights_sha256"]
     assert run_command([*words, "tune.seeds=3"]) == 2 and "with another seeds" in capsys.readouterr().err
+
+
+def reported(*roots):
+    assert run_command(["report", *roots, "--out", "paper"]) == 0
+    return list(csv.DictReader(Path("paper/scores.csv").read_text().splitlines()))
+
+
+def test_only_new_seeds_are_evidence_for_a_winner_whose_rate_keeps_its_schedule(monkeypatch, capsys):
+    monkeypatch.setattr("runner_plugins.report.command.save_figures", lambda *_: [])
+    mine = write("runs/s/best.yaml", "# My own\nagent: dqn\n")
+    settings = (*SMALL, "steps=64", "evaluator.max_steps=3", "updater.lr=linear:1e-3:0", LR, "study=s")
+    search = "tune.trials=2 tune.seeds=1 tune.rungs=1 tune.confirm=2 launcher.rehearse=false"
+    assert run_command(["tune", *settings, *search.split()]) == 0
+    said = capsys.readouterr().err
+    assert re.search(r"trial 0 .* 3 \(1 cut short\) +updater.lr=linear:0.001:0\n", said)
+    assert "return  3 (2 cut short)" in said and "runner runs/s/best-2.yaml" in said
+    assert mine.read_text() == "# My own\nagent: dqn\n"
+    rates = {run.config["updater"]["lr"] for run in runs()}
+    assert len(rates) == 2 and all(re.fullmatch(r"linear:[^:]+:0", it) for it in rates)
+
+    def score(run, mean):
+        write(run.dir / "run.json", json.dumps(run.record | {"eval": run.record["eval"] | {"mean": mean}}))
+
+    for run in runs():
+        score(run, {0: 900, 1000: 10, 1001: 20}[run.config["seed"]])
+    assert [(it["seeds"], it["mean"]) for it in reported("runs/s")] == [("2", "15.0")]
+
+    Path("runs/s/best-2.yaml").rename("copied.yaml")
+    typed = (*settings[:-2], f"updater.lr={yaml.safe_load(Path('copied.yaml').read_text())['updater']['lr']}")
+    for seed, mean in ((0, 900), (7, 30)):
+        score(train("copied.yaml", f"seed={seed}", "root=elsewhere"), mean)
+        score(train(*typed, f"seed={seed}"), mean)
+    for root in ("elsewhere", "runs/default"):
+        assert [(it["seeds"], it["mean"]) for it in reported(root)] == [("1", "30.0")]
+    assert [(it["seeds"], it["mean"]) for it in reported("runs/s", "elsewhere")] == [("3", "20.0")]
+
+
+@pytest.mark.parametrize(
+    ("words", "first", "sampled", "expected"),
+    [
+        (["agent=ppo", "env=cartpole", LR], 1e-3, 0.004, "linear:0.004:0"),
+        (["updater.lr=linear:1e-3:5e-4:0.5", "updater.lr=0.001,0.004"], "0.001", "0.004", "linear:0.004:0.002:0.5"),
+        (["updater.lr=linear:0:1e-3:0.1", LR], 1e-3, 0.004, "linear:0:0.004:0.1"),
+        (["updater.lr=0.002", LR], 0.002, 0.004, 0.004),
+    ],
+    ids=["preset", "choices", "warm-up", "constant"],
+)
+def test_a_search_starts_from_the_given_rate_and_keeps_its_shape(words, first, sampled, expected):
+    search = Search(runner.provisional.Space(words, section="tune"), TuneSettings(), "runner tune")
+    (job,) = search.jobs("trial", {"updater.lr": sampled}, [0])
+    assert (search.start(), job.settings["updater"]["lr"]) == ({"updater.lr": first}, expected)
 
 
 def test_a_rung_scores_the_last_50_episodes_though_each_is_logged_under_its_behaviour_too():

@@ -16,7 +16,8 @@ commands:
     --fps VALUE, --max-steps VALUE]
   runner rank: [argument 1, -h, --help, --reverse, --terminal, --by return, --by length, --again, --show, --delete VALUE]
   runner record: [argument 1, argument 1 left out, argument 1 repeated, -h, --help]
-  runner report: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --out VALUE, --metric VALUE, --range VALUE]
+  runner report: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --out VALUE, --metric VALUE, --range VALUE,
+    --same-task VALUE]
   runner resume: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --all, --accept-code, --background]
   runner status: [argument 1, argument 1 left out, -h, --help, --json]
   runner stop: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --all]
