@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
-from store import STORED, Stored, installed, reward_values
+from store import STORED, Stored, as_the_user, reward_values
 from store.trees import lost_numbers, read_raw
 
 import runner
@@ -45,7 +45,7 @@ def test_a_finished_run_is_reported_and_scored_and_acts_as_it_did(stored, capsys
     expected, folder = stored.expected, runner.RunFolder(stored.expected["dir"])
     stored.unpack("finished")
     before = folder.record
-    with installed():
+    with as_the_user():
         assert f"Already finished after {before['steps']} steps" in output(capsys, *expected["words"]).err
         (status,) = json.loads(output(capsys, "status", expected["dir"], "--json").out)
         score = json.loads(output(capsys, "eval", expected["dir"], "--json").out)
@@ -57,7 +57,7 @@ def test_a_finished_run_is_reported_and_scored_and_acts_as_it_did(stored, capsys
     assert (status["status"], status["progress"], status["eval_mean"]) == ("finished", 1, before["eval"]["mean"])
     assert all(status[key] == expected["finished"][key] for key in ("steps", "weights_sha256"))
     assert [list(it) for it in folder.curve()] == expected["finished"]["curve"]
-    assert score["returns"] == pytest.approx(expected["returns"], rel=1e-3, abs=1e-3)
+    assert stored.faulty or score["returns"] == pytest.approx(expected["returns"], rel=1e-3, abs=1e-3)
     assert folder.record == before
 
 
@@ -72,7 +72,7 @@ def test_a_finished_run_is_reported_and_scored_and_acts_as_it_did(stored, capsys
 )
 def test_its_export_gives_the_recorded_actions(stored, capsys):
     stored.unpack("finished")
-    with installed():
+    with as_the_user():
         for name, policy, observations, recorded in recorded_play(stored):
             chosen = ("--behaviour", name) if name else ()
             file = output(capsys, "export", stored.expected["dir"], "--onnx", "policy.onnx", *chosen).out.strip()
@@ -99,7 +99,7 @@ def test_one_report_compares_them_all_with_a_run_of_today(release, capsys):
     folders = [runner.RunFolder(it.expected["dir"]) for it in runs]
     ppo = next(it.expected for it in runs if it.dir.name == "ppo")
     folders.append(runner.train(*ppo["words"], "seed=1"))
-    with installed():
+    with as_the_user():
         assert "left out" not in output(capsys, "report", "runs", "mine", "--out", "report").err
     with Path("report/scores.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))

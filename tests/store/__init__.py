@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import platform
 import shutil
 import socket
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -48,6 +50,11 @@ class Stored:
     @property
     def rounds_as_here(self):
         return self.release["arithmetic"] == arithmetic()
+
+    @property
+    def faulty(self):
+        """Whether the release got this run wrong, so that later code need not repeat its results."""
+        return self.expected["returns"] is None
 
     def files(self):
         with tarfile.open(self.dir / "folders.tar.xz") as archive:
@@ -88,14 +95,15 @@ def arithmetic():
 
 
 @contextmanager
-def installed():
-    """Let this process see the package that pip put into the working folder's `installed/`."""
+def as_the_user():
+    """Give this process the working folder's `environment.json`, and the package that pip put into `installed/`."""
     # Runner reads the entry points once in a process.
     forget = runner.registry._entry_points.cache_clear
     sys.path.append(folder := str(Path("installed").absolute()))
     forget()
     try:
-        yield
+        with mock.patch.dict(os.environ, json.loads(Path("environment.json").read_text())):
+            yield
     finally:
         sys.path.remove(folder)
         forget()

@@ -35,8 +35,9 @@ import runner_plugins
 from runner.cli import run_command
 from runner.registry import load_registry
 
-from . import FOLDER, HOST, PLACED, STORED, FirstUpdate, arithmetic, cases, installed, reward_values
+from . import FOLDER, HOST, PLACED, STORED, FirstUpdate, arithmetic, as_the_user, cases, reward_values
 
+FILES = Path(__file__).with_name("files")
 COUNTS = ("steps", "episodes", "updates", "gradient_steps")
 
 
@@ -49,11 +50,15 @@ def main():
     elif json.loads(file.read_text()) != release:
         sys.exit(f"{folder} was written with other versions or on another kind of CPU, so nothing can be added here.")
     if not (folder / "files").exists():
-        with working_folder(Path(__file__).with_name("files")):
+        with working_folder(FILES):
             make_files()
             keep(folder / "files")
+    for file in FILES.glob("*.*"):
+        if not (folder / "files" / file.name).exists():
+            shutil.copy(file, folder / "files")
     makers = {name: functools.partial(store_run, name) for name in cases.RUNS}
-    for name, make in (makers | {"sweep": store_sweep, "search": store_search, "mlflow": store_tracked}).items():
+    makers |= {name: functools.partial(store_search, words) for name, words in cases.SEARCHES.items()}
+    for name, make in (makers | {"sweep": store_sweep, "mlflow": store_tracked}).items():
         if not (folder / name / "expected.json").exists():
             print(f"Storing {name}", flush=True)
             shutil.rmtree(folder / name, ignore_errors=True)
@@ -100,22 +105,24 @@ def make_files():
 
 def store_run(name, folder):
     words, stop_after = cases.RUNS[name][0].split(), cases.RUNS[name][1]
-    with working_folder(folder.with_name("files")) as given, installed():
+    right = name not in cases.FAULTY
+    with working_folder(folder.with_name("files")) as given, as_the_user():
         parts = sorted({f"{it.kind}/{it.part}" for it in runner.compose(words).selections()})
         run = runner.train(*words, f"stop_after={stop_after}")
         assert run.state == "stopped"
         stopped = summary(run) | {"stage": run.record["stage"], "progress": run.record["progress"]}
         keep(folder / "stopped", given)
         resumed = summary(runner.train(*words, callbacks=[update := FirstUpdate()]))
-    with working_folder(folder.with_name("files")) as given, installed():
+    with working_folder(folder.with_name("files")) as given, as_the_user():
         run = runner.train(*words)
-        assert resumed == summary(run), "the release itself does not resume this run exactly"
+        assert not right or resumed == summary(run), "the release itself does not resume this run exactly"
         record_actions(run, folder / "actions.npz")
         keep(folder / "finished", given)
         return {
             **{"kind": "run", "words": words, "stop_after": stop_after, "dir": os.path.relpath(run.dir)},
-            **{"parts": parts, "stopped": stopped, "next_update": update.metrics, "finished": summary(run)},
-            "returns": json.loads(succeed("eval", str(run.dir), "--json"))["returns"],
+            **{"parts": parts, "stopped": stopped, "finished": summary(run)},
+            "next_update": update.metrics if right else None,
+            "returns": json.loads(succeed("eval", str(run.dir), "--json"))["returns"] if right else None,
         }
 
 
@@ -124,6 +131,8 @@ def record_actions(run, file):
     arrays = {}
     for name in run.record.get("behaviours", [""]):
         if (policy := runner.load_policy(run.dir, name or None, run.config["plugins"])).agent.learns:
+            # 35bf811 left a loaded agent in training mode, in which BatchNorm cannot take one observation.
+            policy.agent.eval()
             policy.observation_space.seed(0)
             seen = [policy.observation_space.sample() for _ in range(12)]
             arrays[f"{name}/observations"] = [gym.spaces.flatten(policy.observation_space, it) for it in seen]
@@ -137,9 +146,9 @@ def store_sweep(folder):
     return {"kind": "sweep", **interrupt(cases.SWEEP.split(), folder)}
 
 
-def store_search(folder):
+def store_search(words, folder):
     """Ctrl-C, with one trial finished, one past its first rung and one not drawn."""
-    return {"kind": "search", **interrupt(cases.SEARCH.split(), folder)}
+    return {"kind": "search", **interrupt(words.split(), folder)}
 
 
 def interrupt(words, folder):

@@ -7,6 +7,7 @@ PPO = f"{ROLLOUTS} updater.epochs=2 updater.lr=linear:0.01:0"
 REPLAY = "steps=64 updater.warmup=12 updater.batch_size=4 updater.update_every=4"
 CORRIDOR = "env=gym env.id=my_envs.py:Corridor"
 SCREEN = "env=gym env.id=my_envs.py:Screen"
+TOLLED = "env=more_envs.py:Tolled"
 TREX = "reward=[trex] reward.trex.demos=games reward.trex.updates=8 reward.trex.hidden=[4] reward.trex.members=2"
 DEMONS = "evaluators.predictions.episodes=1 evaluators.predictions.figures=false"
 
@@ -108,13 +109,47 @@ RUNS = {
         48,
     ),
     "new-plugin": (f"{SMALL} agent=demo env=cartpole {ROLLOUTS} updater.critic_steps=2", 48),
+    "environment-variables": (
+        f"{SMALL} agent=ppo {TOLLED} {PPO} env.kwargs.town=${{oc.env:MY_TOWN}} env.kwargs.token=${{oc.env:MY_TOKEN}}",
+        48,
+    ),
+    "typed-password": (f"{SMALL} agent=ppo {TOLLED} {PPO} env.kwargs.password=made-up-77b1e0", 48),
+    "number-keys": (f"{SMALL} agent=ppo {TOLLED} {PPO} env.kwargs.tolls={{1:0.5}}", 48),
+    "data-file": (f"{SMALL} agent=ppo env=more_envs.py:Surveyed {PPO}", 48),
+    "hidden-env-state": (f"{SMALL} agent=ppo env=more_envs.py:Inflating {PPO}", 16),
+    "gym-box2d": (f"{SMALL} agent=ppo env=gym env.id=LunarLander-v3 {PPO}", 48),
+    "normalize-observation": (f"{SMALL} agent=ppo {CORRIDOR} {PPO} env.wrappers=[NormalizeObservation]", 48),
+    "normalize-replay": (
+        f"{SMALL} agent=dqn env=cartpole {REPLAY} env.wrappers=[NormalizeObservation]",
+        36,
+    ),
+    "normalize-reward": (f"{SMALL} agent=ppo {CORRIDOR} {PPO} env.wrappers=[NormalizeReward]", 48),
+    "normalize-sparse": (f"{SMALL} agent=ppo env=more_envs.py:Sparse {PPO} env.wrappers=[NormalizeReward]", 48),
+    "batch-norm": (f"{SMALL} plugins=[my_modules.py] agent=ppo env=pendulum {PPO} encoder=normed", 48),
+    "loose-parameter": (
+        f"{SMALL} plugins=[my_modules.py] agent=offset updater=ddpg exploration=gaussian env=pendulum "
+        f"env.copies=1 {REPLAY}",
+        36,
+    ),
 }
+
+#: Runs that 35bf811 trained, resumed or scored wrongly. What it made of them after the stop is no standard.
+FAULTY = (
+    *("hidden-env-state", "gym-box2d", "batch-norm", "loose-parameter"),
+    *("normalize-observation", "normalize-replay", "normalize-reward", "normalize-sparse"),
+)
 
 _HELD = (
     f"{SMALL} plugins=[hold.py] callbacks=[hold] agent=a2c {CORRIDOR} {ROLLOUTS} agent.hidden=[3] agent.normalise=false"
 )
 SWEEP = f"-m {_HELD} seed=0,1,2 launcher.jobs=1 study=three"
-SEARCH = f"tune {_HELD} updater.lr=tag(log,interval(1e-3,1e-1)) launcher.jobs=1 " + each(
+_TUNE = "updater.lr=tag(log,interval(1e-3,1e-1)) launcher.jobs=1 " + each(
     "tune", "trials=3", "seeds=1", "rungs=2", "confirm=1", "parallel=1"
 )
+SEARCHES = {
+    "search": f"tune {_HELD} {_TUNE}",
+    # The preset gives the searched setting a schedule.
+    "search-preset": f"tune {QUIET} plugins=[hold.py] callbacks=[hold] agent=ppo env=cartpole {ROLLOUTS} "
+    f"agent.hidden=[3] updater.epochs=2 {_TUNE}",
+}
 TRACKED = f"{_HELD} callbacks=[hold,mlflow] steps=320 callbacks.checkpoint.every=128 log_every=16"
