@@ -293,12 +293,12 @@ def test_reloads_new_tabs_history_and_downloads_stay_signed_in(server, page):
     page.get_by_role("link", name="sample").click()
     becomes(page, "stopped")
     assert page.url == f"{server.origin}/run?name=sample"
-    page.reload(wait_until="commit")
+    page.reload()
     becomes(page, "stopped")
-    page.go_back(wait_until="commit")
+    page.go_back()
     expect(page.get_by_role("link", name="sample")).to_be_visible()
     tab = page.context.new_page()
-    tab.goto(f"{server.origin}/run?name=sample", wait_until="commit")
+    tab.goto(f"{server.origin}/run?name=sample")
     becomes(tab, "stopped")
     assert tab.url == f"{server.origin}/run?name=sample"
     link = tab.locator(".figures a")
@@ -314,7 +314,7 @@ def test_reloads_new_tabs_history_and_downloads_stay_signed_in(server, page):
         tab.goto(address)
         tab.get_by_role("link").click()
         expect(tab.get_by_role("link", name="sample")).to_be_visible()
-        tab.reload(wait_until="commit")
+        tab.reload()
         expect(tab.get_by_role("link", name="sample")).to_be_visible()
 
 
@@ -323,7 +323,7 @@ def test_of_two_tabs_that_rank_the_same_games_the_stale_one_is_refused_and_refre
     demos.rank([])
     stale = page.context.new_page()
     for tab in (page, stale):
-        tab.goto(f"{server.origin}/teach?games=twice", wait_until="commit")
+        tab.goto(f"{server.origin}/teach?games=twice")
         expect(tab.locator(".unranked > .game")).to_have_count(3)
 
     def rank_last(tab, number):
@@ -352,7 +352,7 @@ def test_nothing_outside_the_root_is_served(server, page):
     ):
         assert status(server, f"/figure?{query}&token={server.token}") == 404, query
     for path in ("/run?name=../elsewhere", "/run?name=linked", "/teach?games=../../elsewhere"):
-        page.goto(server.origin + path, wait_until="commit")
+        page.goto(server.origin + path)
         expect(page.get_by_text("Nothing to show")).to_be_visible()
 
 
