@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import re
 import shutil
 import uuid
 from collections.abc import Sequence
@@ -17,6 +18,9 @@ from runner.storage.folder import FORMAT, RunFolder
 from runner.storage.metrics import MetricsWriter
 from runner.storage.policies import stored_config
 from runner.storage.provenance import other_arithmetic, provenance
+
+#: What `replacing` and safetensors leave behind when their process is killed.
+_LEFTOVER = re.compile(r"\..+\.[0-9]+\.partial|\.tmp[A-Za-z0-9]{6}")
 
 
 def now() -> str:
@@ -60,8 +64,9 @@ class Journal:
             target.parent.mkdir(parents=True, exist_ok=True)
             with replacing(target) as partial:
                 shutil.copyfile(file, partial)
-        for leftover in (*self.folder.dir.glob(".*.partial"), *self.folder.checkpoints.glob(".*")):
-            leftover.unlink()
+        for file in (*self.folder.dir.glob(".*"), *self.folder.checkpoints.glob(".*")):
+            if _LEFTOVER.fullmatch(file.name) and file.is_file():
+                file.unlink(missing_ok=True)
 
     def set_code_aside(self) -> None:
         """Keep the code that trained the run so far, before a launch with other code copies its own."""

@@ -123,7 +123,7 @@ class Run:
             {
                 metric_key(name, f"{'final' if final else 'eval'}/{key}"): value
                 for name, verdict in (*evaluation.behaviours.items(), (DEFAULT, evaluation))
-                for key, value in {"return": verdict.mean, **verdict.metrics}.items()
+                for key, value in {"return": verdict.mean, "capped": verdict.capped or None, **verdict.metrics}.items()
                 if value is not None
             }
         )

@@ -30,6 +30,7 @@ def test_a_cut_shows_wherever_the_score_does(said, monkeypatch):
     words = (*CUT, "callbacks=[progress]")
     assert "3 ± 0 over 2 evaluation episodes (2 cut short)" in said(*words)
     (run,) = runner.RunFolder.under("runs")
+    assert [row["final/capped"] for row, _ in run.metrics() if "final/return" in row] == [2]
     assert "3 (2 cut short)" in said("status")
     assert "over 2 episodes (2 cut short)" in said("eval", run.dir)
     assert "3 (2 cut short)" in said("-m", *words, "seed=0")
