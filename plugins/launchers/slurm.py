@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import os
+import pickle
 import shutil
 import signal
 import time
@@ -16,6 +18,8 @@ from runner import Ending, InputError, Interval, Job, provisional, setting
 #: Slurm's states in which the job was not at fault, and those that submitit wrongly takes for an end.
 _LOST = ("NODE_FAIL", "BOOT_FAIL", "TIMEOUT")
 _GOING_ON = ("SUSPENDED", "CONFIGURING", "RESIZING", "SIGNALING", "STAGE_OUT", "REQUEUE_HOLD", "REQUEUE_FED")
+#: What must not lie on the disk goes by the environment. Slurm passes on `SLURM_*` even under `--export=NONE`.
+_KEY, _SETUP = "SLURM_RUNNER_CIPHER", "SLURM_RUNNER_SETUP"
 
 
 class SlurmLauncher(runner.Launcher):
@@ -45,6 +49,12 @@ class SlurmLauncher(runner.Launcher):
                 raise InputError(f"launcher.{name} must be clock time, such as 90s, 30min or 12h.")
         if settings.warning.amount >= settings.time.amount:
             raise InputError("launcher.warning must be shorter than launcher.time, or no job would ever train.")
+        for option, value in settings.sbatch.items():
+            if provisional.redact(str(value)) != str(value):
+                raise InputError(
+                    f"launcher.sbatch.{option} holds a secret, which would be written into the job's script.\n"
+                    "Set it in the environment, which the jobs inherit, or export it in launcher.setup."
+                )
 
     def __init__(self, settings: Settings, root: Path, processes: provisional.JobProcesses) -> None:
         super().__init__(settings, root, processes)
@@ -61,16 +71,22 @@ class SlurmLauncher(runner.Launcher):
         return self.settings.jobs
 
     def start(self, jobs: Sequence[Job]) -> int:
+        from cryptography.fernet import Fernet
+
         self.processes.close()
         # The jobs of one array ask for the same resources.
         room = jobs[: self.settings.jobs - len(self.submitted)]
         array = list(itertools.takewhile(lambda job: self._resources(job) == self._resources(jobs[0]), room))
         if array:
-            # submitit hands each job over in a file, with any password that was typed into an address.
             self.scratch.chmod(0o700)
+            # submitit hands each job over in a file, which outlives a killed sweep, and a job may hold a password.
+            key = Fernet.generate_key()
+            sealed = [Fernet(key).encrypt(pickle.dumps(job)) for job in array]
+            variables = {_KEY: key.decode(), _SETUP: "\n".join(self.settings.setup)}
             files = [self.scratch / f"{next(self.numbers)}.json" for _ in array]
             try:
-                handles = self._executor(array[0]).map_array(SlurmJob(self.stop_file), array, files)
+                with self.submitit.core.utils.environment_variables(**variables):
+                    handles = self._executor(array[0]).map_array(SlurmJob(self.stop_file), sealed, files)
             except self.submitit.core.utils.FailedJobError as error:
                 raise InputError(f"Slurm refused the jobs. Check the launcher's settings.\n{error}") from None
             self.submitted |= {job.dir: (it, file) for job, it, file in zip(array, handles, files, strict=True)}
@@ -94,7 +110,8 @@ class SlurmLauncher(runner.Launcher):
     def _executor(self, job: Job) -> Any:
         settings, (cpus, gpus) = self.settings, self._resources(job)
         shared: dict[str, Any] = {"signal_delay_s": math.ceil(settings.warning.amount), "stderr_to_stdout": True}
-        shared |= {"setup": settings.setup, "gpus_per_node": gpus or None}
+        secret = any(provisional.redact(line) != line for line in settings.setup)
+        shared |= {"setup": [f'eval "${_SETUP}"'] if secret else settings.setup, "gpus_per_node": gpus or None}
         if settings.executor == "local":
             executor = self.submitit.LocalExecutor(self.scratch, settings.requeues)
             own: dict[str, Any] = {"timeout_min": settings.time.amount / 60}
@@ -120,9 +137,11 @@ class SlurmJob:
     def __init__(self, stop_file: Path) -> None:
         self.stop_file = stop_file
 
-    def __call__(self, job: Job, ending_file: Path) -> None:
+    def __call__(self, sealed: bytes, ending_file: Path) -> None:
         import submitit
+        from cryptography.fernet import Fernet
 
+        job: Job = pickle.loads(Fernet(os.environ[_KEY]).decrypt(sealed))
         number, heard = submitit.JobEnvironment._usr_sig(), list[int]()
         requeue: Any = signal.signal(number, lambda *_: heard.append(number))
         # Slurm warns every process of the job, and the signal would kill them. Children inherit the block.
@@ -137,11 +156,11 @@ class SlurmJob:
                 ending = Ending(job.dir, "failed", f"It saved at the time limit, with launcher.requeues used up. {fix}")
         ending.write(ending_file)
 
-    def checkpoint(self, job: Job, ending_file: Path) -> Any:
+    def checkpoint(self, sealed: bytes, ending_file: Path) -> Any:
         """What submitit requeues. The run folder holds all the state."""
         import submitit
 
-        return submitit.helpers.DelayedSubmission(self, job, ending_file)
+        return submitit.helpers.DelayedSubmission(self, sealed, ending_file)
 
 
 def _ending(folder: Path, handle: Any, file: Path) -> Ending:
