@@ -46,16 +46,13 @@ _MISSING = "???"
 _asked_for: set[str] = set()
 #: Values that are in no variable, such as typed secrets, each with the name of the variable that stands for it.
 _withheld: set[tuple[str, str]] = set()
+#: What each reference stood for when it was last given to a part.
+_latest: dict[str, str] = {}
 
 
 def redact(text: str) -> str:
     """`text` without any secret, or any text that a part has taken from the environment."""
     return _without(text, _secrets(in_use=True))
-
-
-def holds_secret(text: str, name: str = "") -> bool:
-    """Whether `text` must not be stored. `name` is that of the attribute or key that holds it."""
-    return is_secret_setting(name, text) or redact(text) != text
 
 
 def conceal(tree: Any) -> Any:
@@ -86,7 +83,7 @@ def is_secret_variable(name: str) -> bool:
 def is_credential(key: str, value: str) -> bool:
     """Whether this setting can only be a way to log in, so that its value decides nothing about the task."""
     key = key.replace("-", "_")
-    return bool(_CREDENTIAL_KEY.fullmatch(key)) or (key.lower() == "token" and _is_unmistakable(value))
+    return bool(_CREDENTIAL_KEY.fullmatch(key)) or (key.lower() == "token" and is_unmistakable(value))
 
 
 def is_secret_setting(key: str, value: str) -> bool:
@@ -98,23 +95,39 @@ def is_secret_setting(key: str, value: str) -> bool:
         return not (value.isdigit() and len(value) < 4) and not os.path.isfile(value)
     if _DOUBTFUL_KEY.fullmatch(key) and len(value) > 3 and not value.isdigit():
         return not os.path.isfile(value)
-    return (is_secret_variable(key) or bool(_DOUBTFUL_KEY.fullmatch(key))) and _is_unmistakable(value)
+    return (is_secret_variable(key) or bool(_DOUBTFUL_KEY.fullmatch(key))) and is_unmistakable(value)
 
 
 def withhold(name: str, value: str | None = None) -> None:
-    """From now on no message shows the variable's value, or this `value` that stands for it."""
+    """From now on no message or checkpoint shows the variable's value, or this `value` that stands for it."""
     if value is None:
         _asked_for.add(name)
     else:
         _withheld.add((value, name))
+    withhold_from_state(name, os.environ.get(name, "") if value is None else value)
+
+
+def withhold_from_state(name: str, value: str) -> None:
+    _latest.pop(name, None)
+    _latest[name] = value
+
+
+def state_secrets() -> dict[str, str]:
+    """By its variable's name, each text that a checkpoint must not hold. What parts were given last comes last."""
+    found = {name: value for value, name in _secrets() if name not in _latest} | _latest
+    return {name: value for name, value in found.items() if isinstance(value, str) and len(value) > 3}
+
+
+def without_address_credentials(text: str) -> str:
+    if "://" not in text:
+        return text
+    text = _USER.sub(lambda user: user[0] if _only_refers(user[0][:-1]) else "", text)
+    return _QUERY.sub(lambda pair: pair[0] if REFERENCE.fullmatch(pair[2]) else f"{pair[1]}***", text)
 
 
 def without_credentials(text: str) -> str:
     """`text` without the credentials of any address, or a secret that it gives by name."""
-    if "://" in text:
-        text = _USER.sub(lambda user: user[0] if _only_refers(user[0][:-1]) else "", text)
-        text = _QUERY.sub(lambda pair: pair[0] if REFERENCE.fullmatch(pair[2]) else f"{pair[1]}***", text)
-    pieces, end = [], 0
+    text, pieces, end = without_address_credentials(text), [], 0
     for named in _NAMED.finditer(text):
         value = _VALUE.match(text, named.end())
         if value and named.start() >= end and _is_typed_secret(named[1] or named[2], value[0]):
@@ -166,7 +179,7 @@ def _is_typed_secret(key: str, written: str) -> bool:
 def _secrets(in_use: bool = False) -> list[tuple[str, str]]:
     """Each secret with its variable's name, longest first. Without `in_use`, what was run before does not count."""
     found = [(os.environ[name], name) for name in filter(_SECRET_VARIABLE.fullmatch, os.environ)]
-    kept = {(value, name) for value, name in found if _is_unmistakable(value)}
+    kept = {(value, name) for value, name in found if is_unmistakable(value)}
     if in_use:
         used = _withheld | {(os.environ[name], name) for name in _asked_for if name in os.environ}
         # The paths in a message must still lead somewhere.
@@ -176,7 +189,7 @@ def _secrets(in_use: bool = False) -> list[tuple[str, str]]:
     return sorted(kept, key=lambda pair: (-len(pair[0]), pair[1]))
 
 
-def _is_unmistakable(value: str) -> bool:
+def is_unmistakable(value: str) -> bool:
     """A word, a small number or a file's name may stand in a config for reasons of its own."""
     ordinary = len(value) < 12 and (value.isalpha() or value.isdigit())
     return len(value) >= 8 and not ordinary and not os.path.exists(value)
@@ -196,7 +209,7 @@ def _without(text: str, secrets: list[tuple[str, str]]) -> str:
 def _replaced(text: str, value: str, name: str) -> str:
     if value not in text:
         return text
-    pattern = re.escape(value) if _is_unmistakable(value) else rf"(?<![\w/.]){re.escape(value)}(?![\w/])"
+    pattern = re.escape(value) if is_unmistakable(value) else rf"(?<![\w/.]){re.escape(value)}(?![\w/])"
     return re.sub(pattern, reference_to(name), text)
 
 

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import os
 import re
+import zlib
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -25,6 +26,8 @@ from runner.credentials import (
     texts_in,
     variables,
     withhold,
+    withhold_from_state,
+    without_address_credentials,
     without_credentials,
 )
 from runner.errors import InputError
@@ -95,6 +98,9 @@ def reveal(stored: Any) -> Any:
 
     def value_of(text: str) -> Any:
         if not (names := variables(text)):
+            if (cut := without_address_credentials(text)) != text:
+                # So that a checkpoint can refer to an address that was typed with its password.
+                withhold_from_state(f"{TYPED_PREFIX}ADDRESS_{zlib.crc32(cut.encode(errors='replace')):08X}", text)
             return text
         for name in names:
             withhold(name)

@@ -8,6 +8,7 @@ from typing import Any
 from runner.errors import RunError, tell
 from runner.storage.archive import DamagedFileError, read_archive, write_archive
 from runner.storage.arrays import with_retries
+from runner.storage.state.secrets import without_secrets
 
 _KEPT = 2
 
@@ -25,6 +26,7 @@ def write_checkpoint(folder: Path, tree: dict[str, Any]) -> None:
     folder.mkdir(exist_ok=True)
     older = list_checkpoints(folder)
     number = _number(older[-1]) + 1 if older else 1
+    tree = tree | {"state": without_secrets(tree["state"])} if "state" in tree else tree
     write_archive(folder / f"state-{number:06d}.safetensors", "checkpoint", tree)
     for path in older[: 1 - _KEPT]:
         path.unlink()

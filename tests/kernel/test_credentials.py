@@ -18,7 +18,7 @@ GATED = """
     import os
     import gymnasium as gym
 
-    def make(token, address="", fail=False):
+    def make(token, address="", fail=False, password=""):
         assert token == os.environ["SIM_TOKEN"], "the env did not get the secret"
 
         def reward(value):
@@ -43,6 +43,19 @@ WATCH = """
 
     sys.addaudithook(watch)
 """
+
+
+class Keeper(runner.Stateful):
+    """A callback that keeps its token in many shapes, and counts updates."""
+
+    def __init__(self, token):
+        self.token, self.signature, self.updates = token, token.encode(), 0
+        self.headers, self.sent = {"Authorization": f"Bearer {token}"}, {}
+
+    @runner.hookimpl
+    def after_update(self):
+        self.updates += 1
+        self.sent.setdefault(f"/log/{os.environ['SIM_TOKEN']}", []).append(f"as {os.environ['SIM_TOKEN']}")
 
 
 @pytest.fixture(autouse=True)
@@ -131,11 +144,99 @@ def test_other_variables_are_resolved_and_decide_the_run(monkeypatch):
     assert (config.seed, config.plain()["env"]["kwargs"]) == (7, {"token": "none"})
 
 
+LICENSED = """
+    import gymnasium as gym
+
+    class Licensed(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
+
+        def __init__(self, **given):
+            self.given, self.login = given, "me:" + "".join(given.values())
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, float(len(self.login) - 3), True, False, {}
+
+    class Saving(Licensed):
+        def state_dict(self):
+            return {"given": self.given, "login": self.login}
+
+        def load_state_dict(self, state):
+            vars(self).update(state)
+"""
+
+
+@pytest.mark.parametrize("env", ["Licensed", "Saving"])
+def test_text_from_any_variable_is_stored_as_a_reference_and_another_value_is_another_run(monkeypatch, capsys, env):
+    write("licensed.py", LICENSED)
+    words = (*TINY, f"env=licensed.py:{env}", "env.kwargs.key=${oc.env:SEAT}")
+    monkeypatch.setenv("SEAT", "mu-seat-0042")
+    begun = train(*words, "stop_after=32")
+    monkeypatch.setenv("SEAT", "mu-seat-00043")
+    assert "SEAT has another value" in refusal(capsys, "resume", begun.dir)
+    other = train(*words)
+    monkeypatch.setenv("SEAT", "mu-seat-0042")
+    assert run_command(["resume", str(begun.dir)]) == 0
+    assert {value for _, value in begun.curve()} == {12}
+    assert [it.record["eval"]["mean"] for it in (begun, other)] == [12, 13]
+    assert (train(*words).dir, begun.record["resumes"][0]["exact"]) == (begun.dir, True)
+    assert begun.config["env"]["kwargs"]["key"].startswith("${oc.env:SEAT}")
+    assert_nowhere(capsys, "mu-seat")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "env.kwargs.password=mu-typed-1",
+        "env.kwargs={api_key:mu-typed-1}",
+        "login.yaml",
+        "env.kwargs.at=ftp://me:mu-typed-1@h",
+    ],
+)
+def test_a_typed_password_reaches_the_env_and_no_file(capsys, typed):
+    write("licensed.py", LICENSED)
+    write("login.yaml", "env: {kwargs: {password: mu-typed-1}}")
+    words = (*TINY, "env=licensed.py:Saving", typed)
+    begun = train(*words, "stop_after=32")
+    assert train(*words).dir == begun.dir
+    assert {value for _, value in begun.curve()} == {21 if "ftp" in typed else 10}
+    assert_nowhere(capsys, "mu-typed")
+
+
+def test_a_run_with_a_typed_password_resumes_from_the_variable_that_its_config_names(monkeypatch, capsys):
+    write("licensed.py", LICENSED)
+    run = train(*TINY, "env=licensed.py:Saving", "env.kwargs.password=mu-typed-1", "stop_after=32")
+    assert "RUNNER_SECRET_ENV_KWARGS_PASSWORD" in refusal(capsys, "resume", run.dir)
+    monkeypatch.setenv("RUNNER_SECRET_ENV_KWARGS_PASSWORD", "mu-typed-22")
+    assert run_command(["resume", str(run.dir)]) == 0
+    assert run.curve()[-1][1] == run.record["eval"]["mean"] == 11
+    assert_nowhere(capsys, "mu-typed")
+
+
+@pytest.mark.parametrize("variable", ["CHAT_TOKEN", "CHAT", None])
+def test_a_callbacks_token_is_in_no_checkpoint_and_the_resumed_callback_has_the_new_one(monkeypatch, capsys, variable):
+    for token, more in (("mu-chat-old", ["stop_after=32"]), ("mu-chat-new", [])):
+        if variable:
+            monkeypatch.setenv(variable, token)
+        keeper = Keeper(token)
+        if variable is None:
+            # Nothing shows that this is a secret.
+            del keeper.signature
+        train(*TINY, *more, callbacks=[keeper])
+    assert (keeper.token, keeper.headers) == ("mu-chat-new", {"Authorization": "Bearer mu-chat-new"})
+    assert getattr(keeper, "signature", b"mu-chat-new") == b"mu-chat-new"
+    assert (keeper.updates, keeper.sent) == (4, {f"/log/{TOKEN}": [f"as {TOKEN}"] * 4})
+    assert_nowhere(capsys, "mu-chat", "mu-5f")
+
+
 def test_sync_gets_the_password_of_a_stored_address_from_the_environment(monkeypatch):
     from runner_plugins.tracking.address import Address
 
     monkeypatch.setenv("DB_PASSWORD", IN_ADDRESS)
-    monkeypatch.setattr("runner.training.run.make_callback", lambda selection: object())
+    monkeypatch.setattr("runner.training.run.make_callback", lambda selection: Keeper(""))
     host = f"127.0.0.1:{free_port()}"
     run = train(*TINY, "+callbacks=mlflow", f"callbacks.mlflow.uri='http://me:${{oc.env:DB_PASSWORD}}@{host}'")
     assert IN_ADDRESS not in (run.dir / "config.yaml").read_text()
@@ -163,7 +264,11 @@ def test_a_tracked_run_uses_no_network(capsys):
 
 
 @pytest.mark.slow
-def test_a_sweep_a_search_a_report_and_an_export_use_no_network_and_store_no_secret(capsys):
+def test_a_sweep_a_search_a_report_and_an_export_use_no_network_and_store_no_secret(monkeypatch, capsys):
     search = ("updater.lr=interval(0.001,0.01)", "tune.trials=1", "tune.seeds=1", "tune.confirm=1", "tune.rungs=1")
-    sweep = ("-m", *ENV, "seed=0,1", "study=swept", "callbacks=[]")
-    assert_offline(capsys, sweep, ("tune", *ENV, *search, "callbacks=[]"), ("export", "seed-1"), ("sync",), ("report",))
+    monkeypatch.setenv("SIM_PLACE", "mu-5f-place")
+    words = (*ENV, "env.kwargs.address=${oc.env:SIM_PLACE}", "env.kwargs.password=mu-5f-typed")
+    sweep = ("-m", *words, "seed=0,1", "study=swept", "callbacks=[]")
+    assert_offline(
+        capsys, sweep, ("tune", *words, *search, "callbacks=[]"), ("export", "seed-1"), ("sync",), ("report",)
+    )

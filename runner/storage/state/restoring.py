@@ -15,6 +15,7 @@ from runner.errors import RunError
 from runner.storage.arrays import StoredArray
 from runner.storage.state.capturing import SEQUENCES, TAG, Inside, Node, Stateful, accessors, capture, version_of
 from runner.storage.state.records import RecordClasses, make_record, refuse_renaming
+from runner.storage.state.secrets import MARK, with_secret
 
 
 def restore(live: Any, tree: Any, path: str = "state") -> Any:
@@ -41,10 +42,10 @@ class _Restore:
         if isinstance(tree, StoredArray):
             return tree if self.leaves_stored else self._array(live, tree)
         if not isinstance(tree, dict):
-            return tree
+            return with_secret(tree, live) if isinstance(tree, str) and tree.startswith(MARK) else tree
         match kind := tree.get(TAG):
             case None:
-                return self._mapping(live, tree.items(), path)
+                return self._mapping(live, [(self.value(None, key, path), item) for key, item in tree.items()], path)
             case "dict":
                 return self._mapping(live, [(self.value(None, key, path), item) for key, item in tree["items"]], path)
             case "shared":
@@ -55,6 +56,9 @@ class _Restore:
                 return tree["value"][()]
             case "bytes":
                 return _loaded(tree["value"]).tobytes()
+            case "secret bytes":
+                text = with_secret(tree["value"], live.decode("latin-1") if isinstance(live, bytes) else None)
+                return live if text is None else text.encode("latin-1", "replace")
             case "tensor":
                 return self._tensor(live, tree)
             case "enum":
