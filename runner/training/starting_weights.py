@@ -1,10 +1,12 @@
 """`init_from`: behaviours that start from a saved policy's weights, or play it as it is."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
+from runner.envs.spaces import Spaces
 from runner.errors import InputError, tell
 from runner.parts.base import Context
 from runner.policy import load_behaviour
@@ -22,7 +24,8 @@ def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> No
         saved = read_policy(source, takers[0].context.config.root)["behaviours"]
         loaded, left = 0, []
         for behaviour in takers:
-            weights = (_entry_for(behaviour.name, saved) or {}).get("weights", {})
+            entry = _entry_for(behaviour.name, saved) or {}
+            weights = entry.get("weights", {})
             own = {key: it for key, it in behaviour.agent.state_dict().items() if key != "warming"}
             weights = {key: it for key, it in weights.items() if key != "warming"}
             fit = {key: torch.tensor(it) for key, it in weights.items() if key in own and own[key].shape == it.shape}
@@ -31,7 +34,10 @@ def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> No
                 fit.pop("normaliser.count", None)
             behaviour.agent.load_state_dict(fit, strict=False)
             if fit:
-                _keep_inputs_as_trained(behaviour, source, normalised="normaliser.mean" in weights)
+                _keep_inputs_as_trained(behaviour, source, weights)
+                for change in _other_meanings(behaviour, entry):
+                    tell(f"{source} was trained with {change}", "warning")
+                    behaviour.context.note("init_from", behaviour=behaviour.name, trained_with=change)
             loaded += len(fit)
             left += sorted((own.keys() | weights.keys()) - fit.keys())
             if fit and behaviour.updater is not None:
@@ -42,15 +48,42 @@ def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> No
         tell(f"Loaded {loaded} tensors from {source}.{rest}", "note")
 
 
-def _keep_inputs_as_trained(behaviour: Behaviour, source: str, normalised: bool) -> None:
+def _keep_inputs_as_trained(behaviour: Behaviour, source: str, weights: Mapping[str, Any]) -> None:
     """Weights are of no use on observations that are scaled otherwise than those they were trained on."""
-    normaliser = behaviour.agent.normaliser
-    if normaliser is not None and not normalised:
+    normaliser, mean = behaviour.agent.normaliser, weights.get("normaliser.mean")
+    vector = behaviour.agent.spaces.observation.fields.get("vector")
+    if normaliser is not None and mean is None:
         # With this much behind it, no new observation moves it.
         normaliser.count.fill_(1e18)
         tell(f"{source} was trained on observations as they are, so this run's normaliser stays off.", "note")
-    elif normaliser is None and normalised:
-        tell(f"{source} was trained on normalised observations. To keep its skill, add agent.normalise=true", "warning")
+    elif normaliser is None and mean is not None and mean.shape == vector:
+        raise InputError(
+            f"{source} was trained on normalised observations. To keep its skill, add agent.normalise=true"
+        )
+
+
+def _other_meanings(behaviour: Behaviour, entry: Mapping[str, Any]) -> Iterator[str]:
+    """What makes the same weights act otherwise here, although their shapes fit."""
+    spaces, own = Spaces.from_plain(entry["spaces"]), behaviour.agent.spaces
+    then, now = spaces.action, own.action
+    if (then.choices, then.continuous) == (now.choices, now.continuous):
+        if not (np.array_equal(then.centre, now.centre) and np.array_equal(then.radius, now.radius)):
+            yield (
+                f"other action bounds: {then.space}, and this env has {now.space}.\n"
+                "Each action is rescaled from the old bounds to the new ones, so the policy acts otherwise here."
+            )
+        elif not np.array_equal(then.starts, now.starts) or then.columns != now.columns:
+            yield f"the actions {then.space}, and this env has {now.space}. Each is taken by its position."
+    for name, image in own.observation.images.items():
+        if name in spaces.observation.images and spaces.observation.images[name].scale != image.scale:
+            yield f"images in {spaces.observation.space}, which are scaled otherwise than {own.observation.space}."
+    for key in ("agent", "encoder"):
+        was, given = (
+            entry["config"][key].get("activation"),
+            behaviour.context.config.part(key).plain().get("activation"),
+        )
+        if was and given and was != given:
+            yield f"{key}.activation={was}, and this run has {given}. To keep its skill, give that."
 
 
 def saved_behaviour(source: str, context: Context) -> Behaviour:
