@@ -45,7 +45,7 @@ def find_grid(context: runner.Context, spaces: runner.Spaces) -> Grid | None:
     """The states of the run's env, as one seeded episode of any last lesson lays it out. None if it is no grid."""
     selection = context.config.part("env")
     try:
-        game = selection.cls.make_game(selection.settings)
+        game = selection.cls.make_game(selection.new_settings())
     except NotImplementedError:
         return None
     with contextlib.closing(game):

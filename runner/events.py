@@ -171,5 +171,19 @@ def event_bus(callbacks: Mapping[str, object]) -> Any:
     manager = pluggy.PluginManager("runner")
     manager.add_hookspecs(Events)
     for name, callback in reversed(list(callbacks.items())):
-        plug_in(manager, callback, name, f"the callback {name}")
+        owner = f"the callback {getattr(callback, '__name__', name)}"
+        if isinstance(callback, type):
+            raise InputError(f"{owner} is a class. Give an instance of it: {callback.__name__}()")
+        if manager.is_registered(callback):
+            raise InputError(f"{owner} is given twice. Give it once.")
+        if isinstance(callback, str):
+            raise InputError(
+                f"callbacks takes objects. Select one by name among the arguments: '+callbacks={callback}'"
+            )
+        plug_in(manager, callback, name, owner)
+        if not manager.get_hookcallers(callback):
+            raise InputError(
+                f"{owner} has no hook, so it would never be called.\n"
+                "A callback is an object with methods such as on_episode_end, each under @runner.hookimpl."
+            )
     return manager.hook

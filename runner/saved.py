@@ -8,6 +8,7 @@ from typing import Any
 
 from runner.config.compose import Composition
 from runner.config.documents import Document
+from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS
 from runner.errors import InputError
 from runner.parts.base import Context
 from runner.policy import load_behaviour
@@ -17,7 +18,8 @@ from runner.training.behaviour import Behaviour
 from runner.training.launch import choose_device
 from runner.training.trained_on import normalises
 
-_FIXED = ("agent", "encoder", "exploration", "updater", "trainer", "reward", "aux", "behaviours")
+_OF_A_LAUNCH = ("callbacks", "launcher", "preset", "log_every", "stop_after", "study", "run_dir", "fresh")
+_FIXED = (*BEHAVIOUR_KINDS, *BEHAVIOUR_KEYS, *_OF_A_LAUNCH, "trainer", "behaviours", "stop_at_return", "continue_from")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,10 @@ class Saved:
 def open_saved(source: str, overrides: Sequence[str] = ()) -> Saved:
     """This imports the env and plugin files that the run names: the user's own, or else the run's copies."""
     for word in overrides:
-        if word.lstrip("+~").partition("=")[0].partition(".")[0] in _FIXED:
+        key = word.lstrip("+~").partition("=")[0]
+        if key in ("episodes", "steps"):
+            raise InputError(f"{word} is a budget for training. To play more or fewer, give evaluator.episodes=N")
+        if key.partition(".")[0] in _FIXED and word != "callbacks=[]":
             raise InputError(f"{word} cannot change a saved policy. Give settings of env or evaluator, or a seed.")
     root = next((word.removeprefix("root=") for word in overrides if word.startswith("root=")), "runs")
     file = policy_file(source, root)

@@ -159,7 +159,6 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     """Return `value` as a `hint`, or raise a ValueError that describes what is wanted."""
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if hint is Any:
-        _refuse_twin_keys(value, key)
         return value
     if origin in (typing.Union, types.UnionType):
         return _convert_union(arguments, value, key)
@@ -191,18 +190,6 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     if hint not in _WANTED:
         raise InputError(f"{key} is declared as {hint}, which a config cannot hold. Declare it as text or a number.")
     return _convert_scalar(hint, value)
-
-
-def _refuse_twin_keys(value: Any, key: str) -> None:
-    """`prices.1=5` gives the key '1', and would leave the value of a file's key 1 as it was."""
-    if isinstance(value, Mapping):
-        if twin := next((str(name) for name in value if not isinstance(name, str) and str(name) in value), None):
-            raise InputError(
-                f"{key} has both the key {twin} and the text '{twin}'. "
-                f"A dotted key is text, so write {key}={{{twin}:VALUE}}"
-            )
-        for name, item in value.items():
-            _refuse_twin_keys(item, f"{key}.{name}")
 
 
 def _convert_union(options: tuple[Any, ...], value: Any, key: str) -> Any:

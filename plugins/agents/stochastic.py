@@ -38,6 +38,8 @@ class Stochastic(runner.Agent):
         self.head = MLP(self.encoder.size, settings.hidden, sum(self.sizes), settings.activation, gain=0.01)
         if action.continuous:
             self.log_std = nn.Parameter(torch.full((action.continuous,), settings.log_std))
+        elif context.behaviour == provisional.DEFAULT:
+            context.config.refuse_unused("agent.log_std", because="this env has no continuous actions")
 
     def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
         if rng is None or not self._acts_directly():

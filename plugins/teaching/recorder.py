@@ -25,7 +25,7 @@ class Board:
     def __init__(self, config: runner.Config, draws: bool) -> None:
         env = config.part("env")
         with provisional.OwnGlobals(0, with_torch=True):
-            self.game: runner.Game = env.cls.make_game(env.settings, "rgb_array" if draws else None)
+            self.game: runner.Game = env.cls.make_game(env.new_settings(), "rgb_array" if draws else None)
         #: The Gymnasium env behind the game, if it has one.
         self.env: Any = getattr(self.game, "env", None)
         self.start(0)

@@ -41,6 +41,8 @@ class PoolTrainer(runner.Trainer):
     def check(cls, settings: Any, config: runner.Config) -> None:
         if settings.placement == "ray" and not importlib.util.find_spec("ray"):
             runner.require("ray", "ray")
+        if settings.placement != "ray":
+            config.refuse_unused("trainer.address", because="trainer.placement is not ray")
         for coach in config.parts("coach"):
             if coach.cls.casts:
                 raise InputError(

@@ -35,6 +35,7 @@ class BC(runner.Updater):
                 raise runner.InputError(
                     f"updater=bc copies actions and uses no reward. Leave out reward=[{signal.name}]"
                 )
+        config.refuse_unused("reward", because="updater=bc copies actions and uses no reward")
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -39,6 +39,8 @@ class Horde(runner.Updater):
 
     def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
+        if not agent.memory_size:
+            context.config.refuse_unused("updater.sequence", because="the encoder has no memory")
         self.teacher = Teacher(agent.heads, agent, context, agent.settings.correction)
         self.optimiser = Adam(agent, self.aux, max_norm=settings.max_grad_norm)
 

@@ -58,6 +58,8 @@ class PPO(runner.Updater):
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
+        if not agent.memory_size:
+            context.config.refuse_unused("updater.sequence", because="the encoder has no memory")
         self.critic = (CentralCritic if settings.central_critic else ValueCritic)(agent, settings.critic_hidden)
         self.optimiser = Adam(agent, self.critic, self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
 

@@ -37,6 +37,11 @@ class Reinforce(runner.Updater):
     settings: Settings
     agent: Any
 
+    @classmethod
+    def check(cls, settings: Settings, config: runner.Config) -> None:
+        if not settings.baseline:
+            config.refuse_unused("updater.value_weight", "updater.critic_hidden", because="updater.baseline is false")
+
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden) if settings.baseline else None

@@ -25,6 +25,12 @@ class SAC(runner.ReplayUpdater):
 
     needs = "differentiable samples"
 
+    @classmethod
+    def check(cls, settings: Settings, config: runner.Config) -> None:
+        super().check(settings, config)
+        if not settings.learn_temperature:
+            config.refuse_unused("updater.target_entropy", because="updater.learn_temperature is false")
+
     def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critics = ActionCritics(agent, count=2)

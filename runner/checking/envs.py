@@ -67,7 +67,7 @@ def _check_game(config: Config) -> Iterator[Finding]:
     if env.cls.make_game.__func__ is Env.make_game.__func__:  # type: ignore[attr-defined]
         yield Finding("spaces", "skipped", "this env steps all its copies at once")
         return
-    with contextlib.closing(env.cls.make_game(env.settings)) as game:
+    with contextlib.closing(env.cls.make_game(env.new_settings())) as game:
         sightings, episodes, reused = game.reset(0), 0, False
         known: dict[str, Spaces] = {}
         earlier: list[tuple[Any, Any]] = []

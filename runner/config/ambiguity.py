@@ -64,6 +64,18 @@ def refuse_ambiguous(key: str, written: str, cls: type, values: Mapping[str, Any
         raise InputError(f"{key} is {written}, which can be read in two ways. {other_reading(written)}.")
 
 
+def refuse_twin_keys(key: str, values: Any) -> None:
+    """`prices.1=5` gives the key '1', and would leave the value of a file's key 1 as it was."""
+    path = key.split(".")
+    for depth, name in enumerate(path):
+        if not isinstance(values, Mapping):
+            return
+        if name in values and any(str(it).lower() == name.lower() for it in values if not isinstance(it, str)):
+            owner = ".".join(path[:depth])
+            raise InputError(f"{key} sets the text '{name}', and not the key {name}. Write {owner}={{{name}:VALUE}}")
+        values = values.get(name)
+
+
 def _options(hint: Any) -> Sequence[Any]:
     return typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
 

@@ -72,6 +72,7 @@ def _check_pairing(config: Config) -> None:
     if not config.learns:
         if trainer.cls.offline:
             raise InputError(f"trainer={trainer.name} does nothing but learn, and this agent is frozen or random.")
+        _refuse_unused_without_learning(config)
         return
     if updater.cls.needs not in ("", agent.cls.offers):
         raise InputError(
@@ -104,6 +105,16 @@ def _check_pairing(config: Config) -> None:
             f"trainer={trainer.name} lets copies wait for each other, and env={env.name} steps all of them at once."
             + alternatives(config, "trainer", lambda cls: not cls.whole_episodes)
         )
+
+
+def _refuse_unused_without_learning(config: Config) -> None:
+    agent = config.part("agent")
+    cause = "frozen=true learns nothing" if agent.cls.learns else f"agent={agent.name} learns nothing"
+    config.refuse_unused("updater", "reward", "aux", because=cause)
+    if not agent.cls.learns:
+        config.refuse_unused("encoder", "exploration", because=cause)
+        if config.init_from and not config.frozen and "init_from" in config.given:
+            raise InputError(f"init_from has no effect, because {cause}. To play that policy, add frozen=true")
 
 
 def _mismatch(updater: Any, trainer: Any) -> tuple[str, str] | None:

@@ -12,11 +12,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.ambiguity import refuse_ambiguous
+from runner.config.ambiguity import refuse_ambiguous, refuse_twin_keys
 from runner.config.arguments import COMMAND_LINE, parse_arguments, set_dotted
 from runner.config.catalogue import PRIMARY, Catalogue, placed
 from runner.config.documents import Document, read_experiment
 from runner.config.entries import entry_document, resolved_entry
+from runner.config.given import given_settings
 from runner.config.interpolation import resolved
 from runner.config.references import values_of
 from runner.config.schema import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
@@ -82,11 +83,12 @@ class Composition:
             self.choices = catalogue.choices = choices | changed
             self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
 
-    def config(self) -> Config:
+    def config(self, alone: bool = True) -> Config:
+        """Unless it is `alone`, a setting that has no effect on this run may be meant for another of its sweep."""
         # It imports NumPy, which shell completion cannot wait for.
         from runner.config.checks import check_config
 
-        config = self.unchecked()
+        config = dataclasses.replace(self.unchecked(), given=self._given() if alone else {})
         with _as_input_errors(self.places):
             check_config(config)
         return config
@@ -145,6 +147,8 @@ class Composition:
         return resolved_entry(values_of(entry), composed)
 
     def _refuse_ambiguous(self, config: Config, plain: dict[str, Any]) -> None:
+        for key in self.arguments.document.places:
+            refuse_twin_keys(key, plain)
         owners: dict[str, tuple[type, Any]] = {"": (RunSettings, plain)}
         for name, entry in plain["behaviours"].items() if self.unclear else ():
             owners[f"behaviours.{name}."] = (RunSettings, entry)
@@ -155,6 +159,14 @@ class Composition:
         for key, written in self.unclear.items():
             prefix = max((it for it in owners if key.startswith(it)), key=len)
             refuse_ambiguous(key, written, *owners[prefix], key.removeprefix(prefix).split("."))
+
+    def _given(self) -> dict[str, Any]:
+        layers = [self.catalogue.document(name) for name in ("experiment_file", "command_line")]
+        for name in self.choices["experiment"]:
+            file = self.catalogue.file(f"experiment/{name}")
+            if file and not file.is_relative_to(self.catalogue.folders[-1]):
+                layers.insert(0, self.catalogue.document(f"experiment/{name}"))
+        return given_settings(layers) | {key: self.choices[key] for key in self.arguments.added}
 
     def _plugin_files(self) -> list[str]:
         """Plugins decide which names exist, so they are looked up before Hydra is asked."""

@@ -143,6 +143,8 @@ class Config(RunSettings):
     in_sweep: bool = False
     #: The command that decides how far this run trains, if one does, such as a search.
     owner: str = ""
+    #: By dotted key, the settings that the user gave for this very run. It is empty in a stored config.
+    given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], registry: Registry | None = None) -> "Config":
@@ -182,6 +184,25 @@ class Config(RunSettings):
         # Registries do not reach other processes: each loads its own.
         return Config.from_plain, (self.plain(),), {it: getattr(self, it) for it in ("arguments", "in_sweep", "owner")}
 
+    def refuse_unused(self, *keys: str, because: str) -> None:
+        """Refuse these dotted keys, and any below them, if the user gave them and they differ from their defaults."""
+        for key, value in self.given.items():
+            # The run's parts may serve a behaviour whose entry makes use of them.
+            shared = self.behaviours and key.partition(".")[0] in BEHAVIOUR_KINDS
+            if f"{key}.".startswith(tuple(f"{it}." for it in keys)) and not shared and not self._is_default(key, value):
+                behaviour = self.part("agent").behaviour
+                where = f"behaviours.{behaviour}.{key}" if behaviour else key
+                raise InputError(f"{where} has no effect, because {because}. Leave it out.")
+
+    def _is_default(self, key: str, value: Any) -> bool:
+        if key in KINDS:
+            return value == default_selections()[key]
+        for part in self.selected.get(key.partition(".")[0], ()):
+            prefix = f"{part.key}.{part.name}." if part.key in SEVERAL else f"{part.key}."
+            if key.startswith(prefix):
+                return key.removeprefix(prefix).partition(".")[0] not in part.changes()
+        return True
+
     def part(self, key: str) -> Selection:
         return self.selected[key][0]
 
@@ -210,6 +231,8 @@ class Config(RunSettings):
             keys = given.keys() | (BUDGET_KEYS if given.keys() & BUDGET_KEYS else ())
             own = {key: getattr(checked, key) for key in keys}
             selected = self.selected | _select(entry, self.registry, name)
+            prefix = f"behaviours.{name}."
+            own["given"] = {key.removeprefix(prefix): it for key, it in self.given.items() if key.startswith(prefix)}
             configs[name] = dataclasses.replace(self, **own, behaviours={}, selected=selected)
         return configs
 

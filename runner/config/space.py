@@ -17,8 +17,9 @@ from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Rang
 from runner.config.ambiguity import other_reading
 from runner.config.arguments import parse_arguments, parse_override, parse_value, set_dotted
 from runner.config.compose import Composition
-from runner.config.documents import TEXT_KEYS, Document, read_experiment
-from runner.config.schema import Config, flatten
+from runner.config.documents import TEXT_KEYS, Document, read_experiment, scalar
+from runner.config.given import switches
+from runner.config.schema import BUDGET_KEYS, Config, flatten
 from runner.errors import InputError
 from runner.registry import SEVERAL
 
@@ -64,6 +65,7 @@ class Space:
         varied = in_file | self._read_words(params) | typed
         self._fixed += on_command_line
         self.axes = [_axis(key, it, composition) for key, it in varied.items() if it is not None]
+        self._switches = any(switches(axis.key, scalar(it)) for axis in self.axes for it in axis.choices)
         self._flag = ["-m"] if any(in_file.values()) or params else []
 
     def config(self, *words: str) -> Config:
@@ -102,7 +104,8 @@ class Space:
         return Composition([*self._fixed, *words], folders, self._base)
 
     def _checked(self, composition: Composition, words: Sequence[str]) -> Config:
-        return dataclasses.replace(composition.config(), arguments=self._arguments(words))
+        config = composition.config(alone=not self._switches)
+        return dataclasses.replace(config, arguments=self._arguments(words))
 
     def _arguments(self, words: Sequence[str]) -> tuple[str, ...]:
         """The command that runs this one job."""
@@ -149,7 +152,9 @@ def _sweep(key: str, text: str) -> Override | None:
         return None
     if key not in TEXT_KEYS and re.fullmatch(r"[-+]?[0-9,]*,0[0-9][0-9,]*", text):
         raise InputError(f"{key}={text} reads as a sweep. Write one number with a point or _, as 0.001 or 100_000.")
-    if key not in TEXT_KEYS and (number := re.search(r"(?<![\w.])[1-9][0-9]{1,2}\.000(?![0-9])", text)):
+    # Among rates, 1.000 is one.
+    digits = "{0,2}" if key in BUDGET_KEYS else "{1,2}"
+    if key not in TEXT_KEYS and (number := re.search(rf"(?<![\w.])[1-9][0-9]{digits}\.000(?![0-9])", text)):
         raise InputError(f"{key} takes {number[0]}, which can be read in two ways. {other_reading(number[0])}.")
     if key.replace("/", ".").partition(".")[0] in ("launcher", "hydra"):
         raise InputError(f"{key}={text}: a sweep has one launcher. If the comma is part of the value, quote it.")

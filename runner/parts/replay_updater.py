@@ -50,6 +50,9 @@ class ReplayUpdater(Updater):
     def check(cls, settings: Any, config: Config) -> None:
         if settings.update_every.unit == "updates":
             raise InputError("updater.update_every must be in steps or episodes, such as 4 or 1episodes.")
+        if not settings.prioritised:
+            keys = ("updater.priority_alpha", "updater.priority_beta")
+            config.refuse_unused(*keys, because="updater.prioritised is false")
 
     def __init__(self, settings: Any, agent: Agent, context: Context) -> None:
         super().__init__(settings, agent, context)

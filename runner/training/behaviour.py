@@ -46,6 +46,7 @@ class Behaviour(Stateful):
             if self.modes[id(self.agent)].roots:
                 refuse_change_in_acting(self.agent)
             self.updater = context.build(context.config.part("updater"), self.agent)
+            self._check_batches()
             for part in self.updater.aux.parts.values():
                 part.attach(self.updater)
             self.modes |= {id(part): Modes(Stateful.state_dict(part).values()) for part in self._learners()}
@@ -163,6 +164,19 @@ class Behaviour(Stateful):
                 f"agent={agent.name} takes {' or '.join(agent.cls.actions)} actions, and this env's are "
                 f"{action.kind}: {action.space}." + (f"\nThese would work: {', '.join(names)}" if names else "")
             )
+
+    def _check_batches(self) -> None:
+        """Refuse a batch that this machine could never hold."""
+        codec = self.agent.spaces.observation
+        inputs = 2 * codec.dtype.itemsize * int(np.prod(codec.shape))
+        activations = 4 * sum(len(it) for it in self.agent.parameters() if it.ndim == 2)
+        for part in self._learners():
+            if isinstance(rows := getattr(part.settings, "batch_size", None), int):
+                # A batch that is cut from a rollout is no larger than that.
+                drawn = getattr(part, "max_lag", 0) is None
+                key = f"{part.context.selection.where}.batch_size"
+                row = _ROW_BYTES + drawn * (inputs + activations)
+                check_room(f"A batch of {rows:,} rows", rows, row, f"Lower {key}.")
 
     def _check_memory(self) -> None:
         config = self.context.config

@@ -219,6 +219,7 @@ python:
   runner.Config.part: [key]
   runner.Config.parts: [key]
   runner.Config.plain: []
+  runner.Config.refuse_unused: ['*keys', because]
   runner.Context: [value]
   runner.Context.behaviour: [value]
   runner.Context.build: [selection, '*arguments', '**keywords']
