@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ import gymnasium as gym
 import runner
 from runner import InputError, provisional, setting
 
+from .batched_atari import WholeGames, clips_unseen, whole_ale_games
 from .gym import call, making, own_code, registered_name
 from .lockstep import AllCopies, SingleCopy
 from .simulators import gym_task
+from .wrappers import Wrapping
 
 
 class BatchedEnv(runner.Env):
@@ -52,7 +55,19 @@ class BatchedEnv(runner.Env):
     @classmethod
     def make_game(cls, settings: Any, render_mode: str | None = None) -> runner.Game:
         kwargs = settings.kwargs | ({"render_mode": render_mode} if render_mode else {})
-        return SingleCopy(cls.make_batch(settings, 1, kwargs))
+        env, wrapping = cls._adapted_batch(settings, 1, kwargs)
+        return wrapping.describe(SingleCopy(env))
+
+    @classmethod
+    def _adapted_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> tuple[Any, Wrapping]:
+        wrapping, had_ale = Wrapping(), "ale_py" in sys.modules
+        with wrapping.adapting_copies(), whole_ale_games(wrapping):
+            env = cls.make_batch(settings, copies, kwargs)
+        if not had_ale and clips_unseen(env):
+            env.close()
+            return cls._adapted_batch(settings, copies, kwargs)
+        wrapping.own_extras += getattr(env, "own_extras", ())
+        return wrapping.adapt(env), wrapping
 
     def __init__(self, settings: Any, context: runner.Context, copies: int | None = None, workers: Any = None) -> None:
         self.as_one = copies is None
@@ -63,8 +78,14 @@ class BatchedEnv(runner.Env):
             return super().open(workers)
         if workers:
             raise InputError("A batched env cannot be moved to workers.")
-        env = self.make_batch(self.settings, self.copies, self.settings.kwargs)
-        return AllCopies(env, self.settings, self.context, self.wanted_extras(), bool(self.user_code(self.settings)))
+        settings, context = self.settings, self.context
+        make = functools.partial(self._adapted_batch, settings, self.copies, settings.kwargs)
+        maker = provisional.Maker(make, context.agent_normalises)
+        env, wrapping = maker()
+        extras = (*self.wanted_extras(), *wrapping.own_extras)
+        copies = AllCopies(env, settings, context, extras, bool(self.user_code(settings)))
+        copies.spaces()[provisional.DEFAULT].normalised, copies.limit = wrapping.normalised, wrapping.time_limit
+        return maker.guarded(copies)
 
 
 class Vector(BatchedEnv):
@@ -87,7 +108,7 @@ class Vector(BatchedEnv):
     @classmethod
     def make_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> Any:
         if (name := registered_name(settings.id)) is None:
-            env = call(provisional.import_object(settings.id), "env.kwargs with num_envs", num_envs=copies, **kwargs)
+            env = call(provisional.import_env_code(settings.id), "env.kwargs with num_envs", num_envs=copies, **kwargs)
             if not isinstance(env, gym.vector.VectorEnv) or env.num_envs != copies:
                 raise InputError(
                     f"{settings.id} must give a gymnasium.vector.VectorEnv of num_envs={copies} copies, not {env}.\n"
@@ -128,19 +149,26 @@ class EnvPool(BatchedEnv):
         make = runner.require("envpool", "envpool").make_gymnasium
         threads = min(settings.threads, copies)
         with making(settings.id, users_own=False, kwargs=settings.kwargs):
-            return _Reseeded(functools.partial(make, settings.id, num_envs=copies, num_threads=threads, **kwargs))
+            pool = functools.partial(make, settings.id, num_envs=copies, num_threads=threads, **kwargs)
+            clips, by_life = bool(kwargs.get("reward_clip")), bool(kwargs.get("episodic_life"))
+            if not (clips or by_life):
+                return _Reseeded(pool)
+            whole = {key: False for key in ("reward_clip", "episodic_life") if key in kwargs}
+            extras = (provisional.LIFE_LOST,) if by_life else ()
+            return _Reseeded(lambda **seed: WholeGames(pool(**whole, **seed), clips, by_life), extras)
 
 
 class _Reseeded:
     """EnvPool takes a seed only when a pool is made, so seeding makes a new one."""
 
-    def __init__(self, make: Callable[..., Any]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[..., Any], own_extras: tuple[str, ...] = ()) -> None:
+        self._make, self.own_extras = make, own_extras
         with warnings.catch_warnings(action="ignore"):
             self._pool = make()
             self.single_observation_space = self._pool.single_observation_space
             self.single_action_space = self._pool.single_action_space
         self.num_envs, self.metadata = self._pool.num_envs, self._pool.metadata
+        self.max_episode_steps = self._pool.config["max_episode_steps"]
         self.observation_space = gym.vector.utils.batch_space(self.single_observation_space, self.num_envs)
 
     def reset(self, seed: int) -> Any:

@@ -14,6 +14,7 @@ from runner import InputError, provisional, setting
 
 from .gym_game import LIBRARIES, GymGame, layers
 from .simulators import gym_task
+from .wrappers import Wrapping
 
 _OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
 #: How the ids of a family begin, or their entry points, with the module that it needs and the extra that has it.
@@ -62,12 +63,13 @@ class GymEnv(runner.Env):
             ) from None
         for name, arguments in map(_wrapper, settings.wrappers):
             env = _wrapped(env, name, arguments)
-        return GymGame(env, own_code=bool(cls.user_code(settings)))
+        wrapping = Wrapping()
+        return wrapping.describe(GymGame(wrapping.adapt(env), own_code=bool(cls.user_code(settings))))
 
     @classmethod
     def make_env(cls, settings: Settings, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         if (name := registered_name(settings.id)) is None:
-            env = call(provisional.import_object(settings.id), "env.kwargs", **kwargs)
+            env = call(provisional.import_env_code(settings.id), "env.kwargs", **kwargs)
             if not isinstance(env, gym.Env):
                 raise InputError(f"{settings.id} gives a {type(env).__name__}. It must give a gymnasium.Env.")
             return with_time_limit(env, settings.max_episode_steps)
@@ -86,7 +88,7 @@ def registered_name(env_id: str) -> str | None:
     if name not in gym.registry:
         _require_family(env_id)
     if where:
-        provisional.import_object(f"{where}:__name__")
+        provisional.import_env_code(f"{where}:__name__")
     return name
 
 
@@ -153,7 +155,7 @@ def with_time_limit(env: gym.Env[Any, Any], steps: int | None) -> gym.Env[Any, A
 
 def _wrapped(env: gym.Env[Any, Any], name: str, arguments: dict[str, Any]) -> Any:
     if ":" in name:
-        return call(provisional.import_object(name), "env.wrappers", env, **arguments)
+        return call(provisional.import_env_code(name), "env.wrappers", env, **arguments)
     known = [it for it in gym.wrappers.__all__ if it[0].isupper()]
     if name not in known:
         hint = runner.suggest(name, known) or " Name your own as file.py:Class."

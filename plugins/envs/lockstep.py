@@ -96,6 +96,9 @@ class SingleCopy(runner.Game):
 class AllCopies:
     """The copies of one vector env. It resumes by the env's `state_dict`, or by replaying all since it was seeded."""
 
+    #: A number of steps that no episode exceeds, or 0 if none is known.
+    limit = 0
+
     def __init__(self, env: Any, settings: Any, context: runner.Context, extras: Sequence[str], own_code: bool) -> None:
         self.env, self.settings, self.streams, self.extras = env, settings, context.streams, extras
         self.lockstep = Lockstep(env, ["action_mask", *extras])
@@ -107,6 +110,9 @@ class AllCopies:
 
     def spaces(self) -> dict[str, runner.Spaces]:
         return {PLAYER: self._spaces}
+
+    def time_limit(self) -> int:
+        return self.limit
 
     def start(self, episodes: Mapping[int, int]) -> list[runner.Turn]:
         self.seeded_at = max(episodes.values())

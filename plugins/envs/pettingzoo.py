@@ -13,6 +13,7 @@ from runner import InputError, provisional, setting
 
 from .gym import call, making
 from .pettingzoo_game import ParallelGame, TurnGame
+from .time_limits import time_limit
 
 _LIBRARIES = ("pettingzoo", "mpe2", "runner_plugins")
 
@@ -63,10 +64,13 @@ class PettingZooEnv(runner.Env):
             # Each of PettingZoo's own modules asks to be made through its registry instead.
             warnings.filterwarnings("ignore", category=DeprecationWarning)
             env = call(_maker(settings) if _names_code(settings.id) else _spec(settings).make, "env.kwargs", **kwargs)
-        if isinstance(env, zoo.ParallelEnv):
-            return ParallelGame(env, settings)
-        if isinstance(env, zoo.AECEnv):
-            return TurnGame(env, settings)
+        if isinstance(env, zoo.ParallelEnv | zoo.AECEnv):
+            at_once = isinstance(env, zoo.ParallelEnv)
+            game = ParallelGame(env, settings) if at_once else TurnGame(env, settings)
+            # A turn-based game may count rounds, in which every player moves.
+            moves = 1 if at_once else len(getattr(env, "possible_agents", ())) or 1
+            game.time_limit = settings.max_episode_steps or moves * time_limit([env.unwrapped])
+            return game
         raise InputError(
             f"{settings.id} gives a {type(env).__name__}. It must give a pettingzoo.ParallelEnv or pettingzoo.AECEnv."
         )
@@ -85,9 +89,9 @@ def _maker(settings: PettingZooEnv.Settings) -> Any:
         with contextlib.suppress(ModuleNotFoundError):
             importlib.import_module(f"{where}.{name}")
     if where:
-        found = provisional.import_object(settings.id)
+        found = provisional.import_env_code(settings.id)
     else:
-        found = importlib.import_module(provisional.import_object(f"{name}:__name__"))
+        found = importlib.import_module(provisional.import_env_code(f"{name}:__name__"))
     if not isinstance(found, ModuleType):
         return found
     names = {"auto": ("parallel_env", "env"), "parallel": ("parallel_env",), "turns": ("env",)}[settings.api]

@@ -1,6 +1,7 @@
 """Playing a fixed number of games for an evaluator. A game is one episode of the env, with all of its players."""
 
 import contextlib
+import dataclasses
 import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,15 @@ from runner import InputError, provisional, setting
 
 from ..agents.random import Random
 
+#: Where an episode is cut if its task has no limit, and how far one is followed to see whether it has one after all.
+_CAP, _FOLLOWED = 10_000, 30_000
+
 
 @dataclass
 class GameSettings(runner.Evaluator.Settings):
     episodes: int = setting(10, "Episodes in each evaluation.", low=1)
     copies: int = setting(10, "Copies of the env that share them.", low=1)
-    max_steps: int = setting(10_000, "An episode is cut here, and counted as capped.", low=1)
+    max_steps: int | None = setting(None, "Episodes are cut here; if null, 10,000 unless the task has a limit.", low=1)
     explore: bool = setting(False, "Act as in training, and not greedily.")
     lesson: str | None = setting(None, "The lesson of a curriculum that is played; the last if null.")
 
@@ -54,6 +58,8 @@ class Arena:
     ) -> None:
         self.settings, self.context, self.env = evaluator.settings, evaluator.context, env
         self.behaviours = behaviours
+        self.max_steps = self.settings.max_steps or max(env.time_limit, _CAP)
+        self._may_end_later = self.settings.max_steps is None and self.max_steps < _FOLLOWED
         names = [lesson.name for lesson in env.lessons]
         self.lesson = self.settings.lesson or (names[-1] if names else None)
         if self.lesson is not None:
@@ -92,20 +98,19 @@ class Arena:
     def verdict(self, games: Sequence[GameResult], metrics: Mapping[str, float] | None = None) -> runner.Evaluation:
         """A game's return is the mean of its players', and so is each behaviour's."""
         if capped := sum(game.capped for game in games):
-            limit = self.settings.max_steps
+            limit = self.max_steps
             runner.tell(f"{capped} of {len(games)} episodes were cut at evaluator.max_steps={limit}.", "warning")
         names = {episode.behaviour for game in games for episode in game.own} - {provisional.DEFAULT}
         each = {name: runner.Evaluation(*_scores(games, name)) for name in sorted(names)}
         return runner.Evaluation(*_scores(games), metrics or {}, each, self.lesson)
 
     def _play_round(self, collector: runner.Collector, count: int) -> list[GameResult]:
-        numbers = list(collector.episodes)
-        playing = set(range(count))
-        for _ in range(self.settings.max_steps):
-            collector.tick(playing)
-            playing = {copy for copy in playing if collector.episodes[copy] == numbers[copy]}
-            if not playing:
-                break
+        playing = _play_on(collector, set(range(count)), self.max_steps)
+        if playing and self._may_end_later:
+            # A task may count its steps without saying so. One copy finds out, as following all would be slow.
+            self._may_end_later, more = False, _FOLLOWED - self.max_steps
+            if _ends_within(collector, first := min(playing), more):
+                self.max_steps, playing = _FOLLOWED, _play_on(collector, playing - {first}, more)
         for copy in sorted(playing):
             collector.cut(copy)
         tally, games = collector.drain(), [GameResult([], [], copy in playing) for copy in range(count)]
@@ -114,6 +119,28 @@ class Arena:
         for episode in tally.stood_in:
             games[episode.copy].others.append(episode)
         return games
+
+
+def _play_on(collector: runner.Collector, playing: set[int], steps: int) -> set[int]:
+    """Step these copies until their episodes end. Returns those that are still playing after so many steps."""
+    numbers = list(collector.episodes)
+    for _ in range(steps):
+        if not playing:
+            break
+        collector.tick(playing)
+        playing = {copy for copy in playing if collector.episodes[copy] == numbers[copy]}
+    return playing
+
+
+def _ends_within(collector: runner.Collector, copy: int, steps: int) -> bool:
+    """If the episode does not end, these steps count towards nothing."""
+    seats = {player: dataclasses.replace(seat) for player, seat in collector.seats[copy].items()}
+    tally = collector.tally
+    before = dataclasses.replace(tally, episodes=list(tally.episodes), stood_in=list(tally.stood_in))
+    if not _play_on(collector, {copy}, steps):
+        return True
+    collector.seats[copy], collector.tally = seats, before
+    return False
 
 
 def _scores(

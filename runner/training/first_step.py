@@ -19,9 +19,10 @@ def try_first_step(run: Run, identity: Identity) -> None:
         env = spare_env(context, 1, apart=bool(run.config.part("env").settings.workers))
     except Exception as error:
         if any(getattr(part.settings, "every", None) for part in run.evaluators.parts.values()):
+            cause = cause_of(error).strip().splitlines()[-1]
             raise InputError(
                 "Evaluating during training needs one more copy of the env, which cannot be made, not even in another "
-                f"process.\n{cause_of(error)}\nLeave out evaluator.every and stop_at_return."
+                f"process ({cause}).\nLeave out evaluator.every and stop_at_return."
             ) from None
         return
     with contextlib.closing(env):
