@@ -179,22 +179,27 @@ class Camera(Wage):
         return self.shown(), *super().step(action)[1:]
 
 
-class Licensed(Pressure):
-    """One to a process. With `quietly`, a second one takes the first one's place, and raises nothing."""
+class Connected(Pressure):
+    """One to a process. A second takes the first one's place, and raises nothing."""
 
     holder = None
 
-    def __init__(self, quietly=False):
-        if Licensed.holder is not None and not quietly:
-            raise OSError("the licence is in use")
-        Licensed.holder = self
+    def __init__(self):
+        Connected.holder = self
 
     def step(self, action):
-        assert Licensed.holder is self, "the connection is closed"
+        assert Connected.holder is self, "the connection is closed"
         return super().step(action)
 
     def close(self):
-        Licensed.holder = None
+        Connected.holder = None
+
+
+class Licensed(Connected):
+    def __init__(self):
+        if Connected.holder is not None:
+            raise OSError("the licence is in use")
+        super().__init__()
 
 
 class OneToAMachine(Wage):

@@ -75,7 +75,8 @@ class SingleCopy(runner.Game):
 
     def reset(self, seed: int) -> list[runner.Sighting]:
         self.over = False
-        return [(PLAYER, *next(self.lockstep.reset(seed))[1:])]
+        # ALE takes only 31 bits.
+        return [(PLAYER, *next(self.lockstep.reset(seed % 2**31))[1:])]
 
     def step(self, actions: Mapping[str, Any]) -> list[runner.Sighting]:
         report = next(self.lockstep.step([actions[PLAYER]]))

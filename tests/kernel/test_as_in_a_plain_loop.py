@@ -16,8 +16,8 @@ import runner
 from runner.cli import run_command
 
 FILE = ENVS.with_name("wrapped_envs.py")
-LEARNING = ("preset=none", "steps=1536", "env.copies=4", "updater.horizon=32", "updater.lr=0.003")
-LEARNING += ("updater.gamma=0", "evaluator.episodes=20")
+LEARNING = ("preset=none", "steps=3072", "env.copies=4", "updater.horizon=32", "updater.lr=0.003")
+LEARNING += ("updater.gamma=0", "evaluator.episodes=20", "agent.normalise=false")
 slow = pytest.mark.slow
 
 
@@ -187,11 +187,11 @@ def test_an_image_that_loses_nothing_in_the_cast_is_taken():
         assert (spaces.observation.encode(given) == pixels.transpose(2, 0, 1)).all()
 
 
-@pytest.mark.parametrize("quietly", [False, pytest.param(True, marks=slow)])
-def test_a_simulator_of_one_instance_is_scored_like_any_other(quietly, capsys):
+@pytest.mark.parametrize("name", ["Licensed", pytest.param("Connected", marks=slow)])
+def test_a_simulator_of_one_instance_is_scored_like_any_other(name, capsys):
     words = (*TINY, "env.copies=1", "steps=32", "evaluator.episodes=5", "evaluator.every=32")
-    run = train(*words, *env("Licensed", quietly=quietly))
-    again = evaluated(capsys, run.dir, f"env.id={FILE}:Pressure", "~env.kwargs.quietly", "env.copies=8")
+    run = train(*words, *env(name))
+    again = evaluated(capsys, run.dir, f"env.id={FILE}:Pressure", "env.copies=8")
     assert run.record["eval"]["returns"] == again["returns"]
     assert run.curve("eval/return") == [(32, again["mean"])]
 

@@ -136,10 +136,10 @@ def test_wrappers_are_named_in_the_config_and_resume():
                 return reward * self.factor
         """,
     )
-    wrappers = "env.wrappers=[{name:ClipReward,max_reward:2},{name:mine.py:Times,factor:10},TimeAwareObservation]"
+    wrappers = "env.wrappers=[{name:mine.py:Times,factor:-10},{name:ClipReward,min_reward:-2},TimeAwareObservation]"
     settings = (*TINY, *toy("Clock"), "env.max_episode_steps=9", wrappers)
     run = in_pieces(*settings, "run_dir=pieces", stop_after=64)
-    assert (run.record["eval"]["mean"], fingerprint(run)) == (50, fingerprint(train(*settings)))
+    assert (run.record["eval"]["mean"], fingerprint(run)) == (-60, fingerprint(train(*settings)))
 
 
 def test_an_env_with_a_state_dict_resumes_exactly_what_replay_cannot_reach():
