@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from store import HOST, STORED, FirstUpdate, Stored, as_the_user
+from store.marks import each
 from store.trees import extra_names, lost_numbers, read_raw
 from support import fingerprint
 
@@ -16,11 +17,13 @@ from runner import provisional
 from runner.cli import run_command
 
 RUNS = Stored.of_kind("run")
-EACH_RUN = pytest.mark.parametrize("stored", RUNS, ids=str)
 
 #: Places in a checkpoint, as patterns, that no migration fills, each with why the value that it is made with is right.
 UNFILLED = {
     "/task_reward$": "None means that `reward` counts towards the return, as it did",
+    "/loose_state$": "35bf811 resumed a module's plain attributes as they are made",
+    "/seen_images$": "only an agent that standardises images fills it, which none of 35bf811 did",
+    "/curriculum/by_copy$": "the lesson is next judged once every copy has ended another episode",
 }
 #: Places whose numbers a migration drops or converts, each with why nothing is lost.
 CONVERTED: dict[str, str] = {}
@@ -45,6 +48,10 @@ def newest_checkpoint(run):
     return max(run.checkpoints.glob("state-*.safetensors"))
 
 
+def state_of(run):
+    return provisional.read_archive(newest_checkpoint(run), "checkpoint")["state"]
+
+
 def counts(record):
     return {key: record[key] for key in ("steps", "episodes", "updates", "gradient_steps")}
 
@@ -57,29 +64,28 @@ class StopAtOnce:
         run.stop()
 
 
-@EACH_RUN
+@each(RUNS)
 def test_its_command_finds_a_stopped_run_and_opens_all_of_its_state(stored):
     expected, words = stored.expected, stored.expected["words"]
     with in_new_folder("user", stored, "stopped"):
         folder = runner.RunFolder(expected["dir"])
         raw, before = read_raw(file := newest_checkpoint(folder)), folder.record
-        migrated, rows = provisional.read_archive(file, "checkpoint"), [row for row, _ in folder.metrics()]
+        migrated, rows = state_of(folder), [row for row, _ in folder.metrics()]
         run = runner.train(*words, callbacks=[StopAtOnce()])
         assert (run.dir, run.record["id"], run.state) == (folder.dir, before["id"], "stopped")
         assert newest_checkpoint(run) != file
-        saved = read_raw(newest_checkpoint(run))
-        loaded = provisional.read_archive(newest_checkpoint(run), "checkpoint")
+        saved, loaded = read_raw(newest_checkpoint(run)), state_of(run)
         found = run.record | {"curve": [list(it) for it in run.curve()]}
         assert {key: found[key] for key in expected["stopped"]} == expected["stopped"]
         assert [row for row, _ in run.metrics()] == rows
         assert found["seconds"]["total"] >= before["seconds"]["total"]
-        # What this code keeps at the same step, when no earlier code had a hand in it.
-        own = runner.train(*words, "run_dir=own", f"stop_after={expected['stop_after']}")
-        own = provisional.read_archive(newest_checkpoint(own), "checkpoint")
-    assert unlisted(lost_numbers(raw["state"], saved["state"]), CONVERTED) == [], "stored numbers were not loaded"
-    migrated, loaded, own = migrated["state"], loaded["state"], own["state"]
-    assert unlisted(extra_names(loaded, migrated), UNFILLED) == [], "the checkpoint does not fill these: migrate it"
-    assert extra_names(migrated, loaded) | extra_names(loaded, own) == set(), "nothing reads these now: migrate them"
+    # An env that the release stored too little of begins new episodes, and the record says so.
+    restarted = ["/collector/"] if stored.faulty and not found["resumes"][-1]["exact"] else []
+    lost = lost_numbers(raw["state"], saved["state"], [*CONVERTED, *restarted])
+    assert not lost, f"stored numbers were not loaded: {lost}"
+    unfilled = unlisted(extra_names(loaded, migrated), UNFILLED)
+    assert not unfilled, f"the checkpoint does not fill these, so migrate it: {unfilled}"
+    assert not (unread := extra_names(migrated, loaded)), f"nothing reads these now, so migrate them: {unread}"
 
 
 def assert_ends_as_the_unbroken_run(stored, run):
@@ -98,7 +104,7 @@ def assert_ends_as_the_unbroken_run(stored, run):
             assert ended == fingerprint(expected["dir"])
 
 
-@EACH_RUN
+@each(RUNS, quick=("ppo", "dqn-prioritised", "sac", "own-parts", "trex-fitting", "hidden-env-state"))
 def test_its_command_finishes_a_stopped_run_as_if_it_had_not_stopped(stored):
     expected = stored.expected
     stored.unpack("stopped")
@@ -113,11 +119,17 @@ def test_its_command_finishes_a_stopped_run_as_if_it_had_not_stopped(stored):
     assert_ends_as_the_unbroken_run(stored, run)
 
 
-@pytest.mark.parametrize(
-    "stored",
-    [pytest.param(it, marks=() if it.dir.name in ("ppo", "own-parts") else pytest.mark.slow) for it in RUNS],
-    ids=str,
-)
+@each(RUNS, quick=("ppo-lstm",))
+def test_a_resumed_run_keeps_nothing_that_a_run_of_today_does_not(stored):
+    stored.unpack("stopped")
+    words = stored.expected["words"]
+    with as_the_user():
+        resumed = state_of(runner.train(*words, callbacks=[StopAtOnce()]))
+        own = state_of(runner.train(*words, "run_dir=own", f"stop_after={stored.expected['stop_after']}"))
+    assert not (unread := extra_names(resumed, own)), f"nothing reads these now, so migrate them: {unread}"
+
+
+@each(RUNS, quick=("two-behaviours",))
 def test_runner_resume_needs_only_the_folder_and_this_code_can_stop_it_again(stored):
     stored.unpack("stopped")
     with as_the_user():

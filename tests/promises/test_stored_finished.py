@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from store import STORED, Stored, as_the_user, reward_values
+from store.marks import each
 from store.trees import lost_numbers, read_raw
 
 import runner
@@ -17,8 +18,7 @@ from runner.cli import run_command
 from runner_plugins.teaching.demos import Demos
 
 RUNS = Stored.of_kind("run")
-#: One with a softmax and memory, one with action values and images, and one with continuous actions.
-EXPORTED_BY_DEFAULT = ("ppo-lstm", "dqn-images", "sac")
+LEARNERS = [it for it in RUNS if "agent/random" not in it.expected["parts"]]
 
 
 def output(capsys, *words):
@@ -40,8 +40,22 @@ def assert_same_actions(policy, actions, recorded):
     np.testing.assert_allclose([gym.spaces.flatten(policy.action_space, it) for it in actions], recorded, atol=1e-5)
 
 
-@pytest.mark.parametrize("stored", RUNS, ids=str)
-def test_a_finished_run_is_reported_and_scored_and_acts_as_it_did(stored, capsys):
+@each(LEARNERS)
+def test_a_finished_runs_policy_has_its_weights_and_acts_as_it_did(stored):
+    stored.unpack("finished")
+    behaviours = read_raw(runner.RunFolder(stored.expected["dir"]).policy_file)["behaviours"]
+    with as_the_user():
+        played = list(recorded_play(stored))
+    assert played
+    for name, policy, observations, actions in played:
+        assert_same_actions(policy, map(policy.act, observations), actions)
+        # After so little training, the actions do not depend on every weight.
+        loaded = [it.numpy() for it in policy.agent.state_dict().values()]
+        assert lost_numbers(behaviours[name or "default"]["weights"], loaded) == []
+
+
+@each(RUNS, quick=("ppo", "self-play", "environment-variables"))
+def test_a_finished_run_is_found_by_its_command_and_scores_what_it_did(stored, capsys):
     expected, folder = stored.expected, runner.RunFolder(stored.expected["dir"])
     stored.unpack("finished")
     before = folder.record
@@ -49,11 +63,6 @@ def test_a_finished_run_is_reported_and_scored_and_acts_as_it_did(stored, capsys
         assert f"Already finished after {before['steps']} steps" in output(capsys, *expected["words"]).err
         (status,) = json.loads(output(capsys, "status", expected["dir"], "--json").out)
         score = json.loads(output(capsys, "eval", expected["dir"], "--json").out)
-        for name, policy, observations, actions in recorded_play(stored):
-            assert_same_actions(policy, map(policy.act, observations), actions)
-            # After so little training, the actions do not depend on every weight.
-            weights = read_raw(folder.policy_file)["behaviours"][name or "default"]["weights"]
-            assert lost_numbers(weights, [it.numpy() for it in policy.agent.state_dict().values()]) == []
     assert (status["status"], status["progress"], status["eval_mean"]) == ("finished", 1, before["eval"]["mean"])
     assert all(status[key] == expected["finished"][key] for key in ("steps", "weights_sha256"))
     assert [list(it) for it in folder.curve()] == expected["finished"]["curve"]
@@ -61,15 +70,7 @@ def test_a_finished_run_is_reported_and_scored_and_acts_as_it_did(stored, capsys
     assert folder.record == before
 
 
-@pytest.mark.parametrize(
-    "stored",
-    [
-        pytest.param(it, marks=() if it.dir.name in EXPORTED_BY_DEFAULT else pytest.mark.slow)
-        for it in RUNS
-        if "agent/random" not in it.expected["parts"]
-    ],
-    ids=str,
-)
+@each(LEARNERS, quick=("sac",))
 def test_its_export_gives_the_recorded_actions(stored, capsys):
     stored.unpack("finished")
     with as_the_user():

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from store import Stored
+from store.marks import each
 from support import command
 
 import runner
@@ -47,13 +48,13 @@ def finish(stored):
                 assert after[name].record["weights_sha256"] == unbroken["weights_sha256"]
 
 
-@pytest.mark.parametrize("stored", Stored.of_kind("sweep"), ids=str)
+@each(Stored.of_kind("sweep"))
 def test_a_stopped_sweep_skips_resumes_and_starts_its_jobs(stored):
     stored.unpack("stopped")
     finish(stored)
 
 
-@pytest.mark.parametrize("stored", Stored.of_kind("search"), ids=str)
+@each(Stored.of_kind("search"), quick=("search-preset",))
 def test_a_half_done_search_keeps_its_trials_and_finds_a_winner(stored):
     stored.unpack("stopped")
     (folder,) = Path("runs").iterdir()
@@ -77,7 +78,7 @@ def points_in_mlflow():
     return sorted(query("runs/mlflow.db", f"SELECT key, step, value FROM metrics WHERE run_uuid IN ({live})"))
 
 
-@pytest.mark.parametrize("stored", Stored.of_kind("mlflow"), ids=str)
+@each(Stored.of_kind("mlflow"))
 @pytest.mark.parametrize("synced_first", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_store_that_was_cut_off_in_mid_upload_ends_with_each_point_once(stored, synced_first):
     stored.unpack("stopped")

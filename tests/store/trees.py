@@ -1,6 +1,7 @@
 """Comparing checkpoints, with as little as possible known of how their trees are laid out."""
 
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -19,10 +20,15 @@ def read_raw(file):
         )
 
 
-def lost_numbers(before, after):
+def lost_numbers(before, after, spared=()):
     """The places in `before` with numbers that `after` has less often. Arrays may be moved, split or transposed."""
-    places = dict(_numbers(before, ""))
-    lost = _counted(places.values()) - _counted(numbers for _, numbers in _numbers(after, ""))
+    places, others = dict(_numbers(before, "")), dict(_numbers(after, ""))
+    for place in list(places):
+        if places[place] == others.get(place):
+            del places[place], others[place]
+        elif any(re.search(pattern, place) for pattern in spared):
+            del places[place]
+    lost = _counted(places.values()) - _counted(others.values())
     return sorted(place for place, numbers in places.items() if not lost.keys().isdisjoint(numbers))
 
 
