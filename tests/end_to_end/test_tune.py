@@ -211,7 +211,8 @@ def takeovers():
 
 @pytest.mark.slow
 def test_a_weak_member_of_a_population_takes_over_a_strong_ones_state(offline_ray):
-    settings = (*SMALL, "updater.horizon=256", "updater.epochs=5", "steps=4096", "updater.lr=1e-7", LR, "study=s")
+    settings = (*SMALL, "updater.horizon=256", "updater.epochs=5", "steps=4096", "study=s")
+    settings += ("updater.lr=linear:1e-7:0", LR)
     search = "tune.method=pbt tune.trials=2 tune.rungs=2 tune.confirm=1 tune.seed=5 launcher.rehearse=false"
     output = offline_ray(*TUNE, *settings, *search.split(), "launcher.cpus=1", "tune.parallel=2")
     assert "member 0 took over the state of member 1 at 50%" in output
@@ -220,6 +221,8 @@ def test_a_weak_member_of_a_population_takes_over_a_strong_ones_state(offline_ra
     assert weak.record["identity"]["settings"]["continue_from"].startswith(strong.record["weights_sha256"])
     assert weak.config["updater"]["lr"] != strong.config["updater"]["lr"]
     assert len(winner()["schedule"]) == 2 and len(winner()["new_returns"]) == 1
+    assert all(re.fullmatch(r"linear:[^:]+:0", run.config["updater"]["lr"]) for run in runs())
+    assert [(it["seeds"], float(it["mean"])) for it in reported("runs/s")] == [("1", winner()["new_returns"][0])]
 
 
 @pytest.mark.slow
