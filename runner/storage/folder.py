@@ -12,7 +12,7 @@ import filelock
 from runner.config.documents import read_document
 from runner.errors import InputError, suggest
 from runner.storage import liveness
-from runner.storage.metrics import read_metrics, warn_of_gaps
+from runner.storage.metrics import reaches, read_metrics, warn_of_gaps
 from runner.storage.migrations import FORMAT as FORMAT
 from runner.storage.migrations import migrate
 from runner.storage.requests import waiting_requests
@@ -125,9 +125,9 @@ class RunFolder:
             record = self.record
         except InputError:
             return False
-        size = self.metrics_file.stat().st_size if self.metrics_file.exists() else 0
+        is_short = not reaches(self.metrics_file, record.get("metrics_bytes", 0))
         # A resume cuts the file back before it writes `run.json`.
-        return bool(record.get("lost_metrics")) or (size < record.get("metrics_bytes", 0) and not self.alive)
+        return bool(record.get("lost_metrics")) or (is_short and not self.alive)
 
     def curve(self, key: str = "episode/return") -> list[tuple[int, float]]:
         """The steps and values of one metric."""

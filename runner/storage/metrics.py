@@ -83,6 +83,15 @@ def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], 
             is_cut = False
 
 
+def reaches(path: Path, size: int) -> bool:
+    """Whether the file's whole lines take up at least `size` bytes."""
+    if not (size and path.exists()):
+        return not size
+    with path.open("rb") as file:
+        file.seek(min(size - 1, path.stat().st_size))
+        return file.readline().endswith(b"\n")
+
+
 @functools.cache
 def warn_of_gaps(path: Path) -> None:
     tell(f"{path} has damaged lines, or has lost some. They are left out of its curves.", "warning")
