@@ -161,10 +161,10 @@ class RunHandle(RunFolder):
 def start(*arguments: str) -> RunHandle:
     """Do what `runner ARGUMENTS...` does in a process of its own, and return at once. Bad input is refused here."""
     from runner.config.compose import compose
-    from runner.config.identity import folder_for, identify
+    from runner.training.finding import find_run
 
     config = compose([str(argument) for argument in arguments])
-    run = RunHandle(folder_for(config, identify(config)))
+    run = RunHandle(find_run(config).folder.dir)
     if run.alive:
         raise InputError(f"{run.dir} is being trained by another process. Wait for it, or stop it.")
     return run._spawn({"arguments": config.arguments})

@@ -16,6 +16,7 @@ from .envs.making import Maker as Maker
 from .envs.process import import_env_code as import_env_code
 from .envs.spare import spare_env as spare_env
 from .errors import redact as redact
+from .inputs.stored import task_variants as task_variants
 from .intervals import Budget as Budget
 from .playing import frames as frames
 from .saved import open_saved as open_saved
@@ -30,6 +31,7 @@ from .storage.folder import no_runs_under as no_runs_under
 from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.migrations import FORMAT as FORMAT
 from .storage.migrations import migrate as migrate
+from .storage.policies import policy_file as policy_file
 from .storage.policies import read_policy as read_policy
 from .storage.state import capture as capture
 from .storage.state import restore as restore
@@ -40,6 +42,7 @@ from .sweeps.processes import usable_cores as usable_cores
 from .sweeps.sweep import Sweep as Sweep
 from .toolkit.mlp import deferred as deferred
 from .toolkit.modules import is_unhooked as is_unhooked
+from .training.finding import changed_inputs as changed_inputs
 from .training.stage import StagePlan as StagePlan
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour

@@ -13,7 +13,7 @@ import pluggy
 
 from runner.errors import InputError, suggest
 from runner.events import Registration, plug_in
-from runner.user_code import import_file, import_object
+from runner.user_code import forget_changed, import_file, import_object
 
 #: Config keys that select one part, and the kind of that part.
 SINGLE = {
@@ -130,6 +130,8 @@ class Registry:
 
 def load_registry(files: Sequence[str] = ()) -> Registry:
     """Gather the parts of every package with an entry point in the group `runner`, and of these plugin files."""
+    # Every config begins here, so in a long-lived process none is made from old code.
+    forget_changed()
     registry = Registry()
     for point in _entry_points():
         package = point.dist.name if point.dist else point.name

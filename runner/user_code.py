@@ -2,30 +2,42 @@
 
 import ast
 import functools
-import hashlib
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import sys
-import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from runner.errors import InputError, suggest
+from runner.inputs import watching
+from runner.inputs.digests import file_digest, is_installed, library_place
+from runner.inputs.reading import imported_by, read_code
+from runner.inputs.watching import OWN_PACKAGES
 
 #: Names a folder of copies, each under its original's whole path, that are read in place of the originals.
 MIRROR = "RUNNER_CODE_MIRROR"
 
-OWN_PACKAGES = ("runner", "runner_plugins")
 #: Each file that was imported by path: what it and its local imports held then, and its module.
 _loaded: dict[Path, tuple[dict[Path, bytes], ModuleType]] = {}
+#: By the user's files that a launch ran, what it read, with the digests. Their modules may have kept the contents.
+_read: dict[frozenset[Path], dict[str, str]] = {}
+#: The folders that this module has put on `sys.path`.
+_added: set[str] = set()
 
 
 def mirrored(path: Path) -> Path:
     """Where the copy of an absolute path lies."""
     return Path(os.environ.get(MIRROR, path.anchor), *path.parts[1:])
+
+
+def original(path: Path) -> Path:
+    """The path that a copy stands for. Any other is its own."""
+    mirror = os.path.realpath(os.environ.get(MIRROR, path.anchor))
+    return Path(path.anchor, path.relative_to(mirror)) if path.is_relative_to(mirror) else path
 
 
 def _locate(path: str | Path) -> Path:
@@ -34,7 +46,7 @@ def _locate(path: str | Path) -> Path:
 
 
 def import_file(path: str | Path) -> ModuleType:
-    """Import a file, with its folder on `sys.path` as for a script. It runs again only if its code has changed."""
+    """Import a file, with its folder and its package on `sys.path`. It runs again only if its code has changed."""
     file = _locate(path)
     if not file.is_file():
         nearby = [str(Path(path).with_name(other.name)) for other in file.parent.glob("*.py")]
@@ -45,27 +57,116 @@ def import_file(path: str | Path) -> ModuleType:
             return module
         _forget(sources)
     sources = {it: it.read_bytes() for it in with_local_imports([file]).values()}
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
+    watching.begin()
+    root = _package_root(file)
+    _search_in([file.parent, root])
     # The file's own name is kept where it is free, so that its neighbours import this very module.
     taken = file.stem in sys.modules or ("." not in file.stem and importlib.util.find_spec(file.stem))
     origin = getattr(sys.modules.get(file.stem), "__file__", None) or getattr(taken, "origin", None)
     name = file.stem if not taken or (origin and Path(origin).resolve() == file) else f"{file.stem}_user_file"
     module = ModuleType(name)
     module.__file__ = str(file)
+    if root != file.parent:
+        # As under `python -m`, relative imports start from the package whatever the module is called.
+        module.__package__ = _package_name(file.parent.relative_to(root).parts, root)
+        module.__spec__ = importlib.util.spec_from_file_location(f"{module.__package__}.{file.stem}", file)
     sys.modules[name] = module
     exec(compile(sources[file], str(file), "exec"), module.__dict__)
     _loaded[file] = (sources, module)
     return module
 
 
+def _package_root(file: Path) -> Path:
+    """The folder above the file's package. Without `__init__.py`, the file's imports say how far up that is."""
+    roots = [import_root(file)]
+    for name in read_code(file).imports:
+        top, *rest = name.split(".")
+        if not top:
+            roots += file.parents[len(name) - len(name.lstrip(".")) :][:1]
+        for folder in file.parents if top and rest else ():
+            if folder.name == top and ((folder / rest[0]).is_dir() or (folder / f"{rest[0]}.py").is_file()):
+                roots.append(folder.parent)
+                break
+    return min(roots, key=lambda it: len(it.parts))
+
+
+def _package_name(folders: tuple[str, ...], root: Path) -> str:
+    """Another package may have the name, and must not answer this one's relative imports."""
+    top, folder = folders[0], root / folders[0]
+    if (place := library_place(top)) is None or place.resolve() != folder:
+        top = f"{top.replace('.', '_')}_user_package"
+        if getattr(sys.modules.get(top), "__path__", None) != [str(folder)]:
+            _forget_package(top)
+            spec = importlib.machinery.ModuleSpec(top, None, is_package=True)
+            spec.submodule_search_locations = [str(folder)]
+            sys.modules[top] = importlib.util.module_from_spec(spec)
+    return ".".join([top, *folders[1:]])
+
+
+def _search_in(folders: Iterable[Path]) -> None:
+    """After every library, and before the files of other projects, whose modules of the same name must give way."""
+    own = list(dict.fromkeys(map(str, folders)))
+    others = [it for it in sys.path if it in _added and it not in own]
+    _added.update(it for it in own if it not in sys.path)
+    sys.path[:] = [*(it for it in sys.path if it not in others), *(it for it in own if it not in sys.path), *others]
+    importlib.invalidate_caches()
+    for name, module in list(sys.modules.items()) if others else ():
+        facts = getattr(module, "__dict__", {})
+        place = None if "." in name else next(iter(facts.get("__path__", ())), facts.get("__file__"))
+        if isinstance(place, str) and os.path.dirname(place) in others:
+            if any(Path(it, os.path.basename(place)).exists() for it in own):
+                _forget_package(name)
+
+
+def _forget_package(top: str) -> None:
+    for name in [it for it in sys.modules if f"{it}.".startswith(f"{top}.")]:
+        _loaded.pop(Path(getattr(sys.modules.pop(name), "__file__", None) or ""), None)
+
+
+def _find_here(module: str) -> None:
+    """A module that is not installed may lie in the working folder."""
+    top, path = module.partition(".")[0], module.replace(".", "/")
+    if top not in sys.modules and library_place(top) is None:
+        for file in (_locate(it) for it in (f"{path}.py", f"{path}/__init__.py")):
+            if file.is_file():
+                _search_in([_package_root(file), file.parents[module.count(".") + (file.stem == "__init__")]])
+
+
+def reload_on_change(code: Iterable[Path], digests: Mapping[str, str]) -> None:
+    """Have `forget_changed` drop these modules once one of these files is no longer as it was read."""
+    _read.setdefault(frozenset(code), {}).update(digests)
+
+
+def forget_changed() -> None:
+    """Drop the user's modules that hold old code or data, and those that import them, so that they run again."""
+    stale: set[Path] = set()
+    for code, digests in list(_read.items()):
+        if any(file_digest(path) != digest for path, digest in digests.items()):
+            stale |= code
+            del _read[code]
+    for file, accesses in list(watching.remembered.items()):
+        read = [it for (kind, path), it in accesses.items() if kind != "list" and ("write", path) not in accesses]
+        if changed := [it for it in read if it.contents() != file_digest(it.path)]:
+            stale |= {Path(it).resolve() for it in (file, *(it.path for it in changed if it.kind == "code"))}
+    if stale:
+        known = {*_loaded, *(Path(it).resolve() for it in watching.remembered), *(it for code in _read for it in code)}
+        _forget(stale | {it for it in known if not stale.isdisjoint(imported_by({it: name_from_root(it)})[0])})
+
+
 def _forget(files: Iterable[Path]) -> None:
     """In a long-lived process, a run must not be given the identity of edited code while it runs the old."""
     names = {str(file) for file in files}
+    for file in names:
+        _loaded.pop(Path(file), None)
+    for file in [it for it in watching.remembered if os.path.realpath(it) in names]:
+        del watching.remembered[file]
     for name, module in list(sys.modules.items()):
         origin = getattr(module, "__dict__", {}).get("__file__")
         if origin and name != "__main__" and os.path.realpath(origin) in names:
             del sys.modules[name]
+            # `from package import module` would still find it there.
+            package, _, leaf = name.rpartition(".")
+            getattr(sys.modules.get(package), "__dict__", {}).pop(leaf, None)
             # Python takes a file of the same size, written within the same second, to be unchanged.
             Path(importlib.util.cache_from_source(origin)).unlink(missing_ok=True)
 
@@ -75,6 +176,12 @@ def import_object(target: str) -> Any:
     where, _, name = target.rpartition(":")
     if not where or (where.startswith(".") and not where.endswith(".py")):
         raise InputError(f"{target} names no object. Write it as file.py:Name or package.module:Name.")
+    own = where.partition(".")[0] in OWN_PACKAGES
+    # A worker comes here first, before any of the user's code.
+    if watching.in_launch() or not own:
+        watching.begin()
+    if not (own or where.endswith(".py")):
+        _find_here(where)
     try:
         module = import_file(where) if where.endswith(".py") else importlib.import_module(where)
     except ModuleNotFoundError as error:
@@ -94,16 +201,15 @@ def source_file(target: str) -> Path | None:
         return file if (file := _locate(where)).is_file() else None
     if not all(word.isidentifier() for word in where.split(".")) or where.split(".")[0] in OWN_PACKAGES:
         return None
+    _find_here(where)
+    # Finding a submodule runs its packages.
+    if "." in where and where not in sys.modules:
+        watching.begin()
     try:
         origin = getattr(sys.modules.get(where), "__file__", None) or importlib.util.find_spec(where).origin  # type: ignore[union-attr]
     except (ImportError, AttributeError, ValueError):
         return None
     return Path(origin).resolve() if origin and origin.endswith(".py") and Path(origin).is_file() else None
-
-
-def is_installed(file: Path) -> bool:
-    """Whether a file belongs to Python or to an installed library."""
-    return "site-packages" in file.parts or file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
 
 
 def with_local_imports(files: Iterable[Path]) -> dict[str, Path]:
@@ -129,24 +235,6 @@ def with_local_imports(files: Iterable[Path]) -> dict[str, Path]:
     return {name: file for file, name in sorted(found.items(), key=lambda item: item[1])}
 
 
-def meaning_hash(file: Path) -> str:
-    """A hash of a file's syntax tree. Comments, docstrings and layout do not count."""
-    tree = _parse(file)
-    for node in ast.walk(tree):
-        has_body = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)
-        if has_body and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
-            del node.body[0]  # type: ignore[attr-defined]
-    return hashlib.sha256(repr(_outline(tree)).encode()).hexdigest()
-
-
-def _outline(node: Any) -> Any:
-    """Like `ast.dump`, without the empty fields that newer Pythons add."""
-    if isinstance(node, ast.AST):
-        fields = [(name, _outline(value)) for name, value in ast.iter_fields(node) if value is not None and value != []]
-        return type(node).__name__, fields
-    return [_outline(item) for item in node] if isinstance(node, list) else node
-
-
 def _parse(file: Path) -> ast.Module:
     return ast.parse(file.read_bytes(), str(file))
 
@@ -156,6 +244,10 @@ def import_root(file: Path) -> Path:
     while (root / "__init__.py").is_file():
         root = root.parent
     return root
+
+
+def name_from_root(file: Path) -> str:
+    return file.relative_to(import_root(file)).as_posix()
 
 
 def _imported_modules(file: Path, root: Path) -> Iterable[tuple[str, ...]]:

@@ -51,10 +51,16 @@ class TRex(runner.RewardSignal):
     @classmethod
     def input_files(cls, settings: Settings) -> Sequence[Path | bytes]:
         if settings.load:
-            return [json.dumps(_read(settings.load)[1], sort_keys=True, default=np.ndarray.tolist).encode()]
+            return ()
         demos = Demos(settings.demos)
         ranks = _ranks(demos)
         return [demos.digest([number for rank in ranks for number in rank]), repr(list(map(len, ranks))).encode()]
+
+    @classmethod
+    def files_of_runs(cls, settings: Settings, root: str) -> Sequence[bytes]:
+        if not settings.load:
+            return ()
+        return [json.dumps(_read(settings.load, root)[1], sort_keys=True, default=np.ndarray.tolist).encode()]
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
@@ -64,7 +70,7 @@ class TRex(runner.RewardSignal):
         self.written = bool(settings.load)
         self.shape = {"hidden": settings.hidden, "members": settings.members, "actions": settings.actions}
         if settings.load:
-            self._load(*_read(settings.load))
+            self._load(*_read(settings.load, context.config.root))
         else:
             self.ensemble = Ensemble(agent.spaces, settings.hidden, settings.members, settings.actions, _ACTIVATION)
 
@@ -140,10 +146,10 @@ def _ranks(demos: Demos) -> list[list[int]]:
     return [sorted(rank) for rank in ranks]
 
 
-def _read(source: str) -> tuple[Path, dict[str, Any]]:
+def _read(source: str, root: str) -> tuple[Path, dict[str, Any]]:
     file = Path(source).expanduser()
     if not (file.is_file() or file.suffix == ".safetensors"):
-        file = runner.RunFolder.find(source).dir / "reward.safetensors"
+        file = runner.RunFolder.find(source, root).dir / "reward.safetensors"
         if not file.exists():
             raise InputError(f"There is no {file}. A run has one once it has fitted a reward to reward.trex.demos.")
     return file, provisional.read_archive(file, "reward")

@@ -27,7 +27,7 @@ def load_player(by: str, config: runner.Config) -> Any:
             raise InputError(f"by={by} is a {type(player).__name__}. It must take an observation and return an action.")
         return player
     try:
-        return runner.load_policy(by, plugins=config.plugins)
+        return runner.load_policy(provisional.policy_file(by, config.root), plugins=config.plugins)
     except InputError as error:
         hint = runner.suggest(by, ("keyboard", "random"), "by=")
         raise InputError(f"by={by} is not keyboard, random, a run or file.py:function.{hint}\n{error}") from None

@@ -23,11 +23,12 @@ from runner.config.schema import (
 from runner.config.shipped import default_selections
 from runner.credentials import conceal, with_references
 from runner.errors import InputError
+from runner.inputs.digests import meaning_hash
 from runner.registry import OBSERVERS, SEVERAL
 from runner.settings import declaration, default_values, field_types, to_plain
 from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy
-from runner.user_code import meaning_hash, source_file, with_local_imports
+from runner.user_code import source_file, with_local_imports
 
 _PARENT = re.compile(r"(behaviours\.[^.]+\.)?init_from|continue_from")
 
@@ -96,7 +97,8 @@ def identify(config: Config) -> Identity:
         values |= {prefix + name: value for name, value in whole.items()}
         # An inner part follows from the settings of the part that selects it.
         settings |= {} if selection.place else flatten(own, prefix)
-        if files := selection.declared("input_files"):
+        saved = getattr(selection.cls, "files_of_runs", lambda *_: ())(selection.settings, config.root)
+        if files := [*selection.declared("input_files"), *saved]:
             settings[f"{prefix}files"] = [_file_hash(file) for file in files]
     for name in config.behaviours:
         _keep_differences(settings, f"behaviours.{name}.")

@@ -1,5 +1,7 @@
 """Where a run came from: the command, the versions, the commit and the machine."""
 
+import functools
+import hashlib
 import os
 import platform
 import shlex
@@ -10,7 +12,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from runner.credentials import conceal
+from runner.inputs.digests import library_place
+from runner.inputs.watching import OWN_PACKAGES
 from runner.toolkit.kernels import BUILD
 
 _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
@@ -21,6 +27,7 @@ def provenance(arguments: Sequence[str], device: str, threads: int, packages: Se
         "command": shlex.join(["runner", *conceal(arguments)]),
         "working_dir": os.getcwd(),
         "versions": {"python": platform.python_version(), **_versions([*_PACKAGES, *packages])},
+        "runner_sha256": _own_code(),
         "git": _git(),
         "hardware": {
             "host": socket.gethostname(),
@@ -30,6 +37,7 @@ def provenance(arguments: Sequence[str], device: str, threads: int, packages: Se
             "device": device,
             "kernels": BUILD,
             "threads": threads,
+            **({"deterministic_gpu": torch.cuda.get_device_name(device)} if _is_deterministic_gpu(device) else {}),
         },
     }
 
@@ -39,11 +47,39 @@ def other_arithmetic(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> li
 
     def facts(launch: Mapping[str, Any]) -> dict[str, Any]:
         hardware = launch.get("hardware", {})
-        own = {key: hardware[key] for key in ("cpu", "kernels", "threads") if key in hardware}
+        own = {key: hardware[key] for key in ("cpu", "kernels", "threads", "deterministic_gpu") if key in hardware}
         return {**launch.get("versions", {}), **own, "device": hardware.get("device", "cpu").partition(":")[0]}
 
     before = facts(earlier)
     return [key for key, value in facts(later).items() if before.get(key, value) != value]
+
+
+def doubts(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> list[str]:
+    """Why a launch may compute other numbers than the one before it would have, on the same machine."""
+    found = []
+    if earlier.get("runner_sha256") != later["runner_sha256"]:
+        found.append("Runner's own code has changed")
+    for hardware in (it.get("hardware", {}) for it in (earlier, later)):
+        if hardware.get("device", "cpu") != "cpu" and "deterministic_gpu" not in hardware:
+            return [*found, "a GPU repeats its results only under torch.use_deterministic_algorithms(True)"]
+    return found
+
+
+def _is_deterministic_gpu(device: str) -> bool:
+    strict = torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
+    return device != "cpu" and strict and not torch.backends.cudnn.benchmark
+
+
+@functools.cache
+def _own_code() -> str:
+    """A version says too little: a checkout keeps its number as it changes."""
+    digest = hashlib.sha256()
+    for package in filter(None, map(library_place, OWN_PACKAGES)):
+        for folder, children, files in os.walk(package):
+            children[:] = sorted(it for it in children if not it.startswith((".", "__")))
+            for name in sorted(it for it in files if it.endswith((".py", ".so")) and not it.startswith(".")):
+                digest.update(name.encode() + Path(folder, name).read_bytes())
+    return digest.hexdigest()
 
 
 def _versions(packages: Sequence[str]) -> dict[str, str]:

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Self
 
 from runner.config.schema import Config
-from runner.user_code import MIRROR, import_root, is_installed, mirrored, source_file, with_local_imports
+from runner.inputs.digests import is_installed
+from runner.inputs.reading import imported_by
+from runner.user_code import MIRROR, import_root, mirrored, name_from_root, source_file, with_local_imports
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class PackedCode:
         for selection in config.selections():
             targets += [selection.cls.__module__, *selection.declared("user_code")]
         named = [file for target in targets if (file := source_file(target)) and not is_installed(file)]
-        files = {file: file.read_bytes() for file in with_local_imports(named).values()}
+        elsewhere = imported_by({file: name_from_root(file) for file in named})[0]
+        files = {file: file.read_bytes() for file in (*with_local_imports(named).values(), *elsewhere)}
         return cls(Path.cwd(), files, tuple(dict.fromkeys(map(import_root, named))))
 
     def unpack(self) -> None:

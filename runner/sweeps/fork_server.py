@@ -13,7 +13,7 @@ import tempfile
 import time
 from typing import IO, NoReturn
 
-from runner.config.identity import folder_for, identify
+from runner.config.identity import identify
 from runner.errors import InputError, redact
 from runner.failures import cause_of, report
 from runner.registry import KINDS, SEVERAL, load_registry
@@ -101,10 +101,10 @@ def _launch(job: Job, gpus: str | None, rehearsal: bool, server: int) -> tuple[i
         config = job.config()
         if rehearsal:
             rehearse(config)
-        elif not config.run_dir and folder_for(config, identify(config)).expanduser().absolute() != job.dir:
+        elif not config.run_dir and identify(config).hash != job.hash:
             raise InputError("A package or an input file of this job differs from the one that the sweep checked.")
         else:
-            launch(config)
+            launch(config, folder=job.folder)
         return 0, ""
     except BaseException as error:
         return report(error), cause_of(error)

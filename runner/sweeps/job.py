@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from runner.config.identity import folder_for, identify
 from runner.config.schema import Config
 from runner.storage.archive import write_json
 from runner.storage.folder import RunFolder
 from runner.sweeps.code import PackedCode
+from runner.training.finding import find_run
 
 if TYPE_CHECKING:
     from runner.sweeps.processes import JobProcesses
@@ -55,15 +55,19 @@ class Job:
     cpus: int = 1
     #: The command that decides how far it trains, if one does. `runner resume --all` leaves the run to that command.
     owner: str = ""
+    #: Of its identity when the sweep checked it.
+    hash: str = ""
 
     @classmethod
     def of(cls, config: Config, label: str) -> Self:
-        folder, root = RunFolder(folder_for(config, identify(config))), RunFolder(config.root)
+        found = find_run(config)
+        config, folder, root = found.config, found.folder, RunFolder(config.root)
         # A trainer with workers of its own steps the env in those, so the counts are not added up.
         parts = [it for it in config.selections() if hasattr(it.cls, "worker_count")]
         workers = max(it.cls.worker_count(it.settings, config) for it in parts)
         code = PackedCode.of(config)
-        return cls(label, folder.dir, root.dir, config.plain(), config.arguments, code, config.threads + workers)
+        cpus, checked = config.threads + workers, found.identity.hash
+        return cls(label, folder.dir, root.dir, config.plain(), config.arguments, code, cpus, hash=checked)
 
     @property
     def folder(self) -> RunFolder:

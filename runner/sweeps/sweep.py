@@ -74,6 +74,9 @@ class Sweep:
             if (config := job.config()).fresh or not _is_done(job, config):
                 checks.check_folder(job, config)
                 missing.setdefault(repr(job.settings | {"seed": 0, "run_dir": None}), job)
+            elif config.run_dir:
+                # Any other folder was chosen for what it holds.
+                checks.refuse_other_run(job, config)
         if missing and getattr(config.part("launcher").settings, "rehearse", True):
             checks.rehearse_all(list(missing.values()), self._processes)
 

@@ -15,6 +15,7 @@ from runner.config.schema import Config, Selection
 from runner.errors import InputError, RunError, redact, tell
 from runner.events import Outcome, announce_end
 from runner.failures import cause_of
+from runner.inputs.recording import Recorder, recording
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
 from runner.storage.metrics import MetricsWriter
@@ -24,6 +25,7 @@ from runner.toolkit import kernels
 from runner.training import origins
 from runner.training.control import Interrupted
 from runner.training.driver import drive
+from runner.training.finding import Found, find_run, present_inputs, relatives, stored_identity
 from runner.training.first_step import try_first_step
 from runner.training.process import limited_threads, reuse_freed_memory
 from runner.training.run import Run
@@ -43,10 +45,14 @@ def _naming_a_full_disk() -> Iterator[None]:
 
 
 @_naming_a_full_disk()
-def launch(config: Config, callbacks: Sequence[object] = (), accept_code: bool = False) -> RunFolder:
-    """Train, resume, or report a run that has finished. `accept_code` resumes although the user's code has changed."""
-    identity = identify(config)
-    folder = RunFolder(folder_for(config, identity))
+def launch(
+    config: Config, callbacks: Sequence[object] = (), accept_code: bool = False, folder: RunFolder | None = None
+) -> RunFolder:
+    """Train, resume, or report a run that has finished. `accept_code` resumes although code or inputs have changed."""
+    found = find_run(config) if folder is None else Found(config, identify(config), folder)
+    config, identity, folder = found.config, found.identity, found.folder
+    if found.note:
+        tell(found.note, "note")
     origins.refuse_other_folder(folder)
     if not config.fresh:
         origins.refuse_other_run(folder, config, identity, accept_code)
@@ -56,8 +62,9 @@ def launch(config: Config, callbacks: Sequence[object] = (), accept_code: bool =
     reuse_freed_memory()
     # The caller's own global generators come back as they were.
     with OwnGlobals(0, with_torch=True), limited_threads(config.threads), contextlib.ExitStack() as exits:
+        inputs = exits.enter_context(recording(present_inputs(config), folder, relatives(folder, config)))
         run = Run(config, folder, choose_device(config.device), callbacks, exits)
-        _start(run, identity)
+        _start(run, identity, inputs)
         with run.control.hearing_signals():
             _train(run)
     if run.control.signal is not None:
@@ -87,7 +94,7 @@ def choose_device(device: str) -> str:
     return device
 
 
-def _start(run: Run, identity: Identity) -> None:
+def _start(run: Run, identity: Identity, inputs: Recorder) -> None:
     """Take the folder and bring the run to its starting point. All that can be refused comes before any writing."""
     config, folder = run.config, run.folder
     resuming = folder.exists and not config.fresh
@@ -99,6 +106,7 @@ def _start(run: Run, identity: Identity) -> None:
             f"The checkpoints of {folder.dir} are gone, so it can be neither resumed nor scored again in place.\n"
             "To score its policy, use runner eval. To start again and keep this folder, add fresh=true"
         )
+    changed_inputs = inputs.go_on() if checkpoint else []
     if checkpoint is None:
         parent, checkpoint, exact = _start_anew(run, identity)
     else:
@@ -116,10 +124,10 @@ def _start(run: Run, identity: Identity) -> None:
         run.exits.enter_context(folder.locked())
         if folder.exists:
             raise InputError(f"{folder.dir} was just started by another process. Run the command again to resume it.")
-    changed_code = identity.changed_code(origins.stored_identity(folder)) if resuming else []
-    if changed_code:
+    changed_code = identity.changed_code(stored_identity(folder)) if resuming else []
+    if changed_code or any(key.startswith("code:") for key in changed_inputs):
         run.journal.set_code_aside()
-    run.journal.open(config, identity, run.context.device)
+    run.journal.open(config, identity, run.context.device, inputs)
     kept_bytes = checkpoint["metrics_bytes"] if checkpoint else 0
     if parent is not None:
         # A continued run's curves begin with its parent's.
@@ -130,7 +138,7 @@ def _start(run: Run, identity: Identity) -> None:
         tell(f"{folder.metrics_file} has lost rows from before the checkpoint. Training is not affected.", "warning")
         run.journal.record["lost_metrics"] = True
     if resuming and not had_finished:
-        run.journal.resumed(run.stage.counters.steps, exact, changed_code)
+        run.journal.resumed(run.stage.counters.steps, exact, changed_code, changed_inputs)
     if kernels.BUILD == "numpy" and run.context.device == "cpu":
         tell(
             "Runner was installed without its compiled kernels, so training is slower.\n"
@@ -208,6 +216,7 @@ def _report(folder: RunFolder) -> None:
     record = folder.record
     mean = (record["eval"] or {}).get("mean")
     score = "" if mean is None else f", with a return of {mean:.4g}"
+    score += f" ({capped} cut short)" if (capped := (record["eval"] or {}).get("capped")) else ""
     tell(f"Already finished after {record['steps']:,} steps{score}: {os.path.relpath(folder.dir)}")
     tell("To train it again, add fresh=true")
 

@@ -13,15 +13,11 @@ from runner.schedules import Schedule
 from runner.settings import declaration
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
+from runner.training.finding import changed_settings, present_inputs, stored_identity
 from runner.training.run import Run
 
 _WRITTEN = ("config.yaml", "metrics.jsonl", "policy.safetensors", "checkpoints", "code")
 _FREE_KEYS = (*BUDGET_KEYS, "seed", "stop_at_return", "init_from", "continue_from")
-
-
-def stored_identity(folder: RunFolder) -> Identity:
-    stored = folder.record["identity"]
-    return Identity(stored["settings"], stored["code"], stored["values"])
 
 
 def refuse_other_folder(folder: RunFolder) -> None:
@@ -41,20 +37,23 @@ def refuse_other_run(folder: RunFolder, config: Config, identity: Identity, acce
     if not folder.exists:
         return
     try:
-        earlier = stored_identity(folder)
+        earlier, present = stored_identity(folder), present_inputs(config)
+        inputs = [] if accept_code else present.changed(folder)
     except InputError as error:
         raise InputError(f"{error}\nTo start again and keep this folder, add fresh=true") from None
-    lines = [describe_change(key, folder.config, config.plain()) for key in identity.changed_settings(earlier)]
+    settings = changed_settings(folder, config, identity)
+    lines = [describe_change(key, folder.config, config.plain()) for key in settings]
     lines += [f"  {name}: the code differs" for name in identity.changed_code(earlier) if not accept_code]
+    lines = lines or [f"  {present.shown(key)}: not known to be the same" for key in inputs[:20]]
     if lines:
         shown = shlex.quote(os.path.relpath(folder.dir))
         fix = "Choose another run_dir, or add fresh=true to move that run aside."
-        if identity.settings == earlier.settings and identity.code == earlier.code:
+        if settings and identity.settings == earlier.settings and identity.code == earlier.code:
             fix = (
                 f"A default has changed since it began. To go on with it as it was: runner resume {shown}\n"
                 "To train with the new default, choose another study, or add fresh=true to move that run aside."
             )
-        elif set(identity.changed_settings(earlier)) <= set(BUDGET_KEYS):
+        elif set(settings) <= set(BUDGET_KEYS):
             fix += f" To go on from it in another run_dir, add continue_from={shown}"
         raise InputError("\n".join([f"{folder.dir} holds another run.", *lines, fix]))
 
@@ -85,7 +84,7 @@ def point_to_relative(folder: RunFolder, config: Config, identity: Identity) -> 
 def take_state(run: Run, identity: Identity, source: str) -> tuple[RunFolder, dict[str, Any], bool]:
     """Load another run's newest checkpoint. Returns that run, the checkpoint, and whether the load was exact."""
     parent = RunFolder.find(source, run.config.root)
-    changed = identity.changed_settings(stored_identity(parent))
+    changed = changed_settings(parent, run.config, identity)
     if fixed := [key for key in changed if not _may_change(key, run.config)]:
         lines = [describe_change(key, parent.config, run.config.plain()) for key in fixed]
         fix = "Only the budget and rates may change. To take just its weights, use init_from."

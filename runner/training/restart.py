@@ -11,8 +11,8 @@ from runner.config.identity import identify
 from runner.config.schema import Config
 from runner.errors import InputError
 from runner.storage.folder import RunFolder
+from runner.training.finding import changed_settings, present_inputs, stored_identity
 from runner.training.launch import launch
-from runner.training.origins import stored_identity
 
 
 def restart(folder: RunFolder, accept_code: bool = False, callbacks: Sequence[object] = ()) -> RunFolder:
@@ -30,7 +30,7 @@ def restart(folder: RunFolder, accept_code: bool = False, callbacks: Sequence[ob
         check_config(config)
         now, earlier = identify(config), stored_identity(folder)
         if edited := [
-            key for key in now.changed_settings(earlier) if key in earlier.values and not key.endswith("_from")
+            key for key in changed_settings(folder, config, now) if key in earlier.values and not key.endswith("_from")
         ]:
             lines = [f"  {key} was {earlier.values[key]}" for key in edited]
             fix = "Put that back. To train with other settings, start a new run, or use continue_from."
@@ -41,4 +41,10 @@ def restart(folder: RunFolder, accept_code: bool = False, callbacks: Sequence[ob
                 f"The code of {', '.join(changed)} has changed since this run began. What it ran is in {shown}/code.\n"
                 f"To go on with the code as it is now: runner resume {shown} --accept-code"
             )
-        return launch(config, callbacks, accept_code=accept_code)
+        present = present_inputs(config)
+        if not accept_code and (inputs := present.changed(folder)):
+            raise InputError(
+                f"Not known to be as when this run began: {', '.join(map(present.shown, inputs[:20]))}.\n"
+                f"Its own command starts a new run. To go on all the same: runner resume {shown} --accept-code"
+            )
+        return launch(config, callbacks, accept_code, folder)

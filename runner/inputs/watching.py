@@ -1,0 +1,207 @@
+"""Seeing which files the user's code reads, writes and runs, through Python's audit events.
+
+The hook is added only once there is such code, so built-in envs and parts never pay for it. Every process of a launch
+appends what it sees to one log, which it finds through its environment.
+"""
+
+import contextlib
+import functools
+import glob
+import json
+import os
+import sys
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any, Literal, NamedTuple, Self
+
+from runner.inputs.digests import ABSENT, UNKNOWN, file_digest, is_installed, stamp
+
+OWN_PACKAGES = ("runner", "runner_plugins")
+
+_LOG = "RUNNER_INPUTS_LOG"
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/", "/usr/lib/", "/usr/share/")
+#: Files that are not the code's data: source for tracebacks, the search for modules, and the calls of callbacks.
+_NOT_DATA = ("linecache", "importlib.metadata", "importlib_metadata", "zipimport", "pluggy", "runner.events")
+#: A larger file is hashed by the launch alone, and not by each worker that opens it.
+_HASHED_AT_ONCE = 1 << 20
+
+#: `update` is a file that is open for reading and writing: an input, unless it then changes.
+Kind = Literal["read", "update", "write", "list", "code"]
+
+
+class Access(NamedTuple):
+    kind: Kind
+    #: Absolute. For `list`, a pattern.
+    path: str
+    #: Whether it was named from the working folder.
+    relative: bool = False
+    #: The file of the user's that asked for it.
+    by: str = ""
+    stamp: str = ""
+    digest: str = ""
+
+    @classmethod
+    def of(cls, kind: Kind, path: str, by: str = "") -> Self:
+        access = cls(kind, os.path.abspath(path), not os.path.isabs(path), by)
+        if kind in ("write", "list"):
+            return access
+        now = stamp(access.path)
+        at_once = now == ABSENT or int(now.split()[0]) <= _HASHED_AT_ONCE
+        return access._replace(stamp=now, digest=file_digest(access.path) if at_once else "")
+
+    def contents(self) -> str:
+        """The digest that the file had when it was opened."""
+        return self.digest or (file_digest(self.path) if stamp(self.path) == self.stamp else UNKNOWN)
+
+
+#: By file, what was read or run as it was imported, and code that it ran since. A second import shows none of that.
+remembered: defaultdict[str, dict[tuple[Kind, str], Access]] = defaultdict(dict)
+#: Installed packages that hold the run's env or parts. They are watched as the user's files are.
+_packages: set[str] = set()
+_logged: set[tuple[str, Kind, str, str]] = set()
+_thread = threading.local()
+
+
+def in_launch() -> bool:
+    return _LOG in os.environ
+
+
+@functools.cache
+def begin() -> None:
+    """Watch from now on. Python cannot remove an audit hook."""
+    _packages.update(json.loads(os.environ.get(_LOG, "[null]"))[1:])
+    sys.addaudithook(_hear)
+
+
+@contextlib.contextmanager
+def logging(packages: Iterable[str]) -> Iterator[Callable[[], list[Access]]]:
+    """Gives a function that returns what this process and its children have done since its last call."""
+    begin()
+    _packages.update(packages)
+    outer = os.environ.get(_LOG)
+    with tempfile.NamedTemporaryFile(prefix="runner-inputs-") as log:
+        unfinished = b""
+
+        def news() -> list[Access]:
+            nonlocal unfinished
+            *lines, unfinished = (unfinished + log.read()).split(b"\n")
+            return [Access(*json.loads(line)) for line in lines]
+
+        os.environ[_LOG] = json.dumps([log.name, *_packages])
+        try:
+            yield news
+        finally:
+            del os.environ[_LOG]
+            os.environ.update({_LOG: outer} if outer else {})
+            _logged.clear()
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    before, _thread.busy = getattr(_thread, "busy", False), True
+    try:
+        yield
+    finally:
+        _thread.busy = before
+
+
+def _opened(path: Any, _mode: Any, flags: int) -> list[tuple[Kind, Any]]:
+    if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL):
+        return [("write", path)]
+    return [("update" if flags & os.O_RDWR else "read", path)]
+
+
+def _listed(folder: Any) -> list[tuple[Kind, Any]]:
+    return [] if isinstance(folder, int) else [("list", os.path.join(glob.escape(os.fsdecode(folder or ".")), "*"))]
+
+
+def _started(program: Any, words: Any, *_: Any) -> list[tuple[Kind, Any]]:
+    given = [program, *(words if isinstance(words, list | tuple) else ())]
+    return [("update", it) for it in given if it and os.path.isfile(it)]
+
+
+def _connected(database: Any) -> list[tuple[Kind, Any]]:
+    return [("update", os.fsdecode(database).removeprefix("file:").partition("?")[0])]
+
+
+_EVENTS: dict[str, Callable[..., Sequence[tuple[Kind, Any]]]] = {
+    "open": _opened,
+    "exec": lambda code: [("code", code.co_filename)] if code.co_filename.endswith(".py") else [],
+    "import": lambda _name, extension, *_: [("code", extension)] if extension else [],
+    "ctypes.dlopen": lambda name: [("read", name)] if name and os.path.isfile(name) else [],
+    "sqlite3.connect": _connected,
+    "subprocess.Popen": _started,
+    "os.listdir": _listed,
+    "os.scandir": _listed,
+    "glob.glob/2": lambda pattern, _deep, root, _descriptor: [("list", os.path.join(root or pattern[:0], pattern))],
+    "pathlib.Path.glob": lambda folder, pattern: [("list", os.path.join(glob.escape(str(folder)), pattern))],
+    "pathlib.Path.rglob": lambda folder, pattern: [("list", os.path.join(glob.escape(str(folder)), "**", pattern))],
+    "os.rename": lambda source, target, *_: [("write", source), ("write", target)],
+    "os.remove": lambda path, *_: [("write", path)],
+    "os.mkdir": lambda path, *_: [] if os.path.exists(path) else [("write", path)],
+}
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or getattr(_thread, "busy", False):
+        return
+    # What this raised would come out of the user's own call, which must fail or succeed as it would unwatched.
+    with unwatched(), contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
+        for kind, given in _EVENTS[event](*arguments):
+            path = os.fsdecode(given)
+            if not (path.startswith(_SYSTEM) or "__pycache__" in path or _is_library(path)):
+                _note(kind, path, event, sys._getframe(1))
+
+
+def _note(kind: Kind, path: str, event: str, frame: FrameType) -> None:
+    if not (callers := _callers(kind, path, event, frame)):
+        return
+    log = json.loads(os.environ[_LOG])[0] if in_launch() else ""
+    importing = [file for file, at_import in callers if at_import or kind == "code"]
+    whole = os.path.abspath(path)
+    key = (log, kind, whole, stamp(whole) if kind == "read" else "")
+    if (not importing and (not log or key in _logged)) or (kind == "read" and os.path.isdir(path)):
+        return
+    access = Access.of(kind, path, callers[-1][0])
+    for file in importing:
+        remembered[file][kind, whole] = access
+    if log:
+        _logged.add(key)
+        # Never created here: a worker on another host has the name, and no reader.
+        with open(os.open(log, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file_of_log:
+            file_of_log.write(json.dumps(access).encode() + b"\n")
+
+
+def _callers(kind: Kind, path: str, event: str, frame: FrameType | None) -> list[tuple[str, bool]]:
+    """The user's files between this call and Runner, innermost first, each with whether it is being imported."""
+    found: list[tuple[str, bool]] = []
+    while frame is not None:
+        module, file = str(frame.f_globals.get("__name__")), frame.f_globals.get("__file__")
+        package, function = module.partition(".")[0], frame.f_code.co_name
+        if kind != "write" and (module.startswith(_NOT_DATA) or function == "make_callback"):
+            return []
+        if package in OWN_PACKAGES:
+            break
+        if package in _packages or (not _is_library(file) if isinstance(file, str) else module == "__main__"):
+            found.append((file or module, function == "<module>" and module != "__main__"))
+        elif not found and kind != "write" and _is_machinery(module, function, path, event):
+            return []
+        frame = frame.f_back
+    return found
+
+
+def _is_machinery(module: str, function: str, path: str, event: str) -> bool:
+    """Whether a library is setting itself up, Python is finding a module, or a pattern is being matched."""
+    lists = event in ("os.listdir", "os.scandir")
+    if module.startswith(("importlib._bootstrap", "_frozen_importlib")):
+        return lists or (event == "open" and path.endswith((".py", ".pyc")))
+    return function == "<module>" or (lists and (module == "glob" or function in ("_select_from", "_iterate_directories")))
+
+
+@functools.lru_cache(4096)
+def _is_library(file: str) -> bool:
+    return is_installed(Path(os.path.realpath(file)))

@@ -1,0 +1,55 @@
+"""What a command meant in format 1, so that it still finds the run that it made then."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from runner.config.compose import Composition
+from runner.config.documents import Document
+from runner.config.schema import Config, Selection
+from runner.errors import InputError
+
+#: The shipped configs that have changed since, as they were.
+_CONFIGS = {"agent/mappo": {"agent": "stochastic", "updater": {"name": "ppo", "central_critic": True}}}
+_MAX_STEPS = 10_000
+
+
+def began_in_format_1(record: Mapping[str, Any]) -> bool:
+    """`format` is that of the last launch. What describes the first one is never written again."""
+    return "runner_sha256" not in record
+
+
+def uses_changed_config(config: Config) -> bool:
+    return any(f"{it.key}/{it.name}" in _CONFIGS for it in config.selections())
+
+
+def with_earlier_configs(config: Config) -> Config:
+    """The command composed from the configs of then, if the command is all that `config` was made from."""
+    earlier = {path: Document(values, package="_global_") for path, values in _CONFIGS.items()}
+    try:
+        if Composition(config.arguments).config().plain() == config.plain():
+            return Composition(config.arguments, configs=earlier).config()
+    except InputError:
+        pass
+    return config
+
+
+def as_hashed(config: Config) -> Config:
+    """The config from which the hash of then follows. It may hold secrets, so it is never stored."""
+    return _with_max_steps(config, _MAX_STEPS, None).as_first_released()
+
+
+def with_earlier_limit(config: Config, record: Mapping[str, Any]) -> Config:
+    """Evaluation cut every episode at 10,000 steps. That stays where it steers the run, or where it cut nothing."""
+    unharmed = record["status"] == "finished" and not record["eval"].get("capped")
+    scored_so = (record.get("scored_with") or {}).get("max_steps") == _MAX_STEPS
+    steered_so = record["identity"]["values"].get("evaluator.max_steps") == _MAX_STEPS
+    return _with_max_steps(config, None, _MAX_STEPS) if steered_so or (unharmed and scored_so) else config
+
+
+def _with_max_steps(config: Config, old: int | None, new: int | None) -> Config:
+    def changed(it: Selection) -> Selection:
+        applies = it.kind == "evaluator" and it.values.get("max_steps", ...) == old
+        return dataclasses.replace(it, values={**it.values, "max_steps": new}) if applies else it
+
+    return dataclasses.replace(config, selected={key: list(map(changed, it)) for key, it in config.selected.items()})
