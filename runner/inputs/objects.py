@@ -72,7 +72,11 @@ class Fingerprint:
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
         # A wrapper takes the module of what it wraps, so its globals say where it was written.
         module, code = str(function.__globals__.get("__name__")), function.__code__
-        given = (function.__defaults__, function.__kwdefaults__, *(it.cell_contents for it in function.__closure__ or ()))
+        given = (
+            function.__defaults__,
+            function.__kwdefaults__,
+            *(it.cell_contents for it in function.__closure__ or ()),
+        )
         if self._has_file(module):
             if is_installed(Path(sys.modules[module].__file__ or "").resolve()):
                 return module, function.__qualname__, getattr(function, "__wrapped__", None)

@@ -199,7 +199,9 @@ def _is_machinery(module: str, function: str, path: str, event: str) -> bool:
     lists = event in ("os.listdir", "os.scandir")
     if module.startswith(("importlib._bootstrap", "_frozen_importlib")):
         return lists or (event == "open" and path.endswith((".py", ".pyc")))
-    return function == "<module>" or (lists and (module == "glob" or function in ("_select_from", "_iterate_directories")))
+    return function == "<module>" or (
+        lists and (module == "glob" or function in ("_select_from", "_iterate_directories"))
+    )
 
 
 @functools.lru_cache(4096)

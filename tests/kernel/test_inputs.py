@@ -83,15 +83,24 @@ SOURCES = {
     "read in step": (as_text, {}),
     "read when made": (as_text, {"made": f"self.wage = {TEXT}", "wage": "self.wage"}),
     "read at import": (as_text, {"top": "WAGE = open('wa' + 'ge.txt').read()", "wage": "WAGE"}),
-    "cached": (as_text, {"top": "import functools; load = functools.cache(np.loadtxt)", "wage": "load('wa' + 'ge.txt')"}),
+    "cached": (
+        as_text,
+        {"top": "import functools; load = functools.cache(np.loadtxt)", "wage": "load('wa' + 'ge.txt')"},
+    ),
     "numpy": (lambda it: np.save("wage.npy", [it]), {"wage": "np.load(self.name + '.npy', mmap_mode='r')[0]"}),
     "torch": (lambda it: torch.save(it, "wage.pt"), {"top": "import torch", "wage": "torch.load(self.name + '.pt')"}),
     "sqlite": (as_table, {"wage": "sqlite3.connect(self.name + '.db').execute('select * from pay').fetchone()[0]"}),
     "hdf5": (as_hdf5, {"top": "import h5py", "wage": "h5py.File('wage.h5')['pay'][()]"}),
     "glob": (as_parts, {"wage": "sum(float(open(it).read()) for it in glob.glob('parts/*.txt'))"}),
     "iterdir": (as_parts, {"wage": "sum(float(it.read_text()) for it in Path('parts').iterdir())"}),
-    "helper": (as_helper, {"top": "sys.path.insert(0, os.path.abspath('far/away')); import tariff", "wage": "tariff.WAGE"}),
-    "late helper": (as_helper, {"made": "sys.path.append(os.path.abspath('far/away'))", "wage": "__import__('tar' + 'iff').WAGE"}),
+    "helper": (
+        as_helper,
+        {"top": "sys.path.insert(0, os.path.abspath('far/away')); import tariff", "wage": "tariff.WAGE"},
+    ),
+    "late helper": (
+        as_helper,
+        {"made": "sys.path.append(os.path.abspath('far/away'))", "wage": "__import__('tar' + 'iff').WAGE"},
+    ),
 }
 
 
@@ -246,7 +255,9 @@ def test_another_version_of_a_built_in_simulator_makes_a_new_run(monkeypatch):
 def test_an_id_that_is_registered_anew_is_another_task(monkeypatch):
     scores = []
     for limit in (3, 5):
-        spec = gym.envs.registration.EnvSpec("Brief-v0", gym.spec("MountainCar-v0").entry_point, max_episode_steps=limit)
+        spec = gym.envs.registration.EnvSpec(
+            "Brief-v0", gym.spec("MountainCar-v0").entry_point, max_episode_steps=limit
+        )
         monkeypatch.setitem(gym.registry, "Brief-v0", spec)
         scores.append(paid(train(*SMALL, "env=gym", "env.id=Brief-v0")))
     assert scores == [-3, -5]
@@ -262,7 +273,13 @@ def in_notebook(monkeypatch, wage, top=""):
 
 
 def test_a_notebooks_class_counts_by_its_code_and_the_values_that_it_uses(monkeypatch):
-    cells = [("2", ""), ("2", "# A remark."), ("7", ""), ("pay()", "pay = lambda: W; W = 3"), ("pay()", "pay = lambda: W; W = 4")]
+    cells = [
+        ("2", ""),
+        ("2", "# A remark."),
+        ("7", ""),
+        ("pay()", "pay = lambda: W; W = 3"),
+        ("pay()", "pay = lambda: W; W = 4"),
+    ]
     runs = [in_notebook(monkeypatch, *cell) for cell in cells]
     assert (list(map(paid, runs)), runs[0].dir) == ([2, 2, 7, 3, 4], runs[1].dir)
 
@@ -315,7 +332,12 @@ def test_the_command_line_notices_other_data_and_another_helper():
 @pytest.mark.parametrize("line", ["from tasks.terms import WAGE", "from .terms import WAGE"])
 @pytest.mark.parametrize(
     ("folder", "env"),
-    [(".", "firm/tasks/job.py:Job"), ("firm/tasks", "job.py:Job"), ("firm", "tasks.job:Job"), (".", "firm.tasks.job:Job")],
+    [
+        (".", "firm/tasks/job.py:Job"),
+        ("firm/tasks", "job.py:Job"),
+        ("firm", "tasks.job:Job"),
+        (".", "firm.tasks.job:Job"),
+    ],
 )
 def test_an_env_imports_its_own_package(monkeypatch, marked, line, folder, env):
     for name in ("firm", "tasks"):
@@ -336,7 +358,9 @@ def test_two_projects_in_one_process_each_get_their_own_modules():
         job("WAGE + near.WAGE", top="from crew.terms import WAGE; import near", file=f"{firm}/crew/job.py")
         for name in ("__init__", "terms", "near"):
             write(f"{firm}/crew/{name}.py", f"WAGE = {wage}")
-    runs = [train(*SMALL, f"env={firm}/crew/job.py:Job", f"seed={n}") for n, firm in enumerate(["north", "south", "north"])]
+    runs = [
+        train(*SMALL, f"env={firm}/crew/job.py:Job", f"seed={n}") for n, firm in enumerate(["north", "south", "north"])
+    ]
     assert list(map(paid, runs)) == [6, 10, 6]
 
 

@@ -210,6 +210,12 @@ def test_a_preset_for_a_reward_applies_only_with_that_reward():
         assert runner.compose([f"agent={agent}", *GRID, *FIT]).preset == f"{agent}_minigrid_trex"
 
 
+def test_a_fitted_reward_is_looked_up_under_the_runs_own_root(demos):
+    namesake, meant = train(*TINY, "study=fit", "seed=1"), train(*TINY, "study=fit", "root=other")
+    loaded = train(*corridor(), *QUICK, "reward=[trex]", "reward.trex.load=fit", "root=other")
+    assert fingerprint(loaded) == fingerprint(meant) != fingerprint(namesake)
+
+
 def test_a_fitted_reward_trains_another_run_as_it_did_its_own(demos, capsys):
     first = train(*TINY, "run_dir=first")
     shutil.rmtree("games")

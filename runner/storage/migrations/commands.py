@@ -1,16 +1,18 @@
 """What a command meant in format 1, so that it still finds the run that it made then."""
 
+import contextlib
 import dataclasses
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from runner.config.compose import Composition
-from runner.config.documents import Document
+from runner.config.compose import compose
 from runner.config.schema import Config, Selection
 from runner.errors import InputError
 
 #: The shipped configs that have changed since, as they were.
-_CONFIGS = {"agent/mappo": {"agent": "stochastic", "updater": {"name": "ppo", "central_critic": True}}}
+_CONFIGS = {"agent/mappo": "# @package _global_\nagent: stochastic\nupdater: {name: ppo, central_critic: true}\n"}
 _MAX_STEPS = 10_000
 
 
@@ -25,12 +27,12 @@ def uses_changed_config(config: Config) -> bool:
 
 def with_earlier_configs(config: Config) -> Config:
     """The command composed from the configs of then, if the command is all that `config` was made from."""
-    earlier = {path: Document(values, package="_global_") for path, values in _CONFIGS.items()}
-    try:
-        if Composition(config.arguments).config().plain() == config.plain():
-            return Composition(config.arguments, configs=earlier).config()
-    except InputError:
-        pass
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(InputError):
+        for name, text in _CONFIGS.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, f"{name}.yaml").write_text(text)
+        if compose(config.arguments).plain() == config.plain():
+            return compose(config.arguments, [Path(folder)])
     return config
 
 
