@@ -112,10 +112,10 @@ def _search_in(folders: Iterable[Path]) -> None:
     importlib.invalidate_caches()
     for name, module in list(sys.modules.items()) if others else ():
         facts = getattr(module, "__dict__", {})
-        place = None if "." in name else next(iter(facts.get("__path__", ())), facts.get("__file__"))
-        if isinstance(place, str) and os.path.dirname(place) in others:
-            if any(Path(it, os.path.basename(place)).exists() for it in own):
-                _forget_package(name)
+        place = None if "." in name else next(iter(facts.get("__path__") or ()), facts.get("__file__"))
+        folder, last = os.path.split(place if isinstance(place, str) else "")
+        if folder in others and any(Path(it, last).exists() for it in own):
+            _forget_package(name)
 
 
 def _forget_package(top: str) -> None:

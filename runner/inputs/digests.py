@@ -79,7 +79,7 @@ def library_digest(name: str) -> str:
     """The version behind an import name or a distribution's name, and the contents too if it is small."""
     place = library_place(name)
     # Installing anything changes the time of the folder that it goes into.
-    return _library_digest(name, place, os.stat(place.parent).st_mtime_ns if place else 0)
+    return _library_digest(name, place, os.stat(place.parent).st_mtime_ns if place else 0, tuple(sys.path))
 
 
 def library_place(name: str) -> Path | None:
@@ -130,7 +130,7 @@ _providers = functools.cache(metadata.packages_distributions)
 
 
 @functools.cache
-def _library_digest(name: str, place: Path | None, _installed_at: int) -> str:
+def _library_digest(name: str, place: Path | None, _installed_at: int, _searched: tuple[str, ...]) -> str:
     words = [it.version for it in distributions_of(name)[:1]]
     # Gymnasium is behind nearly every run, which should not wait for this.
     if place is not None and name != "gymnasium":

@@ -112,9 +112,9 @@ class Present:
         for key, digest in self.sources.stated(seen).items():
             kind, _, name = key.partition(":")
             version = record.get("versions", {}).get(name)
-            if kind == "library" and version not in (None, digest.split()[0]):
-                found.add(key)
-            elif kind == "object" and "__main__" in self.sources.objects[name].modules and not hashed:
+            if (kind == "library" and version not in (None, digest.split()[0])) or (
+                kind == "object" and "__main__" in self.sources.objects[name].modules and not hashed
+            ):
                 found.add(key)
         return sorted(found)
 

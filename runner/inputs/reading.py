@@ -79,7 +79,12 @@ def _read_code(file: Path, _digest: str) -> Reading:
                 read |= {name} if called.endswith(("getenv", "environ.get")) else set()
                 written |= {name} if called.endswith("environ.setdefault") else set()
                 imports |= {name} if called.endswith(("import_module", "__import__")) else set()
-    writes = bool(_WRITING.search(ast.unparse(tree)))
+    source = ast.unparse(tree)
+    # A variable's name may reach the call through a constant or a loop.
+    read |= (
+        {it for it in texts if re.fullmatch(r"[A-Z][A-Z0-9_]+", it)} if re.search("environ|getenv", source) else set()
+    )
+    writes = bool(_WRITING.search(source))
     return Reading(frozenset(imports), frozenset(texts), frozenset(read - written), looks, writes)
 
 

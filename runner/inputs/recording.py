@@ -141,7 +141,8 @@ class Recorder:
                 continue
             self._unwritten = True
             if access.kind == "write":
-                self._outputs.add(name)
+                # The code may name one file both from the working folder and from its own.
+                self._outputs |= {name, self.present.name_of(access._replace(relative=not access.relative))}
             elif access.kind == "list":
                 self._seen.setdefault(key, access)
             elif name not in self._outputs or access.kind == "code":

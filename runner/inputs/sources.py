@@ -7,10 +7,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from runner.config.references import refer
 from runner.config.schema import Selection
-from runner.credentials import REFERENCE, map_text, reference_to
+from runner.credentials import is_secret_variable, map_text, reference_to
 from runner.inputs import watching
-from runner.inputs.digests import ABSENT, distributions_of, is_installed, library_digest, library_place, text_digest
+from runner.inputs.digests import ABSENT, distributions_of, is_installed, library_digest, library_place
 from runner.inputs.objects import Fingerprint
 from runner.inputs.reading import imported_by, module_files, named_files, read_code
 from runner.inputs.watching import OWN_PACKAGES, Access
@@ -103,11 +104,11 @@ class Sources:
 
 
 def variable_digest(name: str) -> str:
-    return text_digest((name, os.environ[name]))[:8] if name in os.environ else ABSENT
+    return str(refer(reference_to(name), os.environ[name])) if name in os.environ else ABSENT
 
 
 def _says_what_to_do(variable: str) -> bool:
-    return not (_OF_THE_HOST.fullmatch(variable) or REFERENCE.fullmatch(reference_to(variable)))
+    return not (_OF_THE_HOST.fullmatch(variable) or is_secret_variable(variable))
 
 
 def _is_script(file: Path) -> bool:

@@ -128,12 +128,13 @@ def _of_earlier_release(config: Config, first: RunFolder) -> Found | None:
     then, folder, note = config, first, ""
     name = first.dir.parent.name.rpartition("-")[0]
     others = [first] if config.run_dir else map(RunFolder, first.dir.parents[1].glob(f"{name}-*/{first.dir.name}"))
-    if commands.uses_changed_config(config) and any(
-        it.exists and commands.began_in_format_1(it.record) for it in others
+    if (
+        commands.uses_changed_config(config)
+        and any(it.exists and commands.began_in_format_1(it.record) for it in others)
+        and (not first.exists or changed_settings(first, config, identify(config)))
     ):
-        if not first.exists or changed_settings(first, config, identify(config)):
-            then = commands.with_earlier_configs(config)
-            note = "An earlier Runner began this run, and it keeps the defaults of then. For today's, add fresh=true"
+        then = commands.with_earlier_configs(config)
+        note = "An earlier Runner began this run, and it keeps the defaults of then. For today's, add fresh=true"
     if not first.exists:
         hashed = commands.as_hashed(then)
         if _deciding_values(hashed) == _deciding_values(config):

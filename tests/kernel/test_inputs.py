@@ -18,8 +18,10 @@ import runner
 from runner import provisional
 from runner.training.restart import restart
 
-SMALL = ("agent=random", "steps=8", "env.copies=1", "evaluator.episodes=1")
+SMALL = ("agent=random", "steps=128", "env.copies=1", "evaluator.episodes=1")
 WORDS = (*SMALL, "env=wages.py:Job")
+#: Two advances, so that it can be stopped half-way.
+LONGER = (*WORDS, "steps=256")
 JOB = """
 import glob, json, os, sqlite3, sys
 from pathlib import Path
@@ -59,8 +61,9 @@ def as_text(wage):
 
 
 def as_table(wage):
+    Path("wage.db").unlink(missing_ok=True)
     with sqlite3.connect("wage.db") as table:
-        table.executescript(f"drop table if exists pay; create table pay as select {wage}")
+        table.executescript(f"create table pay as select {wage}")
     table.close()
 
 
@@ -117,8 +120,11 @@ def test_other_contents_make_a_new_run_and_the_old_contents_find_the_old_one(sto
     assert train(*WORDS).dir == first.dir
 
 
-def test_a_variable_that_the_env_reads_is_an_input(monkeypatch):
-    job("os.environ.get('WAGE', 1)")
+@pytest.mark.parametrize(
+    "wage", ["os.environ.get('WAGE', 1)", "next((os.environ[it] for it in ['WAGE'] if it in os.environ), 1)"]
+)
+def test_a_variable_that_the_env_reads_is_an_input(monkeypatch, wage):
+    job(wage)
     first = train(*WORDS)
     monkeypatch.setenv("WAGE", "31415")
     second = train(*WORDS)
@@ -166,14 +172,14 @@ def test_a_comment_a_touch_and_the_envs_own_log_change_nothing(log):
     top = "sys.path.append(os.path.abspath('far/away')); import tariff"
     file = job(top=top, made=log)
     as_text(2), as_helper(1)
-    begun = train(*WORDS, "stop_after=4")
-    other_seed = train(*WORDS, "seed=1")
+    begun = train(*LONGER, "stop_after=128")
+    other_seed = train(*LONGER, "seed=1")
     for path in (file, Path("far/away/tariff.py")):
         path.write_text(f"# A remark.\n{path.read_text()}")
     os.utime("wage.txt", (1e9, 2e9))
-    ended = train(*WORDS).record
+    ended = train(*LONGER).record
     assert (ended["id"], [it["exact"] for it in ended["resumes"]]) == (begun.record["id"], [True])
-    assert (train(*WORDS).record, train(*WORDS, "seed=1").dir.parent) == (ended, begun.dir.parent)
+    assert (train(*LONGER).record, train(*LONGER, "seed=1").dir.parent) == (ended, begun.dir.parent)
     assert len(runner.RunFolder.under("runs")) == 2 and other_seed.dir.parent == begun.dir.parent
 
 
@@ -199,13 +205,13 @@ def test_seeds_share_a_folder_only_if_they_share_their_data():
 def test_a_stopped_run_goes_on_with_other_data_only_when_told_to_and_is_then_nobodys_result(capsys):
     job()
     as_text(2)
-    begun = train(*WORDS, "stop_after=4")
+    begun = train(*LONGER, "stop_after=128")
     as_text(7)
     assert "wage.txt" in refusal(capsys, "resume", begun.dir)
-    assert "wage.txt" in refusal(capsys, *WORDS, f"run_dir={begun.dir}")
+    assert "wage.txt" in refusal(capsys, *LONGER, f"run_dir={begun.dir}")
     (resume,) = restart(begun, accept_code=True).record["resumes"]
     assert (resume["exact"], resume["changed_inputs"]) == (False, ["file:wage.txt"])
-    assert {value for _, value in train(*WORDS).curve()} == {7}
+    assert {value for _, value in train(*LONGER).curve()} == {7}
 
 
 def test_data_that_changes_under_a_run_is_never_taken_for_its_input():
@@ -300,6 +306,7 @@ def test_a_moved_project_finds_its_runs(tmp_path, monkeypatch):
     assert paid(train(*WORDS)) == 7
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_again_on_other_data_and_not_otherwise():
     job()
     words, found = (*WORDS, "callbacks=[]", "seed=0,1", "launcher.rehearse=false"), []
@@ -310,12 +317,13 @@ def test_a_sweep_trains_again_on_other_data_and_not_otherwise():
     assert found[0] == found[2] and found[1][0][2] == found[1][1][2]
 
 
+@pytest.mark.slow
 def test_a_sweep_does_not_take_a_finished_run_dir_for_its_own():
     job()
     as_text(2)
     train(*WORDS, "run_dir=out/0")
     as_text(7)
-    with pytest.raises(runner.InputError, match="wage.txt"):
+    with pytest.raises(runner.InputError, match=r"wage\.txt"):
         runner.sweep(*WORDS, "callbacks=[]", "run_dir=out/${seed}", "seed=0,1")
 
 
@@ -340,8 +348,8 @@ def test_the_command_line_notices_other_data_and_another_helper():
     ],
 )
 def test_an_env_imports_its_own_package(monkeypatch, marked, line, folder, env):
-    for name in ("firm", "tasks"):
-        monkeypatch.setitem(sys.modules, name, None)
+    # A package without a file outlasts the test that imported it.
+    for name in [it for it in sys.modules if it.partition(".")[0] in ("firm", "tasks")]:
         del sys.modules[name]
     job("WAGE", top=line, file="firm/tasks/job.py")
     terms = Path("firm/tasks/terms.py").absolute()
