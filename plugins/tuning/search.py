@@ -1,6 +1,7 @@
 """What every search method shares: its settings, its folder, and the way from sampled values to jobs."""
 
 import contextlib
+import glob
 import hashlib
 import json
 import math
@@ -60,7 +61,7 @@ class Search:
         first = Job.of(config, "")
         #: What makes it this search. More trials, or other seeds for the winner, go on with it.
         self.fingerprint: dict[str, Any] = {
-            "run": first.dir.parent.name,
+            "run": first.dir.parent.stem,
             "space": [vars(axis) | {"choices": list(axis.choices)} for axis in self.axes],
             "evaluator": provisional.conceal(config.part("evaluator").plain()),
             "first_seed": config.seed,
@@ -75,7 +76,7 @@ class Search:
         self.flattened: list[str] = []
         if stored and not stored["keeps_schedules"]:
             self.keeps_schedules, self.flattened, shapes = False, list(shapes), {}
-        self.study = self._name(first, shapes)
+        self.study = self._with_same_inputs(first, self._name(first, shapes))
         self.fingerprint["schedules"] = shapes
         self.dir = first.root / self.study
         self.shares = [(rung + 1) / settings.rungs for rung in range(settings.rungs)]
@@ -89,6 +90,17 @@ class Search:
         digest = hashlib.sha256(json.dumps(named_by, sort_keys=True).encode()).hexdigest()[:8]
         named = self.config.study != "default"
         return self.config.study if named else f"tune-{first.dir.parent.name.rpartition('-')[0]}-{digest}"
+
+    def _with_same_inputs(self, first: Job, name: str) -> str:
+        """Scores on other data, code or libraries are another search's."""
+        numbered = [it.suffix[1:] for it in first.root.glob(f"{glob.escape(name)}.*")]
+        numbers = sorted(int(it) for it in numbered if it.isdecimal())
+        for study in (name, *(f"{name}.{it}" for it in numbers)):
+            if not (changed := provisional.changed_inputs(first.root / study)):
+                return study
+            if self.config.study != "default":
+                raise InputError(f"{changed[0]} has changed since the search {name} began. Choose another study=NAME")
+        return f"{name}.{max(numbers, default=1) + 1}"
 
     def jobs(self, name: str, values: Values, seeds: Sequence[int]) -> list[Job]:
         values = self.settings_at(values)

@@ -13,11 +13,12 @@ from runner.config.identity import Identity, code_files
 from runner.config.schema import Config, flatten
 from runner.credentials import is_cut
 from runner.errors import redact, tell
+from runner.inputs.recording import Recorder
 from runner.storage.archive import replacing, write_json
 from runner.storage.folder import FORMAT, RunFolder
 from runner.storage.metrics import MetricsWriter
 from runner.storage.policies import stored_config
-from runner.storage.provenance import other_arithmetic, provenance
+from runner.storage.provenance import doubts, other_arithmetic, provenance
 
 #: What `replacing` and safetensors leave behind when their process is killed.
 _LEFTOVER = re.compile(r"\..+\.[0-9]+\.partial|\.tmp[A-Za-z0-9]{6}")
@@ -29,6 +30,7 @@ def now() -> str:
 
 class Journal:
     metrics: MetricsWriter
+    inputs: Recorder
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
@@ -39,7 +41,7 @@ class Journal:
     def note(self, topic: str, **facts: Any) -> None:
         self.notes.setdefault(topic, []).append(facts)
 
-    def open(self, config: Config, identity: Identity, device: str) -> None:
+    def open(self, config: Config, identity: Identity, device: str, inputs: Recorder) -> None:
         """Write what describes the run. `run.json` comes first: a folder that has it is a run's."""
         packages = sorted({selection.entry.package for selection in config.selections()})
         launch = provenance(config.arguments, device, config.threads, packages)
@@ -55,11 +57,12 @@ class Journal:
         values = flatten({key: it for key, it in config.plain().items() if key not in ("callbacks", "launcher")})
         if cut := [key for key, value in values.items() if is_cut(str(value))]:
             self.record["cut_credentials"] = cut
-        self.launch = launch
+        self.launch, self.inputs = launch, inputs
         write_json(self.folder.dir / "run.json", self.record)
+        inputs.write()
         with replacing(self.folder.dir / "config.yaml") as partial:
             partial.write_text(as_yaml(stored_config(config)), encoding="utf-8")
-        for name, file in code_files(config).items():
+        for name, file in ({name: file for file, name in inputs.code().items()} | code_files(config)).items():
             target = self.folder.dir / "code" / name
             target.parent.mkdir(parents=True, exist_ok=True)
             with replacing(target) as partial:
@@ -73,15 +76,21 @@ class Journal:
         if (code := self.folder.dir / "code").is_dir():
             kept = self.folder.dir / "earlier-code"
             kept.mkdir(exist_ok=True)
-            code.rename(kept / str(len(list(kept.iterdir())) + 1))
+            numbers = [int(it.name) for it in kept.iterdir() if it.name.isdecimal()]
+            code.rename(kept / str(max(numbers, default=0) + 1))
 
-    def resumed(self, step: int, exact: bool, changed_code: Sequence[str] = ()) -> None:
-        """It is exact only if the state came back whole, to the same code and the same arithmetic."""
-        facts = {key: self.launch[key] for key in ("command", "versions", "hardware")}
+    def resumed(self, step: int, exact: bool, changed_code: Sequence[str], changed_inputs: Sequence[str]) -> None:
+        """It is exact only if the state came back whole, to the same code, inputs and arithmetic."""
+        facts = {key: self.launch[key] for key in ("command", "versions", "hardware", "runner_sha256")}
+        last = [self.record, *self.record["resumes"]][-1]
         changes = {
             "changed_code": list(changed_code),
-            "changed_arithmetic": other_arithmetic([self.record, *self.record["resumes"]][-1], self.launch),
+            "changed_arithmetic": other_arithmetic(last, self.launch),
+            "changed_inputs": list(changed_inputs),
+            "doubts": doubts(last, self.launch),
         }
+        if reasons := changes["doubts"]:
+            tell(f"This resume is not known to be exact: {', and '.join(reasons)}.", "note")
         if differing := changes["changed_arithmetic"]:
             tell(
                 f"This resume is inexact: it rounds differently, as these have changed: {', '.join(differing)}.",
@@ -93,5 +102,6 @@ class Journal:
 
     def write(self, timers: dict[str, Any], **changes: Any) -> None:
         self.record |= changes | {"updated": now(), "metrics_bytes": self.metrics.flush()}
+        self.inputs.write()
         write_json(self.folder.dir / "timers.json", timers, durable=False)
         write_json(self.folder.dir / "run.json", self.record | {"notes": self.notes})

@@ -16,7 +16,10 @@ from runner.storage.folder import RunFolder
 from runner.training.finding import changed_settings, present_inputs, stored_identity
 from runner.training.run import Run
 
-_WRITTEN = ("config.yaml", "metrics.jsonl", "policy.safetensors", "checkpoints", "code")
+_WRITTEN = (
+    *("config.yaml", "metrics.jsonl", "policy.safetensors", "checkpoints", "code"),
+    *("timers.json", "inputs.json", "predictions.json", "reward.safetensors"),
+)
 _FREE_KEYS = (*BUDGET_KEYS, "seed", "stop_at_return", "init_from", "continue_from")
 
 

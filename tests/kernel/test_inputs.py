@@ -12,11 +12,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import command, refusal, train, write
+from support import TINY, command, refusal, train, write
 
 import runner
 from runner import provisional
 from runner.training.restart import restart
+from runner_plugins.tuning.search import Search, TuneSettings
 
 SMALL = ("agent=random", "steps=128", "env.copies=1", "evaluator.episodes=1")
 WORDS = (*SMALL, "env=wages.py:Job")
@@ -325,6 +326,23 @@ def test_a_sweep_does_not_take_a_finished_run_dir_for_its_own():
     as_text(7)
     with pytest.raises(runner.InputError, match=r"wage\.txt"):
         runner.sweep(*WORDS, "callbacks=[]", "run_dir=out/${seed}", "seed=0,1")
+
+
+def test_a_search_on_other_data_is_another_search():
+    def search(*words):
+        space = provisional.Space(["env=wages.py:Job", *TINY, "callbacks=[]", "updater.lr=interval(0.1,1)", *words])
+        return Search(space, provisional.build_settings(TuneSettings), "")
+
+    job()
+    as_text(2)
+    first = search()
+    for study in (first.study, "named"):
+        train("env=wages.py:Job", *TINY, f"study={study}")
+    assert (search().dir, search("study=named").study) == (first.dir, "named")
+    as_text(7)
+    assert search().dir != first.dir
+    with pytest.raises(runner.InputError, match=r"wage\.txt has changed"):
+        search("study=named")
 
 
 @pytest.mark.slow
