@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import os
-import pickle
 import shutil
 import signal
 import time
@@ -18,8 +16,8 @@ from runner import Ending, InputError, Interval, Job, provisional, setting
 #: Slurm's states in which the job was not at fault, and those that submitit wrongly takes for an end.
 _LOST = ("NODE_FAIL", "BOOT_FAIL", "TIMEOUT")
 _GOING_ON = ("SUSPENDED", "CONFIGURING", "RESIZING", "SIGNALING", "STAGE_OUT", "REQUEUE_HOLD", "REQUEUE_FED")
-#: What must not lie on the disk goes by the environment. Slurm passes on `SLURM_*` even under `--export=NONE`.
-_KEY, _SETUP = "SLURM_RUNNER_CIPHER", "SLURM_RUNNER_SETUP"
+#: Setup lines that hold a secret go by the environment. Slurm passes on `SLURM_*` even under `--export=NONE`.
+_SETUP = "SLURM_RUNNER_SETUP"
 
 
 class SlurmLauncher(runner.Launcher):
@@ -71,18 +69,14 @@ class SlurmLauncher(runner.Launcher):
         return self.settings.jobs
 
     def start(self, jobs: Sequence[Job]) -> int:
-        from cryptography.fernet import Fernet
-
         self.processes.close()
         # The jobs of one array ask for the same resources.
         room = jobs[: self.settings.jobs - len(self.submitted)]
         array = list(itertools.takewhile(lambda job: self._resources(job) == self._resources(jobs[0]), room))
         if array:
             self.scratch.chmod(0o700)
-            # submitit hands each job over in a file, which outlives a killed sweep, and a job may hold a password.
-            key = Fernet.generate_key()
-            sealed = [Fernet(key).encrypt(pickle.dumps(job)) for job in array]
-            variables = {_KEY: key.decode(), _SETUP: "\n".join(self.settings.setup)}
+            sealed = [provisional.Sealed(job) for job in array]
+            variables = {_SETUP: "\n".join(self.settings.setup)}
             files = [self.scratch / f"{next(self.numbers)}.json" for _ in array]
             try:
                 with self.submitit.core.utils.environment_variables(**variables):
@@ -137,30 +131,30 @@ class SlurmJob:
     def __init__(self, stop_file: Path) -> None:
         self.stop_file = stop_file
 
-    def __call__(self, sealed: bytes, ending_file: Path) -> None:
+    def __call__(self, job: provisional.Sealed[Job], ending_file: Path) -> None:
         import submitit
-        from cryptography.fernet import Fernet
 
-        job: Job = pickle.loads(Fernet(os.environ[_KEY]).decrypt(sealed))
         number, heard = submitit.JobEnvironment._usr_sig(), list[int]()
         requeue: Any = signal.signal(number, lambda *_: heard.append(number))
         # Slurm warns every process of the job, and the signal would kill them. Children inherit the block.
         signal.pthread_sigmask(signal.SIG_BLOCK, [number])
-        ending = job.run(lambda: bool(heard) or number in signal.sigpending() or self.stop_file.exists())
+        ending = job.open().run(lambda: bool(heard) or number in signal.sigpending() or self.stop_file.exists())
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
         if heard and ending.status == "stopped" and not self.stop_file.exists():
             try:
                 requeue(number, None)
             except submitit.core.utils.UncompletedJobError:
                 fix = "Run the command again to go on, or raise launcher.time."
-                ending = Ending(job.dir, "failed", f"It saved at the time limit, with launcher.requeues used up. {fix}")
+                ending = Ending(
+                    ending.dir, "failed", f"It saved at the time limit, with launcher.requeues used up. {fix}"
+                )
         ending.write(ending_file)
 
-    def checkpoint(self, sealed: bytes, ending_file: Path) -> Any:
+    def checkpoint(self, job: provisional.Sealed[Job], ending_file: Path) -> Any:
         """What submitit requeues. The run folder holds all the state."""
         import submitit
 
-        return submitit.helpers.DelayedSubmission(self, sealed, ending_file)
+        return submitit.helpers.DelayedSubmission(self, job, ending_file)
 
 
 def _ending(folder: Path, handle: Any, file: Path) -> Ending:

@@ -12,6 +12,7 @@ from runner.errors import InputError, RunError
 from runner.parts.launcher import Launcher
 from runner.sweeps.job import Ending, Job
 from runner.sweeps.processes import JobProcesses
+from runner.sweeps.sealing import Sealed, export_key
 from runner.workers import Worker, die_with
 
 
@@ -20,6 +21,10 @@ class StockLauncher(Launcher):
 
     def __init__(self, settings: dict[str, Any], root: Path, processes: JobProcesses) -> None:
         super().__init__(settings, root, processes)
+        # Other launchers keep jobs in memory, and their hosts may not inherit the key.
+        self.seals = "submitit" in settings["_target_"].lower()
+        if self.seals:
+            export_key()
         self.worker = Worker("runner.config.stock:HydraLauncher", settings, self.scratch)
         self.worker.receive()
         self.batch: threading.Thread | None = None
@@ -36,7 +41,8 @@ class StockLauncher(Launcher):
         self.processes.close()
         self.started = dict(enumerate(jobs, self.count))
         self.count += len(jobs)
-        task = functools.partial(_run, dict(self.started), self.stop_file, self.worker.process.pid)
+        handed = {number: Sealed(job) if self.seals else job for number, job in self.started.items()}
+        task = functools.partial(_run, handed, self.stop_file, self.worker.process.pid)
         self.worker.send("launch", task, list(self.started))
         self.batch = threading.Thread(target=self._await_batch, daemon=True)
         self.batch.start()
@@ -64,10 +70,11 @@ class StockLauncher(Launcher):
             self.fault = f"Hydra's launcher failed: {str(error).splitlines()[-1]}"
 
 
-def _run(jobs: Mapping[int, Job], stop_file: Path, launching_process: int, number: int) -> None:
+def _run(jobs: Mapping[int, Job | Sealed[Job]], stop_file: Path, launching_process: int, number: int) -> None:
     if os.getppid() == launching_process:
         _die_with(launching_process)
-    jobs[number].run(stop_file.exists).write(stop_file.with_name(f"{number}.json"))
+    job = jobs[number]
+    (job.open() if isinstance(job, Sealed) else job).run(stop_file.exists).write(stop_file.with_name(f"{number}.json"))
 
 
 _die_with = functools.cache(die_with)

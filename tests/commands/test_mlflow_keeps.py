@@ -61,7 +61,7 @@ def test_all_that_was_added_to_a_run_survives_a_resume_that_goes_another_way(sto
     assert store.get_run(child).data.tags["mlflow.parentRunId"] == run.info.run_id
 
 
-@pytest.mark.parametrize("call", ["log_artifact", "delete_run"])
+@pytest.mark.parametrize("call", ["log_artifact", pytest.param("delete_run", marks=pytest.mark.slow)])
 def test_it_survives_a_fault_while_the_run_is_replaced(store, call, monkeypatch):
     folder, _ = annotated(store)
     rewrite(folder, AGAIN, status="finished", error=None)

@@ -74,7 +74,7 @@ def test_exact_resumes_keep_one_run_with_each_point_once(store):
     assert_same_points(store, run, folder)
 
 
-def test_an_inexact_resume_replaces_the_run(store):
+def test_an_inexact_resume_replaces_the_run_and_keeps_its_note_and_tags(store):
     Path("stray.py").write_text(
         "import os, gymnasium as gym, numpy as np\n"
         "class Stray(gym.Env):\n"
@@ -86,9 +86,13 @@ def test_an_inexact_resume_replaces_the_run(store):
     settings = ("env=gym", "env.id=stray.py:Stray", "env.max_episode_steps=7", *QUICK)
     crash(*settings, at=950)
     first = synced(store)
+    added = {"mlflow.note.content": "It crashed once", "team": "arms"}
+    for key, value in added.items():
+        store.set_tag(first.info.run_id, key, value)
     folder = train(*settings)
     assert not folder.record["resumes"][0]["exact"]
     run = synced(store)
+    assert added.items() <= run.data.tags.items()
     assert run.info.run_id != first.info.run_id
     assert_same_points(store, run, folder)
 

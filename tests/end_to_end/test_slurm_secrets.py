@@ -2,13 +2,16 @@
 
 import hashlib
 import os
+import pickle
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support import TINY, wait_until, write
 
 import runner
 from runner import provisional
+from runner.sweeps import stock
 
 LOCKED = """
 import hashlib, os
@@ -54,3 +57,17 @@ def test_the_script_for_sbatch_holds_no_secret(monkeypatch):
     assert "#SBATCH" in Path("script").read_text() and not files_with("hunter2")
     with pytest.raises(runner.InputError, match=r"launcher\.sbatch\.comment holds a secret"):
         runner.sweep(*slurm, "launcher.sbatch.comment=${oc.env:SEAT_TOKEN}")
+
+
+def test_hydras_submitit_launcher_is_handed_no_password(monkeypatch):
+    sent = []
+    worker = mock.Mock(**{"process.pid": 1, "send.side_effect": lambda *it: sent.append(pickle.dumps(it))})
+    monkeypatch.setattr(stock, "Worker", lambda *_: worker)
+    write("locked.py", LOCKED)
+    monkeypatch.setenv("SEAT", "1")
+    env = ("env=gym", "env.id=locked.py:Locked", "env.kwargs.password=hunter2", "env.kwargs.server=sim")
+    job = runner.Job.of(runner.compose([*TINY, *env]), "job")
+    assert b"hunter2" in pickle.dumps(job)
+    with provisional.Sweep({"_target_": "hydra_plugins.hydra_submitit_launcher.SlurmLauncher"}) as sweep:
+        sweep.open(job).start([job])
+    assert len(sent) == 1 and b"hunter2" not in sent[0]

@@ -289,6 +289,7 @@ def test_another_server_on_this_host_gets_nothing_that_it_can_use(server, page):
     assert page.context.cookies() == []
 
 
+@pytest.mark.slow
 def test_reloads_new_tabs_history_and_downloads_stay_signed_in(server, page):
     page.get_by_role("link", name="sample").click()
     becomes(page, "stopped")
