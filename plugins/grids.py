@@ -54,7 +54,7 @@ def find_grid(context: runner.Context, spaces: runner.Spaces) -> Grid | None:
             return None
         if lessons := context.config.lessons:
             game.configure(lessons[-1].draw(context.streams.generator("grid lesson")))
-        game.reset(context.streams.seed("grid") >> 31)
+        game.reset(context.streams.seed("grid") >> 31 & provisional.LARGEST_SEED)
         places, observations = [], []
         states, marks = _states(layers[-1])
         for place, observation in states:

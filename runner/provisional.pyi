@@ -8,8 +8,11 @@ from .config.schema import flatten as flatten
 from .config.space import Axis as Axis
 from .config.space import Space as Space
 from .credentials import conceal as conceal
+from .envs.chance import LARGEST_SEED as LARGEST_SEED
+from .envs.chance import EnvGlobals as EnvGlobals
 from .envs.game import AGENT_NORMALISES as AGENT_NORMALISES
 from .envs.game import DEFAULT as DEFAULT
+from .envs.game import LIBRARIES as LIBRARIES
 from .envs.game import TASK_REWARD as TASK_REWARD
 from .envs.game import picture as picture
 from .envs.making import Maker as Maker

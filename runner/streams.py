@@ -30,48 +30,89 @@ class Streams:
         return np.random.default_rng(np.random.SeedSequence(self.seed(*names)))
 
 
-class _Words(ISeedSequence):
-    """Spreads a seed over a generator's state, as SeedSequence does, in a fifth of its time."""
-
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
-        return np.frombuffer(hashlib.blake2b(b"%d" % self.seed).digest(), dtype, n_words).copy()
-
-
-def seed_globals(seed: int) -> None:
+def seed_globals(seed: int, with_torch: bool = True) -> None:
     """Seed `random`, `np.random` and, if it is loaded, torch.
 
     The driver does this before each piece of work. So a plugin that draws from them is repeatable, whatever
     callbacks and evaluators drew in between, and their state needs no place in a checkpoint.
     """
     random.seed(seed)
-    set_bit_generator(np.random.PCG64(_Words(seed)))  # type: ignore[arg-type]
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed_all(seed)
+    np.random.seed(seed & 0xFFFFFFFF)
+    for generator in _torch_generators() if with_torch else ():
+        generator.manual_seed(seed)
+
+
+def _torch_generators() -> tuple[Any, ...]:
+    """The CPU's, and those of the GPUs once CUDA is up. A run on a GPU brings it up before it builds any part."""
+    torch = sys.modules.get("torch")
+    return (torch.default_generator, *torch.cuda.default_generators) if torch else ()
+
+
+class _Blank(ISeedSequence):
+    """For a generator that is seeded before it is used. Spreading a real seed would take most of its making."""
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return [1] * n_words
+
+
+class MT19937(np.random.MT19937):
+    """NumPy's default for `np.random`, under the name that `get_state` and `set_state` insist on.
+
+    `np.random` makes normal numbers in pairs, and forgets the spare one when its bit generator is replaced. Only
+    `get_state` and `set_state` reach that number, and they are slow unless this class leaves its 624 words out.
+    """
+
+    brief = False
+
+    @property
+    def state(self) -> Any:
+        return {"bit_generator": "MT19937", "state": None} if self.brief else super().state
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        if value["state"] is not None:
+            np.random.MT19937.state.__set__(self, value)  # type: ignore[attr-defined]
+
+
+def _spare_normal(bits: Any) -> float | None:
+    """The normal number that `np.random`, which draws on `bits`, has made and not yet given out."""
+    if type(bits) is MT19937:
+        bits.brief = True
+        state = np.random.get_state(legacy=False)
+        bits.brief = False
+    elif isinstance(bits, np.random.MT19937):
+        state = np.random.get_state(legacy=False)
+    else:
+        return None
+    return state["gauss"] if state["has_gauss"] else None
 
 
 class OwnGlobals:
-    """One env copy's own state of the global generators, in force inside a `with` block."""
+    """A state of the global generators, such as one env copy's own, that is in force inside a `with` block."""
 
     def __init__(self, seed: int, with_torch: bool) -> None:
-        self._torch = sys.modules.get("torch") if with_torch else None
-        self._own: tuple[Any, Any, Any] = (
-            np.random.PCG64(seed),
-            random.Random(seed).getstate(),
-            self._torch and self._torch.Generator().manual_seed(seed).get_state(),
-        )
+        self.with_torch = with_torch
+        #: The state that is not in force: NumPy's bit generator and spare normal number, Python's, and torch's.
+        self._other: tuple[Any, Any, Any, list[Any]] = (MT19937(_Blank()), None, random.getstate(), [])  # type: ignore[arg-type]
+        with self:
+            self.seed(seed)
+
+    def seed(self, seed: int) -> None:
+        """Begin anew. Call it inside the block."""
+        seed_globals(seed, self.with_torch)
 
     def _swap(self) -> None:
-        numpy_state, python_state, torch_state = self._own
-        self._own = (get_bit_generator(), random.getstate(), self._torch and self._torch.get_rng_state())
-        set_bit_generator(numpy_state)
+        bits, spare, python_state, torch_states = self._other
+        generators, before = _torch_generators() if self.with_torch else (), get_bit_generator()
+        self._other = (before, _spare_normal(before), random.getstate(), [it.get_state() for it in generators])
+        set_bit_generator(bits)
+        if spare is not None:
+            state = {"bit_generator": "MT19937", "state": None} if type(bits) is MT19937 else bits.state
+            np.random.set_state(state | {"has_gauss": 1, "gauss": spare})
         random.setstate(python_state)
-        if self._torch:
-            self._torch.set_rng_state(torch_state)
+        if generators:
+            for generator, saved in zip(generators, torch_states, strict=False):
+                generator.set_state(saved)
 
     def __enter__(self) -> None:
         self._swap()
@@ -80,13 +121,16 @@ class OwnGlobals:
         self._swap()
 
     def state_dict(self) -> dict[str, Any]:
-        numpy_state, (version, words, gauss), torch_state = self._own
-        return {"numpy": numpy_state.state, "python": (version, np.array(words), gauss), "torch": torch_state}
+        bits, spare, (version, words, gauss), torch_states = self._other
+        state = {"numpy": bits.state, "spare": spare, "python": (version, np.array(words), gauss)}
+        return state | {"torch": next(iter(torch_states), None), "gpus": torch_states[1:]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        numpy_state = self._own[0]
-        numpy_state.state = state["numpy"]
-        version, words, gauss = state["python"]
+        bits, (version, words, gauss), torch_states = self._other[0], state["python"], self._other[3]
+        if (name := state["numpy"]["bit_generator"]) != type(bits).__name__:
+            bits = next(it for it in np.random.BitGenerator.__subclasses__() if it.__name__ == name)(0)
+        bits.state = state["numpy"]
         # A worker that never loaded torch has saved nothing for it.
-        torch_state = self._own[2] if state["torch"] is None else state["torch"]
-        self._own = (numpy_state, (version, tuple(words.tolist()), gauss), torch_state)
+        saved = [] if state["torch"] is None else [state["torch"], *state["gpus"]]
+        python_state = (version, tuple(words.tolist()), gauss)
+        self._other = (bits, state["spare"], python_state, saved + torch_states[len(saved) :])

@@ -43,6 +43,10 @@ _BOOT = "import sys; sys.path[:] = sys.argv[5:]; from runner.workers import serv
 class WorkerLostError(RunError):
     """A worker died or stopped answering."""
 
+    def may_recur(self, attempts: int) -> bool:
+        """Whether to take it that the same calls would lose the next worker too. Most kills come from outside."""
+        return attempts > (2 if "SIGKILL" in str(self) else 1)
+
 
 class Worker:
     """Calls `factory` ("module:function") in a new process, and then the methods of what it returned.
@@ -73,8 +77,10 @@ class Worker:
         self.send(factory, *arguments)
 
     def send(self, method: str, *arguments: Any) -> None:
+        self.post(request_for(method, *arguments))
+
+    def post(self, request: bytes) -> None:
         """Never waits: a worker that hangs reads nothing, and it is `receive` that gives up on it."""
-        request = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
         if len(request) > _NEVER_BLOCKS or not (self._sending is None or self._sending.done()):
             self._sending = self._sender.submit(self._write, request)
         else:
@@ -133,6 +139,10 @@ class Worker:
         except subprocess.TimeoutExpired:
             return "closed its connection"
         return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+def request_for(method: str, *arguments: Any) -> bytes:
+    return pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
 
 
 def _memory_file() -> Any:

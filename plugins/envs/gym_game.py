@@ -14,8 +14,7 @@ from runner import InputError, provisional
 from . import parameters
 
 PLAYER = provisional.DEFAULT
-#: Libraries that are not the user's code, and draw only from the env's own generator.
-LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner", "runner_plugins", "builtins", "typing", "abc")
+LIBRARIES = provisional.LIBRARIES
 _STATELESS = (
     gym.wrappers.TimeLimit,
     gym.wrappers.OrderEnforcing,
@@ -24,6 +23,9 @@ _STATELESS = (
     gym.wrappers.TransformAction,
     gym.wrappers.TransformReward,
 )
+
+#: By the start of their names, other wrappers in which nothing outlives an episode.
+_FORGETFUL = ("runner_plugins.", "minigrid.wrappers.RGBImg", "minigrid.wrappers.ImgObs", "minigrid.wrappers.FullyObs")
 
 
 def layers(env: Any) -> list[Any]:
@@ -41,6 +43,10 @@ class GymGame(runner.Game):
         foreign = [sys.modules[name] for name in modules if name.partition(".")[0] not in LIBRARIES]
         self.uses_globals = own_code or bool(foreign)
         self.uses_torch = self.uses_globals and reaches_torch(foreign)
+        self.remembers = self.uses_globals or not all(map(_forgets, self.layers[:-1]))
+        task = [base.__module__ for base in type(self.layers[-1]).__mro__]
+        self.resets_simulator = all(name.partition(".")[0] in LIBRARIES for name in task)
+        self._of_box2d = any(name.startswith("gymnasium.envs.box2d") for name in task)
         # sb3-contrib's convention for masks.
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
         if type(self) is GymGame and not self.uses_globals and self._masks is None:
@@ -61,6 +67,8 @@ class GymGame(runner.Game):
         self.parameters = parameters
 
     def reset(self, seed: int) -> list[runner.Sighting]:
+        if self._of_box2d:
+            self._renew_world()
         result = parameters.reset(self.layers, seed, self.parameters)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("The env's reset must return (observation, info), as Gymnasium's do.")
@@ -79,6 +87,10 @@ class GymGame(runner.Game):
     def spaces(self, player: str) -> tuple[gym.Space[Any], gym.Space[Any]]:
         return self.env.observation_space, self.env.action_space
 
+    def holders(self) -> dict[str, Any]:
+        names = [type(layer).__name__ for layer in self.layers[:-1]]
+        return {"env": self.layers[-1]} | {f"{name}#{index}": self.layers[index] for index, name in enumerate(names)}
+
     def snapshot(self) -> Any:
         return {
             "own": [layer.state_dict() if saves(layer) else None for layer in self.layers],
@@ -87,9 +99,10 @@ class GymGame(runner.Game):
         }
 
     def restore(self, snapshot: Any) -> None:
-        for layer, own, elapsed in zip(self.layers, snapshot["own"], snapshot["elapsed"], strict=True):
-            if saves(layer):
-                layer.load_state_dict(own)
+        for layer, own in zip(filter(saves, self.layers), _given(snapshot["own"]), strict=False):
+            layer.load_state_dict(own)
+        timed = (layer for layer in self.layers if getattr(layer, "_elapsed_steps", None) is not None)
+        for layer, elapsed in zip(timed, _given(snapshot["elapsed"]), strict=False):
             if isinstance(layer, gym.wrappers.TimeLimit):
                 layer._elapsed_steps = elapsed
         if self.holds_own_state():
@@ -108,8 +121,26 @@ class GymGame(runner.Game):
     def close(self) -> None:
         self.env.close()
 
+    def _renew_world(self) -> None:
+        """A used Box2D world orders contacts by its past, which no replay could repeat."""
+        task = self.layers[-1]
+        task._destroy()
+        # A subclass may have put bodies of its own there to stay.
+        if self.resets_simulator or not task.world.bodyCount:
+            task.world = type(task.world)(gravity=tuple(task.world.gravity))
+
     def _with_mask(self, info: Any) -> Any:
         return info if self._masks is None else {**info, "action_mask": self._masks()}
+
+
+def _forgets(wrapper: Any) -> bool:
+    return isinstance(wrapper, _STATELESS) or f"{type(wrapper).__module__}.{type(wrapper).__name__}".startswith(
+        _FORGETFUL
+    )
+
+
+def _given(values: list[Any]) -> list[Any]:
+    return [it for it in values if it is not None]
 
 
 def saves(layer: Any) -> bool:

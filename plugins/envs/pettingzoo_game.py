@@ -73,6 +73,9 @@ class ZooGame(runner.Game):
             )
         return self._state_size
 
+    def holders(self) -> dict[str, Any]:
+        return {"env": self.task, "game": self}
+
     def snapshot(self) -> Any:
         if not saves(self.task):
             return None

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium as gym
-
 import runner
 from runner import setting
 
@@ -22,21 +20,6 @@ class Box2D(GymEnv):
     def check(cls, settings: Any, config: runner.Config) -> None:
         super().check(settings, config)
         runner.require("Box2D", "box2d")
-
-    @classmethod
-    def make_env(cls, settings: Any, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
-        env = super().make_env(settings, kwargs)
-        return FreshWorld(env) if hasattr(env.unwrapped, "_destroy") else env
-
-
-class FreshWorld(gym.Wrapper[Any, Any, Any, Any]):
-    """Gives each episode a new Box2D world. A used one orders contacts by its past, which no replay could repeat."""
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        game: Any = self.unwrapped
-        game._destroy()
-        game.world = type(game.world)(gravity=tuple(game.world.gravity))
-        return self.env.reset(seed=seed, options=options)
 
 
 class MuJoCo(GymEnv):

@@ -1,7 +1,10 @@
 """The learner's side of the pool: it starts the workers, keeps them up to date, and replaces those that are lost."""
 
+import copy as copying
+import time
+from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import runner
 from runner import provisional
@@ -10,6 +13,18 @@ from .actors import Weights
 from .pool_worker import Played, PoolWorker
 
 _START_SECONDS = 60
+#: A longer history is exchanged for the workers' state. They bound its memory, and the time that a replacement takes.
+_MOST_BYTES, _MOST_CALLS, _MOST_SECONDS = 1 << 26, 5000, 60.0
+
+
+class _Call(NamedTuple):
+    """One that changed a worker's copies. An env may remember its episodes, so a replacement makes it again."""
+
+    weights: dict[str, Weights]
+    lesson: int | None
+    method: str
+    share: Mapping[int, Any]
+    outcome: Any
 
 
 class Pool:
@@ -26,8 +41,14 @@ class Pool:
         #: The behaviours that each worker has an actor for, and the workers whose weights are the latest.
         self._known: dict[int, set[str]] = {}
         self._current: set[int] = set()
+        #: The lesson that each worker was last told of.
+        self._lessons: dict[int, int | None] = {}
         self._strangers: dict[str, runner.Spaces] = {}
         self._restarts = 0
+        #: By worker, how often it has been lost since it last answered a new call.
+        self._losses = Counter[int]()
+        self._weights: dict[str, Weights] | None = None
+        self._forget()
 
     def spaces(self, behaviour: str) -> runner.Spaces:
         return self._strangers[behaviour]
@@ -38,9 +59,16 @@ class Pool:
     def send_weights(self) -> None:
         """The latest go to each worker before its next episode."""
         self._current.clear()
+        self._weights = None
 
     def play(self, episodes: Mapping[int, int]) -> dict[int, Played]:
         """Play the episode with this number in each of these copies."""
+        calls = max(map(len, self._history.values()), default=0)
+        if calls > 1 and (self._bytes > _MOST_BYTES or calls > _MOST_CALLS or time.monotonic() > self._ends):
+            saved = self.save()
+            self._forget()
+            for number, share in self._split(saved).items():
+                self._remember(number, "load", share, {copy: [] for copy in share})
         played: dict[int, Played] = self._ask("play", episodes)
         while strangers := {copy: it.stranger for copy, it in played.items() if it.stranger}:
             for name, spaces in strangers.values():
@@ -54,8 +82,9 @@ class Pool:
         return self._ask("save", {copy: None for copy in range(self.env.copies) if copy % self.count in self._workers})
 
     def load(self, saved: Mapping[int, Any]) -> None:
-        if inexact := [copy for copy, exact in self._ask("load", saved).items() if not exact]:
-            self.stage.context.note("inexact_copies", copies=inexact)
+        for copy, causes in self._ask("load", saved).items():
+            for cause in causes:
+                self.stage.context.note("inexact_copies", copies=[copy], cause=cause)
 
     def close(self) -> None:
         while self._workers:
@@ -63,19 +92,43 @@ class Pool:
 
     def _ask(self, method: str, by_copy: Mapping[int, Any]) -> dict[int, Any]:
         """Give each worker its share, and gather the answers by copy. What a lost worker was given is asked again."""
+        shares, answers = self._split(by_copy), dict[int, Any]()
+        while shares:
+            expected = {number: self._send(number, method, share) for number, share in shares.items()}
+            lost = {}
+            for number, timeouts in expected.items():
+                try:
+                    answer = [self._workers[number].receive(timeout) for timeout in timeouts][-1]
+                except provisional.WorkerLostError as error:
+                    lost[number] = error
+                    continue
+                answers |= answer
+                self._losses[number], share = 0, shares.pop(number)
+                if method != "save":
+                    self._remember(number, method, share, answer)
+            for number, cause in lost.items():
+                self._replace(number, sorted(shares[number]), cause)
+        return dict(sorted(answers.items()))
+
+    def _split(self, by_copy: Mapping[int, Any]) -> dict[int, dict[int, Any]]:
         shares: dict[int, dict[int, Any]] = {}
         for copy, value in by_copy.items():
             shares.setdefault(copy % self.count, {})[copy] = value
-        answers: dict[int, Any] = {}
-        while shares:
-            expected = {number: self._send(number, method, share) for number, share in shares.items()}
-            for number, timeouts in expected.items():
-                try:
-                    answers |= [self._workers[number].receive(timeout) for timeout in timeouts][-1]
-                    del shares[number]
-                except provisional.WorkerLostError as error:
-                    self._lose(number, sorted(shares[number]), error)
-        return dict(sorted(answers.items()))
+        return shares
+
+    def _latest_weights(self) -> dict[str, Weights]:
+        if self._weights is None:
+            self._weights = copying.deepcopy({name: Weights.of(it.agent) for name, it in self.stage.behaviours.items()})
+            self._bytes += sum(array.nbytes for it in self._weights.values() for array in it.tensors.values())
+        return self._weights
+
+    def _forget(self) -> None:
+        self._history: dict[int, list[_Call]] = {}
+        self._bytes, self._ends = 0, time.monotonic() + _MOST_SECONDS
+
+    def _remember(self, number: int, method: str, share: Mapping[int, Any], answer: Mapping[int, Any]) -> None:
+        call = _Call(self._latest_weights(), self._lessons[number], method, share, _outcome(answer))
+        self._history.setdefault(number, []).append(call)
 
     def _send(self, number: int, method: str, share: Mapping[int, Any]) -> list[float]:
         """Returns how long to wait for each of the answers that are now due."""
@@ -86,25 +139,55 @@ class Pool:
         if number not in self._current:
             behaviours = self.stage.behaviours
             new = {name: _portable(it.context) for name, it in behaviours.items() if name not in self._known[number]}
-            weights = {name: Weights.of(it.agent) for name, it in behaviours.items()}
-            self._workers[number].send("brief", new, weights, self.lesson)
+            self._workers[number].send("brief", new, self._latest_weights(), self.lesson)
+            self._lessons[number] = self.lesson
             self._known[number] |= new.keys()
             self._current.add(number)
             timeouts.append(self.env.timeout + (_START_SECONDS if new else 0))
         self._workers[number].send(method, share)
         return [*timeouts, self.env.timeout * len(share)]
 
-    def _lose(self, number: int, copies: list[int], error: Exception) -> None:
+    def _replace(self, number: int, copies: list[int], error: provisional.WorkerLostError) -> None:
         self._workers.pop(number).close(grace=0)
         self._current.discard(number)
-        self._restarts += 1
+        self._losses[number] += 1
+        # A simulator may crash whenever it is given this history. Finding that out costs no restart.
+        recurs = error.may_recur(self._losses[number]) and bool(self._history.pop(number, None))
+        self._restarts += not recurs
         if self._restarts > self.env.restarts:
             raise runner.RunError(
                 f"{error}\nIt played the copies {copies}, and env.restarts={self.env.restarts} is used up.\n"
                 "To see the fault in this process, run with trainer=episodes. For long episodes, raise env.timeout."
             )
         runner.tell(f"{error}\nStarting it again; the copies {copies} play their episodes afresh.", "warning")
-        self.stage.context.note("worker_restarts", copies=copies, cause=str(error))
+        self._workers[number], self._known[number] = self._start(), set()
+        try:
+            exact = self._repeats(number) and not recurs
+        except provisional.WorkerLostError as again:
+            return self._replace(number, copies, again)
+        self.stage.context.note("worker_restarts", copies=copies, cause=str(error), exact=exact)
+
+    def _repeats(self, number: int) -> bool:
+        """Take a new worker through the old one's history. Returns whether it has answered as the old one did."""
+        worker, timeout, same = self._workers[number], self.env.timeout, True
+        worker.receive(timeout + _START_SECONDS)
+        for call in self._history.get(number, ()):
+            new = {
+                name: _portable(self.stage.behaviours[name].context)
+                for name in call.weights.keys() - self._known[number]
+            }
+            self._known[number] |= new.keys()
+            worker.send("brief", new, call.weights, call.lesson)
+            worker.receive(timeout + _START_SECONDS)
+            worker.send(call.method, call.share)
+            same &= _outcome(worker.receive(timeout * len(call.share))) == call.outcome
+        return same
+
+
+def _outcome(answer: Mapping[int, Any]) -> list[Any]:
+    """Enough of a worker's answer to compare another with."""
+    played = (it.tally.episodes if isinstance(it, Played) else it for it in answer.values())
+    return [[it if isinstance(it, str) else (it.total_reward, it.length) for it in items] for items in played]
 
 
 def _portable(context: runner.Context) -> runner.Context:

@@ -32,10 +32,11 @@ class PoolWorker:
         self.actors: dict[str, runner.Agent] = {}
         self.collectors: dict[int, runner.Collector] = {}
         self.lesson: int | None = None
-        self._inexact: list[int] = []
+        #: By copy, why it was not brought back exactly.
+        self._inexact: dict[int, list[str]] = {}
 
     def brief(self, new: Mapping[str, runner.Context], weights: Mapping[str, Weights], lesson: int | None) -> None:
-        self.actors |= {name: make_actor(context) for name, context in new.items()}
+        self.actors |= {name: make_actor(context) for name, context in new.items() if name not in self.actors}
         for name, latest in weights.items():
             latest.give(self.actors[name])
         self.lesson = lesson
@@ -59,18 +60,21 @@ class PoolWorker:
     def save(self, copies: Iterable[int]) -> dict[int, Any]:
         return {copy: provisional.capture(self.collectors[copy]) for copy in copies if copy in self.collectors}
 
-    def load(self, saved: Mapping[int, Any]) -> dict[int, bool]:
-        """Returns whether each copy was brought back to where it was."""
+    def load(self, saved: Mapping[int, Any]) -> dict[int, list[str]]:
+        """Returns for each copy why it was not brought back to where it was, if it was not."""
         for copy, state in saved.items():
             provisional.restore(self._open(copy, 0), state)
-        return {copy: copy not in self._inexact for copy in saved}
+        return {copy: self._inexact.get(copy, []) for copy in saved}
 
     def close(self) -> None:
         for collector in self.collectors.values():
             collector.env.close()
 
     def _open(self, copy: int, episode: int) -> runner.Collector:
-        context = self.context.child("copy", str(copy), note=lambda *_, **__: self._inexact.append(copy))
+        def note(topic: str, cause: str = "", **_: Any) -> None:
+            self._inexact.setdefault(copy, []).append(cause)
+
+        context = self.context.child("copy", str(copy), note=note)
         env = context.build(context.config.part("env"), copies=1, workers=0)
         if self.lesson is not None:
             env.set_lesson(self.lesson)

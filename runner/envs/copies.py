@@ -8,14 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from runner.envs.chance import LARGEST_SEED, EnvGlobals
 from runner.envs.game import DEFAULT, TASK_REWARD, Game, Lesson, Sighting, Turn
 from runner.envs.spaces import Spaces
+from runner.envs.state.carrier import Carrier, carriers
+from runner.envs.state.resuming import STRAYED, resume
 from runner.errors import InputError, RunError
 from runner.storage.state import capture, restore
-from runner.streams import OwnGlobals, Streams
+from runner.streams import Streams
 
 #: An episode longer than this is not replayed on resume.
 MOST_REPLAYED = 100_000
+
+_UNSEEDED = "its step makes a generator without a seed"
+_TOO_LONG = "the actions of its running episode were not kept"
 
 _NUMBERS = (float, int, np.floating)
 _MISFITS = (ValueError, TypeError, KeyError, IndexError)
@@ -34,18 +40,37 @@ class CopyPlan:
     extras: tuple[str, ...] = ()
     lessons: tuple[Lesson, ...] = ()
     agent_normalises: bool = True
+    resumable: bool = True
 
 
 class Copy:
     """One game, and its running episode."""
 
     def __init__(
-        self, make_game: Callable[[], Game], index: int, plan: CopyPlan, spaces: dict[str, Spaces] | None = None
+        self,
+        make_game: Callable[[], Game],
+        index: int,
+        plan: CopyPlan,
+        spaces: dict[str, Spaces] | None = None,
+        early_seeds: bool = False,
     ) -> None:
-        """`spaces` are those of the behaviours met so far, by any copy."""
-        self.index = index
-        with OwnGlobals(plan.streams.seed(index, "make"), with_torch=True):
+        """`spaces` are those of the behaviours met so far, by any copy.
+
+        A run that began with `early_seeds` keeps them: 32 bits for `reset`, and PCG64 behind `np.random`.
+        """
+        self.index, self.early_seeds = index, early_seeds
+        chance = EnvGlobals(0, with_torch=True)
+        with chance.making(plan.streams.seed(index, "make"), early_seeds):
+            before = _numpy_position()
             self.game = make_game()
+            self.drew_when_made = _numpy_position() != before
+        chance.with_torch = self.game.uses_torch
+        self._globals = chance if self.game.uses_globals else None
+        # A lesson's parameters stay set after it.
+        self.remembers = self.game.remembers or bool(plan.lessons)
+        self.carrier: Carrier | None = None
+        #: The name of the holder whose opaque objects need no check.
+        self.trusted = "env" if self.game.resets_simulator or self.game.holds_own_state() else None
         self.game.extras = plan.extras
         self.plan = replace(plan, extras=(*plan.extras, *self.game.own_extras))
         self.episode = -1
@@ -57,48 +82,79 @@ class Copy:
         #: The episode's rewards so far. With the latest observations, it shows whether a replay has arrived.
         self._earned = 0.0
         self._moves: list[Move] | None = []
-        self._globals: OwnGlobals | None = None
 
     def start(self, episode: int) -> list[Turn]:
         """Begin the episode with this number. Its seed depends on nothing else."""
-        self.episode, self._latest, self._earned, self._moves = episode, {}, 0.0, []
-        seed = self.plan.streams.seed(self.index, episode)
-        self._globals = OwnGlobals(seed + 1, self.game.uses_torch) if self.game.uses_globals else None
-        self.lesson = self.next_lesson
+        if self.carrier:
+            kept = self.episode >= 0 and self._moves is not None
+            self.carrier.between_episodes([self.episode, self.lesson, self._moves, self._earned] if kept else None)
+        return self._begin(episode, self.next_lesson)
+
+    def save(self) -> dict[str, Any]:
+        own = {"game": self._snapshot(), "globals": self._globals, "latest": self._latest, "earned": self._earned}
+        return {
+            "episode": self.episode,
+            "lessons": [self.lesson, self.next_lesson],
+            "moves": self._moves if self.game.needs_replay() else [],
+            "own": capture(own, "env"),
+            "early_seeds": self.early_seeds,
+            "carried": self.carrier and self.carrier.save(),
+            "shared": None,
+        }
+
+    def replay(
+        self, saved: Mapping[str, Any], earlier: Sequence[Any], before_last: Callable[[], None] = lambda: None
+    ) -> tuple[bool, Any]:
+        """Play these episodes and then the saved one. Returns whether all was as before, and what came of them."""
+        rewards = [self._play_again(*episode[:3]) for episode in earlier]
+        before_last()
+        rewards.append(self._play_again(saved["episode"], saved["lessons"][0], saved["moves"] or []))
+        own = restore({}, {name: saved["own"][name] for name in ("latest", "earned")}, "env")
+        outcome = (rewards, _contents(self._latest), bool(self.game.over))
+        return outcome == ([*(it[3] for it in earlier), own["earned"]], _contents(own["latest"]), False), outcome
+
+    def settle(self, saved: Mapping[str, Any], arrived: bool) -> list[Turn]:
+        """After a replay, take up the saved episode. If it has not `arrived`, begin a new one and return its turns."""
+        self.next_lesson = saved["lessons"][1]
+        own = restore({"game": self._snapshot(), "globals": None}, saved["own"] | {"globals": None}, "env")
         with self._globals or contextlib.nullcontext():
+            self.game.restore(own["game"])
+        restore(self._globals, saved["own"]["globals"], "env.globals")
+        if not arrived:
+            self._moves = None
+            return self.start(saved["episode"] + 1)
+        self.episode, self.lesson, self.game.over = saved["episode"], saved["lessons"][0], False
+        self._latest, self._earned, self._moves = own["latest"], own["earned"], list(saved["moves"])
+        for player in self._latest:
+            self._meet(player)
+        return []
+
+    @property
+    def unseeded(self) -> bool:
+        return self._globals is not None and self._globals.unseeded
+
+    def _snapshot(self) -> Any:
+        with self._globals or contextlib.nullcontext():
+            return self.game.snapshot()
+
+    def _begin(self, episode: int, lesson: int) -> list[Turn]:
+        self.episode, self.lesson, self._latest, self._earned, self._moves = episode, lesson, {}, 0.0, []
+        seed = self.plan.streams.seed(self.index, episode)
+        with self._globals.resetting(seed + 1, self.early_seeds) if self._globals else contextlib.nullcontext():
             if self.plan.lessons:
                 rng = self.plan.streams.generator(self.index, episode, "lesson")
-                self.game.configure(self.plan.lessons[self.lesson].draw(rng))
-            # Many envs hand their seed on to a library that takes 32 bits.
-            sightings = self.game.reset(seed >> 31)
+                self.game.configure(self.plan.lessons[lesson].draw(rng))
+            sightings = self.game.reset(seed >> 31 if self.early_seeds else seed >> 31 & LARGEST_SEED)
             for player in () if self._players else self.game.players():
                 self._meet(player)
             return [self._turn(sighting) for sighting in sightings]
 
-    def save(self) -> dict[str, Any]:
-        own = {"game": self.game.snapshot(), "globals": self._globals, "latest": self._latest, "earned": self._earned}
-        moves = self._moves if self.game.needs_replay() else []
-        lessons = [self.lesson, self.next_lesson]
-        return {"episode": self.episode, "lessons": lessons, "moves": moves, "own": capture(own, "env")}
-
-    def load(self, saved: Mapping[str, Any]) -> list[Turn] | None:
-        """Go back to a saved moment. If that fails, begin a new episode and return its turns."""
-        self.next_lesson, following = saved["lessons"]
-        self.start(saved["episode"])
-        self.next_lesson = following
-        for move in saved["moves"] or []:
+    def _play_again(self, episode: int, lesson: int, moves: Sequence[Move]) -> float:
+        self._begin(episode, lesson)
+        for move in moves:
             if not self.game.over and move.keys() <= self._latest.keys():
                 self.play(move)
-        own = restore({"game": self.game.snapshot(), "globals": self._globals}, saved["own"], "env")
-        same = _contents(self._latest) == _contents(own["latest"]) and self._earned == own["earned"]
-        arrived = (same and not self.game.over) or (self.game.holds_own_state() and not self.game.needs_replay())
-        self.game.restore(own["game"])
-        if saved["moves"] is None or not arrived:
-            return self.start(saved["episode"] + 1)
-        self._latest, self._earned, self._moves = own["latest"], own["earned"], list(saved["moves"])
-        for player in self._latest:
-            self._meet(player)
-        return None
+        return self._earned
 
     def play(self, move: Move) -> list[Turn]:
         if self._moves is not None:
@@ -189,6 +245,11 @@ def _wanted(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, np.ndarra
     return {key: np.array(info[key], np.float32) for key in keys if key in info}
 
 
+def _numpy_position() -> Any:
+    state = np.random.get_state(legacy=False)["state"]
+    return state.get("pos"), np.asarray(state.get("key", 0)).tobytes()
+
+
 def _contents(observations: Mapping[str, np.ndarray]) -> dict[str, bytes]:
     return {player: observation.tobytes() for player, observation in observations.items()}
 
@@ -197,14 +258,10 @@ class Copies:
     """Some of an env's copies. The same class serves this process and each worker."""
 
     def __init__(self, make_game: Callable[[], Game], indices: Iterable[int], plan: CopyPlan) -> None:
+        self._make_game, self._indices, self._plan = make_game, list(indices), plan
         self._spaces: dict[str, Spaces] = {}
-        self.copies: dict[int, Copy] = {}
-        try:
-            for index in indices:
-                self.copies[index] = Copy(make_game, index, plan, self._spaces)
-        except BaseException:
-            self.close()
-            raise
+        self._doubts: dict[int, str] = {}
+        self._make(early_seeds=False)
         self.uses_globals = any(copy.game.uses_globals for copy in self.copies.values())
 
     def start(self, episodes: Mapping[int, int]) -> list[Turn]:
@@ -231,12 +288,50 @@ class Copies:
             copy.next_lesson = lesson
 
     def save(self) -> list[dict[str, Any]]:
-        return [copy.save() for copy in self.copies.values()]
+        saved = [copy.save() for copy in self.copies.values()]
+        saved[0]["shared"] = self._shared and self._shared.save() | {"copies": self._indices}
+        return saved
 
-    def load(self, saved: Sequence[Mapping[str, Any]]) -> list[Turn]:
+    def load(self, saved: Sequence[Any] | Mapping[int, Any]) -> list[Turn]:
         """Returns the first turns of the copies that had to begin new episodes."""
-        return [turn for index, copy in self.copies.items() for turn in copy.load(saved[index]) or []]
+        saved = saved if isinstance(saved, Mapping) else dict(enumerate(saved))
+        early = saved[self._indices[0]]["early_seeds"]
+        if any(copy.drew_when_made and copy.early_seeds != early for copy in self.copies.values()):
+            self.close()
+            self._make(early)
+        for index, copy in self.copies.items():
+            copy.early_seeds = early
+            if copy.episode < 0:
+                # An env may open its simulator in its first reset, which no snapshot must make it skip.
+                copy.start(saved[index]["episode"])
+        turns, self._doubts = [], {}
+        for way in resume(list(self.copies.values()), self._shared, saved):
+            turns += way.copy.settle(way.saved, way.arrived)
+            doubt = _UNSEEDED if way.copy.unseeded else way.doubt
+            if doubt or not way.arrived:
+                self._doubts[way.copy.index] = _TOO_LONG if way.saved["moves"] is None else doubt or STRAYED
+        return turns
+
+    def doubts(self) -> dict[int, str]:
+        """By copy, why the last `load` is not known to have been exact."""
+        return self._doubts
 
     def close(self) -> None:
         for copy in self.copies.values():
             copy.game.close()
+
+    def _make(self, early_seeds: bool) -> None:
+        self.copies: dict[int, Copy] = {}
+        self._shared: Carrier | None = None
+        try:
+            for index in self._indices:
+                self.copies[index] = Copy(self._make_game, index, self._plan, self._spaces, early_seeds)
+        except BaseException:
+            self.close()
+            raise
+        if watched := [copy for copy in self.copies.values() if copy.remembers and self._plan.resumable]:
+            # No object of the env's may stop a run that is never resumed.
+            with contextlib.suppress(Exception):
+                self._shared, own = carriers([copy.game.holders() for copy in watched])
+                for copy, carrier in zip(watched, own, strict=True):
+                    copy.carrier = carrier

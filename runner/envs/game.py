@@ -16,6 +16,8 @@ from runner.errors import InputError
 DEFAULT = "default"
 #: A key of `info`: the task's own reward, where wrappers have changed the one that is learned from.
 TASK_REWARD = "runner/task_reward"
+#: Libraries that are not the user's code, and draw only from the env's own generator.
+LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner", "runner_plugins", "builtins", "typing", "abc")
 #: While a game is made: whether it may leave its wrappers' normalising to the agent. See `Game.normalised`.
 AGENT_NORMALISES = ContextVar("agent_normalises", default=True)
 
@@ -66,6 +68,10 @@ class Game:
     #: False if the game is known never to draw from `np.random`, `random` or torch, which saves swapping them.
     uses_globals = True
     uses_torch = False
+    #: False if nothing in it is known to outlive an episode, which saves looking for such state.
+    remembers = True
+    #: Whether its first holder is a library's task, whose simulator a seeded `reset` is known to start afresh.
+    resets_simulator = False
     #: Set by `step` when no player is left.
     over = False
     #: The keys of `info` that parts have asked for. A game may supply those that it can work out, such as `state`.
@@ -106,6 +112,10 @@ class Game:
     def configure(self, parameters: Mapping[str, Any]) -> None:
         """Take a lesson's parameters, for the next `reset`."""
         raise InputError(f"This env takes no parameters, so it cannot be given {', '.join(parameters)}.")
+
+    def holders(self) -> dict[str, Any]:
+        """By name, the objects in which Runner looks for state that outlives an episode. The task comes first."""
+        return {"env": self}
 
     def snapshot(self) -> Any:
         """Whatever state the game can report itself, or None. The rest is recovered by replaying its actions."""

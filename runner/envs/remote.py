@@ -8,12 +8,15 @@ import numpy as np
 from runner.config.schema import Config
 from runner.envs.copies import Copies, CopyPlan, Move
 from runner.envs.game import Turn
+from runner.envs.history import History
 from runner.envs.making import Maker
 from runner.envs.spaces import Spaces
 from runner.errors import RunError, tell
-from runner.workers import Worker, WorkerLostError
+from runner.workers import Worker, WorkerLostError, request_for
 
 _START_SECONDS = 60
+#: The methods, besides `step`, that change the copies.
+_CHANGING = ("start", "set_lesson", "load")
 
 
 def make_copies(config: Config, indices: Sequence[int], plan: CopyPlan) -> Copies:
@@ -33,8 +36,11 @@ class RemoteCopies:
         self._episodes: dict[int, int] = {}
         self._restarts = 0
         self._lesson = max(0, len(plan.lessons) - 1)
-        #: The first turns of copies whose worker was replaced. They are handed over with the next turns.
+        #: The first turns of copies that a new worker could not bring back. They are handed over with the next turns.
         self._restarted: dict[int, list[Turn]] = {}
+        self._histories = [History() for _ in self._shares]
+        #: By worker, how often it has been lost since it last answered a new call.
+        self._losses = [0] * len(self._shares)
         self._workers = [self._spawn(share) for share in self._shares]
         try:
             for number, worker in enumerate(self._workers):
@@ -55,15 +61,17 @@ class RemoteCopies:
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
         # A move that was chosen in a lost episode is not played in the next.
         shares = self._split({index: move for index, move in moves.items() if index not in self._restarted})
-        for number, mine in shares.items():
-            self._workers[number].send("step", mine)
+        requests = {number: request_for("step", mine) for number, mine in shares.items()}
+        for number, request in requests.items():
+            self._workers[number].post(request)
         turns = []
-        for number in shares:
-            try:
-                turns += self._workers[number].receive(self._settings.timeout)
-            except WorkerLostError as error:
-                self._replace(number, error)
-        return self._hand_over(turns)
+        for number, request in requests.items():
+            turns += self._answer(number, request, changing=True, in_episode=True)
+        turns = self._hand_over(turns)
+        for number in requests:
+            if self._histories[number].is_long() and not self._restarted:
+                self._shorten_history(number)
+        return turns
 
     def spaces(self) -> dict[str, Spaces]:
         return {name: spaces for found in self._ask_all("spaces") for name, spaces in found.items()}
@@ -85,9 +93,13 @@ class RemoteCopies:
     def load(self, saved: Sequence[Mapping[str, Any]]) -> list[Turn]:
         self._episodes = {index: state["episode"] for index, state in enumerate(saved)}
         self._lesson = saved[0]["lessons"][1]
+        self._histories = [History() for _ in self._shares]
         turns = [turn for turns in self._ask_all("load", saved) for turn in turns]
         self._restarted.clear()
         return self._hand_over(turns)
+
+    def doubts(self) -> dict[int, str]:
+        return {index: doubt for found in self._ask_all("doubts") for index, doubt in found.items()}
 
     def close(self) -> None:
         while self._workers:
@@ -106,17 +118,30 @@ class RemoteCopies:
 
     def _ask(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         """Call these workers. What a lost one was asked, its replacement is."""
-        for number, mine in arguments.items():
-            self._workers[number].send(method, *mine)
-        answers: dict[int, Any] = {}
-        for number, mine in arguments.items():
-            while number not in answers:
-                try:
-                    answers[number] = self._workers[number].receive(self._settings.timeout)
-                except WorkerLostError as error:
-                    self._replace(number, error)
-                    self._workers[number].send(method, *mine)
-        return list(answers.values())
+        requests = {number: request_for(method, *mine) for number, mine in arguments.items()}
+        for number, request in requests.items():
+            self._workers[number].post(request)
+        return [self._answer(number, request, method in _CHANGING) for number, request in requests.items()]
+
+    def _answer(self, number: int, request: bytes, changing: bool, in_episode: bool = False) -> Any:
+        """A request that belongs `in_episode` is dropped if the episodes are lost."""
+        while True:
+            try:
+                answer = self._workers[number].receive(self._settings.timeout)
+            except WorkerLostError as error:
+                if not self._replace(number, error) and in_episode:
+                    return []
+                self._workers[number].post(request)
+                continue
+            self._losses[number] = 0
+            if changing:
+                self._histories[number].add(request, answer)
+            return answer
+
+    def _shorten_history(self, number: int) -> None:
+        saved = dict(zip(self._shares[number], self._ask("save", {number: ()})[0], strict=True))
+        if not self._restarted:
+            self._histories[number] = History.from_state(saved)
 
     def _hand_over(self, turns: list[Turn]) -> list[Turn]:
         if self._restarted:
@@ -127,26 +152,49 @@ class RemoteCopies:
             self._episodes[turn.copy] = turn.episode
         return turns
 
-    def _replace(self, number: int, error: WorkerLostError) -> None:
-        """Start a worker again. Its copies begin new episodes, so the run is no longer the unbroken one."""
-        share = self._shares[number]
+    def _replace(self, number: int, error: WorkerLostError) -> bool:
+        """Start a worker again, and take it through the old one's history. Returns whether its episodes go on."""
+        share, timeout = self._shares[number], self._settings.timeout
         self._workers.pop(number).close(grace=0)
-        self._restarts += 1
+        self._losses[number] += 1
+        # A simulator may crash whenever it gets these actions. Finding that out costs no restart.
+        recurs = error.may_recur(self._losses[number]) and bool(self._histories[number])
+        self._restarts += not recurs
         if self._restarts > self._settings.restarts:
             raise RunError(
                 f"{error}\nIt stepped the copies {share}, and env.restarts={self._settings.restarts} is used up.\n"
                 "To see the fault in this process, run with env.workers=0. For a slow env, raise env.timeout."
             )
-        tell(f"{error}\nStarting it again; the copies {share} begin new episodes.", "warning")
-        self._note("worker_restarts", copies=share, cause=str(error))
+        tell(f"{error}\nStarting it again, for the copies {share}.", "warning")
         self._workers.insert(number, worker := self._spawn(share))
         try:
-            worker.receive(self._settings.timeout + _START_SECONDS)
-            worker.send("set_lesson", self._lesson)
-            worker.receive(self._settings.timeout)
-            if begun := {index: self._episodes[index] + 1 for index in share if index in self._episodes}:
-                worker.send("start", begun)
-                turns = worker.receive(self._settings.timeout)
-                self._restarted |= {index: [turn for turn in turns if turn.copy == index] for index in begun}
+            worker.receive(timeout + _START_SECONDS)
+            repeated = not recurs and self._repeats(number)
+            if not repeated:
+                self._begin_anew(number)
+            worker.send("doubts")
+            exact = not worker.receive(timeout) and repeated
         except WorkerLostError as again:
-            self._replace(number, again)
+            return self._replace(number, again)
+        self._note("worker_restarts", copies=share, cause=str(error), exact=exact)
+        return repeated
+
+    def _repeats(self, number: int) -> bool:
+        try:
+            return self._histories[number].repeat(self._workers[number], self._settings.timeout)
+        except WorkerLostError:
+            raise
+        except RunError:
+            # An env that has strayed may refuse an action.
+            return False
+
+    def _begin_anew(self, number: int) -> None:
+        share, worker, history = self._shares[number], self._workers[number], History()
+        tell(f"The copies {share} cannot be brought back to where they were, and begin new episodes.", "warning")
+        begun = {index: self._episodes[index] + 1 for index in share if index in self._episodes}
+        self._histories[number] = history
+        for request in (request_for("set_lesson", self._lesson), request_for("start", begun)):
+            worker.post(request)
+            history.add(request, turns := worker.receive(self._settings.timeout))
+        self._restarted |= {index: [turn for turn in turns if turn.copy == index] for index in begun}
+        self._losses[number] = 0

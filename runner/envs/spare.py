@@ -29,7 +29,7 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
 
     With `apart` it is in a worker if it can be.
     """
-    selection = context.config.part("env")
+    selection, context = context.config.part("env"), replace(context, resumable=False)
     if not (selection.declared("user_code") or source_file(selection.cls.__module__)):
         env: Env = context.build(selection, copies=copies, workers=0)
         return env

@@ -42,6 +42,8 @@ class Context:
     selection: Selection = None  # type: ignore[assignment]
     #: Whether envs leave their wrappers' normalising to the agent. Not for a policy that was trained without that.
     agent_normalises: bool = True
+    #: False for envs that no checkpoint holds, which saves looking for their state.
+    resumable: bool = True
 
     def child(self, *names: str, **changes: Any) -> Context:
         return dataclasses.replace(self, streams=self.streams.child(*names), **changes)

@@ -67,7 +67,10 @@ class Env(Part):
 
     def open(self, workers: int) -> Copies | RemoteCopies:
         context, settings = self.context, self.settings
-        config, facts = context.config, (self.wanted_extras(), self.lessons, context.agent_normalises)
+        config, facts = (
+            context.config,
+            (self.wanted_extras(), self.lessons, context.agent_normalises, context.resumable),
+        )
         plan = CopyPlan(context.streams, settings.frame_stack, settings.masks, *facts)
         if workers:
             return RemoteCopies(config, self.copies, workers, plan, self.context.note)
@@ -111,7 +114,14 @@ class Env(Part):
 
     def load(self, saved: Any) -> list[Turn]:
         """Go back to a saved state. Returns the first turns of any copies that had to begin new episodes instead."""
-        return self._games.load(saved)
+        turns = self._games.load(saved)
+        doubts = self._games.doubts() if hasattr(self._games, "doubts") else {}
+        for doubt in dict.fromkeys(doubts.values()):
+            cause = (
+                f"In the env, {doubt}. Seed all its chance, and give it state_dict and load_state_dict for the rest."
+            )
+            self.context.note("inexact_copies", copies=[copy for copy in doubts if doubts[copy] == doubt], cause=cause)
+        return turns
 
     def close(self) -> None:
         if not self._closed:

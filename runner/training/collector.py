@@ -162,7 +162,8 @@ class Collector(Stateful):
         super().load_state_dict(state)
         self.receive(restarted)
         if restarted:
-            self.env.context.note("inexact_copies", copies=sorted({turn.copy for turn in restarted}))
+            copies, cause = sorted({turn.copy for turn in restarted}), "They begin new episodes."
+            self.env.context.note("inexact_copies", copies=copies, cause=cause)
 
     def _agent(self, behaviour: str) -> Agent:
         if behaviour not in self.agents:

@@ -70,7 +70,7 @@ def test_a_worker_that_dies_in_a_save_is_replaced_and_no_episode_is_spliced(afte
     assert run.record["status"] == {"checkpoint": "finished", "stop": "stopped"}[after]
     record = train(*settings, "env.workers=0").record
     assert (record["status"], len(record["notes"]["worker_restarts"])) == ("finished", 1)
-    assert [resume["exact"] for resume in record["resumes"]] == [False] * (after == "stop")
+    assert [resume["exact"] for resume in record["resumes"]] == [True] * (after == "stop")
     assert {value for _, value in run.curve()} == {28}
 
 

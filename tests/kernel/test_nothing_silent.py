@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import TINY, fingerprint, in_pieces, train, write
+from support import TINY, fingerprint, train, write
 
 import runner
 from runner import provisional
@@ -45,11 +45,6 @@ def test_the_code_behind_a_registered_entry_point_is_identity():
     before = identify(compose(["env=gym", "env.id=register_it.py:Elsewhere-v0"])).hash
     write("the_env.py", "def make(): return 2")
     assert identify(compose(["env=gym", "env.id=register_it.py:Elsewhere-v0"])).hash != before
-
-
-def test_a_wrapper_that_loses_its_state_makes_the_resume_inexact():
-    run = in_pieces(*TINY, "steps=400", "env.wrappers=[NormalizeReward]", stop_after=300)
-    assert [resume["exact"] for resume in run.record["resumes"]] == [False]
 
 
 def test_a_function_of_the_users_inside_a_librarys_wrapper_has_its_own_generators():

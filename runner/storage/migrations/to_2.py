@@ -8,7 +8,10 @@ Change = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def _checkpoint(tree: dict[str, Any]) -> dict[str, Any]:
-    return tree | {"policy": _policy(tree["policy"]), "state": _each_mapping(tree["state"], _without_class_path)}
+    return tree | {
+        "policy": _policy(tree["policy"]),
+        "state": _each_mapping(_each_mapping(tree["state"], _without_class_path), _with_carried_state),
+    }
 
 
 def _policy(tree: dict[str, Any]) -> dict[str, Any]:
@@ -24,6 +27,15 @@ def _without_class_path(node: dict[str, Any]) -> dict[str, Any]:
     module, _, name = node.pop("class").partition(":")
     package = module.partition(".")[0].replace("runner_plugins", "runner")
     return node | {"type": name, "package": package, "origin": zlib.crc32(module.encode())}
+
+
+def _with_carried_state(node: dict[str, Any]) -> dict[str, Any]:
+    """An env's copies and their global generators. A run goes on with the kind of seeds that it began with."""
+    if node.keys() == {"episode", "lessons", "moves", "own"}:
+        return node | {"early_seeds": True, "carried": None, "shared": None}
+    if node.keys() == {"numpy", "python", "torch"}:
+        return node | {"spare": None, "gpus": [], "fallback": None, "unseeded": False}
+    return node
 
 
 def _each_mapping(tree: Any, change: Change) -> Any:
