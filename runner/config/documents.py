@@ -1,5 +1,6 @@
 """YAML as people write it: with numbers in any spelling, and with the line of every key."""
 
+import json
 import math
 import re
 import unicodedata
@@ -96,7 +97,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def read_text(path: Path) -> str:
-    """A file that someone wrote, as YAML decodes it, with plain line ends."""
+    """A file that someone wrote, however it was saved, with plain line ends."""
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -105,17 +106,16 @@ def read_text(path: Path) -> str:
     if len(data) > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES >> 20} MB, the limit for a config file.")
     try:
-        text = yaml.reader.Reader(data).prefix(len(data)).removesuffix("\0")
-    except yaml.reader.ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
-        if error.encoding == "unicode" and error.character:
-            letter = f"U+{error.character:04X}"
-            raise InputError(f"{path}:{line}: text cannot hold the control character {letter}. Remove it.") from None
-        raise InputError(
-            f"{path}:{line}: this is not UTF-8, or UTF-16 with a byte-order mark. Save the file as UTF-8."
-        ) from None
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: this is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
     # Files that were joined have a mark in the middle.
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(f"{path}:{line}: text cannot hold the control character U+{ord(found[0]):04X}. Remove it.")
+    return text
 
 
 def beyond_limits(what: object) -> InputError:

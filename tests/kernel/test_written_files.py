@@ -22,8 +22,11 @@ SAVED = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "no last line end": lambda text: text.rstrip().encode(),
     "document markers": lambda text: f"---\n{text}...\n".encode(),
-    "utf-16": lambda text: f"\ufeff{text}".encode("utf-16-le"),
-    "utf-16, big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    **{
+        f"{name}{' with a mark' * len(mark)}": lambda text, name=name, mark=mark: (mark + text).encode(name)
+        for name in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+        for mark in ("", "\ufeff")
+    },
 }
 
 
@@ -112,7 +115,6 @@ def test_a_conf_folder_is_listed_whatever_its_encoding_and_its_hidden_files(caps
     ("content", "cause"),
     [
         ("seed: 1\n# caf\xe9".encode("cp1252"), "file.yaml:2: this is not UTF-8"),
-        *(("seed: 1".encode(name), "Save the file as UTF-8") for name in ("utf-16-le", "utf-16-be", "utf-32")),
         (b"seed: 1\nsteps: 5\x1a", "file.yaml:2: text cannot hold the control character U+001A"),
         ("env:\n\xa0\xa0kwargs: {}".encode(), "file.yaml:2: this line has an invisible no-break space"),
         ("seed: 1\nsteps:\xa05\n".encode(), "invisible no-break space"),
