@@ -9,6 +9,7 @@ from typing import Any
 from runner.config.compose import Composition
 from runner.config.documents import Document
 from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS
+from runner.credentials import map_text, variables
 from runner.errors import InputError
 from runner.parts.base import Context
 from runner.policy import load_behaviour
@@ -33,8 +34,11 @@ class Saved:
     run_dir: Path
 
 
-def open_saved(source: str, overrides: Sequence[str] = ()) -> Saved:
-    """This imports the env and plugin files that the run names: the user's own, or else the run's copies."""
+def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True) -> Saved:
+    """This imports the env and plugin files that the run names: the user's own, or else the run's copies.
+
+    Without `with_env`, the config has none of the run's parts, and so needs none of their secrets.
+    """
     for word in overrides:
         key = word.lstrip("+~").partition("=")[0]
         if key in ("episodes", "steps"):
@@ -47,6 +51,10 @@ def open_saved(source: str, overrides: Sequence[str] = ()) -> Saved:
     run_dir = file.parent.parent if file.parent.name == "checkpoints" else file.parent
     launch_only: dict[str, Any] = {"preset": "none", "device": "auto", "callbacks": []}
     stored = _with_copied_code(policy["config"], run_dir / "code") | launch_only
+    # What only training reads need not be in this environment.
+    for key in stored.keys() & {"trainer", "updater", "reward"}:
+        stored[key] = map_text(stored[key], lambda text: "unused" if variables(text) else text)
+    stored = stored if with_env else {key: stored[key] for key in ("seed", "root", "study", "plugins", *launch_only)}
     config = Composition(overrides, base=Document(stored)).config()
     device = choose_device(config.device)
     behaviours = {name: load_behaviour(name, it, config.registry, device) for name, it in policy["behaviours"].items()}

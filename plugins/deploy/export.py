@@ -30,7 +30,7 @@ def main(words: Sequence[str]) -> None:
     logged = options.mlflow or options.register or options.uri
     if options.onnx and (options.onnx.is_dir() or options.onnx.suffix in (".safetensors", ".yaml", ".json", ".jsonl")):
         raise InputError(f"--onnx {options.onnx} is a folder, or the name of a run's own file. Try --onnx policy.onnx")
-    saved = provisional.open_saved(options.run, [*options.overrides, "device=cpu"])
+    saved = provisional.open_saved(options.run, [*options.overrides, "device=cpu"], with_env=False)
     agents = {name: it.agent for name, it in saved.behaviours.items() if options.behaviour in (None, name)}
     if not agents:
         hint = runner.suggest(options.behaviour, saved.behaviours)

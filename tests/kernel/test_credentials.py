@@ -210,6 +210,8 @@ def test_a_run_with_a_typed_password_resumes_from_the_variable_that_its_config_n
     write("licensed.py", LICENSED)
     run = train(*TINY, "env=licensed.py:Saving", "env.kwargs.password=mu-typed-1", "stop_after=32")
     assert "RUNNER_SECRET_ENV_KWARGS_PASSWORD" in refusal(capsys, "resume", run.dir)
+    assert run_command(["eval", str(run.dir), "env.kwargs.password=mu-typed-1"]) == 0
+    assert provisional.open_saved(str(run.dir), with_env=False).steps == 32
     monkeypatch.setenv("RUNNER_SECRET_ENV_KWARGS_PASSWORD", "mu-typed-22")
     assert run_command(["resume", str(run.dir)]) == 0
     assert run.curve()[-1][1] == run.record["eval"]["mean"] == 11
