@@ -9,6 +9,7 @@ from runner import provisional, setting
 
 #: For each behaviour that has rows waiting: how many, and in how many slots.
 Waiting = Mapping[str, tuple[int, int]]
+_CAP = 10_000
 
 
 @dataclass
@@ -17,7 +18,10 @@ class BatchSettings:
     min_steps: int | None = setting(
         None, "Or with at least this many steps. If both are null, with the steps that the updater wants.", low=1
     )
-    max_steps: int = setting(10_000, "An episode is cut here, as by a time limit, and counted as capped.", low=1)
+    max_steps: int = setting(_CAP, "An episode is cut here. Left as it is, it gives way to the task's limit.", low=1)
+
+    def cap(self, env: runner.Env) -> int:
+        return max(_CAP, env.time_limit) if self.max_steps == _CAP else self.max_steps
 
 
 @dataclass
@@ -34,10 +38,12 @@ class EpisodesTrainer(runner.Trainer):
 
     Settings = BatchSettings
     whole_episodes = True
+    transient = ("cap",)
 
     def __init__(self, settings: BatchSettings, stage: runner.Stage, context: runner.Context) -> None:
         super().__init__(settings, stage, context)
         self.collector = stage.collector(stage.open_env())
+        self.cap = settings.cap(self.collector.env)
 
     def advance(self) -> None:
         sample_and_learn(self.stage, self.settings, self.sample)
@@ -52,7 +58,7 @@ class EpisodesTrainer(runner.Trainer):
             for copy in list(lengths):
                 lengths[copy] += 1
                 if collector.episodes[copy] == numbers[copy]:
-                    if lengths[copy] < settings.max_steps:
+                    if lengths[copy] < self.cap:
                         continue
                     collector.cut(copy)
                     capped += 1

@@ -56,11 +56,12 @@ class PoolTrainer(runner.Trainer):
         # One copy, here, shows which behaviours there are, and any mistake in the env with its own traceback.
         with contextlib.closing(context.build(env, copies=1, workers=0)) as sample:
             stage.collector(sample)
+            cap = settings.cap(sample)
         workers, self.on_ray = _workers(settings, context.config), None
         if settings.placement == "ray":
             self.on_ray = RayWorkers(context.config, settings.address, "trainer.address", workers)
         start = self.on_ray.start if self.on_ray else provisional.Worker
-        self.pool = Pool(stage, start, env.settings, workers, settings.max_steps)
+        self.pool = Pool(stage, start, env.settings, workers, cap)
         self.pool.lesson = 0 if sample.lessons else None
         stage.envs.append(self.pool)  # type: ignore[arg-type]
         #: The number of each copy's next episode.

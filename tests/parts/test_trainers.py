@@ -49,6 +49,13 @@ def test_an_episode_that_never_ends_is_cut_at_the_cap_as_by_a_time_limit(trainer
     assert "trainer.max_steps=20" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("trainer", ["episodes", pytest.param("pool", marks=pytest.mark.slow)])
+def test_an_episode_is_not_cut_before_the_limit_of_its_task(trainer):
+    task = (*toy("Constant"), "env.kwargs.length=20_000", "env.max_episode_steps=10_010", "env.copies=1")
+    run = train(*small("reinforce", trainer), *task, "evaluator.max_steps=5", "episodes=1")
+    assert (series(run, "episode/length"), series(run, "batch/capped")) == ([10_010], [0])
+
+
 class Children:
     def __init__(self):
         self.seen = []

@@ -304,6 +304,7 @@ python:
   runner.Game.behaviour: [player]
   runner.Game.close: []
   runner.Game.configure: [parameters]
+  runner.Game.holders: []
   runner.Game.needs_replay: []
   runner.Game.over: [value]
   runner.Game.players: []
