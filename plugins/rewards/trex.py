@@ -47,6 +47,9 @@ class TRex(runner.RewardSignal):
                 "reward.trex needs either ranked games to fit, as reward.trex.demos=DIR, "
                 "or a reward that is fitted, as reward.trex.load=RUN"
             )
+        if settings.load:
+            names = (*FitSettings.__dataclass_fields__, "hidden", "members", "actions")
+            config.refuse_unused(*(f"reward.trex.{it}" for it in names), because="a loaded reward is not fitted again")
 
     @classmethod
     def input_files(cls, settings: Settings) -> Sequence[Path | bytes]:

@@ -21,7 +21,7 @@ from runner.config.schema import (
     with_text_keys,
 )
 from runner.config.shipped import default_selections
-from runner.credentials import conceal, with_references
+from runner.credentials import conceal, variables, with_references
 from runner.errors import InputError
 from runner.inputs.digests import meaning_hash
 from runner.registry import OBSERVERS, SEVERAL
@@ -160,7 +160,10 @@ def folder_for(config: Config, identity: Identity) -> Path:
     if config.run_dir:
         return Path(config.run_dir)
     env = config.part("env")
-    label = str(env.values.get("id")).rpartition(":")[2] if env.name == env.part and "id" in env.values else env.name
+    task = str(env.values.get("id"))
+    # An id from the environment is not shown, so its variable names the folder.
+    task = next(iter(variables(task)), task.rpartition(":")[2])
+    label = task if env.name == env.part and "id" in env.values else env.name
     name = re.sub(r"[^\w-]+", "_", f"{config.part('agent').name}-{label}")[:80]
     return Path(config.root, config.study, f"{name}-{identity.hash}", f"seed-{config.seed}")
 

@@ -11,7 +11,7 @@ from typing import Any
 from runner.config.documents import as_yaml
 from runner.config.identity import Identity, code_files
 from runner.config.schema import Config, flatten
-from runner.credentials import is_cut
+from runner.credentials import is_cut, map_text
 from runner.errors import redact, tell
 from runner.inputs.recording import Recorder
 from runner.storage.archive import replacing, write_json
@@ -39,7 +39,7 @@ class Journal:
         self.notes: dict[str, list[dict[str, Any]]] = {}
 
     def note(self, topic: str, **facts: Any) -> None:
-        self.notes.setdefault(topic, []).append(facts)
+        self.notes.setdefault(topic, []).append(map_text(facts, redact))
 
     def open(self, config: Config, identity: Identity, device: str, inputs: Recorder) -> None:
         """Write what describes the run. `run.json` comes first: a folder that has it is a run's."""
@@ -47,6 +47,9 @@ class Journal:
         launch = provenance(config.arguments, device, config.threads, packages)
         if self.folder.exists:
             self.record = self.folder.record
+            for earlier in (self.record, *self.record["resumes"]):
+                # Format 1 kept typed passwords.
+                earlier.update({"command": redact(earlier["command"])} if "command" in earlier else {})
         else:
             self.record = {"format": FORMAT, "id": uuid.uuid4().hex, "status": "running", "created": now()}
             self.record |= {"steps": 0, "weights_sha256": None, "eval": None, "resumes": [], "error": None}

@@ -119,6 +119,7 @@ def test_a_sorted_range_has_the_ranges_own_values(sweep, values):
         "agent=sac env=pendulum updater.learn_temperature=false updater.target_entropy=-3",
         "agent=reinforce updater.baseline=false updater.value_weight=2",
         "agent=reinforce trainer=pool trainer.address=auto",
+        "reward=[trex] reward.trex.load=fit reward.trex.members=5",
         "agent=ppo updater.sequence=4",
         "agent=ppo agent.log_std=-1",
         "env=opposites behaviours.matcher.agent=random behaviours.matcher.updater.lr=0.1",

@@ -34,9 +34,10 @@ def test_a_child_resumes_after_its_parent_has_trained_on_or_gone():
 
 
 def test_continue_from_refuses_a_value_that_only_a_new_run_reads():
-    train(*TINY, "run_dir=parent")
-    with pytest.raises(runner.InputError, match=r"agent\.log_std"):
-        train(*TINY, "steps=9999", "continue_from=parent", "agent.log_std=-1")
+    words = (*TINY, "env=pendulum", "evaluator.max_steps=2")
+    train(*words, "run_dir=parent")
+    with pytest.raises(runner.InputError, match=r"agent\.log_std: 0\.0 there"):
+        train(*words, "steps=9999", "continue_from=parent", "agent.log_std=-1")
 
 
 def test_the_code_behind_a_registered_entry_point_is_identity():
