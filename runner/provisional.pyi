@@ -41,8 +41,8 @@ from .storage.state import restore as restore
 from .streams import OwnGlobals as OwnGlobals
 from .sweeps.code import PackedCode as PackedCode
 from .sweeps.processes import JobProcesses as JobProcesses
-from .sweeps.sealing import Sealed as Sealed
 from .sweeps.processes import usable_cores as usable_cores
+from .sweeps.sealing import Sealed as Sealed
 from .sweeps.sweep import Sweep as Sweep
 from .toolkit.mlp import deferred as deferred
 from .toolkit.modules import is_unhooked as is_unhooked
