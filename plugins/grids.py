@@ -5,6 +5,7 @@ returns `{(row, column): observation}`, or `{(row, column, direction): observati
 """
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,8 +45,9 @@ class Grid:
 def find_grid(context: runner.Context, spaces: runner.Spaces) -> Grid | None:
     """The states of the run's env, as one seeded episode of any last lesson lays it out. None if it is no grid."""
     selection = context.config.part("env")
+    make = functools.partial(selection.cls.make_game, selection.new_settings())
     try:
-        game = selection.cls.make_game(selection.new_settings())
+        game = provisional.Maker(make, context.agent_normalises).game()
     except NotImplementedError:
         return None
     with contextlib.closing(game):

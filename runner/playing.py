@@ -49,8 +49,7 @@ def frames(saved: Saved, episode: int = 0, most_steps: int = 10_000) -> Iterator
     streams, lessons = saved.context.streams.child("play", episode), saved.context.config.lessons
     plan = CopyPlan(streams, env.settings.frame_stack, env.settings.masks, lessons=lessons)
     maker = Maker(lambda: env.cls.make_game(env.new_settings(), "rgb_array"), saved.context.agent_normalises)
-    copy: Any = _OneEpisode(maker, 0, plan)
-    maker.settings.guard(copy.game, ("reset", "step", "render", "close"))
+    copy: Any = _OneEpisode(maker.game, 0, plan)
 
     def agent_for(name: str) -> Agent:
         agent = saved.behaviours[name].agent

@@ -62,7 +62,7 @@ class BatchedEnv(runner.Env):
     def _adapted_batch(cls, settings: Any, copies: int, kwargs: dict[str, Any]) -> tuple[Any, Wrapping]:
         wrapping, had_ale = Wrapping(), "ale_py" in sys.modules
         with wrapping.adapting_copies(), whole_ale_games(wrapping):
-            env = cls.make_batch(settings, copies, kwargs)
+            env = cls.make_batch(settings, copies, copy.deepcopy(kwargs))
         if not had_ale and clips_unseen(env):
             env.close()
             return cls._adapted_batch(settings, copies, kwargs)
@@ -118,10 +118,14 @@ class Vector(BatchedEnv):
         with making(settings.id, bool(own_code(settings.id)), settings.kwargs):
             if settings.mode == "auto" and settings.autoreset == "next_step" and gym.spec(name).vector_entry_point:
                 return gym.make_vec(name, copies, "vector_entry_point", **kwargs)
-            mode = "async" if settings.mode == "async" and copies > 1 else "sync"
-            autoreset = gym.vector.AutoresetMode[settings.autoreset.upper()]
-            wrappers = [_with_copied_observations] if settings.autoreset == "same_step" else []
-            return gym.make_vec(name, copies, mode, {"autoreset_mode": autoreset}, wrappers, **kwargs)
+
+            def make() -> gym.Env[Any, Any]:
+                # make_vec would hand the same nested arguments to every copy.
+                env = gym.make(name, **copy.deepcopy(kwargs))
+                return _with_copied_observations(env) if settings.autoreset == "same_step" else env
+
+            batch = gym.vector.AsyncVectorEnv if settings.mode == "async" and copies > 1 else gym.vector.SyncVectorEnv
+            return batch([make] * copies, autoreset_mode=gym.vector.AutoresetMode[settings.autoreset.upper()])
 
 
 class EnvPool(BatchedEnv):

@@ -24,8 +24,9 @@ class Board:
 
     def __init__(self, config: runner.Config, draws: bool) -> None:
         env = config.part("env")
+        maker = provisional.Maker(lambda: env.cls.make_game(env.new_settings(), "rgb_array" if draws else None))
         with provisional.OwnGlobals(0, with_torch=True):
-            self.game: runner.Game = env.cls.make_game(env.new_settings(), "rgb_array" if draws else None)
+            self.game: runner.Game = maker.game()
         #: The Gymnasium env behind the game, if it has one.
         self.env: Any = getattr(self.game, "env", None)
         self.start(0)

@@ -19,7 +19,7 @@ class SecondCopyError(RunError):
 class Maker:
     """Calls `make` for each copy, in the env's own `settings` of the process."""
 
-    def __init__(self, make: Callable[[], Any], agent_normalises: bool) -> None:
+    def __init__(self, make: Callable[[], Any], agent_normalises: bool = True) -> None:
         self._make, self._agent_normalises = make, agent_normalises
         self._made = 0
         self.settings = ProcessSettings()
@@ -37,6 +37,11 @@ class Maker:
             AGENT_NORMALISES.reset(token)
         self._made += 1
         return made
+
+    def game(self) -> Any:
+        """One game, for a caller that steps it itself."""
+        self.settings.guard(game := self(), ("reset", "step", "render", "close"))
+        return game
 
     def copies(self, indices: Iterable[int], plan: CopyPlan) -> Copies:
         return self.guarded(Copies(self, indices, plan))

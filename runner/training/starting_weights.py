@@ -29,12 +29,16 @@ def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> No
             own = {key: it for key, it in behaviour.agent.state_dict().items() if key != "warming"}
             weights = {key: it for key, it in weights.items() if key != "warming"}
             fit = {key: torch.tensor(it) for key, it in weights.items() if key in own and own[key].shape == it.shape}
+            if wrapped := bool(entry) and _saw_wrappers_normalise(entry, behaviour.agent.spaces):
+                # Its own statistics, if it has any, are not those of raw observations.
+                fit = {key: it for key, it in fit.items() if not key.startswith("normaliser.")}
             if "normaliser.mean" not in fit:
                 # Its count alone would freeze a normaliser at statistics that it never measured.
                 fit.pop("normaliser.count", None)
             behaviour.agent.load_state_dict(fit, strict=False)
             if fit:
-                _keep_inputs_as_trained(behaviour, source, weights)
+                if not wrapped:
+                    _keep_inputs_as_trained(behaviour, source, weights)
                 for change in _other_meanings(behaviour, entry):
                     tell(f"{source} was trained with {change}", "warning")
                     behaviour.context.note("init_from", behaviour=behaviour.name, trained_with=change)
@@ -46,6 +50,12 @@ def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> No
             raise InputError(f"init_from={source} has no tensor whose name and shape match this agent's.")
         rest = f" These do not match: {', '.join(left)}" if left else ""
         tell(f"Loaded {loaded} tensors from {source}.{rest}", "note")
+
+
+def _saw_wrappers_normalise(entry: Mapping[str, Any], own: Spaces) -> bool:
+    """Whether a saved behaviour was trained with the env doing the normalising that this agent does itself."""
+    then = Spaces.from_plain(entry["spaces"])
+    return bool(own.normalised) and not then.normalised and then.observation.space != own.observation.space
 
 
 def _keep_inputs_as_trained(behaviour: Behaviour, source: str, weights: Mapping[str, Any]) -> None:
