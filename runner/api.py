@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from runner.config.compose import compose
+from runner.failures import exit_as_failure
 from runner.storage.folder import RunFolder
 from runner.training.launch import launch
 
 
+@exit_as_failure()
 def sweep(*arguments: str) -> list[RunFolder]:
     """Do what `runner -m ARGUMENTS...` does, and return the runs. If any fails, raise once the others have ended."""
     from runner.sweeps.grid import run_grid
@@ -14,6 +16,7 @@ def sweep(*arguments: str) -> list[RunFolder]:
     return run_grid([str(argument) for argument in arguments if argument not in ("-m", "--multirun")])
 
 
+@exit_as_failure()
 def train(*arguments: str, callbacks: Sequence[object] = ()) -> RunFolder:
     """Do what `runner ARGUMENTS...` does, and return the run. `callbacks` are objects, added to those selected."""
     return launch(compose([str(argument) for argument in arguments]), callbacks)

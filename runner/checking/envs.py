@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from runner.checking.findings import Finding, attempt
 from runner.config.schema import Config
 from runner.envs.game import Turn
+from runner.envs.making import Maker
 from runner.envs.observations import at, leaves
 from runner.envs.spaces import Spaces
 from runner.errors import RunError
@@ -29,7 +31,12 @@ class Player:
     """Plays in copies of the env. Its moves depend only on the step and the copy, so that plays can be compared."""
 
     def __init__(self, config: Config, exits: contextlib.ExitStack, seed: int = 0, copies: int = 2) -> None:
-        self.env: Env = Context(config, Streams(seed)).build(config.part("env"), copies=copies, workers=0)
+        build = functools.partial(Context(config, Streams(seed)).build, config.part("env"), copies=copies)
+        try:
+            self.env: Env = build(workers=0)
+        except Exception:
+            # One copy has been made already, so this may be a simulator of which a process holds only one.
+            self.env = build(workers=copies)
         exits.callback(self.env.close)
         self.turns, self.step = self.env.start(), 0
 
@@ -67,7 +74,7 @@ def _check_game(config: Config) -> Iterator[Finding]:
     if env.cls.make_game.__func__ is Env.make_game.__func__:  # type: ignore[attr-defined]
         yield Finding("spaces", "skipped", "this env steps all its copies at once")
         return
-    with contextlib.closing(env.cls.make_game(env.new_settings())) as game:
+    with contextlib.closing(Maker(lambda: env.cls.make_game(env.new_settings())).game()) as game:
         sightings, episodes, reused = game.reset(0), 0, False
         known: dict[str, Spaces] = {}
         earlier: list[tuple[Any, Any]] = []

@@ -59,7 +59,7 @@ class Rewards:
     "task",
     [
         env("Pressure", "NormalizeObservation"),
-        env("as_in_cleanrl"),
+        pytest.param(env("as_in_cleanrl"), marks=slow),
         pytest.param(env("Pressure", "'@Standardise'"), marks=slow),
         pytest.param(batch("normalised_batch"), marks=slow),
         pytest.param(batch("batch_of_normalised"), marks=slow),
@@ -210,9 +210,8 @@ def test_a_simulator_of_one_instance_to_a_machine_is_scored_at_the_end_and_refus
 @pytest.mark.parametrize(
     ("task", "length", "capped"),
     [
-        ((*env("Wage", length=0), "env.max_episode_steps=10050"), 10_050, 0),
         (env("Wage", length=10_050), 10_050, 0),
-        pytest.param((*env("Wage", length=0), "env.max_episode_steps=30050"), 30_050, 0, marks=slow),
+        ((*env("Wage", length=0), "env.max_episode_steps=30050"), 30_050, 0),
         pytest.param((*env("Wage", length=10_050), "evaluator.max_steps=10000"), 10_000, 2, marks=slow),
         pytest.param(env("Wage", length=0), 10_000, 2, marks=slow),
     ],
@@ -285,3 +284,27 @@ def test_so_does_what_importing_its_file_does():
 def test_a_sys_exit_anywhere_in_an_env_is_a_failure_that_names_its_place(where, capsys):
     assert run_command([*TINY, "callbacks=[]", *env("Quits", where=where)]) == 1
     assert f"sys.exit(0) was called in Quits.leave ({FILE}, line" in capsys.readouterr().err
+
+
+def test_a_sys_exit_in_a_callback_does_not_end_the_script_that_trains():
+    class Leaves:
+        @runner.hookimpl
+        def after_update(self):
+            raise SystemExit
+
+    with pytest.raises(runner.RunError, match=r"sys.exit\(\) was called in .*Leaves.after_update"):
+        train(*TINY, callbacks=[Leaves()])
+
+
+@slow
+def test_a_simulator_of_one_instance_passes_the_check():
+    assert run_command(["check", *env("Licensed")]) == 0
+
+
+def test_init_from_leaves_behind_statistics_of_observations_that_a_wrapper_had_normalised(monkeypatch):
+    words = (*TINY, *env("Pressure", "NormalizeObservation"))
+    with monkeypatch.context() as patch:
+        patch.setattr("runner.training.run.agent_normalises", lambda *_: False)
+        train(*words, "run_dir=wrapped")
+    agent = runner.load_policy(train(*words, "init_from=wrapped").policy_file).agent
+    assert agent.normaliser.mean.item() == pytest.approx(500, abs=5)
