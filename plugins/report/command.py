@@ -13,9 +13,10 @@ from runner import InputError, provisional
 from .cautions import cautions
 from .comparison import Comparison
 from .curves import TRAINING_RETURN
-from .entries import Entry, name_entries
+from .entries import Entry
 from .figures import save_figures
 from .folder import publish, set_unlisted_report_aside
+from .names import name_entries
 from .page import page
 from .searches import SELECTION, mark_search_runs
 from .tables import Table, make_tables

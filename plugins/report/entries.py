@@ -1,4 +1,4 @@
-"""Runs as a report sees them: each has a task, and a group that is named by the settings in which it differs."""
+"""A run as a report sees it: its score, and the settings that decide its task."""
 
 import hashlib
 import json
@@ -30,12 +30,11 @@ _SAME_TASK_WRAPPERS = (
     *("NormalizeObservation", "RescaleObservation", "FlattenObservation", "ReshapeObservation"),
     *("FrameStackObservation", "RecordEpisodeStatistics", "RecordVideo"),
 )
-_NOT_SETTINGS = ("seed", "agent.name", "env.name", "env.part")
 
 
 @dataclass
 class Entry:
-    """One run. `values` is its config by dotted key; `task` and `group` are set by `name_entries`."""
+    """One run. `values` is its config by dotted key; `task` and `group` are set by `names.name_entries`."""
 
     folder: runner.RunFolder
     state: str
@@ -46,6 +45,8 @@ class Entry:
     #: Its place in a search, if that keeps it out of comparisons, and whether a search chose its settings.
     role: str = ""
     searched: bool = False
+    #: A short name for the data and libraries that its env read, if other runs of that env read others.
+    env_inputs: str = ""
 
     @classmethod
     def read(cls, folder: runner.RunFolder) -> Self:
@@ -94,15 +95,14 @@ class Entry:
 
     @property
     def env_code(self) -> dict[str, str]:
-        """By name, the fingerprints of what the env is made from."""
-        files = self.record["identity"]["code"]
-        named = json.dumps([self.values.get("env.id"), self.values.get("env.wrappers")])
-        return {name: it for name, it in files.items() if not self.values.get("plugins") or Path(name).stem in named}
+        """By name, the fingerprints of the files that the env and its wrappers are in."""
+        named = re.findall(r"[\w-]+", _text([self.values.get("env.id"), self.values.get("env.wrappers")]))
+        return {name: it for name, it in self.record["identity"]["code"].items() if Path(name).stem in named}
 
     @property
     def lesson(self) -> Any:
         """The parameters of the lesson that it is scored in."""
-        parameters, wanted = {}, self.values.get("evaluator.lesson")
+        parameters, wanted = dict[str, Any](), self.values.get("evaluator.lesson")
         for index, lesson in enumerate(self.values.get("coach.curriculum.lessons", ())):
             parameters |= lesson["parameters"]
             if (lesson["name"] or str(index)) == wanted:
@@ -120,7 +120,7 @@ class Entry:
         # A limit that cut nothing made no difference.
         idle = (*_OF_THE_SAMPLE, *([] if self.capped else ["max_steps"]))
         scoring = {key for key in self.values if key.startswith("evaluator.") and key.split(".")[1] not in idle}
-        return {*of_env, *scoring, "env.code", "lesson"}
+        return {*of_env, *scoring, "env.code", "env.inputs", "lesson"}
 
     def shown(self, key: str) -> str | None:
         """A setting as it stands in a label, or None if the run has no such setting."""
@@ -128,6 +128,8 @@ class Entry:
             return self.code if key == "code" else "none" if self.preset == "none" else "tuned"
         if key == "env.code":
             return _short_hash(self.env_code) if self.env_code else None
+        if key == "env.inputs":
+            return self.env_inputs or None
         if key in ("wrappers", "env.wrappers"):
             # The first are those of the method, and the second those of the task.
             listed = self.values.get("env.wrappers") or []
@@ -154,97 +156,11 @@ class Entry:
         return None if key.count(".") == 1 and shown in ("null", "[]", "{}") else shown
 
 
-def name_entries(entries: Sequence[Entry], same_task: Sequence[str] = ()) -> None:
-    """`same_task` are keys that the user holds to leave the task as it is."""
-    known = {key for it in entries for key in it.task_keys()}
-    for given in same_task:
-        if not any(is_under(key, [given]) for key in known):
-            hint = runner.suggest(given, known) or f" These do: {', '.join(sorted(known))}"
-            raise runner.InputError(f"--same-task {given} names nothing that tells tasks apart.{hint}")
-    _name_tasks(entries, same_task)
-    for agent, same in grouped(entries, lambda it: it.values["agent.name"]).items():
-        keys = _varied(same, same_task)
-        for entry in same:
-            entry.group = _label(agent, entry, keys)
-    # Seeds with one parent say nothing of how much parents vary, so they stand for that parent alone.
-    for cell in grouped((it for it in entries if not it.role), lambda it: (it.task, it.group)).values():
-        for parent, children in (families := grouped(cell, lambda it: it.parent)).items():
-            for entry in children if parent and len({it.seed for it in children}) > 1 else ():
-                entry.group += " (one parent)" if len(families) == 1 else f" (parent {parent[:6]})"
-
-
-def _name_tasks(entries: Sequence[Entry], same_task: Sequence[str]) -> None:
-    """A task has the name of its config, and the settings that tell it from others of that name."""
-
-    def name(same: Sequence[Entry], otherwise: str) -> str:
-        return min((it.values["env.name"] for it in same if "env.part" in it.values), default=otherwise)
-
-    def keys(same: Sequence[Entry]) -> list[str]:
-        every = sorted({key for it in same for key in it.task_keys() if not is_under(key, same_task)})
-        return [key for key in every if len({it.of_task(key) for it in same}) > 1]
-
-    for env, same in grouped(entries, lambda it: str(it.values.get("env.id") or it.values["env.name"])).items():
-        usual, varied = name(same, env), keys(same)
-        for alike in grouped(same, lambda it: tuple(map(it.of_task, varied))).values():  # noqa: B023
-            for entry in alike:
-                entry.task = name(alike, usual)
-    for task, same in grouped(entries, lambda it: it.task).items():
-        varied = keys(same)
-        for entry in same:
-            entry.task = _label(task, entry, [key for key in varied if entry.of_task(key) is not None])
-
-
 def grouped(entries: Iterable[Entry], key: Callable[[Entry], Any]) -> dict[Any, list[Entry]]:
     found = defaultdict(list)
     for entry in entries:
         found[key(entry)].append(entry)
     return dict(found)
-
-
-def _varied(entries: Sequence[Entry], same_task: Sequence[str]) -> list[str]:
-    """The settings that tell one agent's runs apart on some task.
-
-    What differs only between tasks is tuning, not a variant. And where a preset or a part differs, the many settings
-    that come with it are not listed too.
-    """
-    deciding = {key for it in entries for key in it.record["identity"]["settings"]}
-    # Runs of two versions may differ in a default. A key that only the later one has is no difference.
-    deciding |= set.intersection(*({*it.record["identity"]["values"]} & it.values.keys() for it in entries))
-    parts = {f"{key.partition('.')[0]}.name" for key in deciding}
-    of_task = {key for it in entries for key in it.task_keys()}
-    of_method = sorted(key for key in of_task if is_under(key, same_task))
-    levels = (
-        sorted(parts & entries[0].values.keys()),
-        ["preset"],
-        sorted(deciding),
-        ["code", "evaluator.explore", "wrappers"],
-        of_method,
-    )
-    of_tasks = {".".join(key.split(".")[:2]) for key in of_task - set(of_method)}
-    varied: list[str] = []
-
-    def kind(entry: Entry) -> tuple[str | None, ...]:
-        return entry.task, *map(entry.shown, varied)
-
-    for level in levels:
-        alike = grouped(entries, kind)
-        keys = [key for key in level if key not in (*_NOT_SETTINGS, *varied)]
-        keys = [key for key in keys if ".".join(key.split(".")[:2]) not in of_tasks]
-        varied += _differing(list(alike.values()), keys)
-    return varied
-
-
-def _differing(sets: Sequence[Sequence[Entry]], keys: Sequence[str]) -> list[str]:
-    return [key for key in keys if any(len({it.shown(key) for it in same}) > 1 for same in sets)]
-
-
-def _label(name: str, entry: Entry, keys: Sequence[str]) -> str:
-    settings = [
-        f"{key.removesuffix('.name').removesuffix('.part')}={entry.shown(key)}"
-        for key in keys
-        if entry.shown(key) is not None
-    ]
-    return " ".join([name, *settings])
 
 
 def _leaves_the_task(wrapper: Any) -> bool:

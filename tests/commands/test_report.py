@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from support import refusal, train, write
+from support import TINY, refusal, train, write
 
 import runner
 from runner.cli import run_command
@@ -187,6 +187,43 @@ def test_runs_share_a_task_only_if_their_returns_mean_the_same(make, report, set
     rows = table("scores")
     assert sorted(float(it["mean"]) for it in rows) == [1.5, 3.5]
     assert (len({it["task"] for it in rows}), len({it["group"] for it in rows})) == (tasks, 3 - tasks)
+
+
+PAID = """
+import gymnasium as gym, numpy as np, pathlib, wage
+
+class Paid(gym.Env):
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), wage.HOURS * float(pathlib.Path("rate.txt").read_text()), True, False, {}
+"""
+
+
+def test_other_data_makes_another_task_and_a_plugin_does_not(report):
+    for name, text in {"paid.py": PAID, "wage.py": "HOURS = 2", "rate.txt": "1", "nothing.py": ""}.items():
+        write(name, text)
+    words = (*TINY, "steps=32", "env=gym", "env.id=paid.py:Paid")
+    train(*words)
+    train(*words, "seed=1", "plugins=[nothing.py]")
+    write("rate.txt", "100")
+    train(*words)
+    report()
+    rows = table("scores")
+    assert [(it["group"], it["seeds"], it["mean"]) for it in sorted(rows, key=lambda it: float(it["mean"]))] == [
+        ("ppo", "2", "2.0"),
+        ("ppo", "1", "200.0"),
+    ]
+
+
+def test_one_config_on_other_inputs_is_not_taken_for_a_repeat(make, report):
+    make([1])
+    make([2]).dir.parent.rename("runs/default/run-0.2")
+    report()
+    assert {it["group"]: it["mean"] for it in table("scores")} == {"ppo inputs=1": "1.0", "ppo inputs=2": "2.0"}
 
 
 def test_a_wrapper_that_the_user_vouches_for_makes_a_group(make, report):
