@@ -31,6 +31,12 @@ class Versus(runner.Evaluator):
         if settings.opponent != _RANDOM:
             provisional.read_policy(settings.opponent, config.root)
 
+    @classmethod
+    def files_of_runs(cls, settings: Settings, root: str) -> Sequence[bytes]:
+        if settings.opponent == _RANDOM:
+            return ()
+        return [provisional.read_policy(settings.opponent, root)["weights_sha256"].encode()]
+
     def evaluate(self, behaviours: Mapping[str, runner.Behaviour]) -> runner.Evaluation:
         with Arena.open(self, behaviours) as arena:
             opponent = Opponent(arena, self.settings.opponent)

@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from runner.config.schema import (
 from runner.config.shipped import default_selections
 from runner.credentials import conceal, variables, with_references
 from runner.errors import InputError
-from runner.inputs.digests import meaning_hash
+from runner.inputs.digests import meaning_hash, text_digest
 from runner.registry import OBSERVERS, SEVERAL
 from runner.settings import declaration, default_values, field_types, to_plain
 from runner.storage.folder import RunFolder
@@ -76,10 +76,23 @@ def deciding_parts(config: Config) -> Iterator[Selection]:
 
 def code_files(config: Config) -> dict[str, Path]:
     """The user's files behind the parts that decide the weights, by the name under which the run copies them."""
-    targets = []
-    for selection in deciding_parts(config):
-        targets += [selection.cls.__module__, *selection.declared("user_code")]
+    return _code_of(deciding_parts(config))
+
+
+def scoring_digest(config: Config) -> str:
+    """Of the evaluators' own code and files, which decide a score as their settings do."""
+    parts = [*config.parts("evaluator"), *config.parts("evaluators")]
+    files = [file for it in parts for file in (*it.declared("input_files"), *_files_of_runs(it, config))]
+    return text_digest([*map(meaning_hash, _code_of(parts).values()), *map(_file_hash, files)])[:16]
+
+
+def _code_of(parts: Iterable[Selection]) -> dict[str, Path]:
+    targets = [target for it in parts for target in (it.cls.__module__, *it.declared("user_code"))]
     return with_local_imports(file for target in targets if (file := source_file(target)))
+
+
+def _files_of_runs(part: Selection, config: Config) -> Sequence[Path | bytes]:
+    return part.cls.files_of_runs(part.settings, config.root) if hasattr(part.cls, "files_of_runs") else ()
 
 
 def identify(config: Config) -> Identity:
@@ -97,7 +110,8 @@ def identify(config: Config) -> Identity:
         values |= {prefix + name: value for name, value in whole.items()}
         # An inner part follows from the settings of the part that selects it.
         settings |= {} if selection.place else flatten(own, prefix)
-        saved = getattr(selection.cls, "files_of_runs", lambda *_: ())(selection.settings, config.root)
+        # An evaluator's opponent may still be training. When it has changed, the run is scored again.
+        saved = () if selection.key in OBSERVERS else _files_of_runs(selection, config)
         if files := [*selection.declared("input_files"), *saved]:
             settings[f"{prefix}files"] = [_file_hash(file) for file in files]
     for name in config.behaviours:

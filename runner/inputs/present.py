@@ -85,7 +85,8 @@ class Present:
         if not (finished or list_checkpoints(folder.checkpoints) or record.get("checkpointed") or folder.alive):
             return []
         if stored is None:
-            return self.evidently_changed(folder) if finished else []
+            # A stopped run goes on under other versions, as it always has, and is not called exact.
+            return [it for it in self.evidently_changed(folder) if finished or it.startswith("file:")]
         self.trust_stamps(stored)
         inputs, written = stored.inputs, stored.outputs
         found = [key for key, it in inputs.items() if it == UNKNOWN or self._now(key, it, written, folder) != it]

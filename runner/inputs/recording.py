@@ -129,7 +129,10 @@ class Recorder:
         self._take(new)
         if len(self._code) != self._guessed_from:
             self._guessed_from = len(self._code)
+            root = RunFolder(self.present.config.root).dir
             for access, outright in self.sources.guesses(self._code):
+                if not outright and Path(access.path).is_relative_to(root):
+                    continue
                 if f"file:{self.present.name_of(access)}" not in self._seen:
                     self._take([access if outright else access._replace(kind="update")], guessed=True)
 

@@ -26,6 +26,7 @@ _LOG = "RUNNER_INPUTS_LOG"
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/", "/usr/lib/", "/usr/share/")
 #: Files that are not the code's data: source for tracebacks, the search for modules, and the calls of callbacks.
 _NOT_DATA = ("linecache", "importlib.metadata", "importlib_metadata", "zipimport", "pluggy", "runner.events")
+_POLICY_READERS = ("runner.storage.", "runner.policy")
 #: A larger file is hashed by the launch alone, and not by each worker that opens it.
 _HASHED_AT_ONCE = 1 << 20
 
@@ -95,7 +96,7 @@ def logging(packages: Iterable[str]) -> Iterator[Callable[[], list[Access]]]:
         try:
             yield news
         finally:
-            del os.environ[_LOG]
+            os.environ.pop(_LOG, None)
             os.environ.update({_LOG: outer} if outer else {})
             _logged.clear()
 
@@ -185,8 +186,10 @@ def _callers(kind: Kind, path: str, event: str, frame: FrameType | None) -> list
         if kind != "write" and (module.startswith(_NOT_DATA) or function == "make_callback"):
             return []
         if package in OWN_PACKAGES:
-            break
-        if package in _packages or (not _is_library(file) if isinstance(file, str) else module == "__main__"):
+            # The user's code may load a policy, such as an opponent's.
+            if found or not (path.endswith(".safetensors") and module.startswith(_POLICY_READERS)):
+                break
+        elif package in _packages or (not _is_library(file) if isinstance(file, str) else module == "__main__"):
             found.append((file or module, function == "<module>" and module != "__main__"))
         elif not found and kind != "write" and _is_machinery(module, function, path, event):
             return []

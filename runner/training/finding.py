@@ -127,10 +127,12 @@ def _of_earlier_release(config: Config, first: RunFolder) -> Found | None:
         return None
     then, folder, note = config, first, ""
     name = first.dir.parent.name.rpartition("-")[0]
-    others = [first] if config.run_dir else map(RunFolder, first.dir.parents[1].glob(f"{name}-*/{first.dir.name}"))
+    others = map(RunFolder, [first.dir] if config.run_dir else first.dir.parents[1].glob(f"{name}-*/{first.dir.name}"))
+    if (other := next(others, None)) is None:
+        return None
     if (
         commands.uses_changed_config(config)
-        and any(it.exists and commands.began_in_format_1(it.record) for it in others)
+        and any(it.exists and commands.began_in_format_1(it.record) for it in itertools.chain([other], others))
         and (not first.exists or changed_settings(first, config, identify(config)))
     ):
         then = commands.with_earlier_configs(config)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from runner.config.identity import Identity, folder_for, identify
+from runner.config.identity import Identity, folder_for, identify, scoring_digest
 from runner.config.schema import Config, Selection
 from runner.errors import InputError, RunError, redact, tell
 from runner.events import Outcome, announce_end
@@ -83,7 +83,9 @@ def is_done(folder: RunFolder, config: Config) -> bool:
     """Whether the run has finished, and was scored as this config would score it."""
     record = folder.record if folder.exists else {}
     earlier = record.get("scored_with")
-    return record.get("status") == "finished" and earlier == _scoring(config, earlier)
+    if record.get("status") != "finished" or earlier != _scoring(config, earlier):
+        return False
+    return "scored_from" not in record or record["scored_from"] == scoring_digest(config)
 
 
 def choose_device(device: str) -> str:
@@ -170,9 +172,13 @@ def _train(run: Run) -> None:
     outcome = Outcome("failed")
     try:
         with _naming_a_full_disk():
+            scored_from = scoring_digest(run.config)
             run.bus.on_train_begin(run=run.view)
             if drive(run) and run.evaluation is not None:
-                run.write_record(status="finished", eval=run.evaluation.plain(), scored_with=_scoring(run.config))
+                # What changed while the run went on may have been read before the change or after it.
+                scored_from = scored_from if scored_from == scoring_digest(run.config) else None
+                scoring = {"scored_with": _scoring(run.config), "scored_from": scored_from}
+                run.write_record(status="finished", eval=run.evaluation.plain(), **scoring)
                 outcome = Outcome("finished")
             else:
                 run.write_record(status="stopped", stopped_by=run.control.stop_reason)

@@ -161,6 +161,34 @@ def test_a_file_that_the_agents_part_reads_is_an_input():
     assert runs[0] == runs[2] != runs[1]
 
 
+def test_a_policy_that_the_env_loads_is_an_input():
+    job("1", top="import runner", made="runner.load_policy('riv' + 'al')")
+    runs = []
+    for seed in (0, 1):
+        train(*TINY, "run_dir=rival", "fresh=true", f"seed={seed}")
+        runs += [train(*WORDS).dir, train(*WORDS).dir]
+    assert runs[0] == runs[1] != runs[2] == runs[3]
+
+
+def test_an_edited_evaluator_scores_a_finished_run_again():
+    judge = """
+        import runner
+
+        class Judge(runner.Evaluator):
+            def evaluate(self, behaviours):
+                return runner.Evaluation([SCORE])
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add("evaluator", "judge", Judge)
+    """
+    words, records = ("agent=random", "steps=128", "env=walk", "plugins=[judge.py]", "evaluator=judge"), []
+    for score in ("2.0", "7.0"):
+        write("judge.py", judge.replace("SCORE", score))
+        records.append(train(*words).record)
+    assert ([it["eval"]["mean"] for it in records], records[0]["id"]) == ([2, 7], records[1]["id"])
+
+
 LOGS = {
     "appended": "open('visits.txt', 'a').write('x')",
     "rewritten": "old = Path('visits.txt'); old.write_text((old.read_text() if old.exists() else '') + 'x')",

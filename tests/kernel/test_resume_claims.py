@@ -1,6 +1,7 @@
 """What a resume may claim, and what it may touch."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -61,3 +62,40 @@ def test_a_users_own_files_in_a_run_are_left_alone_and_only_broken_writes_go():
     broken = write(run.checkpoints / ".state-000002.safetensors.4242.partial", "half")
     assert fingerprint(train(*TINY)) == fingerprint(whole)
     assert ({it.read_text() for it in own}, broken.exists()) == ({"mine"}, False)
+
+
+def as_released(run):
+    """The first release recorded neither its own code nor a run's inputs."""
+    edit_record(run, lambda record: [record.pop(key, None) for key in ("runner_sha256", "scored_from")])
+    (run.dir / "inputs.json").unlink()
+    return run.record
+
+
+def test_a_score_under_the_released_step_limit_stands_unless_that_cut_an_episode():
+    before = as_released(run := train(*TINY, "evaluator.max_steps=10000"))
+    assert train(*TINY).record == before
+    edit_record(run, lambda record: record["eval"].update(capped=1))
+    assert train(*TINY).record["scored_with"]["max_steps"] is None
+
+
+def test_a_run_that_the_released_step_limit_steered_keeps_it():
+    words = (*TINY, "stop_at_return=400", "run_dir=here")
+    as_released(train(*words, "evaluator.max_steps=10000", "stop_after=32"))
+    assert (train(*words).state, train(*words).config["evaluator"]["max_steps"]) == ("finished", 10_000)
+
+
+def test_a_released_run_is_not_reused_once_its_data_is_newer_than_it():
+    write("slope.txt", "0.002")
+    hill = """
+        import gymnasium as gym
+
+        def make():
+            env = gym.make("MountainCar-v0", max_episode_steps=5)
+            env.unwrapped.gravity = float(open("slope.txt").read())
+            return env
+    """
+    words = (*TINY, f"env={write('hill.py', hill)}:make")
+    before = as_released(run := train(*words))
+    assert train(*words).record == before
+    os.utime(write("slope.txt", "0.003"), (later := run.metrics_file.stat().st_mtime + 100, later))
+    assert train(*words).dir != run.dir

@@ -101,6 +101,16 @@ def test_versus_counts_results_from_each_seat():
     assert verdict["returns"] == [64] * 4 + [46] * 3
 
 
+def test_a_finished_run_is_scored_again_once_its_opponent_has_other_weights(capsys):
+    words, reused = (*DUEL, "steps=32", "evaluator=versus"), []
+    for seed in (1, 1, 2):
+        train(*words, f"seed={seed}", "run_dir=rival", "fresh=true")
+        capsys.readouterr()
+        train(*words, "evaluator.opponent=rival")
+        reused.append("Already finished" in capsys.readouterr().err)
+    assert reused == [False, True, False]
+
+
 def test_versus_plays_a_saved_opponent():
     settings = (
         *DUEL,
