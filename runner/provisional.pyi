@@ -8,8 +8,10 @@ from .config.schema import flatten as flatten
 from .config.space import Axis as Axis
 from .config.space import Space as Space
 from .credentials import conceal as conceal
+from .envs.batch import ResumableBatch as ResumableBatch
 from .envs.chance import LARGEST_SEED as LARGEST_SEED
 from .envs.chance import EnvGlobals as EnvGlobals
+from .envs.chance import imports_torch as imports_torch
 from .envs.game import AGENT_NORMALISES as AGENT_NORMALISES
 from .envs.game import DEFAULT as DEFAULT
 from .envs.game import LIBRARIES as LIBRARIES

@@ -153,7 +153,8 @@ def reaches_torch(modules: list[ModuleType]) -> bool:
         file = getattr(module, "__dict__", {}).get("__file__") or "site-packages"
         if "site-packages" not in file and name.partition(".")[0] not in (*LIBRARIES, *sys.stdlib_module_names):
             modules = [*modules, module]
-    return any(_is_torch(value) for module in modules for value in list(vars(module).values()))
+    named = any(_is_torch(value) for module in modules for value in list(vars(module).values()))
+    return named or any(provisional.imports_torch(getattr(module, "__file__", None)) for module in modules)
 
 
 def _is_torch(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """A Gymnasium vector env, in any autoreset mode, as the turns of its copies."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,8 +21,9 @@ Report = tuple[int, Any, float, bool, bool, Mapping[str, Any]]
 class Lockstep:
     """Hides the autoreset mode: each episode's true last observation is reported, and then the next one's first."""
 
-    def __init__(self, env: Any, keys: Sequence[str]) -> None:
-        """`keys` are those of `info` that reports hold."""
+    def __init__(self, env: Any, keys: Sequence[str], batch: Any = None) -> None:
+        """`keys` are those of `info` that reports hold. The env is called through `batch`, if there is one."""
+        self.batch = batch
         self.env, self.keys = env, (*keys, _TASK_REWARD)
         if "autoreset_mode" not in env.metadata:
             raise InputError(
@@ -33,14 +33,13 @@ class Lockstep:
         self.mode = AutoresetMode(env.metadata["autoreset_mode"])
 
     def reset(self, seed: int) -> Iterator[Report]:
-        return self._beginnings(range(self.env.num_envs), *self.env.reset(seed=seed))
+        return self._beginnings(
+            range(self.env.num_envs), *(self.batch.reset(seed) if self.batch else self.env.reset(seed=seed))
+        )
 
     def step(self, actions: Sequence[Any]) -> Iterator[Report]:
         """Use each report before asking for the next: the env may write over its arrays."""
-        space = self.env.single_action_space
-        empty: Any = utils.create_empty_array(space, len(actions))
-        batch = utils.concatenate(space, actions, empty)
-        observations, rewards, terminated, truncated, info = self.env.step(batch)
+        observations, rewards, terminated, truncated, info = (self.batch or self.env).step(self.joined(actions))
         outcomes = zip(np.asarray(rewards, float).tolist(), map(bool, terminated), map(bool, truncated), strict=True)
         ended = np.logical_or(terminated, truncated)
         for copy, (observation, outcome) in enumerate(zip(self._each(observations), outcomes, strict=True)):
@@ -50,8 +49,14 @@ class Lockstep:
                 yield copy, observation, *outcome, self._own(info, copy)
         if self.mode is not AutoresetMode.NEXT_STEP and ended.any():
             if self.mode is AutoresetMode.DISABLED:
-                observations, info = self.env.reset(options={"reset_mask": ended})
+                options = {"reset_mask": ended}
+                observations, info = self.batch.reset_some(ended) if self.batch else self.env.reset(options=options)
             yield from self._beginnings(np.flatnonzero(ended).tolist(), observations, info)
+
+    def joined(self, actions: Sequence[Any]) -> Any:
+        space = self.env.single_action_space
+        empty: Any = utils.create_empty_array(space, len(actions))
+        return utils.concatenate(space, actions, empty)
 
     def _beginnings(self, copies: Sequence[int], observations: Any, info: Any) -> Iterator[Report]:
         each = list(self._each(observations))
@@ -95,17 +100,17 @@ class SingleCopy(runner.Game):
 
 
 class AllCopies:
-    """The copies of one vector env. It resumes by the env's `state_dict`, or by replaying all since it was seeded."""
+    """The copies of one vector env."""
 
     #: A number of steps that no episode exceeds, or 0 if none is known.
     limit = 0
 
     def __init__(self, env: Any, settings: Any, context: runner.Context, extras: Sequence[str], own_code: bool) -> None:
-        self.env, self.settings, self.streams, self.extras = env, settings, context.streams, extras
-        self.lockstep = Lockstep(env, ["action_mask", *extras])
+        self.env, self.settings, self.extras = env, settings, extras
+        self.batch = provisional.ResumableBatch(env, context.streams, context.note, own_code, settings.replay_limit)
+        self.lockstep = Lockstep(env, ["action_mask", *extras], self.batch)
         self.uses_globals = own_code
         self._spaces = runner.Spaces(env.single_observation_space, env.single_action_space, settings.frame_stack)
-        self._saves = hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
         # A copy that resets in the next step ignores its action, but must be given one.
         self._idle = np.zeros(self._spaces.action.shape, self._spaces.action.dtype).tolist()
 
@@ -120,51 +125,31 @@ class AllCopies:
         self.episodes = [self.seeded_at - 1] * self.env.num_envs
         #: The latest observation of each copy, or None between its episodes.
         self.latest: list[Any] = [None] * self.env.num_envs
-        self.history = None if self._saves else bytearray()
-        seed = self.streams.seed("batch", self.seeded_at)
-        self._globals = provisional.OwnGlobals(seed, with_torch=True) if self.uses_globals else None
-        with self._globals or contextlib.nullcontext():
-            # Copies count up from this seed, and some libraries take only 31 bits.
-            return [self._turn(*report) for report in self.lockstep.reset(seed >> 33)]
+        return [self._turn(*report) for report in self.lockstep.reset(self.seeded_at)]
 
     def step(self, moves: Mapping[int, Mapping[str, Any]]) -> list[runner.Turn]:
-        return self._play([moves[copy].get(PLAYER, self._idle) for copy in range(self.env.num_envs)])
+        decode = self._spaces.action.decode
+        actions = [decode(moves[copy].get(PLAYER, self._idle)) for copy in range(self.env.num_envs)]
+        return [self._turn(*report) for report in self.lockstep.step(actions)]
 
     def save(self) -> dict[str, Any]:
-        return {
-            "position": {"seeded_at": self.seeded_at, "episodes": self.episodes, "latest": self.latest},
-            "history": None if self.history is None else bytes(self.history),
-            "own": self.env.state_dict() if self._saves else None,
-            "globals": self._globals and self._globals.state_dict(),
-        }
+        position = {"seeded_at": self.seeded_at, "episodes": self.episodes, "latest": self.latest}
+        return {"position": position, "batch": self.batch.save()}
 
     def load(self, saved: Mapping[str, Any]) -> list[runner.Turn]:
-        position, action = saved["position"], self._spaces.action
-        self.start({0: position["seeded_at"]})
-        if self._saves:
-            self.env.load_state_dict(saved["own"])
-            self.episodes, self.latest = position["episodes"], position["latest"]
-            if self._globals:
-                self._globals.load_state_dict(saved["globals"])
-            return []
-        if saved["history"] is not None:
-            for actions in np.frombuffer(saved["history"], action.dtype).reshape(-1, self.env.num_envs, *action.shape):
-                self._play(actions.tolist())
-            if self.episodes == position["episodes"] and all(map(np.array_equal, self.latest, position["latest"])):
-                return []
-        return self.start({0: max(position["episodes"]) + 1})
+        position = saved["position"]
+        if not self.batch.load(saved["batch"], self._decoded):
+            return self.start({0: max(position["episodes"]) + 1})
+        self.seeded_at, self.episodes, self.latest = position["seeded_at"], position["episodes"], position["latest"]
+        return []
 
     def close(self) -> None:
         self.env.close()
 
-    def _play(self, actions: list[Any]) -> list[runner.Turn]:
+    def _decoded(self, encoded: Any) -> Iterator[Any]:
         codec = self._spaces.action
-        if self.history is not None:
-            self.history += np.array(actions, codec.dtype).tobytes()
-            if len(self.history) > self.settings.replay_limit * codec.dtype.itemsize * math.prod(codec.shape):
-                self.history = None
-        with self._globals or contextlib.nullcontext():
-            return [self._turn(*report) for report in self.lockstep.step([codec.decode(it) for it in actions])]
+        for actions in np.frombuffer(encoded, codec.dtype).reshape(-1, self.env.num_envs, *codec.shape):
+            yield self.lockstep.joined([codec.decode(it) for it in actions.tolist()])
 
     def _turn(self, copy: int, raw: Any, reward: float, terminated: bool, truncated: bool, info: Any) -> runner.Turn:
         previous, spaces = self.latest[copy], self._spaces

@@ -1,8 +1,12 @@
 """The sources of chance that an env may draw on, besides the seed of its `reset`."""
 
 import contextlib
+import functools
+import os
 import random
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -94,6 +98,19 @@ class EnvGlobals(OwnGlobals):
             return self._streams.seed(self._given)
         self.unseeded = True
         return _SYSTEM_BITS(bits)
+
+
+def imports_torch(file: str | os.PathLike[str] | None) -> bool:
+    """Whether a Python file does so anywhere, even inside a function."""
+    try:
+        return file is not None and _imports_torch(Path(file), Path(file).stat().st_mtime_ns)
+    except OSError:
+        return False
+
+
+@functools.lru_cache(4096)
+def _imports_torch(file: Path, changed: int) -> bool:
+    return file.suffix == ".py" and bool(re.search(rb"(?m)^\s*(import [\w, ]*|from )torch\b", file.read_bytes()))
 
 
 _IN_FORCE: list[EnvGlobals | None] = [None]

@@ -12,7 +12,7 @@ from runner.envs.chance import LARGEST_SEED, EnvGlobals
 from runner.envs.game import DEFAULT, TASK_REWARD, Game, Lesson, Sighting, Turn
 from runner.envs.spaces import Spaces
 from runner.envs.state.carrier import Carrier, carriers
-from runner.envs.state.resuming import STRAYED, resume
+from runner.envs.state.resuming import STRAYED, UNSEEDED, resume
 from runner.errors import InputError, RunError
 from runner.storage.state import capture, restore
 from runner.streams import Streams
@@ -20,7 +20,6 @@ from runner.streams import Streams
 #: An episode longer than this is not replayed on resume.
 MOST_REPLAYED = 100_000
 
-_UNSEEDED = "its step makes a generator without a seed"
 _TOO_LONG = "the actions of its running episode were not kept"
 
 _NUMBERS = (float, int, np.floating)
@@ -307,7 +306,7 @@ class Copies:
         turns, self._doubts = [], {}
         for way in resume(list(self.copies.values()), self._shared, saved):
             turns += way.copy.settle(way.saved, way.arrived)
-            doubt = _UNSEEDED if way.copy.unseeded else way.doubt
+            doubt = UNSEEDED if way.copy.unseeded else way.doubt
             if doubt or not way.arrived:
                 self._doubts[way.copy.index] = _TOO_LONG if way.saved["moves"] is None else doubt or STRAYED
         return turns

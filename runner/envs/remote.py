@@ -1,11 +1,15 @@
 """Copies spread over worker processes, behind the same methods as `Copies`."""
 
+import importlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from runner.config.identity import code_files
 from runner.config.schema import Config
+from runner.envs.chance import imports_torch
 from runner.envs.copies import Copies, CopyPlan, Move
 from runner.envs.game import Turn
 from runner.envs.history import History
@@ -21,6 +25,9 @@ _CHANGING = ("start", "set_lesson", "load")
 
 def make_copies(config: Config, indices: Sequence[int], plan: CopyPlan) -> Copies:
     env = config.part("env")
+    # Its generator can be seeded only once it is loaded, and the env may draw on it as soon as it has imported it.
+    if "torch" not in sys.modules and any(map(imports_torch, code_files(config).values())):
+        importlib.import_module("torch")
     return Maker(lambda: env.cls.make_game(env.new_settings()), plan.agent_normalises).copies(indices, plan)
 
 

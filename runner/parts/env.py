@@ -10,6 +10,7 @@ from runner.envs.game import Game, Turn
 from runner.envs.making import SecondCopyError
 from runner.envs.remote import RemoteCopies, make_copies
 from runner.envs.spaces import Spaces
+from runner.envs.state.resuming import advice
 from runner.errors import tell
 from runner.parts.base import Context, Part
 from runner.settings import setting
@@ -117,10 +118,8 @@ class Env(Part):
         turns = self._games.load(saved)
         doubts = self._games.doubts() if hasattr(self._games, "doubts") else {}
         for doubt in dict.fromkeys(doubts.values()):
-            cause = (
-                f"In the env, {doubt}. Seed all its chance, and give it state_dict and load_state_dict for the rest."
-            )
-            self.context.note("inexact_copies", copies=[copy for copy in doubts if doubts[copy] == doubt], cause=cause)
+            copies = [copy for copy in doubts if doubts[copy] == doubt]
+            self.context.note("inexact_copies", copies=copies, cause=advice(doubt))
         return turns
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ from support import ENVS, fingerprint, in_pieces, refusal, train, write
 MODES = ["next_step", "same_step", "disabled"]
 BATCHES = f"""
     import gymnasium as gym
+    import torch
     from runner import provisional
 
     def make(num_envs, mode="next_step", task="{ENVS}:Clock", **kwargs):
@@ -25,6 +26,25 @@ BATCHES = f"""
         def load_state_dict(self, state):
             for env, own in zip(self.envs, state):
                 env.load_state_dict(own)
+
+    class Drifting(gym.vector.VectorEnv):
+        metadata = {{"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}}
+        single_observation_space, single_action_space = gym.spaces.Box(-999, 999, (2,)), gym.spaces.Discrete(2)
+
+        def __init__(self, num_envs):
+            self.num_envs, self.state, self.time = num_envs, torch.zeros(num_envs, 2), 0
+
+        def reset(self, seed=None, options=None):
+            return self.state.numpy().copy(), {{}}
+
+        def step(self, actions):
+            if self.time % 2 == 0:
+                self.state = self.state + torch.rand(self.num_envs, 2)
+                self.pushed = self.state[:, 0]
+            self.pushed -= torch.as_tensor(actions)
+            self.time += 1
+            ended = torch.full((self.num_envs,), self.time % 9 == 0).numpy()
+            return self.state.numpy().copy(), self.pushed.numpy().copy(), ended & False, ended, {{}}
 """
 
 
@@ -67,20 +87,38 @@ def test_masks_in_a_batchs_info_are_honoured(mode):
     ],
     ids=["native", *MODES, "async", "envpool"],
 )
-def test_a_batch_resumes_exactly_by_replay(task):
+def test_a_librarys_batch_resumes_exactly(task):
     settings = (*small("ppo"), *task, "steps=250")
     pieces = in_pieces(*settings, "run_dir=a", stop_after=90)
     assert [resume["exact"] for resume in pieces.record["resumes"]] == [True, True]
     assert fingerprint(pieces) == fingerprint(train(*settings, "run_dir=b"))
 
 
-def test_past_the_replay_limit_only_a_batch_with_a_state_dict_resumes_exactly(capsys):
-    settings = (*small("ppo"), "steps=150", "env.replay_limit=10")
-    saving = in_pieces(*settings, *own("Saving"), "run_dir=a", stop_after=90)
-    assert fingerprint(saving) == fingerprint(train(*settings, *own("Saving"), "run_dir=b"))
-    plain = in_pieces(*settings, *own("make"), stop_after=90)
-    assert [run.record["resumes"][0]["exact"] for run in (saving, plain)] == [True, False]
-    assert "inexact" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "task",
+    [
+        ("Saving",),
+        ("CartPole-v1",),
+        ("make", f"env.kwargs.task={ENVS.with_name('remembering_envs.py')}:Number", "env.kwargs.mode=disabled"),
+        ("Drifting",),
+    ],
+    ids=lambda it: it[0],
+)
+def test_a_batch_whose_state_is_saved_or_in_sight_resumes_exactly_without_a_replay(task):
+    settings = (*small("ppo"), *own(*task), "steps=150", "env.replay_limit=10")
+    pieces = in_pieces(*settings, "run_dir=a", stop_after=90)
+    assert [resume["exact"] for resume in pieces.record["resumes"]] == [True]
+    assert fingerprint(pieces) == fingerprint(train(*settings, "run_dir=b"))
+
+
+def test_a_batch_with_state_out_of_sight_resumes_exactly_only_within_the_replay_limit(capsys):
+    task = own("make", f"env.kwargs.task={ENVS.with_name('remembering_envs.py')}:Counting", "env.kwargs.mode=disabled")
+    settings = (*small("ppo"), *task, "steps=150")
+    within = in_pieces(*settings, "run_dir=a", stop_after=90)
+    assert fingerprint(within) == fingerprint(train(*settings, "run_dir=b"))
+    past = in_pieces(*settings, "env.replay_limit=10", "run_dir=c", stop_after=90)
+    assert [run.record["resumes"][0]["exact"] for run in (within, past)] == [True, False]
+    assert "env.replay_limit" in capsys.readouterr().err
 
 
 def test_envpool_learns_cartpole_and_its_seeds_differ():

@@ -98,6 +98,15 @@ class Carrier:
         """Whether the env's code names no library that could hold state for it, such as a simulator's."""
         return self._libraries() <= _STATELESS
 
+    def holds_a_simulator(self) -> bool:
+        """Whether any of its state is out of reach in the middle of an episode."""
+        found = self.holdings.walk()
+        return any(it.kind is Kind.OPAQUE or type(it.thing).__name__.startswith("ALE") for it in found)
+
+    def carries_all(self, saved: Mapping[str, Any]) -> bool:
+        """Whether what `save` has returned is all the state that there is, so that it needs no replay."""
+        return bool(saved["now"]) and saved["now"]["whole"] and self.is_closed() and not self.holds_a_simulator()
+
     def later_objects(self) -> set[int]:
         return {id(it.thing) for it in self.holdings.walk() if isinstance(it.label, int) and it.kind is Kind.OPEN}
 
@@ -123,9 +132,12 @@ class Carrier:
         return timed or bool(self._libraries() & _CLOCKS)
 
 
-def carriers(holders: Sequence[Mapping[str, Any]]) -> tuple[Carrier, list[Carrier]]:
-    """One for the classes and variables that these copies share, and one for each copy, given by its holders."""
-    reader = Reader([it for named in holders for it in named.values()])
+def carriers(holders: Sequence[Mapping[str, Any]], any_size: bool = False) -> tuple[Carrier, list[Carrier]]:
+    """One for the classes and variables that these copies share, and one for each copy, given by its holders.
+
+    Without `any_size`, a large array that is made later is taken for data, and left for a replay to load again.
+    """
+    reader = Reader([it for named in holders for it in named.values()], any_size)
     code: dict[str, Any] = {}
     classes = {type(it) for it in holders[-1].values()}
     for found in Holdings(holders[0], reader).first.values():

@@ -28,7 +28,7 @@ _MOST_OBJECTS, _MOST_BYTES = 100_000, 1 << 22
 _KEPT_BYTES = 1 << 16
 _SAME, _LEFT, _HARMLESS = ["same"], ["left"], ["harmless"]
 
-#: `{"text": JSON, "arrays": {digest: array}, "changed": bool}`
+#: `{"text": JSON, "arrays": {digest: array}, "changed": bool, "whole": bool}`
 Snapshot = dict[str, Any]
 
 
@@ -83,6 +83,7 @@ class Holdings:
                     tree["old"][it.label] = changed
         arrays = {name: walk.arrays[name].copy() for name in sorted(set(_array_names(tree)))}
         snapshot = {"text": packed(tree), "arrays": arrays, "changed": bool(tree["old"])}
+        snapshot["whole"] = not any(it is _LEFT for changed in tree["old"].values() for it in changed.values())
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -262,7 +263,7 @@ class _Walk:
                 return Kind.OPAQUE
             self._promised += size
         large = kind is Kind.OPEN and (cls is np.ndarray or slots.is_tensor(thing)) and thing.nbytes > _MOST_BYTES
-        return Kind.OPAQUE if large and not self.making else kind
+        return Kind.OPAQUE if large and not (self.making or self.holdings.reader.any_size) else kind
 
     def _with_digests(self, data: Any) -> Any:
         if isinstance(data, np.ndarray):

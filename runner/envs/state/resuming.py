@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from runner.envs.copies import Copy
 
 STRAYED = "its episodes did not repeat when they were played again with the same seeds and actions"
+UNSEEDED = "its step makes a generator without a seed"
+
+
+def advice(doubt: str) -> str:
+    return f"In the env, {doubt}.\nSeed all its chance, and give it state_dict and load_state_dict for the rest."
 
 
 class Resumption:

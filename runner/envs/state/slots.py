@@ -66,7 +66,8 @@ class Variables:
 class Reader:
     """Follows the code of the user's files, and of the packages that the classes of these `holders` are from."""
 
-    def __init__(self, holders: Collection[Any]) -> None:
+    def __init__(self, holders: Collection[Any], any_size: bool = False) -> None:
+        self.any_size = any_size
         #: The ids of the copies' own envs and wrappers.
         self.copies = {id(it) for it in holders}
         bases = {base for cls in set(map(type, holders)) for base in cls.__mro__}

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.envs.state.slots import in_order, loaded_class
+from runner.envs.state.slots import in_order, is_tensor, loaded_class
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 _FROM_TEXT: dict[type, Callable[[str], Any]] = {
@@ -32,6 +32,7 @@ _FROM_PARTS: dict[str, Callable[..., Any]] = {
     "scalar": lambda dtype, data: np.frombuffer(bytes.fromhex(data), dtype)[0],
     "member": lambda module, name, value: loaded_class(module, name)(value),
     "record": lambda module, name, *items: tuple.__new__(loaded_class(module, name), items),
+    "tensor view": lambda base, *layout: base.as_strided(*layout),
     "method": types.MethodType,
     "view": lambda base, start, shape, strides, dtype: np.ndarray(shape, dtype, base, start, strides),
 }
@@ -50,6 +51,8 @@ def parts(value: Any) -> tuple[str, Sequence[Any]] | None:
         return "tuple", value
     if cls is np.ndarray:
         return _view(value) if type(value.base) is np.ndarray else None
+    if is_tensor(value) and value._base is not None and value._base.dtype is value.dtype and not value.requires_grad:
+        return "tensor view", (value._base, tuple(value.shape), value.stride(), value.storage_offset())
     if issubclass(cls, np.generic) and not value.dtype.hasobject:
         plain = value.dtype.kind in "biufU"
         return (

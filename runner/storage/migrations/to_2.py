@@ -33,6 +33,11 @@ def _with_carried_state(node: dict[str, Any]) -> dict[str, Any]:
     """An env's copies and their global generators. A run goes on with the kind of seeds that it began with."""
     if node.keys() == {"episode", "lessons", "moves", "own"}:
         return node | {"early_seeds": True, "carried": None, "shared": None}
+    if node.keys() == {"position", "history", "own", "globals"}:
+        replay = {"actions": None, "resets": [[0, node["position"]["seeded_at"]]], "outcome": None}
+        batch = {"own": node["own"], "globals": node["globals"], "early_seeds": True, "carried": [], "whole": False}
+        batch["replay"] = node["history"] and replay | {"encoded": node["history"]}
+        return {"position": node["position"], "batch": batch}
     if node.keys() == {"numpy", "python", "torch"}:
         return node | {"spare": None, "gpus": [], "fallback": None, "unseeded": False}
     return node

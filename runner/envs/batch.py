@@ -1,0 +1,188 @@
+"""A Gymnasium vector env with its seeds, its own global generators, and its way back from a save.
+
+It resumes by its `state_dict`; else by its carried state, if all of that is in sight; else by replaying the whole run.
+"""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from runner.envs.action_log import ActionLog, on_host
+from runner.envs.chance import EnvGlobals
+from runner.envs.state.carrier import Carrier, carriers
+from runner.envs.state.resuming import STRAYED, UNSEEDED, advice
+from runner.streams import Streams
+
+#: How large the log of actions may grow, and how large if the env's state looks as if it can be carried instead.
+_MOST_BYTES, _MOST_SPARE_BYTES = 1 << 30, 1 << 22
+_NOT_KEPT = "more steps have passed than can be replayed (env.replay_limit)"
+
+
+class ResumableBatch:
+    """`replay_limit` counts the steps of all copies. `note` is the run's, and is told of a load that may be inexact."""
+
+    def __init__(
+        self, env: Any, streams: Streams, note: Callable[..., None], own_code: bool, replay_limit: int | None = None
+    ) -> None:
+        self.env, self.streams, self.note, self.uses_globals = env, streams, note, own_code
+        self._most_steps = float("inf") if replay_limit is None else replay_limit // env.num_envs
+        self._globals = EnvGlobals(0, with_torch=True) if own_code else None
+        self._chance = self._globals or contextlib.nullcontext()
+        self._saves = hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
+        self._early_seeds, self._most_bytes = False, _MOST_BYTES
+        self._log = None if self._saves else ActionLog()
+        #: Each reset so far: the number of steps before it, and its number or its mask.
+        self._resets: list[tuple[int, int | str]] = []
+        self._observation: Any = None
+        self._earned: Any = 0.0
+        self._carriers: list[Carrier] = []
+        with contextlib.suppress(Exception):
+            shared, own = carriers([{"env": env}], any_size=True)
+            self._carriers = [shared, *own]
+
+    def reset(self, number: int) -> Any:
+        """Seed all the copies. The seed depends only on `number`."""
+        first = self._observation is None
+        if self._log is not None:
+            self._resets.append((self._log.steps, number))
+        seed = self.streams.seed("batch", number)
+        with self._globals.resetting(seed, self._early_seeds) if self._globals else self._chance:
+            # Copies count up from this seed, and some libraries take only 31 bits.
+            result = self.env.reset(seed=seed >> 33)
+        self._observation = result[0]
+        if first and self._carriers and not any(it.holds_a_simulator() for it in self._carriers):
+            self._most_bytes = _MOST_SPARE_BYTES if self._carriers[-1].is_closed() else _MOST_BYTES
+        return result
+
+    def reset_some(self, mask: Any) -> Any:
+        if self._log is not None:
+            self._resets.append((self._log.steps, np.packbits(on_host(mask)).tobytes().hex()))
+            self._log.nbytes += 200
+        with self._chance:
+            result = self.env.reset(options={"reset_mask": mask})
+        self._observation = result[0]
+        return result
+
+    def step(self, actions: Any) -> Any:
+        if (log := self._log) is not None:
+            log.add(actions)
+            if log.nbytes > self._most_bytes or log.steps > self._most_steps:
+                self._log, self._resets = None, []
+        with self._chance:
+            result = self.env.step(actions)
+        self._observation = result[0]
+        if self._log is not None:
+            self._earned = self._earned + result[1] if not isinstance(result[1], list) else self._earned
+        return result
+
+    def save(self) -> dict[str, Any]:
+        carried = [it.save() for it in self._carriers]
+        whole = bool(carried) and all(it.carries_all(state) for it, state in zip(self._carriers, carried, strict=True))
+        replay = None
+        if self._log is not None and not whole:
+            resets = [list(it) for it in self._resets]
+            replay = {"actions": self._log.save(), "resets": resets, "outcome": self._outcome(), "encoded": None}
+        return {
+            "own": self.env.state_dict() if self._saves else None,
+            "globals": self._globals and self._globals.state_dict(),
+            "early_seeds": self._early_seeds,
+            "carried": carried,
+            "whole": whole,
+            "replay": replay,
+        }
+
+    def load(self, saved: Mapping[str, Any], decode: Callable[[np.ndarray], Any] | None = None) -> bool:
+        """Call it after the first `reset`. Returns whether the episodes go on; if not, the caller resets.
+
+        `decode` turns the bytes of encoded actions, where a run has kept those, into each step's actions.
+        """
+        self._early_seeds = saved["early_seeds"]
+        if saved["replay"] is not None and not self._saves:
+            arrived, doubt = self._replay(saved, decode)
+        else:
+            self._log, self._resets = None, []
+            arrived = self._saves or (
+                bool(saved["carried"]) and not any(it.holds_a_simulator() for it in self._carriers)
+            )
+            doubt = self._restore(saved, self._carriers) if arrived else ""
+            doubt = "" if self._saves else doubt or ("" if saved["whole"] else _NOT_KEPT)
+            if self._saves:
+                with self._chance:
+                    self.env.load_state_dict(saved["own"])
+            if self._globals:
+                self._globals.load_state_dict(saved["globals"])
+        if doubt := UNSEEDED if self._globals and self._globals.unseeded else doubt:
+            self.note("inexact_copies", copies=list(range(self.env.num_envs)), cause=advice(doubt))
+        return arrived
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _restore(self, saved: Mapping[str, Any], wanted: list[Carrier]) -> str:
+        pairs = [(it, state) for it, state in zip(self._carriers, saved["carried"], strict=False) if it in wanted]
+        for carrier, state in pairs:
+            carrier.restore(state["now"])
+            if carrier.holdings.is_shared:
+                carrier.holdings.keep_storing(state["now"])
+        return next(filter(None, (carrier.doubt or carrier.difference(state) for carrier, state in pairs)), "")
+
+    def _replay(self, saved: Mapping[str, Any], decode: Any) -> tuple[bool, str]:
+        replay = saved["replay"]
+        resets = [tuple(it) for it in replay["resets"]]
+        if self._log is not None and not self._log.steps and resets[:1] == self._resets and not self._pcg64():
+            resets.pop(0)
+        else:
+            self._log, self._resets, self._earned = ActionLog(), [], 0.0
+        encoded = replay["encoded"]
+        pending, derives = iter(resets), encoded is not None and self.env.metadata["autoreset_mode"] in _DISABLED
+        reset, steps = next(pending, None), ActionLog(replay["actions"]) if encoded is None else decode(encoded)
+        try:
+            for step, actions in enumerate(_then_none(steps)):
+                while reset and reset[0] == step:
+                    self.reset(reset[1]) if isinstance(reset[1], int) else self.reset_some(self._mask(reset[1]))
+                    reset = next(pending, None)
+                if actions is not None:
+                    _, _, terminated, truncated, _ = self.step(actions)
+                    if derives and (ended := np.logical_or(terminated, truncated)).any():
+                        self.reset_some(ended)
+        except Exception:
+            # An env that has strayed may refuse an action. One that is broken will say so again.
+            return False, STRAYED
+        if encoded is not None:
+            return True, "an earlier Runner saved too little to check its replay by" if self.uses_globals else ""
+        if self._outcome() != replay["outcome"]:
+            return False, STRAYED
+        if not (self.uses_globals and self._carriers and saved["carried"]):
+            return True, ""
+        # Evaluation may have changed what all instances share.
+        shared, own = self._carriers
+        doubt = self._restore(saved, [shared]) if shared.difference(saved["carried"][0]) else ""
+        return True, doubt or own.difference(saved["carried"][1])
+
+    def _pcg64(self) -> bool:
+        return self._early_seeds and self.uses_globals
+
+    def _mask(self, packed: str) -> np.ndarray:
+        return np.unpackbits(np.frombuffer(bytes.fromhex(packed), np.uint8), count=self.env.num_envs).astype(bool)
+
+    def _outcome(self) -> int:
+        return _digest((self._observation, self._earned))
+
+
+_DISABLED = (AutoresetMode.DISABLED, AutoresetMode.DISABLED.value)
+
+
+def _then_none(steps: Any) -> Any:
+    yield from steps
+    yield None
+
+
+def _digest(tree: Any) -> int:
+    if isinstance(tree, dict | tuple | list):
+        return zlib.crc32(repr([_digest(it) for it in (tree.values() if isinstance(tree, dict) else tree)]).encode())
+    values = on_host(tree)
+    return 0 if values.dtype.hasobject else zlib.crc32(values.tobytes())
