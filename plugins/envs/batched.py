@@ -27,8 +27,8 @@ class BatchedEnv(runner.Env):
     class Settings(runner.Env.Settings):
         id: str = setting("", "The task.")
         kwargs: dict[str, Any] = setting({}, "Arguments for the env.")
-        replay_limit: int = setting(
-            1_000_000, "A resume replays the run up to this many steps; later it is inexact.", low=0, identity=False
+        replay_limit: int | None = setting(
+            None, "The most steps that a resume replays; null allows 1 GB of actions.", low=0, identity=False
         )
 
     steps_subsets = False
@@ -81,7 +81,8 @@ class BatchedEnv(runner.Env):
         settings, context = self.settings, self.context
         make = functools.partial(self._adapted_batch, settings, self.copies, settings.kwargs)
         maker = provisional.Maker(make, context.agent_normalises)
-        env, wrapping = maker()
+        with provisional.EnvGlobals(0, with_torch=True).making(context.streams.seed("make")):
+            env, wrapping = maker()
         extras = (*self.wanted_extras(), *wrapping.own_extras)
         copies = AllCopies(env, settings, context, extras, bool(self.user_code(settings)))
         copies.spaces()[provisional.DEFAULT].normalised, copies.limit = wrapping.normalised, wrapping.time_limit

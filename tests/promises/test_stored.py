@@ -26,7 +26,9 @@ UNFILLED = {
     "/curriculum/by_copy$": "the lesson is next judged once every copy has ended another episode",
 }
 #: Places whose numbers a migration drops or converts, each with why nothing is lost.
-CONVERTED: dict[str, str] = {}
+CONVERTED = {
+    "/copies/history/value$": "A batch is replayed by them, and then keeps its state, or its actions in its own form",
+}
 #: Stored runs, as patterns, that this code trains to other weights than their release did, each with why.
 OTHER_WEIGHTS: dict[str, str] = {}
 

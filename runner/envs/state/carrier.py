@@ -75,7 +75,8 @@ class Carrier:
         if saved["description"] is None:
             return "its state could not be read"
         key = "without_floats" if self._reads_a_clock() else "slots"
-        then, now = unpacked(saved["description"])[key], self.holdings.describe()[key]
+        described = unpacked(saved["description"])
+        then, now = described[key], self.holdings.describe(described["slots"])[key]
         differing = (path for path in then | now if then.get(path) != now.get(path))
         return next((f"{_shown(path)} did not come back as it was" for path in differing), "")
 

@@ -10,7 +10,7 @@ import json
 import tempfile
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -142,10 +142,10 @@ class Holdings:
         left = name in it.unstorable or any(later.left for later in it.later.get(name, ()))
         return _LEFT if left or walk.is_private({name: it.encoded[name]}) else it.encoded[name]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, also: Container[str] = ()) -> dict[str, Any]:
         """Digests by path, to compare a replay with. They also cover what a snapshot cannot hold.
 
-        Of the slots that have not changed a copy tells only floats and arrays: the others may be a port or a folder.
+        A slot that has not changed may be a port or a folder. It is told if it is a float, an array, or in `also`.
         """
         exact, rough, opaque = {}, {}, {}
         for it in self.walk():
@@ -154,9 +154,8 @@ class Holdings:
                 opaque[it.path] = slots.fingerprint(it.thing)
             for name, value in it.encoded.items():
                 unchanged = first is not None and first.encoded.get(name, _LEFT) == value
-                if unchanged and not (
-                    type(value) is float or _is_values(value) or (self.is_shared and type(value) is not str)
-                ):
+                numbers = type(value) is float or (_is_values(value) and "$array" in value[1])
+                if unchanged and not numbers and it.path + name not in also:
                     continue
                 exact[it.path + name] = zlib.crc32(json.dumps(value).encode())
                 if type(without := _without_floats(value)) is not float:

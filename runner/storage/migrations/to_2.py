@@ -54,9 +54,14 @@ def _each_mapping(tree: Any, change: Change) -> Any:
     return change({key: _each_mapping(item, change) for key, item in tree.items()})
 
 
+def _reward(tree: dict[str, Any]) -> dict[str, Any]:
+    tree["spaces"]["normalised"] = []
+    return tree
+
+
 def _search(stored: dict[str, Any]) -> dict[str, Any]:
     """Every searched rate was a constant. Such a search goes on so, or its trials would not compare."""
     return stored | {"keeps_schedules": False}
 
 
-STEPS = {"checkpoint": _checkpoint, "policy": _policy, "search": _search}
+STEPS = {"checkpoint": _checkpoint, "policy": _policy, "reward": _reward, "search": _search}
