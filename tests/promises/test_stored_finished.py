@@ -92,21 +92,38 @@ def play(session, observations):
         yield action[0]
 
 
+def scores_in_report(capsys, *folders):
+    with as_the_user():
+        assert "left out" not in output(capsys, "report", *folders, "--out", "report").err
+    with Path("report/scores.csv").open(encoding="utf-8-sig") as file:
+        return [(row["task"], int(row["seeds"]), float(row["mean"])) for row in csv.DictReader(file)]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("release", sorted({it.dir.parent for it in RUNS}), ids=lambda it: it.name)
-def test_one_report_compares_them_all_with_a_run_of_today(release, capsys):
-    runs = [it for it in RUNS if it.dir.parent == release]
+def test_one_report_holds_them_all_and_none_of_their_passwords(release, capsys):
+    # `gym-box2d` is `box2d` in another spelling, and would count once.
+    runs = [it for it in RUNS if it.dir.parent == release and it.dir.name != "gym-box2d"]
     for stored in runs:
         stored.unpack("finished")
-    folders = [runner.RunFolder(it.expected["dir"]) for it in runs]
-    ppo = next(it.expected for it in runs if it.dir.name == "ppo")
-    folders.append(runner.train(*ppo["words"], "seed=1"))
+    rows = scores_in_report(capsys, "runs", "mine")
+    assert sum(seeds for _, seeds, _ in rows) == len(runs)
+    recorded = [runner.RunFolder(it.expected["dir"]).record["eval"]["mean"] for it in runs]
+    assert sum(seeds * mean for _, seeds, mean in rows) == pytest.approx(sum(recorded))
+    assert [it.name for it in Path("report").rglob("*.*") if b"made-up-" in it.read_bytes()] == []
+
+
+@each(RUNS, quick=("ppo",))
+def test_a_report_takes_it_and_another_seed_of_today_as_one_task(stored, capsys):
+    stored.unpack("finished")
+    folders = [runner.RunFolder(stored.expected["dir"])]
     with as_the_user():
-        assert "left out" not in output(capsys, "report", "runs", "mine", "--out", "report").err
-    with Path("report/scores.csv").open(encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
-    assert sum(int(row["seeds"]) for row in rows) == len(folders)
-    total = sum(int(row["seeds"]) * float(row["mean"]) for row in rows)
-    assert total == pytest.approx(sum(it.record["eval"]["mean"] for it in folders))
+        folders.append(runner.train(*stored.expected["words"], "seed=7", "run_dir=today"))
+    rows = scores_in_report(capsys, *(str(it.dir) for it in folders))
+    assert len({task for task, _, _ in rows}) == 1 and sum(seeds for _, seeds, _ in rows) == 2
+    assert sum(seeds * mean for _, seeds, mean in rows) == pytest.approx(
+        sum(it.record["eval"]["mean"] for it in folders)
+    )
 
 
 @pytest.fixture(params=sorted(STORED.glob("*/files")), ids=lambda it: it.parent.name)
