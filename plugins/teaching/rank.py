@@ -70,9 +70,11 @@ def _ask(demos: Demos, in_window: bool) -> None:
         runner.tell("Every game is ranked. To start over, add --again")
         return
     with contextlib.ExitStack() as exits, contextlib.suppress(QuitError):
-        screen: Window | Path = exits.enter_context(
-            contextlib.closing(Window("runner rank")) if in_window else _film_file(demos)
-        )
+        screen: Window | Path
+        if in_window:
+            screen = exits.enter_context(contextlib.closing(Window("runner rank")))
+        else:
+            screen = exits.enter_context(_film_file(demos))
         if not has_display():
             # Envs that draw with pygame would look for one, and SDL prints an error for each place where it is not.
             os.environ["SDL_VIDEODRIVER"] = "dummy"

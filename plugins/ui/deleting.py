@@ -8,7 +8,7 @@ from pathlib import Path
 import runner
 
 _OWN = re.compile(
-    r"config\.yaml|metrics\.jsonl|timers\.json|predictions\.json|output\.log|\.heartbeat|\.mlflow\.lock"
+    r"config\.yaml|inputs\.json|metrics\.jsonl|timers\.json|predictions\.json|output\.log|\.heartbeat|\.mlflow\.lock"
     r"|policy\.(safetensors|onnx)|reward\.safetensors|figures/reward_(trex|gail)(-\w+)?\.png"
     r"|checkpoints/((state|policy)-\d+|best)\.(safetensors|damaged|onnx)"
     r"|requests/[^/]+|(checkpoints/)?\.[^/]+\.\d+\.partial"
@@ -29,7 +29,7 @@ def delete_run(run: runner.RunFolder) -> None:
         # Last, so that a deletion that is cut short leaves a run that can be deleted again.
         (run.dir / "run.json").unlink()
     (run.dir / ".lock").unlink(missing_ok=True)
-    for folder in [*(it for top in _FOLDERS for it, _, _ in os.walk(run.dir / top, topdown=False)), run.dir]:
+    for folder in [*(it for top in _FOLDERS for it, _, _ in os.walk(run.dir / top, topdown=False)), str(run.dir)]:
         with contextlib.suppress(OSError):
             os.rmdir(folder)
 
