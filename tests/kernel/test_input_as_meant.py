@@ -228,7 +228,7 @@ def test_a_stored_mapping_reads_back_as_it_was(mapping):
     assert repr(document.values["kwargs"]) == repr(mapping)
 
 
-@pytest.mark.parametrize("env", ["env=tasks.py:Takes", "env=gym env.id=tasks.py:Takes-v0"])
+@pytest.mark.parametrize("env", ["env=tasks.py:Takes", "env=vector env.id=tasks.py:Takes-v0"])
 def test_each_copy_gets_arguments_of_its_own_and_the_stored_ones_stay(env):
     run = train(*TINY, *env.split(), "env.kwargs.options={pay:50,more:[7]}")
     assert returns(run) == {57}

@@ -132,8 +132,12 @@ def test_a_resumed_run_keeps_nothing_that_a_run_of_today_does_not(stored):
 
 
 @each(RUNS, quick=("two-behaviours",))
-def test_runner_resume_needs_only_the_folder_and_this_code_can_stop_it_again(stored):
+def test_runner_resume_needs_only_the_folder_and_this_code_can_stop_it_again(stored, monkeypatch):
     stored.unpack("stopped")
+    for key, _, password in (word.partition("=") for word in stored.expected["words"]):
+        if key == "env.kwargs.password":
+            # Once this code has written the config, it no longer holds a typed password.
+            monkeypatch.setenv("RUNNER_SECRET_ENV_KWARGS_PASSWORD", password)
     with as_the_user():
         runner.train(*stored.expected["words"], callbacks=[StopAtOnce()])
         assert run_command(["resume", stored.expected["dir"]]) == 0
