@@ -179,7 +179,8 @@ def _is_typed_secret(key: str, written: str) -> bool:
 def _secrets(in_use: bool = False) -> list[tuple[str, str]]:
     """Each secret with its variable's name, longest first. Without `in_use`, what was run before does not count."""
     found = [(os.environ[name], name) for name in filter(_SECRET_VARIABLE.fullmatch, os.environ)]
-    kept = {(value, name) for value, name in found if is_unmistakable(value)}
+    # Exporting the variable of a typed secret must not change what the command that types it means.
+    kept = {(value, name) for value, name in found if is_unmistakable(value) and not name.startswith(TYPED_PREFIX)}
     if in_use:
         used = _withheld | {(os.environ[name], name) for name in _asked_for if name in os.environ}
         # The paths in a message must still lead somewhere.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 
 import runner
 from runner import InputError, provisional, setting
@@ -69,7 +70,8 @@ class GymEnv(runner.Env):
     @classmethod
     def make_env(cls, settings: Settings, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         if (name := registered_name(settings.id)) is None:
-            env = call(provisional.import_env_code(settings.id), "env.kwargs", **kwargs)
+            _refuse_none_as_text(maker := provisional.import_env_code(settings.id), kwargs)
+            env = call(maker, "env.kwargs", **kwargs)
             if not isinstance(env, gym.Env):
                 raise InputError(f"{settings.id} gives a {type(env).__name__}. It must give a gymnasium.Env.")
             return with_time_limit(env, settings.max_episode_steps)
@@ -77,7 +79,24 @@ class GymEnv(runner.Env):
             own = "" if key == "disable_env_checker" else f" Use env.{key}."
             raise InputError(f"env.kwargs.{key} would go to gymnasium.make, and not to the env.{own}")
         with making(settings.id, bool(own_code(settings.id)), settings.kwargs):
+            if "none" in kwargs.values():
+                point: Any = gym.spec(name).entry_point
+                _refuse_none_as_text(load_env_creator(point) if isinstance(point, str) else point, kwargs)
             return gym.make(name, max_episode_steps=settings.max_episode_steps, disable_env_checker=True, **kwargs)
+
+
+def _refuse_none_as_text(maker: Any, kwargs: Mapping[str, Any]) -> None:
+    """The text `none` is true, and is not None. It is taken where the argument's default or type says text."""
+    for key in (key for key, value in kwargs.items() if value == "none"):
+        if (parameter := inspect.signature(maker).parameters.get(key)) is None:
+            continue
+        unset = parameter.default is None and parameter.annotation is not parameter.empty
+        if isinstance(parameter.default, int | float) or (
+            unset and not re.search("str|Literal|Any", str(parameter.annotation))
+        ):
+            raise InputError(
+                f"env.kwargs.{key} is the text none, and the env takes no text there. Write null or false."
+            )
 
 
 def registered_name(env_id: str) -> str | None:

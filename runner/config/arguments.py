@@ -115,7 +115,8 @@ def _unclear(key: str, value: Any, text: str) -> dict[str, str]:
         return {name: it for inner, item in items for name, it in _unclear(f"{key}.{inner}", item, text).items()}
     written = f"{value:.3f}" if isinstance(value, float) and math.isfinite(value) else value
     is_written = isinstance(written, str) and re.search(rf"(?<![\w.]){re.escape(written)}(?![\w.])", text)
-    return {key: written} if is_written and other_reading(written) else {}
+    # Here `none` is a name, as in preset=none. An env that wants no text there refuses it.
+    return {key: written} if is_written and written != "none" and other_reading(written) else {}
 
 
 def set_dotted(values: dict[str, Any], key: str, value: Any) -> None:

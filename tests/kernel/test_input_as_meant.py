@@ -81,13 +81,21 @@ def test_a_file_that_can_be_read_in_two_ways_is_refused_with_the_fix(capsys, tex
 
 @pytest.mark.parametrize(
     "words",
-    ["env.kwargs.windy=no", "env.kwargs={wind:None}", "steps=50.000", "agent.hidden=[2,048]", "-m steps=5.000,9"],
+    [
+        "env.kwargs.windy=no",
+        "env.kwargs.sutton_barto_reward=none",
+        "env.kwargs={wind:None}",
+        "steps=50.000",
+        "agent.hidden=[2,048]",
+        "-m steps=5.000,9",
+    ],
 )
 def test_so_is_a_command_line(capsys, words):
     assert "rite " in refusal(capsys, *words.split())
 
 
 def test_what_has_one_reading_is_taken():
+    assert runner.compose(["env.kwargs.noise=none"]).plain()["env"]["kwargs"] == {"noise": "none"}
     text = "env: {kwargs: {a: 'no', b: false, c: 9.810, d: [1, 24]}}\nagent: {normalise: no, hidden: [64,128]}"
     plain = runner.compose([str(write("mine.yaml", text)), "updater.gamma=1.000"]).plain()
     assert plain["env"]["kwargs"] == {"a": "no", "b": False, "c": 9.81, "d": [1, 24]}
