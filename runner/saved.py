@@ -58,7 +58,9 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
     config = Composition(overrides, base=Document(stored)).config()
     device = choose_device(config.device)
     behaviours = {name: load_behaviour(name, it, config.registry, device) for name, it in policy["behaviours"].items()}
-    context = Context(config, Streams(config.seed), device, agent_normalises=normalises(policy))
+    context = Context(
+        config, Streams(config.seed), device, agent_normalises=normalises(policy), early_seeds=policy["early_seeds"]
+    )
     return Saved(Path(os.path.relpath(file)), policy["steps"], context, behaviours, policy["weights_sha256"], run_dir)
 
 

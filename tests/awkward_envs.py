@@ -60,6 +60,16 @@ class Tiring(Constant):
         return super().reset(seed=seed)
 
 
+class TiringUnseen(Constant):
+    def __init__(self):
+        super().__init__(length=2)
+        self.lengths = (length for length in range(3, 1000))
+
+    def reset(self, *, seed=None, options=None):
+        self.length = next(self.lengths)
+        return super().reset(seed=seed)
+
+
 class TiringAndSaved(Tiring):
     def state_dict(self):
         return {"length": self.length, "time": self.time}

@@ -3,9 +3,9 @@
     python benchmarks/faults                      # 200 faults
     python benchmarks/faults --faults 8           # one of each kind
 
-Each run draws an agent, a trainer and an env, reports to a real `mlflow server` on loopback, and is launched with the
-same command until it finishes. A fault counts only once it has left its mark. Exits with 1 if any run differs, and
-then keeps the logs and the folders.
+Each run draws an agent, a trainer, an env, wrappers and an encoder, reports to a real `mlflow server` on loopback, and
+is launched with the same command until it finishes. A fault counts only once it has left its mark. Exits with 1 if any
+run differs, and then keeps the logs and the folders. Only a run whose env hides its state may differ, if it says so.
 """
 
 import argparse
@@ -19,14 +19,18 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from disk import Disk, own_mounts
-from ordeal import KINDS, Ordeal
+from ordeal import HIDDEN, KINDS, Ordeal
 from probing import VALID, small
 from server import Server
-from support import toy
+from support import ENVS, toy
 
 STEPS, SAVES = 2000, 10
 DISCRETE = (("env=cartpole",), ("env=acrobot",), toy("Untidy"))
 CONTINUOUS = (("env=pendulum",), ("env=mountaincar_continuous",))
+#: Envs with state that outlives an episode.
+REMEMBERING = ("Number", "Containers", "Generators", "Tensors", "in_closure", "Chancy", HIDDEN)
+WRAPPERS = ("NormalizeReward", "NormalizeObservation", "RecordEpisodeStatistics")
+ENCODERS = Path(__file__).with_name("encoders.py")
 
 
 def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
@@ -34,6 +38,14 @@ def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
     agent, trainer = rng.choice([pair for pair in VALID if (pair[1] == "pool") == pool])
     replays = agent in ("dqn", "ddpg", "td3", "sac")
     env = rng.choice(DISCRETE if agent == "dqn" else CONTINUOUS if replays else DISCRETE + CONTINUOUS)
+    if (agent == "dqn" or not replays) and rng.random() < 0.6:
+        # Evaluation moves a class attribute too, and it is saved only in a process that training's copies are in.
+        name = rng.choice(REMEMBERING if with_workers or trainer == "pool" else (*REMEMBERING, "OnClass"))
+        env = ("env=gym", f"env.id={ENVS.with_name('remembering_envs.py')}:{name}")
+    if wrappers := [name for name in WRAPPERS if rng.random() < 0.3]:
+        env += (f"env.wrappers=[{','.join(wrappers)}]",)
+    if encoder := rng.choice([None, None, "batchnorm", "dropout"]):
+        env += (f"plugins=[{ENCODERS}]", f"encoder={encoder}")
     options = ["updater.lr=linear:1e-3:0", "evaluator.every=700"]
     options += ["updater.prioritised=true"] if replays else ["agent.normalise=true"]
     return (

@@ -13,7 +13,7 @@ import psutil
 from disk import Disk
 from launches import Launch
 from server import Server
-from verdict import Result, differences
+from verdict import Result, called_exact, differences
 
 import runner
 from runner import provisional
@@ -28,6 +28,8 @@ KINDS = (
     "damaged checkpoint",
     "server outage",
 )
+#: The env whose state can be neither carried nor checked.
+HIDDEN = "Counting"
 _REPLACED = "Starting it again"
 _PATIENCE = 300
 
@@ -58,16 +60,16 @@ class Ordeal:
         self.home, self.disk, self.server = home, disk, server
         self.folder, self.log = runner.RunFolder(disk.path / name), home / f"{name}.log"
         chosen = dict(word.split("=", 1) for word in words)
-        self.pool, task = chosen["trainer"] == "pool", chosen.get("env.id", chosen["env"]).rpartition(":")[2]
-        self.title = f"{chosen['agent']}, {chosen['trainer']}, {task}{', a worker' * ('env.workers' in chosen)}"
+        self.task = chosen.get("env.id", chosen["env"]).rpartition(":")[2]
+        more = [chosen[key] for key in ("env.wrappers", "encoder") if key in chosen]
+        more += ["a worker"] * ("env.workers" in chosen)
+        self.title = ", ".join([chosen["agent"], chosen["trainer"], self.task, *more])
         #: The kind and the moment of each fault that has left its mark.
         self.struck: list[tuple[str, str]] = []
         #: Faults whose mark is yet to show, each with the way to see it.
         self._awaited: list[tuple[str, str, Callable[[], object]]] = []
         self._uploaders: set[psutil.Process] = set()
         self._outage_left = 0
-        #: How many rows had been written when a worker was first struck.
-        self._rows_before: int | None = None
 
     def undergo(self) -> tuple[str, list[str]]:
         """Returns a verdict, and all that is wrong."""
@@ -80,15 +82,14 @@ class Ordeal:
                 expect(
                     steps in ([], [saved]), f"It resumed at {steps}, and its newest whole checkpoint was at {saved}."
                 )
-            record, tracked = self.folder.record, self._tracked()
-            # A pool's new worker plays the lost episodes again, so even that must change nothing.
-            excused = self._rows_before if record["notes"].get("worker_restarts") and not self.pool else None
-            problems = differences(Result.of(self.folder), whole, tracked, excused)
+            tracked, run = self._tracked(), Result.of(self.folder)
+            excused = self.task == HIDDEN and not called_exact(run)
+            problems = differences(run, whole, tracked, same_rows=0 if excused else None)
         except WrongError as error:
             problems = [str(error)]
         finally:
             self._clear_up()
-        return "DIFFERENT" if problems else "identical" if excused is None else "with a replaced worker", problems
+        return "DIFFERENT" if problems else "inexact, and said so" if excused else "identical", problems
 
     def _unbroken(self) -> Result:
         folder = runner.RunFolder(self.home / f"{self.name}-unbroken")
@@ -173,8 +174,6 @@ class Ordeal:
 
     def _lose_worker(self, number: signal.Signals) -> Callable[[], object]:
         launch, before = self.launch, self.launch.said.count(_REPLACED)
-        rows = sum(1 for _ in self.folder.metrics())
-        self._rows_before = rows if self._rows_before is None else min(rows, self._rows_before)
         self.rng.choice(launch.children("runner.workers")).send_signal(number)
         return lambda: launch.said.count(_REPLACED) > before
 

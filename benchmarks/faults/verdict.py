@@ -44,15 +44,19 @@ def _rows_of(folder: runner.RunFolder) -> list[dict[str, Any]]:
     return rows
 
 
+def called_exact(run: Result) -> bool:
+    return all(it["exact"] for it in (*run.record["resumes"], *run.record["notes"].get("worker_restarts", ())))
+
+
 def differences(run: Result, whole: Result, tracked: Sequence[Result], same_rows: int | None = None) -> list[str]:
-    """All that is wrong. A run that lost a worker must equal the unbroken one only in its first `same_rows` rows."""
+    """All that is wrong. A run that may be inexact must equal the unbroken one only in its first `same_rows` rows."""
     found = [f"It is {run.status}."] if run.status != "finished" else []
     if same_rows is None and run.weights != whole.weights:
         found.append("Its weights are not the unbroken run's.")
     if run.weights != run.record["weights_sha256"]:
         found.append("Its policy file is not the one that run.json names.")
-    if same_rows is None and not all(resume["exact"] for resume in run.record["resumes"]):
-        found.append("A resume is recorded as inexact.")
+    if same_rows is None and not called_exact(run):
+        found.append("A resume or a replaced worker is recorded as inexact.")
     found += _unequal("metrics.jsonl", _points(run.rows[:same_rows]), _points(whole.rows[:same_rows]))
     counts = Counter(key for key, _, _ in run.points)
     if (counts["episode/return"], counts["final/return"], counts["torn"]) != (run.record["episodes"], 1, 0):

@@ -81,7 +81,7 @@ class BatchedEnv(runner.Env):
         settings, context = self.settings, self.context
         make = functools.partial(self._adapted_batch, settings, self.copies, settings.kwargs)
         maker = provisional.Maker(make, context.agent_normalises)
-        with provisional.EnvGlobals(0, with_torch=True).making(context.streams.seed("make")):
+        with provisional.EnvGlobals(0, with_torch=True).making(context.streams.seed("make"), context.early_seeds):
             env, wrapping = maker()
         extras = (*self.wanted_extras(), *wrapping.own_extras)
         copies = AllCopies(env, settings, context, extras, bool(self.user_code(settings)))

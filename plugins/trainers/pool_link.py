@@ -192,4 +192,5 @@ def _outcome(answer: Mapping[int, Any]) -> list[Any]:
 
 def _portable(context: runner.Context) -> runner.Context:
     """The context as another process can have it: on the CPU, and without the run's folder."""
-    return runner.Context(context.config, context.streams, "cpu", context.behaviour, context.spaces)
+    portable = runner.Context(context.config, context.streams, "cpu", context.behaviour, context.spaces)
+    return portable.child(agent_normalises=context.agent_normalises, early_seeds=context.early_seeds)

@@ -31,7 +31,10 @@ class Player:
     """Plays in copies of the env. Its moves depend only on the step and the copy, so that plays can be compared."""
 
     def __init__(self, config: Config, exits: contextlib.ExitStack, seed: int = 0, copies: int = 2) -> None:
-        build = functools.partial(Context(config, Streams(seed)).build, config.part("env"), copies=copies)
+        #: Why a load may not have been exact.
+        self.doubts: list[str] = []
+        context = Context(config, Streams(seed), note=lambda _, cause="", **__: self.doubts.append(cause))
+        build = functools.partial(context.build, config.part("env"), copies=copies)
         try:
             self.env: Env = build(workers=0)
         except Exception:
@@ -128,8 +131,8 @@ def _check_copies(config: Config, file: Path, exits: contextlib.ExitStack) -> It
 
 def _check_resume(config: Config, file: Path, exits: contextlib.ExitStack, whole: list[list[Turn]]) -> Finding:
     meaning = (
-        "Without state_dict, the running episode is replayed from its seed, which misses state that outlives an "
-        "episode. Give the env state_dict and load_state_dict, and put all its state in them."
+        "A resume carries the plain values in the env, and replays its latest episodes. For any other state that "
+        "outlives an episode, give the env state_dict and load_state_dict."
     )
     original = Player(config, exits)
     for moment in _SAVED_AT:
@@ -137,8 +140,9 @@ def _check_resume(config: Config, file: Path, exits: contextlib.ExitStack, whole
         write_archive(file, "env", original.env.save())
         resumed = Player(config, exits)
         resumed.turns, resumed.step = original.turns, moment
-        if resumed.env.load(read_archive(file, "env")):
-            return Finding("exact resume", "FAILED", f"step {moment} cannot be reached again", meaning)
+        if resumed.env.load(read_archive(file, "env")) or resumed.doubts:
+            cause = "".join(f" {it.splitlines()[0]}" for it in resumed.doubts[:1])
+            return Finding("exact resume", "FAILED", f"step {moment} cannot be reached again", meaning + cause)
         if step := _first_difference(whole[moment:], resumed.play(_STEPS)):
             return Finding("exact resume", "FAILED", f"saved at step {moment}, it strays at {moment + step}", meaning)
     return Finding("exact resume", "ok", f"it goes on the same from each of {len(_SAVED_AT)} saves")

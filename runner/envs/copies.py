@@ -40,29 +40,20 @@ class CopyPlan:
     lessons: tuple[Lesson, ...] = ()
     agent_normalises: bool = True
     resumable: bool = True
+    early_seeds: bool = False
 
 
 class Copy:
     """One game, and its running episode."""
 
     def __init__(
-        self,
-        make_game: Callable[[], Game],
-        index: int,
-        plan: CopyPlan,
-        spaces: dict[str, Spaces] | None = None,
-        early_seeds: bool = False,
+        self, make_game: Callable[[], Game], index: int, plan: CopyPlan, spaces: dict[str, Spaces] | None = None
     ) -> None:
-        """`spaces` are those of the behaviours met so far, by any copy.
-
-        A run that began with `early_seeds` keeps them: 32 bits for `reset`, and PCG64 behind `np.random`.
-        """
-        self.index, self.early_seeds = index, early_seeds
+        """`spaces` are those of the behaviours met so far, by any copy."""
+        self.index = index
         chance = EnvGlobals(0, with_torch=True)
-        with chance.making(plan.streams.seed(index, "make"), early_seeds):
-            before = _numpy_position()
+        with chance.making(plan.streams.seed(index, "make"), plan.early_seeds):
             self.game = make_game()
-            self.drew_when_made = _numpy_position() != before
         chance.with_torch = self.game.uses_torch
         self._globals = chance if self.game.uses_globals else None
         # A lesson's parameters stay set after it.
@@ -96,7 +87,6 @@ class Copy:
             "lessons": [self.lesson, self.next_lesson],
             "moves": self._moves if self.game.needs_replay() else [],
             "own": capture(own, "env"),
-            "early_seeds": self.early_seeds,
             "carried": self.carrier and self.carrier.save(),
             "shared": None,
         }
@@ -138,12 +128,12 @@ class Copy:
 
     def _begin(self, episode: int, lesson: int) -> list[Turn]:
         self.episode, self.lesson, self._latest, self._earned, self._moves = episode, lesson, {}, 0.0, []
-        seed = self.plan.streams.seed(self.index, episode)
-        with self._globals.resetting(seed + 1, self.early_seeds) if self._globals else contextlib.nullcontext():
+        seed, early = self.plan.streams.seed(self.index, episode), self.plan.early_seeds
+        with self._globals.resetting(seed + 1, early) if self._globals else contextlib.nullcontext():
             if self.plan.lessons:
                 rng = self.plan.streams.generator(self.index, episode, "lesson")
                 self.game.configure(self.plan.lessons[lesson].draw(rng))
-            sightings = self.game.reset(seed >> 31 if self.early_seeds else seed >> 31 & LARGEST_SEED)
+            sightings = self.game.reset(seed >> 31 if early else seed >> 31 & LARGEST_SEED)
             for player in () if self._players else self.game.players():
                 self._meet(player)
             return [self._turn(sighting) for sighting in sightings]
@@ -244,11 +234,6 @@ def _wanted(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, np.ndarra
     return {key: np.array(info[key], np.float32) for key in keys if key in info}
 
 
-def _numpy_position() -> Any:
-    state = np.random.get_state(legacy=False)["state"]
-    return state.get("pos"), np.asarray(state.get("key", 0)).tobytes()
-
-
 def _contents(observations: Mapping[str, np.ndarray]) -> dict[str, bytes]:
     return {player: observation.tobytes() for player, observation in observations.items()}
 
@@ -257,10 +242,22 @@ class Copies:
     """Some of an env's copies. The same class serves this process and each worker."""
 
     def __init__(self, make_game: Callable[[], Game], indices: Iterable[int], plan: CopyPlan) -> None:
-        self._make_game, self._indices, self._plan = make_game, list(indices), plan
         self._spaces: dict[str, Spaces] = {}
         self._doubts: dict[int, str] = {}
-        self._make(early_seeds=False)
+        self.copies: dict[int, Copy] = {}
+        try:
+            for index in indices:
+                self.copies[index] = Copy(make_game, index, plan, self._spaces)
+        except BaseException:
+            self.close()
+            raise
+        self._shared: Carrier | None = None
+        if watched := [copy for copy in self.copies.values() if copy.remembers and plan.resumable]:
+            # No object of the env's may stop a run that is never resumed.
+            with contextlib.suppress(Exception):
+                self._shared, own = carriers([copy.game.holders() for copy in watched])
+                for copy, carrier in zip(watched, own, strict=True):
+                    copy.carrier = carrier
         self.uses_globals = any(copy.game.uses_globals for copy in self.copies.values())
 
     def start(self, episodes: Mapping[int, int]) -> list[Turn]:
@@ -288,18 +285,13 @@ class Copies:
 
     def save(self) -> list[dict[str, Any]]:
         saved = [copy.save() for copy in self.copies.values()]
-        saved[0]["shared"] = self._shared and self._shared.save() | {"copies": self._indices}
+        saved[0]["shared"] = self._shared and self._shared.save() | {"copies": list(self.copies)}
         return saved
 
     def load(self, saved: Sequence[Any] | Mapping[int, Any]) -> list[Turn]:
         """Returns the first turns of the copies that had to begin new episodes."""
         saved = saved if isinstance(saved, Mapping) else dict(enumerate(saved))
-        early = saved[self._indices[0]]["early_seeds"]
-        if any(copy.drew_when_made and copy.early_seeds != early for copy in self.copies.values()):
-            self.close()
-            self._make(early)
         for index, copy in self.copies.items():
-            copy.early_seeds = early
             if copy.episode < 0:
                 # An env may open its simulator in its first reset, which no snapshot must make it skip.
                 copy.start(saved[index]["episode"])
@@ -318,19 +310,3 @@ class Copies:
     def close(self) -> None:
         for copy in self.copies.values():
             copy.game.close()
-
-    def _make(self, early_seeds: bool) -> None:
-        self.copies: dict[int, Copy] = {}
-        self._shared: Carrier | None = None
-        try:
-            for index in self._indices:
-                self.copies[index] = Copy(self._make_game, index, self._plan, self._spaces, early_seeds)
-        except BaseException:
-            self.close()
-            raise
-        if watched := [copy for copy in self.copies.values() if copy.remembers and self._plan.resumable]:
-            # No object of the env's may stop a run that is never resumed.
-            with contextlib.suppress(Exception):
-                self._shared, own = carriers([copy.game.holders() for copy in watched])
-                for copy, carrier in zip(watched, own, strict=True):
-                    copy.carrier = carrier

@@ -44,6 +44,8 @@ class Context:
     agent_normalises: bool = True
     #: False for envs that no checkpoint holds, which saves looking for their state.
     resumable: bool = True
+    #: A run that began with Runner 0.1 keeps its envs' seeds: 32 bits for `reset`, and PCG64 behind `np.random`.
+    early_seeds: bool = False
 
     def child(self, *names: str, **changes: Any) -> Context:
         return dataclasses.replace(self, streams=self.streams.child(*names), **changes)

@@ -68,11 +68,9 @@ class Env(Part):
 
     def open(self, workers: int) -> Copies | RemoteCopies:
         context, settings = self.context, self.settings
-        config, facts = (
-            context.config,
-            (self.wanted_extras(), self.lessons, context.agent_normalises, context.resumable),
-        )
-        plan = CopyPlan(context.streams, settings.frame_stack, settings.masks, *facts)
+        config, facts = context.config, (context.agent_normalises, context.resumable, context.early_seeds)
+        extras = self.wanted_extras()
+        plan = CopyPlan(context.streams, settings.frame_stack, settings.masks, extras, self.lessons, *facts)
         if workers:
             return RemoteCopies(config, self.copies, workers, plan, self.context.note)
         return make_copies(config, range(self.copies), plan)

@@ -24,6 +24,7 @@ _POLICY = {
     "config": CONFIG,
     "steps": count,
     "weights_sha256": str,
+    "early_seeds": bool,
     "behaviours": {"*": {"config": CONFIG, "spaces": dict, "weights": {"*": np.ndarray}}},
 }
 
@@ -46,7 +47,8 @@ def policy_tree(config: Config, behaviours: Mapping[str, Behaviour], steps: int)
             "spaces": behaviour.agent.spaces.plain(),
             "weights": weights,
         }
-    return {"config": stored_config(config), "steps": steps, "weights_sha256": digest.hexdigest(), "behaviours": agents}
+    tree = {"config": stored_config(config), "steps": steps, "weights_sha256": digest.hexdigest(), "behaviours": agents}
+    return tree | {"early_seeds": any(it.context.early_seeds for it in behaviours.values())}
 
 
 def policy_file(source: str | os.PathLike[str], root: str = "runs") -> Path:

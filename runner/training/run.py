@@ -30,7 +30,7 @@ from runner.training.journal import Journal
 from runner.training.stage import TRAIN, Stage, StagePlan, metric_key
 from runner.training.starting_weights import saved_behaviour, take_weights
 from runner.training.timers import Timers
-from runner.training.trained_on import agent_normalises
+from runner.training.trained_on import agent_normalises, early_seeds
 from runner.training.view import RunView
 
 _HOUSEKEEPING_SECONDS = 1.0
@@ -49,7 +49,9 @@ class Run:
         self._clock_start = self._kept_house = time.monotonic()
         self.timers, self.control, self.journal, self.view = Timers(), Control(), Journal(folder), RunView(self)
         context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.journal.note)
-        self.context = context.child(agent_normalises=agent_normalises(config, folder))
+        self.context = context.child(
+            agent_normalises=agent_normalises(config, folder), early_seeds=early_seeds(config, folder)
+        )
         self.callbacks = {selection.name: make_callback(selection) for selection in config.parts("callbacks")}
         self.callbacks |= {f"{type(given).__name__}-{index}": given for index, given in enumerate(callbacks)}
         self.bus = event_bus(self.callbacks)

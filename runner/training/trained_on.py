@@ -1,4 +1,4 @@
-"""A stored policy is given observations as it was in training: raw if it normalises them, and else as wrapped."""
+"""A stored policy meets its env as in training: with the same kind of seeds, and raw observations if it normalises."""
 
 import contextlib
 from collections.abc import Mapping
@@ -26,6 +26,16 @@ def agent_normalises(config: Config, folder: RunFolder) -> bool:
         if config.frozen and config.init_from:
             return normalises(read_policy(config.init_from, config.root))
     return True
+
+
+def early_seeds(config: Config, folder: RunFolder) -> bool:
+    """Whether the run, or the one that it continues, began with them."""
+    with contextlib.suppress(InputError, KeyError):
+        if folder.exists and not config.fresh and folder.record.get("checkpointed"):
+            return bool(_policy_of(folder)["early_seeds"])
+        if config.continue_from:
+            return bool(_policy_of(RunFolder.find(config.continue_from, config.root))["early_seeds"])
+    return False
 
 
 def _policy_of(folder: RunFolder) -> Any:

@@ -17,7 +17,7 @@ def _checkpoint(tree: dict[str, Any]) -> dict[str, Any]:
 def _policy(tree: dict[str, Any]) -> dict[str, Any]:
     for behaviour in tree["behaviours"].values():
         behaviour["spaces"]["normalised"] = []
-    return tree
+    return tree | {"early_seeds": True}
 
 
 def _without_class_path(node: dict[str, Any]) -> dict[str, Any]:
@@ -30,9 +30,9 @@ def _without_class_path(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_carried_state(node: dict[str, Any]) -> dict[str, Any]:
-    """An env's copies and their global generators. A run goes on with the kind of seeds that it began with."""
+    """An env's copies and their global generators."""
     if node.keys() == {"episode", "lessons", "moves", "own"}:
-        return node | {"early_seeds": True, "carried": None, "shared": None}
+        return node | {"carried": None, "shared": None}
     if node.keys() == {"position", "history", "own", "globals"}:
         replay = {"actions": None, "resets": [[0, node["position"]["seeded_at"]]], "outcome": None}
         batch = {"own": node["own"], "globals": node["globals"], "early_seeds": True, "carried": [], "whole": False}
