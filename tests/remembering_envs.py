@@ -95,7 +95,8 @@ class Generators(Sparse):
         self.numpy, self.legacy, self.python = np.random.default_rng(), np.random.RandomState(3), random.Random()
 
     def toll(self):
-        return self.numpy.random() + self.legacy.randn() + self.python.gauss(0, 1)
+        self.former = np.random.RandomState(self.sum)
+        return self.former.rand() + self.numpy.random() + self.legacy.randn() + self.python.gauss(0, 1)
 
 
 class Tensors(Sparse):

@@ -5,6 +5,7 @@ import functools
 import os
 import random
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,11 @@ class EnvGlobals(OwnGlobals):
         if self._gives_seeds:
             self._given += 1
             return self._streams.seed(self._given)
-        self.unseeded = True
+        # `RandomState(seed)` and a copy of a generator ask for one too, and then replace it.
+        caller = sys._getframe(1)
+        self.unseeded |= "RandomState" not in caller.f_code.co_names and "numpy." not in caller.f_globals.get(
+            "__name__", ""
+        )
         return _SYSTEM_BITS(bits)
 
 

@@ -95,6 +95,8 @@ class Copy:
         self, saved: Mapping[str, Any], earlier: Sequence[Any], before_last: Callable[[], None] = lambda: None
     ) -> tuple[bool, Any]:
         """Play these episodes and then the saved one. Returns whether all was as before, and what came of them."""
+        # The game may remember what it was asked when its players were met.
+        self._players.clear()
         rewards = [self._play_again(*episode[:3]) for episode in earlier]
         before_last()
         rewards.append(self._play_again(saved["episode"], saved["lessons"][0], saved["moves"] or []))

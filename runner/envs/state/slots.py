@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 
-from runner.envs.chance import Unseeded
 from runner.envs.game import LIBRARIES, Game
 from runner.user_code import is_installed
 
@@ -269,7 +268,7 @@ def _kind_of(cls: Any) -> Kind:
     package = name.partition(".")[0]
     if cls in (Variables, functools.partial, *_generator_classes()) or issubclass(cls, np.random.BitGenerator):
         return Kind.OPEN
-    if cls is Unseeded or name.startswith(_HARMLESS) or (package == "runner" and not issubclass(cls, Game)):
+    if name.startswith(_HARMLESS) or (package == "runner" and not issubclass(cls, Game)):
         return Kind.HARMLESS
     constants = (types.ModuleType, types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc, types.EllipsisType)
     if issubclass(cls, constants) or cls is object or name in _CONSTANTS or name.endswith("_function_or_method"):

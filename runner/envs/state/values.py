@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.envs.chance import Unseeded
 from runner.envs.state.slots import in_order, is_tensor, loaded_class
 
 ATOMS = frozenset({type(None), bool, int, float, str})
@@ -33,6 +34,7 @@ _FROM_PARTS: dict[str, Callable[..., Any]] = {
     "member": lambda module, name, value: loaded_class(module, name)(value),
     "record": lambda module, name, *items: tuple.__new__(loaded_class(module, name), items),
     "tensor view": lambda base, *layout: base.as_strided(*layout),
+    "unseeded": Unseeded,
     "method": types.MethodType,
     "view": lambda base, start, shape, strides, dtype: np.ndarray(shape, dtype, base, start, strides),
 }
@@ -49,6 +51,8 @@ def parts(value: Any) -> tuple[str, Sequence[Any]] | None:
     cls = type(value)
     if cls is tuple:
         return "tuple", value
+    if cls is Unseeded:
+        return "unseeded", ()
     if cls is np.ndarray:
         return _view(value) if type(value.base) is np.ndarray else None
     if is_tensor(value) and value._base is not None and value._base.dtype is value.dtype and not value.requires_grad:
