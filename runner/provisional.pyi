@@ -36,6 +36,7 @@ from .storage.folder import no_runs_under as no_runs_under
 from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.migrations import FORMAT as FORMAT
 from .storage.migrations import migrate as migrate
+from .storage.migrations.settings import comparable_settings as comparable_settings
 from .storage.policies import policy_file as policy_file
 from .storage.policies import read_policy as read_policy
 from .storage.state import capture as capture

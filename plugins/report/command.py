@@ -76,12 +76,14 @@ def _read(roots: Sequence[Path]) -> tuple[list[Entry], list[str]]:
         if not (found := runner.RunFolder.under(root)):
             raise InputError(provisional.no_runs_under(root))
         folders |= {folder.dir.resolve(): folder for folder in found}
-    entries, damaged = [], []
+    stored, damaged = [], []
     for folder in folders.values():
         try:
-            entries.append(Entry.read(folder))
+            stored.append((folder, folder.state, folder.record, folder.config))
         except InputError as error:
             damaged.append(f"A run is left out. {error}")
+    settings = provisional.comparable_settings([it[2:] for it in stored])
+    entries = [Entry(*it[:3], values) for it, values in zip(stored, settings, strict=True)]
     if all(entry.score is None for entry in entries):
         states = Counter([entry.state for entry in entries] + ["damaged"] * len(damaged))
         raise InputError(

@@ -9,10 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import runner
-from runner import provisional
 
 from ..envs.task_settings import NOT_THE_TASK
 
@@ -47,10 +46,6 @@ class Entry:
     searched: bool = False
     #: A short name for the data and libraries that its env read, if other runs of that env read others.
     env_inputs: str = ""
-
-    @classmethod
-    def read(cls, folder: runner.RunFolder) -> Self:
-        return cls(folder, folder.state, folder.record, provisional.flatten(folder.config))
 
     @property
     def path(self) -> str:

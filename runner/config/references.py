@@ -53,6 +53,12 @@ def refer(expression: str, value: Any) -> str:
     return Reference(expression + _fingerprint(expression, value), value)
 
 
+def stands_for(stored: str, value: Any) -> bool:
+    """Whether a reference's fingerprint is that of `value`."""
+    expression = FINGERPRINT.sub("", stored)
+    return stored == expression + _fingerprint(expression, value)
+
+
 def refer_to_typed(keys: tuple[Any, ...], value: Any, decides: bool = True) -> Reference:
     """The same for a value that no variable holds. It has a fingerprint if it `decides` which run this is."""
     name = TYPED_PREFIX + re.sub(r"[^A-Z0-9]+", "_", "_".join(map(str, keys)).upper())
