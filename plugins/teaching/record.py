@@ -27,7 +27,9 @@ class Settings:
     by: str = setting("keyboard", "Who plays: keyboard, random, a run or policy file, or file.py:function.")
     player: str = setting("", "The name that is stored with each game, in place of `by`.")
     noise: float = setting(0.0, "The share of a policy's or a function's moves that are random.", low=0, high=1)
-    max_steps: int = setting(10_000, "A game is cut here.", low=1, high=MOST_STEPS)
+    max_steps: int | None = setting(
+        None, "A game is cut here; if null, 10,000 or its own limit.", low=1, high=MOST_STEPS
+    )
     keys: dict[str, Any] = setting({}, "The action for each key, as keys.left=0. keys.idle is that for no key.")
     fps: float | None = setting(None, "Frames a second at the keyboard. The env's own by default.", low=0.1)
 
@@ -41,8 +43,9 @@ def main(words: Sequence[str]) -> None:
     config = _config(demos, env_words)
     at_keyboard = settings.by == "keyboard"
     player = None if at_keyboard else load_player(settings.by, config)
-    options: dict[str, Any] = {"keys": settings.keys, "draws": at_keyboard, "max_steps": settings.max_steps}
+    options: dict[str, Any] = {"keys": settings.keys, "draws": at_keyboard}
     with contextlib.closing(Recorder(demos, config, settings.player or settings.by, **options)) as recorder:
+        recorder.max_steps = settings.max_steps or max(10_000, recorder.game.time_limit)
         if at_keyboard:
             _announce(play_at_keyboard(recorder, settings.episodes, settings.fps), demos)
         else:

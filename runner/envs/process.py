@@ -73,7 +73,7 @@ def _keep_only_errors(allowed: list[Any]) -> None:
 
 _STREAMS: dict[int, Any] = {}
 _SETTINGS = (
-    _Setting(_folder, lambda it: it and os.path.isdir(it) and os.chdir(it)),
+    _Setting(_folder, lambda it: os.chdir(it) if it and os.path.isdir(it) else None),
     _Setting(np.geterr, lambda it: np.seterr(**it)),
     _Setting(lambda: [it for it in warnings.filters if it[0] == "error"], _keep_only_errors, kept=False),
     _of_sys("stdout"),
