@@ -13,6 +13,7 @@ import torch
 from support import ENVS, TINY, fingerprint, in_pieces, refusal, train, write
 
 import runner
+from runner import provisional
 from runner.cli import run_command
 
 FILE = ENVS.with_name("wrapped_envs.py")
@@ -308,3 +309,10 @@ def test_init_from_leaves_behind_statistics_of_observations_that_a_wrapper_had_n
         train(*words, "run_dir=wrapped")
     agent = runner.load_policy(train(*words, "init_from=wrapped").policy_file).agent
     assert agent.normaliser.mean.item() == pytest.approx(500, abs=5)
+
+
+@pytest.mark.parametrize(("stored", "words"), [(10_000, []), (200, ["evaluator.max_steps=200"])])
+def test_a_search_of_the_first_format_has_the_evaluator_that_its_command_gives_now(stored, words):
+    evaluator = {"every": None, "episodes": 10, "copies": 10, "max_steps": stored, "explore": False, "lesson": None}
+    search = provisional.migrate("search", {"search": {"evaluator": evaluator}}, 1, "search.json")
+    assert search["search"]["evaluator"] == runner.compose(["preset=none", *words]).part("evaluator").plain()

@@ -61,6 +61,10 @@ def _reward(tree: dict[str, Any]) -> dict[str, Any]:
 
 def _search(stored: dict[str, Any]) -> dict[str, Any]:
     """Every searched rate was a constant. Such a search goes on so, or its trials would not compare."""
+    evaluator = stored["search"].get("evaluator", {})
+    if "explore" in evaluator and evaluator.get("max_steps") == 10_000:
+        # The default of the evaluators that play games, which is now null.
+        evaluator["max_steps"] = None
     return stored | {"keeps_schedules": False}
 
 
