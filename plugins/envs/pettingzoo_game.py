@@ -53,7 +53,11 @@ class ZooGame(runner.Game):
         return self.env.observation_space(agent), self.env.action_space(agent)
 
     def behaviour(self, player: str) -> str:
-        return _look_up(self.settings.behaviours, player) or _NUMBER.sub("", _TEAM.sub("", player))
+        return _look_up(self.settings.behaviours, player) or _stem(player)
+
+    def possible_behaviours(self) -> set[str]:
+        stems = set(map(_stem, self.players()))
+        return stems | set(self.settings.behaviours.values()) if stems else stems
 
     def team(self, player: str) -> str:
         """Unless it is given: its behaviour where there are or may be several, and else a team of its own."""
@@ -236,6 +240,10 @@ class TurnGame(ZooGame):
     def _unpaid(self, agent: Any) -> Any:
         """What `last` would give a player whose turn it is not."""
         return self.env._cumulative_rewards[agent]
+
+
+def _stem(player: str) -> str:
+    return _NUMBER.sub("", _TEAM.sub("", player))
 
 
 def _look_up(patterns: Mapping[str, str], player: str) -> str | None:

@@ -278,6 +278,9 @@ class Copies:
     def spaces(self) -> dict[str, Spaces]:
         return dict(self._spaces)
 
+    def possible_behaviours(self) -> set[str]:
+        return {name for copy in self.copies.values() for name in copy.game.possible_behaviours()}
+
     def time_limit(self) -> int:
         return max(copy.game.time_limit for copy in self.copies.values())
 

@@ -105,6 +105,10 @@ class Game:
         """Those known, after a reset, to be able to appear. Their spaces are checked before their first turn."""
         return ()
 
+    def possible_behaviours(self) -> set[str]:
+        """All that settings may be given for, after a reset. Empty if the game cannot tell."""
+        return set()
+
     def state_size(self) -> int:
         """How many numbers are in `info["state"]`, a view of the whole game; 0 if it is not given."""
         return 0

@@ -83,6 +83,9 @@ class RemoteCopies:
     def spaces(self) -> dict[str, Spaces]:
         return {name: spaces for found in self._ask_all("spaces") for name, spaces in found.items()}
 
+    def possible_behaviours(self) -> set[str]:
+        return set().union(*self._ask_all("possible_behaviours"))
+
     def time_limit(self) -> int:
         return max(self._ask_all("time_limit"))
 

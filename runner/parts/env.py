@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from runner.envs.copies import Copies, CopyPlan, Move
-from runner.envs.game import Game, Turn
+from runner.envs.game import DEFAULT, Game, Turn
 from runner.envs.making import SecondCopyError
 from runner.envs.remote import RemoteCopies, make_copies
 from runner.envs.spaces import Spaces
@@ -88,6 +88,12 @@ class Env(Part):
     def time_limit(self) -> int:
         """A number of steps that no episode exceeds, or 0 if the task states none."""
         return self._games.time_limit()
+
+    def possible_behaviours(self) -> set[str]:
+        """Once it has started. Empty if it cannot tell, as when a lesson may bring other players."""
+        if not self.many_players:
+            return self._games.spaces().keys() & {DEFAULT}
+        return set() if self.lessons else self._games.possible_behaviours()
 
     def spaces(self, behaviour: str) -> Spaces:
         """The spaces of a behaviour that has had a turn."""

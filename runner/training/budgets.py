@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from runner.config.schema import DEFAULT_STEPS, Config
-from runner.errors import suggest, tell
+from runner.envs.game import DEFAULT
+from runner.errors import InputError, suggest, tell
 from runner.intervals import Budget, Counters
 from runner.training.behaviour import Behaviour
 
@@ -17,6 +18,18 @@ def joint_progress(behaviours: Collection[Behaviour], budget: Budget, counters: 
     if counters.steps - last_acted >= max(last_acted, budget.steps or DEFAULT_STEPS):
         return 1.0
     return min((it.spent for it in behaviours if it.updater is not None), default=budget.spent(counters))
+
+
+def refuse_absent(config: Config, possible: set[str], seen: Collection[str]) -> None:
+    """Settings that can reach nobody, where the env knows all its behaviours."""
+    for name in sorted(config.behaviours.keys() - {*possible, *seen}) if possible else ():
+        if possible == {DEFAULT}:
+            raise InputError(f"This env has one player. Give the settings of behaviours.{name} without that prefix.")
+        raise InputError(
+            f"behaviours.{name} has settings, but this env's behaviours are {', '.join(sorted(possible))}."
+            f"{suggest(name, possible, 'behaviours.')}\n"
+            "For a player that possible_agents does not list yet, name its behaviour in env.behaviours."
+        )
 
 
 def warn_of_absent(config: Config, behaviours: Mapping[str, Behaviour], out_of_budget: bool) -> None:

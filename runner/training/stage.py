@@ -18,7 +18,7 @@ from runner.storage.metrics import as_float
 from runner.storage.state import Stateful
 from runner.streams import seed_globals
 from runner.training.behaviour import Behaviour
-from runner.training.budgets import joint_progress
+from runner.training.budgets import joint_progress, refuse_absent
 from runner.training.collector import Collector, Tally
 
 if TYPE_CHECKING:
@@ -111,7 +111,11 @@ class Stage(Stateful):
             return self.behaviour(name, env).agent
 
         rng, cast = self.context.streams.generator("explore"), (it for it in self.coaches.values() if it.casts)
-        return Collector(env, agent_for or own_agent, rng, self.timers, cast=next(cast, None))
+        collector = Collector(env, agent_for or own_agent, rng, self.timers, cast=next(cast, None))
+        # A run that has begun can always go on.
+        if self.run.config.behaviours and (self.run.config.fresh or not self.run.folder.exists):
+            refuse_absent(self.run.config, env.possible_behaviours(), self.behaviours)
+        return collector
 
     def behaviour(self, name: str, env: Env | None = None) -> Behaviour:
         """The behaviour with this name. A new one takes its spaces from `env`."""

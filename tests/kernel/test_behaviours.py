@@ -67,10 +67,26 @@ def test_a_bad_entry_is_refused_by_name(capsys, words, cause):
     assert cause in refusal(capsys, *game("Crowd"), *words.split())
 
 
-def test_each_behaviour_has_its_own_learner_metrics_score_and_policy(capsys):
-    run = train(*CROWD, *DQN, "behaviours.gren.updater.lr=0.1")
-    assert "behaviours.gren has settings" in (warning := capsys.readouterr().err)
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (CROWD, "Did you mean behaviours.blue?"),
+        pytest.param((*CROWD, "env.workers=1"), "behaviours are blue, red", marks=pytest.mark.slow),
+        (("env=cartpole",), "has one player"),
+    ],
+)
+def test_settings_for_a_behaviour_that_the_env_does_not_have_are_refused_before_training(capsys, words, cause):
+    assert cause in refusal(capsys, *words, "behaviours.bleu.updater.lr=0.1")
+
+
+def test_a_behaviour_that_is_named_for_later_players_is_accepted_and_missed_if_none_comes(capsys):
+    train(*CROWD, "env.behaviours.green_0=green", "behaviours.green.updater.lr=0.1")
+    assert "behaviours.green has settings" in (warning := capsys.readouterr().err)
     assert "Those seen are: red, blue" in warning
+
+
+def test_each_behaviour_has_its_own_learner_metrics_score_and_policy(capsys):
+    run = train(*CROWD, *DQN)
     entries = run.record["behaviours"]
     assert {name: (it["agent"], it["steps"], len(it["eval"]["returns"])) for name, it in entries.items()} == {
         "red": ("ppo", 64, 2),
