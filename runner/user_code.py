@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from runner.errors import InputError, suggest
@@ -53,7 +53,8 @@ def import_file(path: str | Path) -> ModuleType:
         raise InputError(f"There is no file {path} (looked for {file}).{suggest(str(path), nearby)}")
     if file in _loaded:
         sources, module = _loaded[file]
-        if all(it.is_file() and it.read_bytes() == source for it, source in sources.items()):
+        # An edit must not reach a launch that is under way, not even its last evaluation.
+        if watching.in_launch() or _unchanged(sources):
             return module
         _forget(sources)
     sources = {it: it.read_bytes() for it in with_local_imports([file]).values()}
@@ -74,6 +75,10 @@ def import_file(path: str | Path) -> ModuleType:
     exec(compile(sources[file], str(file), "exec"), module.__dict__)
     _loaded[file] = (sources, module)
     return module
+
+
+def _unchanged(sources: Mapping[Path, bytes]) -> bool:
+    return all(it.is_file() and it.read_bytes() == source for it, source in sources.items())
 
 
 def _package_root(file: Path) -> Path:
@@ -139,7 +144,9 @@ def reload_on_change(code: Iterable[Path], digests: Mapping[str, str]) -> None:
 
 def forget_changed() -> None:
     """Drop the user's modules that hold old code or data, and those that import them, so that they run again."""
-    stale: set[Path] = set()
+    if watching.in_launch():
+        return
+    stale = {it for sources, _ in _loaded.values() if not _unchanged(sources) for it in sources}
     for code, digests in list(_read.items()):
         if any(file_digest(path) != digest for path, digest in digests.items()):
             stale |= code
@@ -150,7 +157,18 @@ def forget_changed() -> None:
             stale |= {Path(it).resolve() for it in (file, *(it.path for it in changed if it.kind == "code"))}
     if stale:
         known = {*_loaded, *(Path(it).resolve() for it in watching.remembered), *(it for code in _read for it in code)}
-        _forget(stale | {it for it in known if not stale.isdisjoint(imported_by({it: name_from_root(it)})[0])})
+        stale |= {it for it in known if not stale.isdisjoint(imported_by({it: name_from_root(it)})[0])}
+        _forget(stale - _held_by_main())
+
+
+def _held_by_main() -> set[Path]:
+    """What a notebook has imported is its own to reload, and `importlib.reload` needs it in `sys.modules`."""
+    values = list(vars(sys.modules["__main__"]).values())
+    names = {it.__name__ for it in values if isinstance(it, ModuleType)}
+    names |= {it.__module__ for it in values if isinstance(it, type | FunctionType)}
+    theirs = [it for it in names if str(it).partition(".")[0] not in (*OWN_PACKAGES, "__main__")]
+    files = {Path(file).resolve() for it in theirs if (file := getattr(sys.modules.get(it), "__file__", None))}
+    return set(imported_by({it: name_from_root(it) for it in files - _loaded.keys() if not is_installed(it)})[0])
 
 
 def _forget(files: Iterable[Path]) -> None:

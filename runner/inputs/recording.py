@@ -48,7 +48,9 @@ class Recorder:
             self._outputs |= set(stored.outputs)
             self.present.trust_stamps(stored)
         earlier = [it for it in self._earlier.values() if digests.stamp(it.path) == it.stamp]
-        self._take([*self.sources.remembered(), *earlier])
+        remembered = self.sources.remembered()
+        held = watching.as_imported(self.sources.code(remembered)[0]) if self.sources.is_users else []
+        self._take([*held, *remembered, *earlier])
         self._look_at_code()
 
     def go_on(self) -> list[str]:
@@ -140,10 +142,13 @@ class Recorder:
         for access in accesses:
             name = self.present.name_of(access)
             key = f"{access.kind if access.kind in ('code', 'list') else 'file'}:{name}"
-            if Path(access.path).is_relative_to(self.folder.dir) and access.kind != "code":
+            if Path(access.path).is_relative_to(self.folder.dir) and access.kind not in ("code", "loaded"):
                 continue
             self._unwritten = True
-            if access.kind == "write":
+            if access.kind == "loaded":
+                if f"code:{name}" in self._seen:
+                    self._read(f"code:{name}", access)
+            elif access.kind == "write":
                 # The code may name one file both from the working folder and from its own.
                 self._outputs |= {name, self.present.name_of(access._replace(relative=not access.relative))}
             elif access.kind == "list":

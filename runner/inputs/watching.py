@@ -9,6 +9,7 @@ import functools
 import glob
 import json
 import os
+import struct
 import sys
 import tempfile
 import threading
@@ -31,7 +32,8 @@ _POLICY_READERS = ("runner.storage.", "runner.policy")
 _HASHED_AT_ONCE = 1 << 20
 
 #: `update` is a file that is open for reading and writing: an input, unless it then changes.
-Kind = Literal["read", "update", "write", "list", "code"]
+#: `loaded` is code that Runner itself ran, which may be a callback's. It can only contradict a known input.
+Kind = Literal["read", "update", "write", "list", "code", "loaded"]
 
 
 class Access(NamedTuple):
@@ -61,6 +63,8 @@ class Access(NamedTuple):
 
 #: By file, what was read or run as it was imported, and code that it ran since. A second import shows none of that.
 remembered: defaultdict[str, dict[tuple[Kind, str], Access]] = defaultdict(dict)
+#: The digest that each of the user's modules had when it last ran.
+_executed: dict[str, str] = {}
 #: Installed packages that hold the run's env or parts. They are watched as the user's files are.
 _packages: set[str] = set()
 _logged: set[tuple[str, Kind, str, str]] = set()
@@ -99,6 +103,28 @@ def logging(packages: Iterable[str]) -> Iterator[Callable[[], list[Access]]]:
             os.environ.pop(_LOG, None)
             os.environ.update({_LOG: outer} if outer else {})
             _logged.clear()
+
+
+def as_imported(files: Iterable[Path]) -> list[Access]:
+    """Those of these modules that this process already holds, as they were then. A notebook may hold an old one."""
+    wanted, found = set(map(str, files)), []
+    for module in list(sys.modules.values()):
+        facts = getattr(module, "__dict__", {})
+        if isinstance(file := facts.get("__file__"), str) and file in wanted:
+            access = Access.of("code", file)
+            edited = file not in _executed and _differs_from_bytecode(file, facts.get("__cached__"))
+            found.append(access._replace(digest=UNKNOWN if edited else _executed.get(file, access.digest)))
+    return found
+
+
+def _differs_from_bytecode(file: str, cached: str | None) -> bool:
+    """An import leaves its source's time and size in the bytecode's header (PEP 552)."""
+    if not cached or sys.dont_write_bytecode or not os.access(cached, os.W_OK):
+        return False
+    with contextlib.suppress(OSError, struct.error), open(cached, "rb") as opened:
+        flags, seconds, size = struct.unpack("<4xIII", opened.read(16))
+        return not flags and (seconds, size) != (int(os.path.getmtime(file)), os.path.getsize(file))
+    return False
 
 
 @contextlib.contextmanager
@@ -159,15 +185,19 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _note(kind: Kind, path: str, event: str, frame: FrameType) -> None:
+    if event == "exec":
+        _executed[os.path.abspath(path)] = file_digest(os.path.abspath(path))
     if not (callers := _callers(kind, path, event, frame)):
-        return
+        if event != "exec":
+            return
+        kind = "loaded"
     log = json.loads(os.environ[_LOG])[0] if in_launch() else ""
     importing = [file for file, at_import in callers if at_import or kind == "code"]
     whole = os.path.abspath(path)
-    key = (log, kind, whole, stamp(whole) if kind == "read" else "")
+    key = (log, kind, whole, stamp(whole) if kind in ("read", "loaded") else "")
     if (not importing and (not log or key in _logged)) or (kind == "read" and os.path.isdir(path)):
         return
-    access = Access.of(kind, path, callers[-1][0])
+    access = Access.of(kind, path, callers[-1][0] if callers else "")
     for file in importing:
         remembered[file][kind, whole] = access
     if log:

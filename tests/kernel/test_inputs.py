@@ -257,6 +257,19 @@ def test_data_that_changes_under_a_run_is_never_taken_for_its_input():
         assert train(*WORDS).dir != mixed.dir
 
 
+def test_an_edit_during_a_run_does_not_reach_its_score():
+    class Edit:
+        @runner.hookimpl
+        def on_train_begin(self, run):
+            job("7")
+
+    job("2")
+    first = train(*WORDS, callbacks=[Edit()])
+    assert (paid(first), paid(train(*WORDS))) == (2, 7)
+    job("2")
+    assert train(*WORDS).dir == first.dir
+
+
 def install(name, version, code, requires=""):
     write(f"site-packages/{name}.py", code)
     write(f"site-packages/{name}.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n{requires}")
@@ -317,6 +330,16 @@ def test_a_notebooks_class_counts_by_its_code_and_the_values_that_it_uses(monkey
     ]
     runs = [in_notebook(monkeypatch, *cell) for cell in cells]
     assert (list(map(paid, runs)), runs[0].dir) == ([2, 2, 7, 3, 4], runs[1].dir)
+
+
+def test_a_notebook_that_runs_an_edited_module_without_reloading_it_leaves_no_result_for_the_new_code(monkeypatch):
+    monkeypatch.syspath_prepend(os.path.abspath("far/away"))
+    cell, scores = ("tariff.WAGE", "import tariff"), []
+    for wage in (2, 70):
+        as_helper(wage)
+        scores.append(paid(in_notebook(monkeypatch, *cell)))
+    importlib.reload(sys.modules["tariff"])
+    assert [*scores, paid(in_notebook(monkeypatch, *cell))] == [2, 2, 70]
 
 
 def test_what_cannot_be_fingerprinted_is_never_reused(monkeypatch):
