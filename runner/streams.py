@@ -102,16 +102,25 @@ class OwnGlobals:
         seed_globals(seed, self.with_torch)
 
     def _swap(self) -> None:
-        bits, spare, python_state, torch_states = self._other
-        generators, before = _torch_generators() if self.with_torch else (), get_bit_generator()
-        self._other = (before, _spare_normal(before), random.getstate(), [it.get_state() for it in generators])
+        wanted, self._other = self._other, self._in_force()
+        self._put(wanted)
+
+    def _in_force(self) -> tuple[Any, Any, Any, list[Any]]:
+        bits, torch_states = (
+            get_bit_generator(),
+            [it.get_state() for it in _torch_generators()] if self.with_torch else [],
+        )
+        return bits, _spare_normal(bits), random.getstate(), torch_states
+
+    def _put(self, state: tuple[Any, Any, Any, list[Any]]) -> None:
+        bits, spare, python_state, torch_states = state
         set_bit_generator(bits)
         if spare is not None:
-            state = {"bit_generator": "MT19937", "state": None} if type(bits) is MT19937 else bits.state
-            np.random.set_state(state | {"has_gauss": 1, "gauss": spare})
+            words = {"bit_generator": "MT19937", "state": None} if type(bits) is MT19937 else bits.state
+            np.random.set_state(words | {"has_gauss": 1, "gauss": spare})
         random.setstate(python_state)
-        if generators:
-            for generator, saved in zip(generators, torch_states, strict=False):
+        if self.with_torch:
+            for generator, saved in zip(_torch_generators(), torch_states, strict=False):
                 generator.set_state(saved)
 
     def __enter__(self) -> None:

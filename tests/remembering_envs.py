@@ -204,3 +204,10 @@ class Fragile(Number):
             Path("fragile").unlink()
             os._exit(3)
         return super().toll()
+
+
+class Brittle(Number):
+    """Its process dies whenever it comes to the end of its third episode."""
+
+    def toll(self):
+        return os._exit(3) if self.level == 3 else 0

@@ -25,6 +25,22 @@ _gymnasium: Any = seeding
 _SYSTEM_BITS, _NP_RANDOM, _PYTHON_SEED = _numpy.randbits, seeding.np_random, random.Random.seed
 
 
+class InTurn(OwnGlobals):
+    """A block in which only envs draw, one after another. The caller's state is put aside once, for all of them."""
+
+    active = False
+
+    def __init__(self, with_torch: bool) -> None:
+        self.with_torch = with_torch
+
+    def __enter__(self) -> None:
+        self._other, self.active = self._in_force(), True
+
+    def __exit__(self, *error: object) -> None:
+        self.active = False
+        self._put(self._other)
+
+
 class EnvGlobals(OwnGlobals):
     """An env's own global generators, and a seed for each generator that it makes without one.
 
@@ -34,6 +50,7 @@ class EnvGlobals(OwnGlobals):
 
     #: Whether a step has asked the operating system for a seed, so that it cannot be repeated.
     unseeded = False
+    in_turn = InTurn(with_torch=False)
     _gives_seeds = False
 
     def seed(self, seed: int) -> None:
@@ -74,13 +91,19 @@ class EnvGlobals(OwnGlobals):
         return self._fallback
 
     def __enter__(self) -> None:
-        self._swap()
+        if self.in_turn.active:
+            self._put(self._other)
+        else:
+            self._swap()
         self._outer = (_IN_FORCE[0], _numpy.randbits, _gymnasium.np_random)
         _IN_FORCE[0], _numpy.randbits, _gymnasium.np_random = self, self._randbits, _np_random
 
     def __exit__(self, *error: object) -> None:
         _IN_FORCE[0], _numpy.randbits, _gymnasium.np_random = self._outer
-        self._swap()
+        if self.in_turn.active:
+            self._other = self._in_force()
+        else:
+            self._swap()
 
     def state_dict(self) -> dict[str, Any]:
         fallback = self._fallback and self._fallback.bit_generator.state

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.envs.chance import LARGEST_SEED, EnvGlobals
+from runner.envs.chance import LARGEST_SEED, EnvGlobals, InTurn
 from runner.envs.game import DEFAULT, TASK_REWARD, Game, Lesson, Sighting, Turn
 from runner.envs.spaces import Spaces
 from runner.envs.state.carrier import Carrier, carriers
@@ -261,6 +261,12 @@ class Copies:
                 for copy, carrier in zip(watched, own, strict=True):
                     copy.carrier = carrier
         self.uses_globals = any(copy.game.uses_globals for copy in self.copies.values())
+        #: A block around the stepping of several copies, which halves the cost of their own generators.
+        self.in_turn: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if drawing := [copy._globals for copy in self.copies.values() if copy._globals]:
+            self.in_turn = in_turn = InTurn(any(it.with_torch for it in drawing))
+            for chance in drawing:
+                chance.in_turn = in_turn
 
     def start(self, episodes: Mapping[int, int]) -> list[Turn]:
         return [turn for index, episode in episodes.items() for turn in self.copies[index].start(episode)]
@@ -268,11 +274,12 @@ class Copies:
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
         """A copy begins its next episode as soon as one is over."""
         turns = []
-        for index, move in moves.items():
-            copy = self.copies[index]
-            turns += copy.play(move)
-            if copy.game.over:
-                turns += copy.start(copy.episode + 1)
+        with self.in_turn:
+            for index, move in moves.items():
+                copy = self.copies[index]
+                turns += copy.play(move)
+                if copy.game.over:
+                    turns += copy.start(copy.episode + 1)
         return turns
 
     def spaces(self) -> dict[str, Spaces]:

@@ -14,7 +14,7 @@ from runner.envs import history
 from runner.envs.state import carrier
 
 SOURCE = Path(__file__).parents[1] / "remembering_envs.py"
-SHORT = (*TINY, "steps=192")
+SHORT = (*TINY, "steps=192", "agent.hidden=[8]")
 
 
 def launch(name, *words):
@@ -36,7 +36,7 @@ def assert_resumes_exactly(name, *words):
     assert fingerprint(run) == fingerprint(launch(name, *words, "run_dir=whole"))
 
 
-@pytest.fixture(params=["each episode", "the first"])
+@pytest.fixture(params=["each episode", pytest.param("the first", marks=pytest.mark.slow)])
 def snapshots(request, monkeypatch):
     """How often one is taken depends on the machine's speed, so both extremes are tried."""
     monkeypatch.setattr(carrier, "_PATIENCE", {"each episode": 0, "the first": 1e9}[request.param])
@@ -59,8 +59,11 @@ def test_a_stateful_wrapper_is_carried_though_the_reward_is_sparse():
     "words",
     [
         ("env.id=LunarLander-v3",),
-        ("env.id=BipedalWalker-v3", "env.wrappers=[NormalizeReward]", "env.max_episode_steps=30"),
-        ("env.id=Hopper-v5", "env.wrappers=[NormalizeReward]"),
+        pytest.param(
+            ("env.id=BipedalWalker-v3", "env.wrappers=[NormalizeReward]", "env.max_episode_steps=30"),
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(("env.id=Hopper-v5", "env.wrappers=[NormalizeReward]"), marks=pytest.mark.slow),
     ],
     ids=lambda words: words[0],
 )
@@ -94,6 +97,7 @@ def _named(tree, name):
     return [found for key, it in pairs for found in ([it] if key == name else _named(it, name))]
 
 
+@pytest.mark.slow
 def test_every_common_source_of_chance_follows_the_seed_in_any_process():
     assert_resumes_exactly("Chancy")
     whole = fingerprint("whole")
@@ -142,7 +146,11 @@ def test_an_env_that_seeds_the_global_generators_gets_the_numbers_of_a_plain_loo
 
 @pytest.mark.parametrize(
     ("words", "calls"),
-    [(("env.workers=1",), 20_000), (("env.workers=1",), 5), (("trainer=pool", "trainer.workers=1"), 20_000)],
+    [
+        (("env.workers=1",), 20_000),
+        pytest.param(("env.workers=1",), 5, marks=pytest.mark.slow),
+        (("trainer=pool", "trainer.workers=1"), 20_000),
+    ],
 )
 def test_a_run_whose_worker_was_replaced_has_the_unbroken_runs_weights(words, calls, monkeypatch):
     monkeypatch.setattr(history, "_MOST_CALLS", calls)
@@ -151,3 +159,9 @@ def test_a_run_whose_worker_was_replaced_has_the_unbroken_runs_weights(words, ca
     run = launch("Fragile", *words, "run_dir=broken")
     assert [note["exact"] for note in run.record["notes"]["worker_restarts"]] == [True]
     assert fingerprint(run) == fingerprint(whole)
+
+
+@pytest.mark.slow
+def test_a_crash_that_a_replay_repeats_costs_one_restart_and_is_recorded_as_inexact():
+    run = launch("Brittle", "env.workers=1", "env.restarts=1", "steps=64")
+    assert (run.state, [note["exact"] for note in run.record["notes"]["worker_restarts"]]) == ("finished", [False])
