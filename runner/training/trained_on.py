@@ -8,6 +8,7 @@ from runner.config.schema import Config
 from runner.errors import InputError
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
+from runner.storage.migrations.commands import joins_search_of_format_1
 from runner.storage.policies import read_policy
 
 
@@ -29,13 +30,14 @@ def agent_normalises(config: Config, folder: RunFolder) -> bool:
 
 
 def early_seeds(config: Config, folder: RunFolder) -> bool:
-    """Whether the run, or the one that it continues, began with them."""
+    """Whether the run, the one that it continues, or its search began with them."""
     with contextlib.suppress(InputError, KeyError):
         if folder.exists and not config.fresh and folder.record.get("checkpointed"):
             return bool(_policy_of(folder)["early_seeds"])
         if config.continue_from:
             return bool(_policy_of(RunFolder.find(config.continue_from, config.root))["early_seeds"])
-    return False
+    # A search's trials are all scored on the same episodes, or one could win by its episodes alone.
+    return joins_search_of_format_1(config)
 
 
 def _policy_of(folder: RunFolder) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,14 @@ _MAX_STEPS = 10_000
 def began_in_format_1(record: Mapping[str, Any]) -> bool:
     """`format` is that of the last launch. What describes the first one is never written again."""
     return "runner_sha256" not in record
+
+
+def joins_search_of_format_1(config: Config) -> bool:
+    """Only such a search has given up its schedules."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        file = Path(config.root, config.study, "search.json").expanduser()
+        return bool(config.owner) and not json.loads(file.read_bytes()).get("keeps_schedules")
+    return False
 
 
 def uses_changed_config(config: Config) -> bool:
