@@ -38,7 +38,7 @@ class Sources:
         self.named = {file: name_from_root(file) for file in files if not is_installed(file)}
         #: Installed packages that it names.
         self.packages = {name_from_root(it).partition("/")[0].removesuffix(".py") for it in files if is_installed(it)}
-        self.objects = {}
+        self.objects: dict[str, Fingerprint] = {}
         for part in parts:
             live = [it for it in part.declared("depends_on") if not isinstance(it, str)]
             names = [it.partition(":")[2] for it in part.declared("user_code") if it.startswith("__main__:")]
@@ -59,7 +59,7 @@ class Sources:
 
     def remembered(self) -> list[Access]:
         """What this process has seen the code read as it was imported, and import as it ran."""
-        found: dict[tuple[str, str], Access] = {}
+        found: dict[tuple[watching.Kind, str], Access] = {}
         while True:
             files, before = self.code(list(found.values()))[0], len(found)
             for file in list(watching.remembered):

@@ -82,7 +82,7 @@ def relatives(folder: RunFolder, config: Config) -> list[StoredInputs]:
 
 def _by_inputs(config: Config, identity: Identity, first: RunFolder) -> Found:
     present, groups, note = present_inputs(config), _groups(first.dir.parent), ""
-    free, unreadable = [], []
+    free, unreadable = list[RunFolder](), list[RunFolder]()
     for group in groups.values():
         own = RunFolder(group / first.dir.name)
         try:

@@ -176,7 +176,7 @@ def _train(run: Run) -> None:
             run.bus.on_train_begin(run=run.view)
             if drive(run) and run.evaluation is not None:
                 # What changed while the run went on may have been read before the change or after it.
-                scored_from = scored_from if scored_from == scoring_digest(run.config) else None
+                scored_from = scored_from if scored_from == scoring_digest(run.config) else ""
                 scoring = {"scored_with": _scoring(run.config), "scored_from": scored_from}
                 run.write_record(status="finished", eval=run.evaluation.plain(), **scoring)
                 outcome = Outcome("finished")

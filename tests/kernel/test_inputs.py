@@ -108,8 +108,13 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize(("store", "code"), SOURCES.values(), ids=SOURCES)
-def test_other_contents_make_a_new_run_and_the_old_contents_find_the_old_one(store, code):
+def cases(every, *quick):
+    return [pytest.param(it, marks=() if it in quick else pytest.mark.slow) for it in every]
+
+
+@pytest.mark.parametrize("source", cases(SOURCES, "read in step", "cached", "hdf5", "glob", "helper"))
+def test_other_contents_make_a_new_run_and_the_old_contents_find_the_old_one(source):
+    store, code = SOURCES[source]
     job(**code)
     store(2)
     first = train(*WORDS)
@@ -161,6 +166,7 @@ def test_a_file_that_the_agents_part_reads_is_an_input():
     assert runs[0] == runs[2] != runs[1]
 
 
+@pytest.mark.slow
 def test_a_policy_that_the_env_loads_is_an_input():
     job("1", top="import runner", made="runner.load_policy('riv' + 'al')")
     runs = []
@@ -196,10 +202,10 @@ LOGS = {
 }
 
 
-@pytest.mark.parametrize("log", LOGS.values(), ids=LOGS)
+@pytest.mark.parametrize("log", cases(LOGS, "appended"))
 def test_a_comment_a_touch_and_the_envs_own_log_change_nothing(log):
     top = "sys.path.append(os.path.abspath('far/away')); import tariff"
-    file = job(top=top, made=log)
+    file = job(top=top, made=LOGS[log])
     as_text(2), as_helper(1)
     begun = train(*LONGER, "stop_after=128")
     other_seed = train(*LONGER, "seed=1")
@@ -405,24 +411,24 @@ def test_the_command_line_notices_other_data_and_another_helper():
         assert f"with a return of {wage + extra}:" in command(*WORDS, "callbacks=[]").stderr
 
 
-@pytest.mark.parametrize("marked", [True, False], ids=["package", "namespace"])
+@pytest.mark.parametrize("kind", cases(["package", "namespace"], "package"))
 @pytest.mark.parametrize("line", ["from tasks.terms import WAGE", "from .terms import WAGE"])
 @pytest.mark.parametrize(
     ("folder", "env"),
     [
         (".", "firm/tasks/job.py:Job"),
-        ("firm/tasks", "job.py:Job"),
-        ("firm", "tasks.job:Job"),
+        pytest.param("firm/tasks", "job.py:Job", marks=pytest.mark.slow),
+        pytest.param("firm", "tasks.job:Job", marks=pytest.mark.slow),
         (".", "firm.tasks.job:Job"),
     ],
 )
-def test_an_env_imports_its_own_package(monkeypatch, marked, line, folder, env):
+def test_an_env_imports_its_own_package(monkeypatch, kind, line, folder, env):
     # A package without a file outlasts the test that imported it.
     for name in [it for it in sys.modules if it.partition(".")[0] in ("firm", "tasks")]:
         del sys.modules[name]
     job("WAGE", top=line, file="firm/tasks/job.py")
     terms = Path("firm/tasks/terms.py").absolute()
-    if marked:
+    if kind == "package":
         write("firm/tasks/__init__.py", "")
     monkeypatch.chdir(folder)
     for wage in (3, 5):
