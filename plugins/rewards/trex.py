@@ -63,7 +63,11 @@ class TRex(runner.RewardSignal):
     def files_of_runs(cls, settings: Settings, root: str) -> Sequence[bytes]:
         if not settings.load:
             return ()
-        return [json.dumps(_read(settings.load, root)[1], sort_keys=True, default=np.ndarray.tolist).encode()]
+        saved = _read(settings.load, root)[1]
+        # Like a setting, it counts only off its default, so that the hashes of stored runs stay as they are.
+        if not saved["spaces"]["normalised"]:
+            del saved["spaces"]["normalised"]
+        return [json.dumps(saved, sort_keys=True, default=np.ndarray.tolist).encode()]
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

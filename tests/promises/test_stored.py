@@ -128,7 +128,9 @@ def test_a_resumed_run_keeps_nothing_that_a_run_of_today_does_not(stored):
     with as_the_user():
         resumed = state_of(runner.train(*words, callbacks=[StopAtOnce()]))
         own = state_of(runner.train(*words, "run_dir=own", f"stop_after={stored.expected['stop_after']}"))
-    assert not (unread := extra_names(resumed, own)), f"nothing reads these now, so migrate them: {unread}"
+    # The keys in a generator's state are NumPy's, and an env's arrays are named by their contents.
+    unread = unlisted(extra_names(resumed, own), ("/globals/numpy/", "/carried/.*/arrays/"))
+    assert not unread, f"nothing reads these now, so migrate them: {unread}"
 
 
 @each(RUNS, quick=("two-behaviours",))
