@@ -103,7 +103,8 @@ def _checked(graph: Graph, any_batch: bool) -> Any:
 def _traced(graph: Graph, any_batch: bool) -> Any:
     # Torch takes a size of 1 to be fixed.
     example = tuple(map(torch.from_numpy, _samples(graph, 2 if any_batch else 1, 0)[1].values()))
-    batch = torch.export.Dim("batch")
+    # Without a maximum, torch 2.6 finds that the graph does not hold for the largest 64-bit size.
+    batch = torch.export.Dim("batch", max=2**31 - 1)
     with plain_torch(), torch.no_grad(), _quiet():
         traced = torch.export.export(
             graph, example, dynamic_shapes=(tuple({0: batch} for _ in example),) if any_batch else None, strict=False
