@@ -119,7 +119,7 @@ class Holdings:
             live = now.found.get(id(first.thing))
             if live is not None and first.label not in tree["old"] and live.encoded == first.encoded:
                 continue
-            present, wanted = self.reader.read(first.thing), {}
+            present, wanted = self.reader.read(first.thing), dict[str, Any]()
             for name, value in changed.items():
                 value = first.encoded[name] if value == _SAME and _is_values(first.encoded[name]) else value
                 if name[0] == "(" or value == _LEFT or not set(_array_names(value)) <= arrays.keys():
@@ -268,7 +268,7 @@ class _Walk:
         if isinstance(data, np.ndarray):
             flat = np.ascontiguousarray(data).reshape(-1)
             flat = flat if flat.dtype.kind in "biuf" and flat.itemsize <= 8 else flat.view(np.uint8)
-            name = f"{flat.dtype.str}-{flat.size}-{zlib.crc32(flat):x}-{zlib.adler32(flat):x}"
+            name = f"{flat.dtype.str}-{flat.size}-{zlib.crc32(flat.data):x}-{zlib.adler32(flat.data):x}"
             self.arrays[name] = flat
             return {"$array": name}
         return {key: self._with_digests(it) for key, it in data.items()} if isinstance(data, dict) else data

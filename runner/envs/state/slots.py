@@ -80,7 +80,7 @@ class Reader:
         return package in self.packages or (package not in LIBRARIES and _is_users(str(module)))
 
     def kind(self, thing: Any) -> Kind:
-        cls = type(thing)
+        cls: Any = type(thing)
         if issubclass(cls, type) or cls is types.FunctionType:
             followed = self.follows(_module(thing)) and not issubclass(cls, enum.EnumType)
             return Kind.OPEN if followed else Kind.FIXED
@@ -122,7 +122,7 @@ class Reader:
             if issubclass(cls, collections.defaultdict):
                 slots[".default_factory"] = thing.default_factory
         elif base := next((it for it in _SEQUENCES if issubclass(cls, it)), None):
-            items: Any = base.__iter__(thing)  # type: ignore[attr-defined]
+            items: Any = base.__iter__(thing)
             slots[CONTENT] = in_order(items) if base is set else tuple(items)
         return slots
 
@@ -299,7 +299,7 @@ def _native_base(cls: Any) -> Any:
 def _of_the_process() -> tuple[int, ...]:
     """The global generators have a state for each copy already."""
     default = getattr(sys.modules.get("torch"), "default_generator", None)
-    return id(np.random.mtrand._rand), id(random._inst), id(default), id(os.environ), id(sys.stdin), id(sys.modules)  # type: ignore[attr-defined]
+    return id(np.random.mtrand._rand), id(random._inst), id(default), id(os.environ), id(sys.stdin), id(sys.modules)
 
 
 def _generator_classes() -> tuple[type, ...]:
@@ -347,7 +347,7 @@ def _set_content(thing: Any, content: Any) -> None:
 def _set_attribute(thing: Any, name: str, *value: Any) -> None:
     """Without a value, delete it."""
     if issubclass(type(thing), type):
-        (type.__setattr__ if value else type.__delattr__)(thing, name, *value)  # type: ignore[operator]
+        (type.__setattr__ if value else type.__delattr__)(thing, name, *value)
     elif isinstance(member := getattr(type(thing), name, None), types.MemberDescriptorType):
         member.__set__(thing, *value) if value else member.__delete__(thing)
     else:
@@ -358,7 +358,8 @@ def _set_attribute(thing: Any, name: str, *value: Any) -> None:
 def _attributes(thing: Any) -> Iterator[tuple[str, Any]]:
     with contextlib.suppress(AttributeError):
         yield from object.__getattribute__(thing, "__dict__").items()
-    for name, member in _members(type(thing)):
+    cls: Any = type(thing)
+    for name, member in _members(cls):
         with contextlib.suppress(AttributeError):
             yield name, member.__get__(thing)
 

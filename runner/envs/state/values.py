@@ -17,7 +17,7 @@ from runner.envs.state.slots import in_order, is_tensor, loaded_class
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 _FROM_TEXT: dict[type, Callable[[str], Any]] = {
-    **{cls: cls.fromisoformat for cls in (datetime.datetime, datetime.date, datetime.time)},  # type: ignore[attr-defined]
+    **{cls: cls.fromisoformat for cls in (datetime.datetime, datetime.date, datetime.time)},
     **{cls: cls for cls in (complex, decimal.Decimal, fractions.Fraction, pathlib.PosixPath)},
 }
 _FROM_PARTS: dict[str, Callable[..., Any]] = {
