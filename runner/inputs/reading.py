@@ -28,6 +28,7 @@ _READ_FROM_C = (
 #: These open even the formats that Python could, such as CSV, from C.
 _READ_ANYTHING = frozenset(("pyarrow", "polars", "duckdb", "ctypes", "cffi", "subprocess"))
 _WRITING = re.compile(r"'[wax][bt+]*'|\.(write|save|dump|to_csv)\w*\(|FileHandler|basicConfig")
+_MARKER_BYTES = 16
 _MOST_IN_FOLDER = 20_000
 
 
@@ -148,7 +149,9 @@ def _named(text: str, base: str, anything: bool) -> Iterator[tuple[str, bool]]:
         return
     path = os.path.join(base, os.path.expanduser(text))
     if os.path.isfile(path):
-        yield os.path.normpath(path), True
+        # A marker or a lock holds nothing for a library to read, and comes and goes while a run stays the same.
+        if os.path.getsize(path) > (0 if os.path.splitext(path)[1] else _MARKER_BYTES):
+            yield os.path.normpath(path), True
         return
     if os.path.isdir(path):
         around = f"{os.getcwd()}/".startswith(f"{os.path.realpath(path)}/")
