@@ -81,7 +81,7 @@ class Copy:
         return self._begin(episode, self.next_lesson)
 
     def save(self) -> dict[str, Any]:
-        own = {"game": self._snapshot(), "globals": self._globals, "latest": self._latest, "earned": self._earned}
+        own = {"game": self.game_snapshot(), "globals": self._globals, "latest": self._latest, "earned": self._earned}
         return {
             "episode": self.episode,
             "lessons": [self.lesson, self.next_lesson],
@@ -107,7 +107,7 @@ class Copy:
     def settle(self, saved: Mapping[str, Any], arrived: bool) -> list[Turn]:
         """After a replay, take up the saved episode. If it has not `arrived`, begin a new one and return its turns."""
         self.next_lesson = saved["lessons"][1]
-        own = restore({"game": self._snapshot(), "globals": None}, saved["own"] | {"globals": None}, "env")
+        own = restore({"game": self.game_snapshot(), "globals": None}, saved["own"] | {"globals": None}, "env")
         with self._globals or contextlib.nullcontext():
             self.game.restore(own["game"])
         restore(self._globals, saved["own"]["globals"], "env.globals")
@@ -124,7 +124,7 @@ class Copy:
     def unseeded(self) -> bool:
         return self._globals is not None and self._globals.unseeded
 
-    def _snapshot(self) -> Any:
+    def game_snapshot(self) -> Any:
         with self._globals or contextlib.nullcontext():
             return self.game.snapshot()
 

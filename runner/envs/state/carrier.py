@@ -91,7 +91,7 @@ class Carrier:
             return ""
         then, now = unpacked(saved["description"])["opaque"], self.holdings.describe()["opaque"]
         for it in opaque:
-            if now.get(it.path) is None or now[it.path] != then.get(it.path):
+            if now.get(it.key) is None or now[it.key] != then.get(it.key):
                 return f"{_shown(it.path)} is a {type(it.thing).__name__}, whose state cannot be carried"
         return ""
 

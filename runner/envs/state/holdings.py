@@ -49,6 +49,11 @@ class Found:
     unstorable: set[str] = field(default_factory=set)
     left: bool = False
 
+    @property
+    def key(self) -> str:
+        """Unlike its path, this is its own: a later object may stand where an old one once did."""
+        return self.label if isinstance(self.label, str) else f"{self.path}#{self.label}"
+
 
 class Holdings:
     """`shared` holds what several of these reach, such as class attributes. Its objects are named, and not entered."""
@@ -151,15 +156,15 @@ class Holdings:
         for it in self.walk():
             first = self.first.get(id(it.thing))
             if it.kind is Kind.OPAQUE:
-                opaque[it.path] = slots.fingerprint(it.thing)
+                opaque[it.key] = slots.fingerprint(it.thing)
             for name, value in it.encoded.items():
                 unchanged = first is not None and first.encoded.get(name, _LEFT) == value
                 numbers = type(value) is float or (_is_values(value) and "$array" in value[1])
-                if unchanged and not numbers and it.path + name not in also:
+                if unchanged and not numbers and it.key + name not in also:
                     continue
-                exact[it.path + name] = zlib.crc32(json.dumps(value).encode())
+                exact[it.key + name] = zlib.crc32(json.dumps(value).encode())
                 if type(without := _without_floats(value)) is not float:
-                    rough[it.path + name] = zlib.crc32(json.dumps(without).encode())
+                    rough[it.key + name] = zlib.crc32(json.dumps(without).encode())
         return {"slots": exact, "without_floats": rough, "opaque": opaque}
 
 

@@ -80,6 +80,8 @@ class Resumption:
             same, outcome = self.copy.replay(
                 self.saved, carrier.episodes(self.carried), lambda: before.extend(carrier.opaque(self.copy.trusted))
             )
+            # Saving has asked for it too, and an env may make its generator only then.
+            self.copy.game_snapshot()
         except Exception:
             # An env that has strayed may refuse an action. One that is broken will say so again.
             return False, None, []
