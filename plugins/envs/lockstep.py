@@ -80,8 +80,9 @@ class SingleCopy(runner.Game):
 
     def reset(self, seed: int) -> list[runner.Sighting]:
         self.over = False
-        # ALE takes only 31 bits.
-        return [(PLAYER, *next(self.lockstep.reset(seed % 2**31))[1:])]
+        # ALE takes only 31 bits. Any other env gets all of a stored run's wider seeds, and so scores as it did.
+        of_ale = type(getattr(self.env, "unwrapped", self.env)).__module__.startswith("ale_py")
+        return [(PLAYER, *next(self.lockstep.reset(seed % 2**31 if of_ale else seed))[1:])]
 
     def step(self, actions: Mapping[str, Any]) -> list[runner.Sighting]:
         report = next(self.lockstep.step([actions[PLAYER]]))
