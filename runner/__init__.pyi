@@ -6,6 +6,7 @@ from .commands.parsing import Parser as Parser
 from .config.compose import compose as compose
 from .config.schema import Config as Config
 from .config.schema import Selection as Selection
+from .envs.episodes import Tally as Tally
 from .envs.game import Game as Game
 from .envs.game import Lesson as Lesson
 from .envs.game import Sighting as Sighting
@@ -55,6 +56,5 @@ from .sweeps.job import Ending as Ending
 from .sweeps.job import Job as Job
 from .training.behaviour import Behaviour as Behaviour
 from .training.collector import Collector as Collector
-from .training.collector import Tally as Tally
 from .training.stage import Stage as Stage
 from .training.view import RunView as RunView

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from runner.envs.contract import Meet, StandIn
 from runner.envs.copies import Copy, CopyPlan, Move
 from runner.envs.game import Turn, picture
 from runner.envs.making import Maker
+from runner.envs.turns import TurnAdapter
 from runner.errors import InputError
 from runner.parts.agent import Agent
 from runner.saved import Saved
@@ -36,6 +38,9 @@ class _OneEpisode(Copy):
     def start(self, episode: int = 0) -> list[Turn]:
         self.total_reward = 0.0
         return super().start(episode)
+
+    def batched(self, meet: Meet, stand_in: StandIn | None, episode: int) -> TurnAdapter:
+        return TurnAdapter(self, meet, stand_in, episode)
 
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
         turns = self.play(moves[0])

@@ -7,6 +7,7 @@ from .config.documents import read_document as read_document
 from .config.schema import flatten as flatten
 from .config.space import Axis as Axis
 from .config.space import Space as Space
+from .core.arrays import library as library
 from .credentials import conceal as conceal
 from .envs.batch import ResumableBatch as ResumableBatch
 from .envs.chance import LARGEST_SEED as LARGEST_SEED
@@ -34,6 +35,7 @@ from .storage.archive import write_archive as write_archive
 from .storage.archive import write_json as write_json
 from .storage.folder import no_runs_under as no_runs_under
 from .storage.metrics import ROW_KEYS as ROW_KEYS
+from .storage.metrics import weight_of as weight_of
 from .storage.migrations import FORMAT as FORMAT
 from .storage.migrations import migrate as migrate
 from .storage.migrations.settings import comparable_settings as comparable_settings

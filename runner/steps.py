@@ -6,10 +6,12 @@ from typing import Self
 
 import numpy as np
 
+from runner.core.arrays import library
+
 #: A key of `info`. If a part asks for it, a row in which it is true counts as terminated, while the episode goes on.
 LIFE_LOST = "life_lost"
 
-_COLUMNS = ("observation", "action", "reward", "next_observation", "terminated", "truncated", "first")
+COLUMNS = ("observation", "action", "reward", "next_observation", "terminated", "truncated", "first")
 
 
 @dataclass
@@ -19,6 +21,7 @@ class Steps:
     Slots may differ in length: the `valid` rows of each come first. `reward` is the env's own. `next_observation` is
     the true one, also where an episode ended. `first` marks the first row of an episode. `extras` holds the agent's
     (`log_prob`, `memory`, `next_memory`) and the env's (`mask`, `next_mask`, `info/KEY`, `next_info/KEY`).
+    For a part that `takes_tensors`, those of a simulator on a GPU are tensors on that device.
     """
 
     observation: np.ndarray
@@ -45,11 +48,11 @@ class Steps:
                 grid = np.zeros((slots, longest, *column.shape[1:]), column.dtype)
                 grid[valid] = column
             arranged[name] = grid.swapaxes(0, 1)
-        return cls(**{name: arranged.pop(name) for name in _COLUMNS}, valid=valid.T, extras=arranged)
+        return cls(**{name: arranged.pop(name) for name in COLUMNS}, valid=valid.T, extras=arranged)
 
     def __len__(self) -> int:
         """The number of valid rows."""
-        return int(np.count_nonzero(self.valid))
+        return int(library(self.valid).count_nonzero(self.valid))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -58,9 +61,10 @@ class Steps:
 
     def rows(self) -> dict[str, np.ndarray]:
         """The valid rows as flat columns, one slot after another: the inverse of `from_rows`."""
-        columns = {name: getattr(self, name) for name in _COLUMNS} | self.extras
-        if self.valid.all():
-            return {
-                name: grid.swapaxes(0, 1).reshape(self.valid.size, *grid.shape[2:]) for name, grid in columns.items()
-            }
-        return {name: grid.swapaxes(0, 1)[self.valid.T] for name, grid in columns.items()}
+        columns = {name: getattr(self, name) for name in COLUMNS} | self.extras
+        times, slots = self.valid.shape
+        flat = {name: grid.swapaxes(0, 1).reshape(times * slots, *grid.shape[2:]) for name, grid in columns.items()}
+        if len(self) == times * slots:
+            return flat
+        (kept,) = library(self.valid).where(self.valid.T.reshape(-1))
+        return {name: it.take(kept, 0) if isinstance(it, np.ndarray) else it[kept] for name, it in flat.items()}

@@ -9,7 +9,9 @@ from torch import Tensor
 
 import runner
 from runner import setting
-from runner.toolkit import MLP, Activation, array
+from runner.toolkit import MLP, Activation, alike
+
+from ..explorations.choices import any_allowed
 
 
 class ActionValues(runner.Agent):
@@ -23,6 +25,7 @@ class ActionValues(runner.Agent):
 
     offers = explores = "action values"
     actions = ("discrete",)
+    takes_tensors = True
 
     def __init__(self, settings: Settings, context: runner.Context) -> None:
         super().__init__(settings, context)
@@ -41,7 +44,5 @@ class ActionValues(runner.Agent):
 
     def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
         if self.warming_up:
-            allowed = np.ones((len(features), *self.spaces.action.choices), bool) if mask is None else mask
-            action = (rng.random(allowed.shape) + allowed).argmax(1)
-            return action, {"log_prob": -np.log(allowed.sum(1), dtype=np.float32)}
-        return self.exploration(array(self.values(features)), mask, noise, self.progress, rng)
+            return any_allowed((len(features), *self.spaces.action.choices), mask, rng)
+        return self.exploration(alike(self.values(features), rng), mask, noise, self.progress, rng)

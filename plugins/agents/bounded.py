@@ -8,7 +8,7 @@ from torch import Tensor
 
 import runner
 from runner import setting
-from runner.toolkit import MLP, Activation, array, squashed_gaussian, tensor
+from runner.toolkit import MLP, Activation, alike, squashed_gaussian, tensor
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Deterministic(runner.Agent):
     Settings = Settings
     offers = explores = "actions"
     actions = ("continuous",)
+    takes_tensors = True
 
     def __init__(self, settings: Any, context: runner.Context) -> None:
         super().__init__(settings, context)
@@ -34,7 +35,7 @@ class Deterministic(runner.Agent):
     def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
         if self.warming_up:
             return _uniform(self, len(features), rng)
-        return self.exploration(array(self.greedy(features)), mask, noise, self.progress, rng)
+        return self.exploration(alike(self.greedy(features), rng), mask, noise, self.progress, rng)
 
 
 class Squashed(runner.Agent):
@@ -43,6 +44,7 @@ class Squashed(runner.Agent):
     Settings = Settings
     offers = "differentiable samples"
     actions = ("continuous",)
+    takes_tensors = True
 
     def __init__(self, settings: Any, context: runner.Context) -> None:
         super().__init__(settings, context)
@@ -60,7 +62,7 @@ class Squashed(runner.Agent):
     def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
         if self.warming_up:
             return _uniform(self, len(features), rng)
-        return array(self.sample(features, rng)[0]), {}
+        return alike(self.sample(features, rng)[0], rng), {}
 
 
 def _bounded_size(context: runner.Context) -> int:
@@ -74,4 +76,5 @@ def _bounded_size(context: runner.Context) -> int:
 
 
 def _uniform(agent: runner.Agent, rows: int, rng: np.random.Generator) -> runner.Choice:
-    return rng.uniform(-1, 1, (rows, agent.spaces.action.continuous)).astype(np.float32), {}
+    draws = 2 * rng.random((rows, agent.spaces.action.continuous)) - 1
+    return draws.astype(np.float32) if isinstance(draws, np.ndarray) else draws, {}

@@ -30,6 +30,7 @@ class Stochastic(runner.Agent):
         )
 
     offers = "distributions"
+    takes_tensors = True
 
     def __init__(self, settings: Settings, context: runner.Context) -> None:
         super().__init__(settings, context)
@@ -42,7 +43,7 @@ class Stochastic(runner.Agent):
             context.config.refuse_unused("agent.log_std", because="this env has no continuous actions")
 
     def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
-        if rng is None or not self._acts_directly():
+        if rng is None or type(observation) is not np.ndarray or not self._acts_directly():
             return super().act(observation, memory, mask, rng)
         action, log_prob = self._over(self.head.predict(observation), mask).sample(rng)
         return action, {"log_prob": log_prob}

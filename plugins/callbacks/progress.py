@@ -15,7 +15,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as Bar
 
 import runner
-from runner import Interval, setting
+from runner import Interval, provisional, setting
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40
@@ -149,7 +149,8 @@ def sparkline(rows: Iterable[dict[str, float]], steps: int) -> str:
     for row in rows:
         if (value := row.get("episode/return")) is not None:
             total = slices.setdefault(math.ceil(_CURVE_WIDTH * row["step"] / max(steps, 1)), [0.0, 0])
-            total[:] = total[0] + value, total[1] + 1
+            weight = provisional.weight_of(row, "episode/return")
+            total[:] = total[0] + weight * value, total[1] + weight
     means = [total / count for _, (total, count) in sorted(slices.items())]
     if not means:
         return ""

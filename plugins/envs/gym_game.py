@@ -1,5 +1,6 @@
 """One Gymnasium env as a game with one player."""
 
+import copy
 import inspect
 import sys
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 import runner
 from runner import InputError, provisional
@@ -49,8 +51,8 @@ class GymGame(runner.Game):
         self._of_box2d = any(name.startswith("gymnasium.envs.box2d") for name in task)
         # sb3-contrib's convention for masks.
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
-        if type(self) is GymGame and not self.uses_globals and self._masks is None:
-            self.step_alone = env.step
+        if type(self) is GymGame and self._masks is None:
+            self.step_alone = self._step_warily if self.uses_globals else env.step
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise InputError(f"{type(env.unwrapped).__name__} must set self.{space} to a Gymnasium space.")
@@ -76,13 +78,10 @@ class GymGame(runner.Game):
         return [(PLAYER, result[0], 0.0, False, False, self._with_mask(result[1]))]
 
     def step(self, actions: Mapping[str, Any]) -> list[runner.Sighting]:
-        result = self.env.step(actions[PLAYER])
-        if not isinstance(result, tuple) or len(result) != 5:
-            raise InputError("The env's step must return (observation, reward, terminated, truncated, info).")
-        observation, reward, terminated, truncated, info = result
+        observation, reward, terminated, truncated, info = _five(self.env.step(actions[PLAYER]))
         self.over = terminated or truncated
         info = info if self._masks is None else self._with_mask(info)
-        return [(PLAYER, observation, reward, terminated, truncated, info)]  # type: ignore[list-item]
+        return [(PLAYER, observation, reward, terminated, truncated, info)]
 
     def spaces(self, player: str) -> tuple[gym.Space[Any], gym.Space[Any]]:
         return self.env.observation_space, self.env.action_space
@@ -129,8 +128,19 @@ class GymGame(runner.Game):
         if self.resets_simulator or not task.world.bodyCount:
             task.world = type(task.world)(gravity=tuple(task.world.gravity))
 
+    def _step_warily(self, action: Any) -> tuple[Any, ...]:
+        """A user's copies may all write into one array."""
+        observation, *others = _five(self.env.step(action))
+        return observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation), *others
+
     def _with_mask(self, info: Any) -> Any:
         return info if self._masks is None else {**info, "action_mask": self._masks()}
+
+
+def _five(result: Any) -> tuple[Any, ...]:
+    if not isinstance(result, tuple) or len(result) != 5:
+        raise InputError("The env's step must return (observation, reward, terminated, truncated, info).")
+    return result
 
 
 def _forgets(wrapper: Any) -> bool:

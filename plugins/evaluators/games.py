@@ -1,7 +1,6 @@
 """Playing a fixed number of games for an evaluator. A game is one episode of the env, with all of its players."""
 
 import contextlib
-import dataclasses
 import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -106,18 +105,24 @@ class Arena:
 
     def _play_round(self, collector: runner.Collector, count: int) -> list[GameResult]:
         playing = _play_on(collector, set(range(count)), self.max_steps)
+        tallies, running = [collector.drain()], [collector.simulator.running(copy) for copy in sorted(playing)]
         if playing and self._may_end_later:
-            # A task may count its steps without saying so. One copy finds out, as following all would be slow.
+            # A task may count its steps without saying so. One copy finds out, unless all are stepped anyway.
             self._may_end_later, more = False, _FOLLOWED - self.max_steps
-            if _ends_within(collector, first := min(playing), more):
-                self.max_steps, playing = _FOLLOWED, _play_on(collector, playing - {first}, more)
+            followed = {min(playing)} if self.env.steps_subsets else playing
+            if (left := _play_on(collector, followed, more)) != followed:
+                self.max_steps, playing = _FOLLOWED, left | _play_on(collector, playing - followed, more)
+                tallies.append(collector.drain())
+                running = [collector.simulator.running(copy) for copy in sorted(playing)]
         for copy in sorted(playing):
             collector.cut(copy)
-        tally, games = collector.drain(), [GameResult([], [], copy in playing) for copy in range(count)]
-        for episode in tally.episodes:
-            games[episode.copy].own.append(episode)
-        for episode in tally.stood_in:
-            games[episode.copy].others.append(episode)
+        collector.drain()
+        games = [GameResult([], [], copy in playing) for copy in range(count)]
+        for tally in tallies + running:
+            for episode in tally.episodes:
+                games[episode.copy].own.append(episode)
+            for episode in tally.stood_in:
+                games[episode.copy].others.append(episode)
         return games
 
 
@@ -128,19 +133,9 @@ def _play_on(collector: runner.Collector, playing: set[int], steps: int) -> set[
         if not playing:
             break
         collector.tick(playing)
-        playing = {copy for copy in playing if collector.episodes[copy] == numbers[copy]}
+        latest = collector.episodes
+        playing = {copy for copy in playing if latest[copy] == numbers[copy]}
     return playing
-
-
-def _ends_within(collector: runner.Collector, copy: int, steps: int) -> bool:
-    """If the episode does not end, these steps count towards nothing."""
-    seats = {player: dataclasses.replace(seat) for player, seat in collector.seats[copy].items()}
-    tally = collector.tally
-    before = dataclasses.replace(tally, episodes=list(tally.episodes), stood_in=list(tally.stood_in))
-    if not _play_on(collector, {copy}, steps):
-        return True
-    collector.seats[copy], collector.tally = seats, before
-    return False
 
 
 def _scores(

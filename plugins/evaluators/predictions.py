@@ -158,13 +158,12 @@ class Trial:
             collector = runner.Collector(env, agent_for, context.streams.generator("play"))
             playing = set(range(copies))
             for _ in range(self.settings.max_steps):
-                # An env that steps all its copies at once goes on to further episodes in those that have finished.
-                collector.tick(playing if env.steps_subsets else None)
+                collector.tick(playing)
                 playing = {copy for copy in playing if not collector.episodes[copy]}
                 if not playing:
                     break
-            table = collector.tables.get(self.name)
-            return Rollout(collector.take(self.name)) if table and table.count else None
+            rows, _ = collector.waiting().get(self.name, (0, 0))
+            return Rollout(collector.take(self.name)) if rows else None
 
 
 class Following:

@@ -17,6 +17,7 @@ class Gaussian(runner.Exploration):
         sigma: Schedule = setting(0.1, "Its standard deviation.", low=0)
 
     needs = "actions"
+    takes_tensors = True
 
     def __call__(self, outputs: np.ndarray, mask: Any, noise: Any, progress: float, rng: Any) -> runner.Choice:
         return (outputs + self.settings.sigma(progress) * rng.standard_normal(outputs.shape, np.float32)).clip(
@@ -33,7 +34,7 @@ class OrnsteinUhlenbeck(runner.Exploration):
         theta: float = setting(0.15, "The share of the noise that each step takes away.", low=0, high=1)
 
     needs = "actions"
-    keeps_noise = True
+    keeps_noise = takes_tensors = True
 
     def __call__(self, outputs: np.ndarray, mask: Any, noise: Any, progress: float, rng: Any) -> runner.Choice:
         noise *= 1 - self.settings.theta

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import runner
+from runner import provisional
 
 from .estimates import iqm_estimate
 
@@ -18,6 +19,8 @@ class Series(NamedTuple):
     steps: np.ndarray
     seconds: np.ndarray
     values: np.ndarray
+    #: How many values each is the mean of.
+    weights: np.ndarray
 
 
 class Band(NamedTuple):
@@ -35,15 +38,16 @@ def read_series(folder: runner.RunFolder, metric: str) -> Series:
     for row, _ in folder.metrics():
         for key, value in row.items() if row.get("stage", "train") == "train" else ():
             if (key == metric or key.endswith(f"/{metric}")) and isinstance(value, int | float):
-                (own if key == metric else others).extend((row["step"], row.get("seconds", 0), value))
-    return Series(*np.array(own or others).reshape(-1, 3).T)
+                point = (row["step"], row.get("seconds", 0), value, provisional.weight_of(row, key))
+                (own if key == metric else others).extend(point)
+    return Series(*np.array(own or others).reshape(-1, 4).T)
 
 
 def band(runs: Sequence[Series], axis: str) -> Band:
     """It starts once every run has a value. A run keeps its last value through empty slices and after its end."""
     end = max(getattr(run, axis).max() for run in runs)
     edges = np.linspace(0, end, _SLICES + 1)[1:]
-    table = np.array([_sliced(getattr(run, axis), run.values, edges) for run in runs])
+    table = np.array([_sliced(getattr(run, axis), run, edges) for run in runs])
     complete = ~np.isnan(table).any(0)
     columns = table.T[complete]
     # A run that was not drawn might be no better than any was so far.
@@ -53,8 +57,8 @@ def band(runs: Sequence[Series], axis: str) -> Band:
     return Band(edges[complete], centre, low, high, table[:, complete])
 
 
-def _sliced(x: np.ndarray, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def _sliced(x: np.ndarray, run: Series, edges: np.ndarray) -> np.ndarray:
     index = np.searchsorted(edges, x).clip(max=len(edges) - 1)
-    counts = np.bincount(index, minlength=len(edges))
-    means = np.where(counts > 0, np.bincount(index, values, len(edges)) / counts.clip(min=1), np.nan)
+    counts, sums = (np.bincount(index, it, len(edges)) for it in (run.weights, run.weights * run.values))
+    means = np.where(counts > 0, sums / counts.clip(min=1), np.nan)
     return means[np.maximum.accumulate(np.where(counts > 0, np.arange(len(edges)), 0))]

@@ -70,7 +70,7 @@ class EpisodesTrainer(runner.Trainer):
         return EpisodeBatch({name: collector.take(name) for name in names}, collector.drain(), capped)
 
     def _waiting(self) -> Waiting:
-        return {name: (table.count, len(table.rows)) for name, table in self.collector.tables.items() if table.count}
+        return {name: it for name, it in self.collector.waiting().items() if it[0]}
 
 
 def due(stage: runner.Stage, settings: BatchSettings, episodes: int, waiting: Waiting) -> list[str]:

@@ -102,9 +102,8 @@ class PoolTrainer(runner.Trainer):
         self.episodes[copy] += 1
         batch.capped += played.capped
         tally = batch.tally
-        tally.episodes += [
-            dataclasses.replace(it, copy=copy, step=tally.total + it.step) for it in played.tally.episodes
-        ]
+        ended = (dataclasses.replace(it, copy=copy, step=tally.total + it.step) for it in played.tally.episodes)
+        tally.episodes = [*tally.episodes, *ended]
         tally.total += played.tally.total
         for name, steps in played.steps.items():
             tally.steps[name] = tally.steps.get(name, 0) + len(steps)

@@ -100,5 +100,5 @@ class PoolWorker:
             else:
                 collector.cut(0)
                 capped = True
-        steps = {name: collector.take(name) for name, table in collector.tables.items() if table.count}
+        steps = {name: collector.take(name) for name, (rows, _) in collector.waiting().items() if rows}
         return Played(steps, collector.drain(), capped)

@@ -8,6 +8,8 @@ import runner
 class StepsTrainer(runner.Trainer):
     """Steps all copies until an updater has as many steps as it wants, then updates it."""
 
+    takes_tensors = True
+
     def __init__(self, settings: Any, stage: runner.Stage, context: runner.Context) -> None:
         super().__init__(settings, stage, context)
         self.collector = stage.collector(stage.open_env())
@@ -24,10 +26,10 @@ class StepsTrainer(runner.Trainer):
             wanted: dict[tuple[str, int], int] = {}
             while not due:
                 collector.tick()
-                for name, table in collector.tables.items():
-                    if (key := (name, len(table.rows))) not in wanted:
-                        wanted[key] = stage.behaviour(name).steps_wanted(key[1])
-                    if table.count >= wanted[key]:
+                for name, (rows, slots) in collector.waiting().items():
+                    if (name, slots) not in wanted:
+                        wanted[name, slots] = stage.behaviour(name).steps_wanted(slots)
+                    if rows >= wanted[name, slots]:
                         due.append(name)
             rollouts = {name: collector.take(name) for name in due}
         stage.count(collector.drain())

@@ -25,6 +25,7 @@ class ThreadedTrainer(runner.Trainer):
         )
 
     lag = 1
+    takes_tensors = True
     transient = ("env", "actors", "overlaps", "thread", "learned", "abandoned")
 
     def __init__(self, settings: Settings, stage: runner.Stage, context: runner.Context) -> None:
@@ -91,10 +92,10 @@ class ThreadedTrainer(runner.Trainer):
     def _brief_actors(self) -> dict[str, int]:
         """Read all that collection needs from the learners, before they change. Returns the steps that each wants."""
         wanted = {}
-        for name, table in self.collector.tables.items():
+        for name, (_, slots) in self.collector.waiting().items():
             behaviour = self.stage.behaviour(name)
             Weights.of(behaviour.agent).give(self._actor(name))
-            wanted[name] = behaviour.steps_wanted(len(table.rows))
+            wanted[name] = behaviour.steps_wanted(slots)
         return wanted
 
     def _actor(self, name: str) -> runner.Agent:
@@ -116,7 +117,8 @@ class ThreadedTrainer(runner.Trainer):
         with self.stage.timers["train/collect"]:
             while not (due or self.abandoned):
                 collector.tick()
-                for name in collector.tables.keys() - wanted.keys():
-                    wanted[name] = self.stage.behaviour(name).steps_wanted(len(collector.tables[name].rows))
-                due = [name for name, table in collector.tables.items() if table.count >= wanted[name]]
+                waiting = collector.waiting()
+                for name in waiting.keys() - wanted.keys():
+                    wanted[name] = self.stage.behaviour(name).steps_wanted(waiting[name][1])
+                due = [name for name, (rows, _) in waiting.items() if rows >= wanted[name]]
             return {name: collector.take(name) for name in due}, collector.drain()

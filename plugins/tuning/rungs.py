@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 import runner
-from runner import Ending, Job, RunFolder
+from runner import Ending, Job, RunFolder, provisional
 
 _WINDOW = 50
 
@@ -76,7 +76,7 @@ def _history(job: Job, until: float) -> tuple[list[float], int]:
             if "curriculum/lesson" in row:
                 left = len(lessons) - 1 - int(row["curriculum/lesson"])
             if "episode/return" in row and not left:
-                returns.append(row["episode/return"])
+                returns += [row["episode/return"]] * int(provisional.weight_of(row, "episode/return"))
     return returns, left
 
 

@@ -30,7 +30,7 @@ class Means:
                 continue
             for key, value in row.items():
                 if key not in provisional.ROW_KEYS and isinstance(value, int | float):
-                    self._add((str(row.get("stage", "train")), key), step, value)
+                    self._add((str(row.get("stage", "train")), key), step, value, provisional.weight_of(row, key))
 
     def points(self) -> Points:
         found = {}
@@ -39,11 +39,11 @@ class Means:
             found[name] = ([round(steps / n) for steps, _, n in sums], [total / n for _, total, n in sums])
         return found  # type: ignore[return-value]
 
-    def _add(self, name: tuple[str, str], step: int, value: float) -> None:
+    def _add(self, name: tuple[str, str], step: int, value: float, weight: float) -> None:
         if name not in self.slices:
             self.slices[name], self.widths[name] = {}, 1
         sums = self.slices[name].setdefault(step // self.widths[name], [0, 0.0, 0])
-        sums[:] = sums[0] + step, sums[1] + value, sums[2] + 1
+        sums[:] = sums[0] + weight * step, sums[1] + weight * value, sums[2] + weight
         while len(self.slices[name]) > MOST_POINTS:
             wider: dict[int, list[float]] = {}
             for index, sums in self.slices[name].items():

@@ -23,6 +23,7 @@ class A2C(runner.Updater):
         critic_hidden: list[int] | None = setting(None, "The critic's hidden layers; the agent's if null.", low=1)
 
     needs = "distributions"
+    takes_tensors = True
     recurrent = True
     settings: Settings
     agent: Any

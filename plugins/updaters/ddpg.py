@@ -20,6 +20,7 @@ class DDPG(runner.ReplayUpdater):
         lr: Schedule = setting(1e-3)
 
     needs = "actions"
+    takes_tensors = True
 
     def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

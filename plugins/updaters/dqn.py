@@ -25,6 +25,7 @@ class DQN(runner.ReplayUpdater):
         max_grad_norm: float | None = setting(10, "The gradient's norm is cut to this.", low=0)
 
     needs = "action values"
+    takes_tensors = True
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 import runner
-from runner import InputError, Schedule, setting
+from runner import InputError, Schedule, provisional, setting
 from runner.toolkit import (
     Adam,
     Batch,
     CentralCritic,
     Rollout,
     ValueCritic,
-    array,
+    alike,
     clipped_surrogate,
     mean_entropy,
     standardise,
@@ -39,6 +37,7 @@ class PPO(runner.Updater):
         sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1)
 
     needs = "distributions"
+    takes_tensors = True
     max_lag = 1
     recurrent = True
     settings: Settings
@@ -88,25 +87,25 @@ class PPO(runner.Updater):
                 loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
                 self.optimiser.minimise(loss - entropy * mean_entropy(policy) if entropy else loss, lr)
 
-        log_prob = policy.closed_log_prob(batch.action)[0] if policy.fast else array(policy.log_prob(batch.action))
-        log_ratio = log_prob - batch.log_prob
-        change = np.expm1(log_ratio)
+        log_prob = policy.closed_log_prob(batch.action)[0] if policy.fast else policy.log_prob(batch.action)
+        log_ratio = alike(log_prob, batch.log_prob) - batch.log_prob
+        change = provisional.library(log_ratio).expm1(log_ratio)
         return {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": mean_entropy(policy),
             "kl": _mean(change - log_ratio),
-            "clipped": np.count_nonzero(np.abs(change) > clip) / len(change),
+            "clipped": _mean(abs(change) > clip),
             "explained_variance": 1 - _variance(rollout.advantage) / (_variance(rollout.target) + 1e-8),
             "value": _mean(rollout.value),
             "lr": lr,
         }
 
 
-def _mean(values: np.ndarray) -> float:
-    """A third of the cost of NumPy's own, which shows when rollouts are short."""
-    return float(np.add.reduce(values)) / len(values)
+def _mean(values: Any) -> Any:
+    """Half the cost of NumPy's own, which shows when rollouts are short."""
+    return values.sum() / len(values)
 
 
-def _variance(values: np.ndarray) -> float:
-    return _mean(np.square(values - _mean(values)))
+def _variance(values: Any) -> Any:
+    return _mean((values - _mean(values)) ** 2)

@@ -24,6 +24,7 @@ class SAC(runner.ReplayUpdater):
         target_entropy: float | None = setting(None, "That target; minus the number of actions if null.")
 
     needs = "differentiable samples"
+    takes_tensors = True
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:

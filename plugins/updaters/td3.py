@@ -24,6 +24,7 @@ class TD3(runner.ReplayUpdater):
         target_noise_clip: float = setting(0.5, "That noise is cut to ± this.", low=0)
 
     needs = "actions"
+    takes_tensors = True
 
     def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -3,11 +3,15 @@
 A single choice is a scalar. A continuous value with both bounds is given from −1 to 1, and mapped onto them.
 """
 
+import functools
+import itertools
+import operator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from runner.core.arrays import Array
 from runner.envs.observations import Path, at, leaves
 from runner.errors import InputError, RunError
 
@@ -50,18 +54,23 @@ class ActionCodec:
         #: The options of a Discrete space that have been decoded so far.
         self._options: dict[int, Any] | None = {} if isinstance(space, gym.spaces.Discrete) else None
 
-    def check(self, actions: Any, rows: int) -> None:
+    def check(self, actions: Any, observations: Array) -> None:
         """Refuse what is not an agent's actions for a batch."""
-        shape = (rows, *self.shape)
-        if not isinstance(actions, np.ndarray):
+        shape = (rows := len(observations), *self.shape)
+        if not isinstance(actions, type(observations)):
             raise RunError(f"The agent gave its actions as a {type(actions).__name__}. They must be a NumPy array.")
         if actions.shape != shape:
             raise RunError(
                 f"The agent gave actions of the shape {list(actions.shape)}. "
                 f"For {rows} observations and {self.space} it must be {list(shape)}."
             )
-        if not self.continuous and actions.dtype.kind == "f":
+        if not self.continuous and isinstance(actions, np.ndarray) and actions.dtype.kind == "f":
             raise RunError(f"The agent gave actions of the type {actions.dtype}. For {self.space} they must be int64.")
+
+    def possible(self, masks: Array) -> Array:
+        """For each row of `masks`, whether it allows an option of every choice."""
+        pairs = itertools.pairwise(itertools.accumulate(self.choices, initial=0))
+        return functools.reduce(operator.and_, [masks[..., start:end].any(-1) for start, end in pairs])
 
     def decode(self, action: Any) -> Any:
         """The env's own form of `action`, always inside its space, and of the type that its `sample` gives."""
@@ -73,6 +82,18 @@ class ActionCodec:
         reals = np.minimum(np.maximum(values[count:] * self.radius + self.centre, self.low), self.high)
         return self._build(self.space, (), values[:count].astype(np.int64) + self.starts, reals)
 
+    def decode_each(self, actions: np.ndarray) -> list[Any]:
+        """The same for each row."""
+        if self._options is not None:
+            try:
+                return list(map(self._options.__getitem__, actions.tolist()))
+            except KeyError:
+                return list(map(self.decode, actions))
+        if self.kind != "continuous" or not isinstance(self.space, gym.spaces.Box):
+            return list(map(self.decode, actions))
+        reals = np.minimum(np.maximum(actions * self.radius + self.centre, self.low), self.high)
+        return list(reals.astype(self.space.dtype).reshape(len(actions), *self.space.shape))
+
     def encode(self, action: Any) -> np.ndarray:
         """The inverse of `decode`."""
         values = np.concatenate([np.ravel(at(action, path)) for path in self.columns], dtype=np.float64)
@@ -81,11 +102,12 @@ class ActionCodec:
         values[count:] = (values[count:] - self.centre) / np.where(self.radius > 0, self.radius, 1)
         return values.astype(self.dtype).reshape(self.shape)
 
+    def no_option(self, option: int) -> RunError:
+        return RunError(f"The agent chose the action {option}. In {self.space} it must be 0 to {self.choices[0] - 1}.")
+
     def _first_of(self, option: int, known: dict[int, Any]) -> Any:
         if not 0 <= option < self.choices[0]:
-            raise RunError(
-                f"The agent chose the action {option}. In {self.space} it must be 0 to {self.choices[0] - 1}."
-            )
+            raise self.no_option(option)
         known[option] = (self.starts + option).astype(self.space.dtype)[0]
         return known[option]
 

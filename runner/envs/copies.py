@@ -68,20 +68,20 @@ class Copy:
         self.lesson = self.next_lesson = max(0, len(plan.lessons) - 1)
         self.spaces = {} if spaces is None else spaces
         self._players: dict[str, tuple[str, Spaces, str]] = {}
-        self._latest: dict[str, np.ndarray] = {}
+        self.latest: dict[str, np.ndarray] = {}
         #: The episode's rewards so far. With the latest observations, it shows whether a replay has arrived.
-        self._earned = 0.0
+        self.earned = 0.0
         self._moves: list[Move] | None = []
 
     def start(self, episode: int) -> list[Turn]:
         """Begin the episode with this number. Its seed depends on nothing else."""
         if self.carrier:
             kept = self.episode >= 0 and self._moves is not None
-            self.carrier.between_episodes([self.episode, self.lesson, self._moves, self._earned] if kept else None)
+            self.carrier.between_episodes([self.episode, self.lesson, self._moves, self.earned] if kept else None)
         return self._begin(episode, self.next_lesson)
 
     def save(self) -> dict[str, Any]:
-        own = {"game": self.game_snapshot(), "globals": self._globals, "latest": self._latest, "earned": self._earned}
+        own = {"game": self.game_snapshot(), "globals": self._globals, "latest": self.latest, "earned": self.earned}
         return {
             "episode": self.episode,
             "lessons": [self.lesson, self.next_lesson],
@@ -101,7 +101,7 @@ class Copy:
         before_last()
         rewards.append(self._play_again(saved["episode"], saved["lessons"][0], saved["moves"] or []))
         own = restore({}, {name: saved["own"][name] for name in ("latest", "earned")}, "env")
-        outcome = (rewards, _contents(self._latest), bool(self.game.over))
+        outcome = (rewards, _contents(self.latest), bool(self.game.over))
         return outcome == ([*(it[3] for it in earlier), own["earned"]], _contents(own["latest"]), False), outcome
 
     def settle(self, saved: Mapping[str, Any], arrived: bool) -> list[Turn]:
@@ -115,8 +115,8 @@ class Copy:
             self._moves = None
             return self.start(saved["episode"] + 1)
         self.episode, self.lesson, self.game.over = saved["episode"], saved["lessons"][0], False
-        self._latest, self._earned, self._moves = own["latest"], own["earned"], list(saved["moves"])
-        for player in self._latest:
+        self.latest, self.earned, self._moves = own["latest"], own["earned"], list(saved["moves"])
+        for player in self.latest:
             self._meet(player)
         return []
 
@@ -129,7 +129,7 @@ class Copy:
             return self.game.snapshot()
 
     def _begin(self, episode: int, lesson: int) -> list[Turn]:
-        self.episode, self.lesson, self._latest, self._earned, self._moves = episode, lesson, {}, 0.0, []
+        self.episode, self.lesson, self.latest, self.earned, self._moves = episode, lesson, {}, 0.0, []
         seed, early = self.plan.streams.seed(self.index, episode), self.plan.early_seeds
         with self._globals.resetting(seed + 1, early) if self._globals else contextlib.nullcontext():
             if self.plan.lessons:
@@ -143,17 +143,12 @@ class Copy:
     def _play_again(self, episode: int, lesson: int, moves: Sequence[Move]) -> float:
         self._begin(episode, lesson)
         for move in moves:
-            if not self.game.over and move.keys() <= self._latest.keys():
+            if not self.game.over and move.keys() <= self.latest.keys():
                 self.play(move)
-        return self._earned
+        return self.earned
 
     def play(self, move: Move) -> list[Turn]:
-        if self._moves is not None:
-            self._moves.append(move)
-            if len(self._moves) > MOST_REPLAYED:
-                self._moves = None
-        if (step := self.game.step_alone) is not None:
-            return [self._play_alone(step, move[DEFAULT])]
+        self._note_move(move)
         actions = {}
         for player, action in move.items():
             actions[player] = self._players[player][1].action.decode(action)
@@ -162,23 +157,25 @@ class Copy:
         with self._globals:
             return list(map(self._turn, self.game.step(actions)))
 
-    def _play_alone(self, step: Callable[[Any], tuple[Any, ...]], action: Any) -> Turn:
-        behaviour, spaces, team = self._players[DEFAULT]
-        raw, reward, terminated, truncated, info = step(spaces.action.decode(action))
-        unusual = terminated or truncated or info or spaces.mask_in_observation
-        if unusual or not isinstance(reward, float) or not math.isfinite(reward := float(reward)):
-            self.game.over = terminated or truncated
-            return self._turn((DEFAULT, raw, reward, terminated, truncated, info))
-        # What `_turn` would do, without its care for other cases, which shows beside a cheap env's step.
-        try:
-            self._latest[DEFAULT] = observation = spaces.observation.encode(raw, self._latest[DEFAULT])
-        except _MISFITS as error:
-            raise self._misfit(spaces, error) from None
-        self._earned += reward
-        return Turn(
-            self.index, self.episode, DEFAULT, behaviour, observation, None, reward,
-            False, False, False, None, team, self.lesson,
-        )  # fmt: skip
+    def step_alone(self, move: Any, action: Any) -> tuple[Any, ...]:
+        """`play` for a game that has a `step_alone`, up to its result. `action` is the decoded `move`."""
+        self._note_move({DEFAULT: move})
+        if self._globals is None:
+            return self.game.step_alone(action)  # type: ignore[misc]
+        with self._globals:
+            return self.game.step_alone(action)  # type: ignore[misc]
+
+    def conclude(self, result: tuple[Any, ...]) -> list[Turn]:
+        """The turns that follow from that result, with the next episode's if this one is over."""
+        turn = self._turn((DEFAULT, *result))
+        self.game.over = turn.terminated or turn.truncated
+        return [turn, *self.start(self.episode + 1)] if self.game.over else [turn]
+
+    def _note_move(self, move: Move) -> None:
+        if self._moves is not None:
+            self._moves.append(move)
+            if len(self._moves) > MOST_REPLAYED:
+                self._moves = None
 
     def _meet(self, player: str) -> tuple[str, Spaces, str]:
         behaviour = self.game.behaviour(player)
@@ -195,7 +192,7 @@ class Copy:
     def _turn(self, sighting: Sighting) -> Turn:
         player, raw, reward, terminated, truncated, info = sighting
         behaviour, spaces, team = self._players.get(player) or self._meet(player)
-        previous = self._latest.get(player)
+        previous = self.latest.get(player)
         try:
             observation = spaces.observation.encode(raw, previous)
             may_mask = self.plan.masks and (info or spaces.mask_in_observation)
@@ -210,11 +207,11 @@ class Copy:
         if not math.isfinite(reward):
             raise self._fault(f"the reward {reward}")
         if terminated or truncated:
-            self._latest.pop(player, None)
+            self.latest.pop(player, None)
             terminated, truncated = bool(terminated), bool(truncated)
         else:
-            self._latest[player], terminated, truncated = observation, False, False
-        self._earned += reward
+            self.latest[player], terminated, truncated = observation, False, False
+        self.earned += reward
         extras = _wanted(info, self.plan.extras) if self.plan.extras else None
         return Turn(
             self.index, self.episode, player, behaviour, observation, mask, reward,
@@ -281,6 +278,15 @@ class Copies:
                 if copy.game.over:
                     turns += copy.start(copy.episode + 1)
         return turns
+
+    def step_alone(self, moves: list[Any], actions: list[Any]) -> tuple[list[Any], dict[int, list[Turn]]]:
+        """Step every copy by its game's `step_alone`. Returns the results, and the turns of the copies that ended."""
+        results, ended = [], {}
+        for copy, move, action in zip(self.copies.values(), moves, actions):  # noqa: B905
+            results.append(result := copy.step_alone(move, action))
+            if result[2] or result[3]:
+                ended[copy.index] = copy.conclude(result)
+        return results, ended
 
     def spaces(self) -> dict[str, Spaces]:
         return dict(self._spaces)

@@ -82,7 +82,7 @@ class Game:
     normalised: tuple[str, ...] = ()
     #: A number of steps that no episode exceeds, or 0 if none is known.
     time_limit = 0
-    #: A shorter way for a game whose one player is DEFAULT: a function like Gymnasium's `step`, which is trusted.
+    #: A shorter way for a game whose one player is DEFAULT: a function like Gymnasium's `step`.
     step_alone: Callable[[Any], tuple[Any, ...]] | None = None
 
     def reset(self, seed: int) -> list[Sighting]:

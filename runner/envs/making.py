@@ -9,7 +9,7 @@ from runner.envs.process import ProcessSettings
 from runner.errors import RunError
 from runner.failures import cause_of
 
-_CALLS = ("start", "step", "save", "load", "close")
+_CALLS = ("start", "step", "step_alone", "save", "load", "close")
 
 
 class SecondCopyError(RunError):

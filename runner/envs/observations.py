@@ -77,14 +77,14 @@ class Image:
     def encode(self, value: Any) -> np.ndarray:
         pixels = np.asarray(value)
         if pixels.shape != self.declared:
-            pixels = _shaped(pixels, self.declared)
+            pixels = shaped(pixels, self.declared)
         if pixels.dtype != self.dtype:
-            self._check_values(pixels)
+            self.check_values(pixels)
         if self.channels_last:
             pixels = np.moveaxis(pixels, -1, -3)
         return np.array(pixels, self.dtype, order="C").reshape(self.shape)
 
-    def _check_values(self, pixels: np.ndarray) -> None:
+    def check_values(self, pixels: np.ndarray) -> None:
         """Another dtype does no harm if the numbers are on the space's scale, and a cast keeps them."""
         if self.dtype != np.uint8:
             wrong = pixels.dtype.kind in "iu" and self.high <= 1 < pixels.max()
@@ -129,13 +129,13 @@ class ObservationCodec:
         self.dtype = np.dtype([(*pair, self.fields[pair[0]]) for pair in dtypes] if self.structured else dtypes[0][1])
         self.shape = () if self.structured else next(iter(self.fields.values()))
         self._vector_shape = (self._width,)
-        self._plain_vector = isinstance(space, gym.spaces.Box) and not self.images
+        self.is_plain_vector = isinstance(space, gym.spaces.Box) and not self.images
 
     def encode(self, observation: Any, previous: np.ndarray | None = None) -> np.ndarray:
         """A new array for `observation`. `previous` is the one before it in the same episode, if any."""
-        if self._plain_vector:
+        if self.is_plain_vector:
             vector = np.array(observation, np.float32)
-            vector = vector if vector.shape == self._vector_shape else _shaped(vector, self.space.shape).reshape(-1)
+            vector = vector if vector.shape == self._vector_shape else shaped(vector, self.space.shape).reshape(-1)
             return vector if self.frames == 1 else self._stack(vector, previous)
         frames = {name: image.encode(at(observation, image.path)) for name, image in self.images.items()}
         if self._width:
@@ -163,7 +163,7 @@ class ObservationCodec:
         return np.concatenate([frame] * self.frames if previous is None else [previous[len(frame) :], frame])
 
 
-def _shaped(values: np.ndarray, shape: Any) -> np.ndarray:
+def shaped(values: np.ndarray, shape: Any) -> np.ndarray:
     """Axes of length 1 may come and go, and either side may be flat. Any other reshape would scramble the values."""
     if values.shape == shape:
         return values
@@ -175,7 +175,7 @@ def _shaped(values: np.ndarray, shape: Any) -> np.ndarray:
 
 def _flatten(space: Any, value: Any) -> np.ndarray:
     if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
-        return _shaped(np.asarray(value, np.float32), space.shape).reshape(-1)
+        return shaped(np.asarray(value, np.float32), space.shape).reshape(-1)
     sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec).astype(np.int64)
     index = np.ravel(value).astype(np.int64) - np.ravel(space.start).astype(np.int64)
     if (index < 0).any() or (index >= sizes).any():

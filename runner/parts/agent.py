@@ -1,16 +1,18 @@
 """An agent turns observations into actions. It holds all that deployment needs, and never learns."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from runner.core.arrays import library
 from runner.errors import RunError
 from runner.parts.base import Context, Declared
 from runner.settings import setting
-from runner.toolkit import Batch, array, eval_mode, tensor
+from runner.toolkit import Batch, alike, eval_mode, tensor
+from runner.toolkit.devices import DeviceGenerator
 from runner.toolkit.modules import Lean
 from runner.toolkit.moments import Normaliser
 
@@ -24,6 +26,7 @@ Choice = tuple[np.ndarray, dict[str, np.ndarray]]
 class Encoder(Declared, Lean):
     """From inputs to `size` features. One with `memory_size` above 0 is recurrent, and implements `unroll`."""
 
+    takes_tensors = True
     size: int
     memory_size: int = 0
 
@@ -126,21 +129,25 @@ class Agent(Declared, Lean):
     ) -> Choice:
         """Act on a batch of encoded observations, greedily unless there is an `rng`.
 
-        `memory` `[batch, memory_size + noise_size]` is zero when an episode starts, and is advanced in place.
+        `memory` `[batch, memory_size + noise_size]` is zero when an episode starts, and is advanced in place. Tensors
+        give tensors.
         """
+        if rng is not None and type(observation) is not np.ndarray and isinstance(observation, Tensor):
+            rng = cast(Any, DeviceGenerator(rng, observation.device))
         # A fifth of the cost of `torch.no_grad`.
         had_gradients = torch.is_grad_enabled()
         torch._C._set_grad_enabled(False)
         try:
             inputs, size, extras = self.prepare(observation), self.memory_size, {}
             if size and memory is not None:
-                extras["memory"] = memory[:, :size].copy()
+                extras["memory"] = library(memory).asarray(memory[:, :size], copy=True)
                 features, after = self.recall(inputs, tensor(extras["memory"], self.device))
-                memory[:, :size] = extras["next_memory"] = array(after)
+                memory[:, :size] = extras["next_memory"] = alike(after, memory)
             else:
                 features = self.encoder(inputs)
             if rng is None:
-                return array(self.greedy(features, None if mask is None else tensor(mask, self.device))), extras
+                best = self.greedy(features, None if mask is None else tensor(mask, self.device))
+                return alike(best, observation), extras
             choice = self.explore(features, mask, None if memory is None else memory[:, size:], rng)
             if not isinstance(choice, tuple):
                 raise RunError(

@@ -79,6 +79,10 @@ class Context:
 class Declared:
     """What a part's class can say about itself before it is made. All of it is optional."""
 
+    #: Whether it also works on tensors where its methods take and give arrays. If every part of a behaviour does, the
+    #: observations of a simulator on a GPU stay there.
+    takes_tensors: ClassVar[bool] = False
+
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:
         """Raise an InputError if the part cannot work in this config."""

@@ -5,12 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from runner.envs.contract import Meet, Simulator, StandIn
 from runner.envs.copies import Copies, CopyPlan, Move
 from runner.envs.game import DEFAULT, Game, Turn
 from runner.envs.making import SecondCopyError
+from runner.envs.plain import PlainAdapter, are_plain
 from runner.envs.remote import RemoteCopies, make_copies
 from runner.envs.spaces import Spaces
 from runner.envs.state.resuming import advice
+from runner.envs.turns import TurnAdapter
+from runner.envs.vector_turns import VectorCopies
 from runner.errors import tell
 from runner.parts.base import Context, Part
 from runner.settings import setting
@@ -112,6 +116,16 @@ class Env(Part):
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
         """Step the copies that are named, in rising order. One whose episode ends also gives the next one's turns."""
         return self._games.step(moves)
+
+    def batched(self, meet: Meet, stand_in: StandIn | None, episode: int) -> Simulator:
+        """Begin the episode with this number in every copy, and present them by the contract that agents act on."""
+        if type(self).step is Env.step and type(self).start is Env.start and stand_in is None:
+            if isinstance(self._games, VectorCopies):
+                meet(DEFAULT)
+                return self._games.adapter(episode)
+            if are_plain(self._games):
+                return PlainAdapter(self, self._games, meet, episode)
+        return TurnAdapter(self, meet, stand_in, episode)
 
     def save(self) -> Any:
         """The state of the copies, as a tree of arrays and JSON values."""

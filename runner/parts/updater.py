@@ -92,12 +92,15 @@ class Rewards(Stateful):
     def __call__(self, batch: Batch) -> np.ndarray:
         total: Any = None
         for name, signal in self.parts.items():
-            reward = np.asarray(signal(batch), np.float32)
-            if 0 in np.isfinite(reward).tobytes():
-                raise RunError(f"The reward signal {name} gave NaN or infinity.")
+            reward = signal(batch)
+            # On a GPU a look would wait for the device. There a NaN shows in the loss.
+            if not (signal.takes_tensors and isinstance(reward, Tensor)):
+                reward = np.asarray(reward, np.float32)
+                if 0 in np.isfinite(reward).tobytes():
+                    raise RunError(f"The reward signal {name} gave NaN or infinity.")
             weighted = reward if signal.settings.weight == 1 else reward * signal.settings.weight
             total = weighted if total is None else total + weighted
-        return np.zeros(len(batch), np.float32) if total is None else total
+        return batch.reward * 0 if total is None else total
 
 
 class AuxiliaryLosses(Stateful):

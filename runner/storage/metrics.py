@@ -15,6 +15,13 @@ from runner.storage.shapes import count, number
 
 #: The keys of a row that say where it stands. Every other key is a metric.
 ROW_KEYS = ("step", "stage", "seconds", "timestamp")
+#: In a row whose `episode/` metrics are means, the number of episodes. Without it, a row is one episode.
+COUNT = "episode/count"
+
+
+def weight_of(row: Mapping[str, Any], key: str) -> float:
+    """How many values the row's metric `key` is the mean of, for a mean over rows."""
+    return float(row.get(COUNT, 1)) if "episode/" in key else 1.0
 
 
 def as_float(metric: Any) -> float:
@@ -40,14 +47,31 @@ class MetricsWriter:
         if not values.keys().isdisjoint(ROW_KEYS):
             name = next(key for key in ROW_KEYS if key in values)
             raise RunError(f"A metric cannot be named {name}: each row has its own. Give it a prefix, as in my/{name}.")
-        if (now := time.time_ns() // 1_000_000) > self._now:
-            self._now, self._given = now, {it: given for it, given in self._given.items() if given >= now}
-        timestamp = self._given[step] = max(self._now, self._given.get(step, 0) + 1)
+        timestamp = self._given[step] = self._next_timestamp(step)
         # A reader takes a row with anything but numbers, such as `true`, for a damaged one.
         numbers = ((key, it if type(it) in (int, float) else as_float(it)) for key, it in values.items())
         finite = {key: it for key, it in numbers if math.isfinite(it)}
         row = {"step": step, **finite, "stage": stage, "seconds": round(seconds, 3), "timestamp": timestamp}
         self._file.write(json.dumps(row).encode() + b"\n")
+
+    def write_many(self, steps: Any, stage: str, seconds: float, columns: Mapping[str, Any]) -> None:
+        """A row for each of `steps`, which do not fall. They and the columns are NumPy arrays."""
+        values = [column.tolist() for column in columns.values()]
+        if not math.isfinite(sum(map(sum, values))):
+            for step, *row in zip(steps.tolist(), *values, strict=True):
+                self.write(step, stage, seconds, dict(zip(columns, row, strict=True)))
+            return
+        timestamps = steps.argsort(kind="stable") - steps.searchsorted(steps) + self._next_timestamp(int(steps[0]))
+        self._given[int(steps[-1])] = int(timestamps[-1])
+        fields = "".join(f"{_quoted(key)}: %r, " for key in columns)
+        line = f'{{"step": %d, {fields}"stage": {_quoted(stage)}, "seconds": {round(seconds, 3)}, "timestamp": %d}}\n'
+        rows = zip(steps.tolist(), *values, timestamps.tolist(), strict=True)
+        self._file.write("".join(map(line.__mod__, rows)).encode())
+
+    def _next_timestamp(self, step: int) -> int:
+        if (now := time.time_ns() // 1_000_000) > self._now:
+            self._now, self._given = now, {it: given for it, given in self._given.items() if given >= now}
+        return max(self._now, self._given.get(step, 0) + 1)
 
     def flush(self, durable: bool = False) -> int:
         """Make the rows visible to readers, and return the file's size."""
@@ -58,6 +82,11 @@ class MetricsWriter:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _quoted(text: str) -> str:
+    """As JSON, in a template for the `%` operator."""
+    return json.dumps(text).replace("%", "%%")
 
 
 def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:

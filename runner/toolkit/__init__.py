@@ -4,6 +4,7 @@ from runner.toolkit.adam import Adam
 from runner.toolkit.arrays import array, detached, plain_torch, tensor
 from runner.toolkit.batches import Batch, Rollout
 from runner.toolkit.critics import ActionCritics, CentralCritic, ValueCritic
+from runner.toolkit.devices import alike
 from runner.toolkit.distributions import Categorical, Distribution, Gaussian, Joint, squashed_gaussian
 from runner.toolkit.gradients import Loss
 from runner.toolkit.kernels import Activation
@@ -42,6 +43,7 @@ __all__ = [
     "Sample",
     "Target",
     "ValueCritic",
+    "alike",
     "array",
     "best_value",
     "clipped_surrogate",

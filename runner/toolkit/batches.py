@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.core.arrays import library
 from runner.steps import Steps
-from runner.toolkit.arrays import array
+from runner.toolkit.arrays import tensor
+from runner.toolkit.devices import alike
 from runner.toolkit.modes import eval_mode
 from runner.toolkit.returns import gae
 
@@ -31,8 +33,14 @@ class Batch:
         return len(self.columns["reward"] if self.rows is None else self.rows)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        column = self.columns[name]
-        return column if self.rows is None else column.take(self.rows, 0)
+        column, rows = self.columns[name], self.rows
+        if rows is None:
+            return column
+        if type(column) is not np.ndarray and isinstance(column, Tensor):
+            own = self.__dict__
+            own["_moved_rows"] = tensor(own.get("_moved_rows", rows), column.device)
+            return column[own["_moved_rows"]]
+        return column.take(rows, 0)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__dict__.get("columns", ()):
@@ -49,7 +57,7 @@ class Batch:
 
     def discount(self, gamma: float) -> np.ndarray:
         """γ for each row, and 0 where the episode terminated."""
-        return np.float32(gamma) * ~self.terminated
+        return ~self.terminated * np.float32(gamma)
 
 
 class Rollout(Batch):
@@ -63,7 +71,7 @@ class Rollout(Batch):
         super().__init__(steps.rows())
         lengths = steps.lengths
         last = self.terminated | self.truncated
-        last[lengths.cumsum()[lengths > 0] - 1] = True
+        last[lengths.cumsum(0)[lengths > 0] - 1] = True
         self.add(last=last)
 
     def add(self, **columns: np.ndarray) -> None:
@@ -76,15 +84,16 @@ class Rollout(Batch):
         size = max(1, _BYTES_AT_ONCE // self.observation[:1].nbytes)
         with torch.no_grad(), eval_mode():
             if rows is None and len(self) <= size:
-                return array(function(self))
+                return alike(function(self), self.reward)
             rows = np.arange(len(self)) if rows is None else rows
             pieces = (Batch(self.columns, rows[start : start + size]) for start in range(0, len(rows), size))
-            return np.concatenate([array(function(piece)) for piece in pieces])
+            return library(self.reward).concatenate([alike(function(piece), self.reward) for piece in pieces])
 
     def values(self, critic: Callable[[Batch, bool], Tensor]) -> tuple[np.ndarray, np.ndarray]:
         """`critic(batch, following)` for each row's observation and for the one that follows it."""
         value = self.predict(lambda batch: critic(batch, False))
-        next_value, ends = np.empty_like(value), np.flatnonzero(self.last)
+        xp = library(value)
+        next_value, (ends,) = xp.empty_like(value), xp.where(self.last)
         next_value[:-1] = value[1:]
         next_value[ends] = self.predict(lambda batch: critic(batch, True), ends)
         return value, next_value

@@ -1,6 +1,7 @@
 """Distributions over a batch of actions. They hold their tensors and nothing else, so making one is free.
 
-`log_prob`, `entropy`, `kl` and `mode` are plain torch. `sample` and the two closed forms work in NumPy.
+`log_prob`, `entropy`, `kl` and `mode` are plain torch. The two closed forms work in NumPy, and so does `sample` unless
+its `rng` gives tensors.
 """
 
 import math
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.core.arrays import library
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.gradients import Deferred, Seed, settled, twinned
@@ -89,7 +91,14 @@ class Categorical(Distribution):
         return self.masked_logits().argmax(-1)
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        return kernels.fastest.choose(self._masked(), rng.random(self._values.shape[0]))
+        uniform = rng.random(self._values.shape[0])
+        if type(uniform) is np.ndarray:
+            return kernels.fastest.choose(self._masked(), uniform)
+        log_probs = self.log_probs().detach()
+        sums = log_probs.exp().cumsum(1)
+        # Counting from above cannot end on an option that has no chance, however the sums round.
+        action = (sums < (1 - uniform[:, None]) * sums[:, -1:]).sum(1, keepdim=True)
+        return action[:, 0], log_probs.gather(1, action)[:, 0]
 
     def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
         log_prob, slope = kernels.fastest.score(self._masked(), action)
@@ -124,9 +133,12 @@ class Gaussian(Distribution):
         return self.mean
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        mean, log_std = array(self.mean), array(self.log_std)
-        score = rng.standard_normal(mean.shape, np.float32)
-        return mean + score * np.exp(log_std), _normal_log_prob(score, log_std)
+        score: Any = rng.standard_normal(self.mean.shape, np.float32)
+        if type(score) is not np.ndarray:
+            action = (self.mean + score * self.log_std.exp()).detach()
+            return action, self.log_prob(action).detach()  # type: ignore[return-value]
+        log_std = array(self.log_std)
+        return array(self.mean) + score * np.exp(log_std), _normal_log_prob(score, log_std)
 
     def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
         log_std = array(self.log_std)
@@ -170,7 +182,8 @@ class Joint(Distribution):
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         actions, log_probs = zip(*(part.sample(rng) for part in self.parts), strict=True)
-        return np.column_stack(actions).astype(actions[-1].dtype), np.sum(log_probs, 0)
+        xp = library(actions[-1])
+        return xp.asarray(xp.column_stack(actions), dtype=actions[-1].dtype), xp.stack(log_probs).sum(0)
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,11 @@
 """Image observations for replay. Consecutive observations share all but one frame, which is stored once."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from runner.core.arrays import Array, beside, to_host
 from runner.envs.observations import ObservationCodec
 from runner.toolkit.arrays import fill
 
@@ -25,22 +25,39 @@ class Frames:
         self.rings = {name: np.zeros(shapes[name], dtypes[name]) for name in codec.fields}
         self.numbers = np.zeros((capacity, self.depth + 1), np.int64)
         self.written = self.rows = 0
-        #: For each slot, the frames of its latest observation.
-        self.latest: dict[int, list[int]] = {}
+        #: For each slot, the frames of its latest observation, or -1.
+        self.latest = np.zeros((0, self.depth), np.int64)
 
-    def add(
-        self, rows: np.ndarray, before: np.ndarray, after: np.ndarray, first: np.ndarray, lengths: list[int]
-    ) -> None:
-        slots = itertools.chain.from_iterable(itertools.repeat(slot, length) for slot, length in enumerate(lengths))
-        for index, slot in enumerate(slots):
-            stack = self.latest.get(slot)
-            if first[index]:
-                stack = [self._write(before[index], 0)] * self.depth
-            elif stack is None or stack[0] < self.written - self.size // 2:
-                stack = [self._write(before[index], position) for position in range(self.depth)]
-            numbers = self.numbers[rows[index]] = [*stack, self._write(after[index], self.depth - 1)]
-            self.latest[slot] = numbers[1:]
+    def add(self, rows: np.ndarray, before: Array, after: Array, first: np.ndarray, lengths: np.ndarray) -> None:
+        """The rows are those of one slot after another. Each writes its new frame, after any others that it needs."""
+        depth, (slots,) = self.depth, lengths.nonzero()
+        self.latest = np.concatenate([self.latest, np.full((max(0, len(lengths) - len(self.latest)), depth), -1)])
+        ends = lengths.cumsum()[slots] - 1
+        starts = ends + 1 - lengths[slots]
+        # A slot's earlier frames may soon be overwritten, if it has not acted for long.
+        stale = starts[(self.latest[slots, 0] < max(0, self.written - self.size // 2)) & ~first[starts]]
+        counts = 1 + first.astype(np.int64)
+        counts[stale] += depth
+        new = self.written + counts.cumsum() - 1
+        self.written = int(new[-1]) + 1
+
+        # A row's frames are the last `depth` of: those that its run of rows began with, and the run's new ones.
+        index, begins, began_with = np.arange(len(rows)), first.copy(), np.empty((len(rows), depth), np.int64)
+        begins[starts] = True
+        began_with[starts] = self.latest[slots]
+        began_with[stale] = new[stale, None] + np.arange(-depth, 0)
+        began_with[first] = new[first, None] - 1
+        beginning = np.maximum.accumulate(index * begins)[:, None]
+        place = index[:, None] - beginning + np.arange(depth + 1)
+        own = new[:, None] + np.arange(-depth, 1)
+        numbers = np.where(place < depth, began_with[beginning, place.clip(max=depth - 1)], own)
+        self.numbers[rows], self.latest[slots] = numbers, numbers[ends, 1:]
         self.rows = min(self.rows + len(rows), len(self.numbers))
+
+        self._write(new, after, index, depth - 1)
+        self._write(new[first] - 1, before, index[first], 0)
+        for position in range(depth if len(stale) else 0):
+            self._write(new[stale] - depth + position, before, stale, position)
 
     def lost(self, rows: np.ndarray) -> np.ndarray:
         """Which of these rows have had a frame overwritten."""
@@ -60,7 +77,7 @@ class Frames:
         return records
 
     def state_dict(self) -> dict[str, Any]:
-        rings = {name: ring[: self.written] for name, ring in self.rings.items()}
+        rings = {name: to_host(ring[: self.written]) for name, ring in self.rings.items()}
         return {"rings": rings, "numbers": self.numbers[: self.rows], "written": self.written, "latest": self.latest}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -69,12 +86,15 @@ class Frames:
         for name, filled in state["rings"].items():
             fill(self.rings[name], filled)
 
-    def _write(self, observation: np.ndarray, position: int) -> int:
-        for name, field in self.codec.split(observation).items():
+    def _write(self, numbers: np.ndarray, observations: Array, rows: np.ndarray, position: int) -> None:
+        """Store the frame at `position` of these rows, unless a later one would overwrite it at once."""
+        kept = numbers >= self.written - self.size
+        for name, field in self.codec.split(observations).items():
+            if type(self.rings[name]) is not type(field):
+                self.rings[name] = beside(self.rings[name], field)
             ring = self.rings[name]
-            ring[self.written % self.size] = field[position * ring.shape[1] :][: ring.shape[1]]
-        self.written += 1
-        return self.written - 1
+            start = position * ring.shape[1]
+            ring[numbers[kept] % self.size] = field[rows[kept], start : start + ring.shape[1]]
 
 
 @dataclass

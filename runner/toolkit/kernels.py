@@ -165,6 +165,21 @@ def standardise(values: Any, epsilon: float) -> np.ndarray:
     return centred / (centred.std(ddof=1) + epsilon)
 
 
+def discounted_sums(values: Any, decay: Any) -> np.ndarray:
+    """sum[t] = values[t] + decay[t] × sum[t + 1], worked out in float64. The two have one shape."""
+    return scan(_read(values, np.float64), _read(decay, np.float64)).astype(np.float32)
+
+
+def scan(values: Any, decay: Any) -> Any:
+    """The same sums for arrays or tensors, by doubling the reach in each pass (Hillis and Steele 1986)."""
+    sums, decay, reach = values + 0, decay + 0, 1
+    while reach < len(sums):
+        sums[:-reach] += decay[:-reach] * sums[reach:]
+        decay[:-reach] = decay[:-reach] * decay[reach:]
+        reach *= 2
+    return sums
+
+
 def adam(weights: Any, gradient: Any, first: Any, second: Any, rate: float, one: float, two: float, eps: float) -> None:
     """One step, with the decays `one` and `two`. The correction of the moments' bias is in `rate` and `eps`."""
     first += (1 - one) * (gradient - first)

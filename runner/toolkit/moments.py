@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.core.arrays import beside, library
 from runner.steps import Steps
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
@@ -18,7 +19,11 @@ _LIMIT = 10.0
 
 def standardise(values: np.ndarray) -> np.ndarray:
     """Shift and scale `[batch]` to mean 0 and standard deviation 1. A single value is left as it is."""
-    return values if len(values) < 2 else kernels.fastest.standardise(values, _EPSILON)
+    if len(values) < 2:
+        return values
+    if type(values) is not np.ndarray and isinstance(values, Tensor) and not values.is_cpu:
+        return (values - values.mean()) / (values.std() + _EPSILON)
+    return kernels.fastest.standardise(values, _EPSILON)
 
 
 @dataclass
@@ -31,7 +36,10 @@ class Moments:
 
     def add(self, values: np.ndarray) -> None:
         """Take in `[batch, ...]`."""
-        if len(values):
+        if len(values) and isinstance(values, Tensor):
+            variance, mean = array(torch.stack(torch.var_mean(values.double(), 0, correction=0)))
+            self.merge(Moments(len(values), mean, variance))
+        elif len(values):
             self.merge(Moments(len(values), values.mean(0, np.float64), values.var(0, np.float64)))
 
     def merge(self, other: "Moments") -> None:
@@ -87,10 +95,12 @@ class ReturnScale:
 
     def observe(self, reward: np.ndarray, steps: Steps, gamma: float) -> None:
         """`reward` is `[time, slot]`, for the rows of `steps`."""
-        slots = reward.shape[1]
-        self.running = np.concatenate([self.running, np.zeros(max(0, slots - len(self.running)))])
-        running, returns = self.running[:slots], np.empty(reward.shape)
-        decay, gain = np.where(steps.valid, gamma * ~steps.first, 1), reward * steps.valid
+        slots, xp = reward.shape[1], library(reward)
+        self.running = beside(self.running, reward)
+        if slots > len(self.running):
+            self.running = xp.concatenate([self.running, beside(np.zeros(slots - len(self.running)), reward)])
+        running, returns = self.running[:slots], xp.empty_like(reward, dtype=xp.float64)
+        decay, gain = xp.where(steps.valid, gamma * ~steps.first, 1), reward * steps.valid
         for time in range(len(reward)):
             running = returns[time] = running * decay[time] + gain[time]
         self.running[:slots] = running

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from runner.core.arrays import absent, beside, library, to_host
 from runner.envs.observations import ObservationCodec
 from runner.steps import Steps
 from runner.toolkit.arrays import fill
@@ -53,7 +55,7 @@ class Replay:
         self.following = np.zeros(capacity, np.int64)
         self.added = 0
         #: For each slot, the number of its last row if the episode goes on, or -1.
-        self.open: list[int] = []
+        self.open = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -65,17 +67,21 @@ class Replay:
         return 64 + (int(Frames.SLACK * observation / codec.frames) if codec.images else 2 * observation)
 
     def add(self, steps: Steps) -> None:
-        columns, lengths = steps.rows(), steps.lengths.tolist()
-        count = len(columns["reward"])
+        columns, lengths = steps.rows(), to_host(steps.lengths)
+        count, first = len(columns["reward"]), to_host(columns["first"])
         rows = np.arange(self.added, self.added + count) % self.capacity
         if self.frames is not None:
             pair = columns.pop("observation"), columns.pop("next_observation")
-            self.frames.add(rows, *pair, columns["first"], lengths)
+            self.frames.add(rows, *pair, first, lengths)
         for name in columns.keys() - self.columns.keys():
             self._allocate(name, columns[name])
+        if type(steps.reward) is not type(self.columns["reward"]):
+            # A checkpoint gives arrays back, wherever the steps come from.
+            self.columns = {name: beside(column, steps.reward) for name, column in self.columns.items()}
+        places = beside(rows, steps.reward)
         for name, column in self.columns.items():
-            column[rows] = columns[name] if name in columns else _absent(column)
-        self._link(rows, columns["terminated"] | columns["truncated"], columns["first"], lengths)
+            column[places] = columns[name] if name in columns else absent(column)
+        self._link(rows, to_host(columns["terminated"] | columns["truncated"]), first, lengths)
         self.added += count
         if self.priorities is not None:
             self.priorities.add(rows)
@@ -97,27 +103,28 @@ class Replay:
         total, discount, end = reward(batch), batch.discount(gamma), batch
         for _ in range(steps - 1):
             following = self.following[end.rows]
-            goes_on = following >= 0
-            end = self.batch(np.where(goes_on, following, end.rows))  # type: ignore[arg-type]
+            goes_on = beside(following >= 0, total)
+            end = self.batch(np.where(following >= 0, following, end.rows))  # type: ignore[arg-type]
             total = total + discount * goes_on * reward(end)
-            discount = np.where(goes_on, discount * end.discount(gamma), discount)
+            discount = library(total).where(goes_on, discount * end.discount(gamma), discount)
         return Sample(batch, end, total, discount)
 
     def state_dict(self) -> dict[str, Any]:
         size = len(self)
-        filled = {name: column[:size] for name, column in self.columns.items()}
-        own = {"added": self.added, "open": self.open, "following": self.following[:size]}
+        filled = {name: to_host(column[:size]) for name, column in self.columns.items()}
+        own = {"added": self.added, "open": self.open.tolist(), "following": self.following[:size]}
         return {"columns": filled, **own, "frames": self.frames, "priorities": self.priorities}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.added, self.open = state["added"], state["open"]
+        self.added, self.open = state["added"], np.array(state["open"], np.int64)
         fill(self.following, state["following"])
         for name, filled in state["columns"].items():
             fill(self._allocate(name, filled), filled)
 
-    def _allocate(self, name: str, like: np.ndarray) -> np.ndarray:
-        column = self.columns[name] = np.zeros((self.capacity, *like.shape[1:]), like.dtype)
-        column[: len(self)] = _absent(column)
+    def _allocate(self, name: str, like: Any) -> Any:
+        shape = (self.capacity, *like.shape[1:])
+        column = self.columns[name] = like.new_zeros(shape) if isinstance(like, Tensor) else np.zeros(shape, like.dtype)
+        column[: len(self)] = absent(column)
         return column
 
     def _draw_rows(self, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -126,20 +133,16 @@ class Replay:
         # A third of the cost of `rng.integers`.
         return (rng.random(size) * len(self)).astype(np.int64)
 
-    def _link(self, rows: np.ndarray, ended: np.ndarray, first: np.ndarray, lengths: list[int]) -> None:
-        following = np.append(np.where(ended[:-1] | first[1:], -1, rows[1:]), -1)
-        self.open += [-1] * (len(lengths) - len(self.open))
-        oldest, start = max(0, self.added + len(rows) - self.capacity), 0
-        for slot, length in enumerate(lengths):
-            if length:
-                if self.open[slot] >= oldest and not first[start]:
-                    self.following[self.open[slot] % self.capacity] = rows[start]
-                start += length
-                following[start - 1] = -1
-                self.open[slot] = -1 if ended[start - 1] else self.added + start - 1
+    def _link(self, rows: np.ndarray, ended: np.ndarray, first: np.ndarray, lengths: np.ndarray) -> None:
+        if len(lengths) > len(self.open):
+            self.open = np.concatenate([self.open, np.full(len(lengths) - len(self.open), -1)])
+        (slots,) = lengths.nonzero()
+        ends = lengths.cumsum()[slots] - 1
+        starts, earlier = ends + 1 - lengths[slots], self.open[slots]
+        continued = (earlier >= max(0, self.added + len(rows) - self.capacity)) & ~first[starts]
+        self.following[earlier[continued] % self.capacity] = rows[starts[continued]]
+        following = np.empty_like(rows)
+        following[:-1] = np.where(ended[:-1] | first[1:], -1, rows[1:])
+        following[ends] = -1
         self.following[rows] = following
-
-
-def _absent(column: np.ndarray) -> Any:
-    """What stands where an env gave no such extra: a mask allows everything, and a number is NaN."""
-    return {"b": True, "f": np.nan}.get(column.dtype.kind, 0)
+        self.open[slots] = np.where(ended[ends], -1, self.added + ends)

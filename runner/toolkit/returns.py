@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.toolkit import kernels
 from runner.toolkit.arrays import row_starts, tensor
 
 
@@ -30,12 +31,10 @@ def td_target(reward: np.ndarray, discount: np.ndarray, next_value: Any) -> Any:
 
 def discounted_sums(values: np.ndarray, decay: np.ndarray) -> np.ndarray:
     """sum[t] = values[t] + decay[t] × sum[t + 1], from the end backwards."""
-    # Python's floats are several times faster than NumPy's scalars.
-    items, factors = (values.tolist(), decay.tolist()) if values.ndim == 1 else (list(values), list(decay))
-    total = 0.0
-    for time in reversed(range(len(items))):
-        total = items[time] = items[time] + factors[time] * total
-    return np.array(items, np.float32)
+    if isinstance(values, Tensor):
+        return kernels.scan(values.double(), tensor(decay, values.device).double()).float()
+    decay = decay.reshape(len(decay), *(1,) * (values.ndim - decay.ndim), *decay.shape[1:])
+    return kernels.fastest.discounted_sums(values, np.broadcast_to(decay, values.shape))
 
 
 def gae(

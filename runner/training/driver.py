@@ -24,6 +24,8 @@ def drive(run: Run) -> bool:
                 run.save("train/boundary/checkpoint")
         steering.obey()
     control.reached_boundary()
+    if run.finished:
+        run.main.write_episodes()
     run.save()
     warn_of_absent(run.config, run.behaviours, run.main.by_behaviour and run.main.progress >= 1)
     if run.finished and control.signal is None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
+from runner.envs.episodes import Tally
 from runner.envs.game import DEFAULT
 from runner.errors import RunError
 from runner.events import Update
@@ -19,7 +20,8 @@ from runner.storage.state import Stateful
 from runner.streams import seed_globals
 from runner.training.behaviour import Behaviour
 from runner.training.budgets import joint_progress, refuse_absent
-from runner.training.collector import Collector, Tally
+from runner.training.collector import Collector
+from runner.training.episode_log import LENGTH, RETURN, EpisodeLog, Rows
 
 if TYPE_CHECKING:
     from runner.parts.agent import Agent
@@ -55,6 +57,7 @@ class Stage(Stateful):
         self.log_cadence = Cadence(run.config.log_every)
         #: The sum and the count of each metric since it was last written.
         self.unwritten: dict[str, list[float]] = {}
+        self.episode_logs: dict[str, EpisodeLog] = {}
         #: The step at which a behaviour that is still learning last acted.
         self.last_acted = 0
         self.envs: list[Env] = []
@@ -140,19 +143,8 @@ class Stage(Stateful):
             self.run.behaviours[name].counters.steps += steps
             if steps and self.run.behaviours[name].learning:
                 self.last_acted = self.counters.steps
-        for relative in tally.episodes:
-            episode = dataclasses.replace(relative, step=start + relative.step)
-            self.counters.episodes += 1
-            behaviour = self.run.behaviours[episode.behaviour]
-            behaviour.counters.episodes += 1
-            behaviour.recent_returns.append(episode.total_reward)
-            values = {"episode/return": episode.total_reward, "episode/length": episode.length}
-            self.run.log(values | {metric_key(behaviour.name, key): it for key, it in values.items()}, episode.step)
-            self.run.recent_returns.append(episode.total_reward)
-            self.run.bus.on_episode_end(run=self.run.view, episode=episode)
         if tally.episodes:
-            # Whatever the callbacks drew must not reach the parts that observe next.
-            seed_globals(self.context.streams.seed("episodes", self.counters.episodes))
+            self._count_episodes(tally, start)
         for coach in self.coaches.values():
             for stood_in, episodes in ((False, tally.episodes), (True, tally.stood_in)):
                 for episode in episodes:
@@ -162,7 +154,8 @@ class Stage(Stateful):
     def learn(self, name: str, steps: Steps) -> None:
         """Hand steps to a behaviour, and run the updates that fall due."""
         behaviour = self.run.behaviours[name]
-        if not behaviour.learning:
+        # A batched env's step may have done nothing but reset every copy.
+        if not (behaviour.learning and len(steps.valid)):
             return
         with self.timers["train/observe"]:
             behaviour.observe(steps)
@@ -211,6 +204,40 @@ class Stage(Stateful):
         if self.unwritten:
             self.log({key: total / count for key, (total, count) in self.unwritten.items()})
             self.unwritten = {}
+
+    def write_episodes(self) -> None:
+        """When the run ends: the row of the episodes that were waiting for more."""
+        for name, log in self.episode_logs.items():
+            self._write_episodes(name, log.flush())
+
+    def _count_episodes(self, tally: Tally, start: int) -> None:
+        """They become objects only for a callback that listens, which finds the counters as they were at each."""
+        logged = {name: it.counters.episodes for name, it in self.run.behaviours.items()}
+        heard = bool(self.run.bus.on_episode_end.get_hookimpls())
+        for name, steps, returns, lengths in tally.columns():
+            log, columns = self.episode_logs.setdefault(name, EpisodeLog()), {RETURN: returns, LENGTH: lengths}
+            self._write_episodes(name, log.add(logged[name], start + steps, columns))
+            logged[name] += len(steps)
+            if not heard:
+                self._add_returns(name, returns.tolist())
+        for episode in tally.episodes if heard else ():
+            self._add_returns(episode.behaviour, [episode.total_reward])
+            episode = dataclasses.replace(episode, step=start + episode.step)
+            self.run.bus.on_episode_end(run=self.run.view, episode=episode)
+        # Whatever the callbacks drew must not reach the parts that observe next.
+        seed_globals(self.context.streams.seed("episodes", self.counters.episodes))
+
+    def _add_returns(self, name: str, returns: list[float]) -> None:
+        behaviour = self.run.behaviours[name]
+        self.counters.episodes += len(returns)
+        behaviour.counters.episodes += len(returns)
+        behaviour.recent_returns.extend(returns)
+        self.run.recent_returns.extend(returns)
+
+    def _write_episodes(self, name: str, rows: list[Rows]) -> None:
+        for steps, columns in rows:
+            named = {metric_key(name, key): column for key, column in columns.items()}
+            self.run.journal.metrics.write_many(steps, self.name, self.run.seconds, columns | named)
 
     def _has_learned(self, behaviour: Behaviour) -> None:
         if self.by_behaviour:

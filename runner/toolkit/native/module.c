@@ -192,6 +192,16 @@ KERNEL(standardise) {
     return end(&call, 1);
 }
 
+KERNEL(discounted_sums) {
+    BEGIN("dd");
+    REQUIRE(a[0].axes && a[0].size == a[1].size);
+    size_t rows = a[0].shape[0], width = rows ? a[0].size / rows : 0;
+    double *totals = new_array(&call, 1, (npy_intp[]){width}, NPY_DOUBLE);
+    float *sums = new_like(&call, a[0]);
+    if (sums) discount_rows(a[0].at, a[1].at, sums, memset(totals, 0, 8 * width), rows, width);
+    return end(&call, 1);
+}
+
 KERNEL(adam) {
     BEGIN("FfFFnnnn");
     REQUIRE(a[1].size == a[0].size && a[2].size == a[0].size && a[3].size == a[0].size);
@@ -202,7 +212,7 @@ KERNEL(adam) {
 #define METHOD(name) {#name, (PyCFunction)name, METH_FASTCALL, NULL}
 static PyMethodDef methods[] = {
     METHOD(forwards), METHOD(backwards), METHOD(choose), METHOD(score), METHOD(entropy), METHOD(scale_rows),
-    METHOD(scale), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(adam),
+    METHOD(scale), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
     METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(stack), METHOD(all_finite), METHOD(fingerprint), {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "runner.toolkit.native", NULL, 0, methods};

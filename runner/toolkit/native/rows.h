@@ -77,6 +77,12 @@ static void standardise_rows(float *values, size_t rows, double epsilon) {
     for (size_t row = 0; row < rows; row++) values[row] = (values[row] - mean) * scale;
 }
 
+static void discount_rows(const double *values, const double *decay, float *sums, double *totals, size_t rows,
+                          size_t width) {
+    while (rows--)
+        for (size_t i = 0, at = rows * width; i < width; i++, at++) sums[at] = totals[i] = values[at] + decay[at] * totals[i];
+}
+
 static void adam_pass(float *restrict weights, const float *restrict gradient, float *restrict first,
                       float *restrict second, size_t size, float rate, double beta1, double beta2, float eps) {
     float keep1 = beta1, keep2 = beta2, take1 = 1 - beta1, take2 = 1 - beta2;

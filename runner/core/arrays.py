@@ -1,0 +1,43 @@
+"""Code that serves NumPy's arrays and, for a simulator on a GPU, torch's tensors. It never imports torch itself."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+#: A NumPy array or a torch tensor.
+Array = Any
+
+
+def library(values: Array) -> Any:
+    """`numpy` or `torch`. The two agree on the functions that are used through this."""
+    return np if isinstance(values, np.ndarray | np.generic) else sys.modules["torch"]
+
+
+def to_host(values: Array) -> np.ndarray:
+    """For a tensor on a GPU, this waits for the device."""
+    return values if isinstance(values, np.ndarray) else values.numpy(force=True)
+
+
+def beside(values: Array, other: Array) -> Array:
+    """`values` as the same kind of array as `other`, on its device."""
+    if isinstance(other, np.ndarray):
+        return to_host(values)
+    tensor = sys.modules["torch"].from_numpy(values.copy()) if isinstance(values, np.ndarray) else values
+    return tensor.to(other.device, non_blocking=True)
+
+
+def filled(shape: tuple[int, ...], value: Any, like: Array) -> Array:
+    """A new array of the kind, type and device of `like`."""
+    return library(like).full(shape, value, dtype=like.dtype, device=like.device)
+
+
+def absent(column: Array) -> Any:
+    """What stands where an env gave no such extra: a mask allows everything, and a number is NaN."""
+    xp = library(column)
+    return True if column.dtype == xp.bool else np.nan if column.dtype == xp.float32 else 0
+
+
+def by_row(flags: Array, values: Array) -> Array:
+    """`flags` `[row]`, shaped to broadcast against `values` `[row, ...]`."""
+    return flags.reshape(-1, *(1,) * (values.ndim - 1))
