@@ -15,13 +15,13 @@ from runner import InputError, provisional, setting
 
 from .batched_atari import WholeGames, clips_unseen, whole_ale_games
 from .gym import call, making, own_code, registered_name
-from .lockstep import AllCopies, SingleCopy
 from .simulators import gym_task
+from .single_copy import SingleCopy, autoreset_mode
 from .wrappers import Wrapping
 
 
 class BatchedEnv(runner.Env):
-    """A subclass supplies `make_batch`. Training uses one batch of all copies; evaluation, a batch for each copy."""
+    """A subclass supplies `make_batch`. Training has one batch of all copies, and so has each evaluation."""
 
     @dataclass
     class Settings(runner.Env.Settings):
@@ -70,23 +70,24 @@ class BatchedEnv(runner.Env):
         return wrapping.adapt(env), wrapping
 
     def __init__(self, settings: Any, context: runner.Context, copies: int | None = None, workers: Any = None) -> None:
-        self.as_one = copies is None
+        if copies is None and workers:
+            raise InputError("A batched env cannot be moved to workers.")
         super().__init__(settings, context, copies, workers)
 
     def open(self, workers: int) -> Any:
-        if not self.as_one:
-            return super().open(workers)
         if workers:
-            raise InputError("A batched env cannot be moved to workers.")
+            return super().open(workers)
         settings, context = self.settings, self.context
         make = functools.partial(self._adapted_batch, settings, self.copies, settings.kwargs)
         maker = provisional.Maker(make, context.agent_normalises)
         with provisional.EnvGlobals(0, with_torch=True).making(context.streams.seed("make"), context.early_seeds):
             env, wrapping = maker()
-        extras = (*self.wanted_extras(), *wrapping.own_extras)
-        copies = AllCopies(env, settings, context, extras, bool(self.user_code(settings)))
-        copies.spaces()[provisional.DEFAULT].normalised, copies.limit = wrapping.normalised, wrapping.time_limit
-        return maker.guarded(copies)
+        spaces = runner.Spaces(env.single_observation_space, env.single_action_space, settings.frame_stack)
+        spaces.normalised, extras = wrapping.normalised, (*self.wanted_extras(), *wrapping.own_extras)
+        own_code = bool(self.user_code(settings))
+        batch = provisional.ResumableBatch(env, context.streams, context.note, own_code, settings.replay_limit)
+        facts = (autoreset_mode(env), settings.masks, extras, wrapping.time_limit)
+        return provisional.VectorCopies(maker.guarded(batch), context, spaces, *facts)
 
 
 class Vector(BatchedEnv):

@@ -4,8 +4,9 @@ It resumes by its `state_dict`; else by its carried state, if all of that is in 
 """
 
 import contextlib
+import copy
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from runner.envs.action_log import ActionLog, on_host
 from runner.envs.chance import EnvGlobals
 from runner.envs.state.carrier import Carrier, carriers
 from runner.envs.state.resuming import STRAYED, UNSEEDED, advice
+from runner.errors import RunError
 from runner.streams import Streams
 
 #: How large the log of actions may grow, and how large if the env's state looks as if it can be carried instead.
@@ -118,6 +120,23 @@ class ResumableBatch:
         if doubt := UNSEEDED if self._globals and self._globals.unseeded else doubt:
             self.note("inexact_copies", copies=list(range(self.env.num_envs)), cause=advice(doubt))
         return arrived
+
+    @contextlib.contextmanager
+    def lent(self, streams: Streams) -> Iterator[None]:
+        """Let others play in it, with seeds from their `streams`, and then put it back as it was."""
+        saved, own = copy.deepcopy(self.save()), (self.streams, self.note)
+        if not (self._saves or saved["whole"]):
+            raise RunError("the simulator cannot report its state, and so cannot be lent to an evaluation")
+
+        def refuse(topic: str, cause: str, **_: Any) -> None:
+            raise RunError(f"An evaluation in the only simulator has changed it. {cause}")
+
+        self.streams, self.note = streams, refuse
+        try:
+            yield
+            self.load(saved)
+        finally:
+            self.streams, self.note = own
 
     def close(self) -> None:
         self.env.close()

@@ -16,12 +16,13 @@ class Exchange:
     """Arrays in the host's memory are read as NumPy's, which share it. Others become tensors on `device`."""
 
     def __init__(self, sample: Any, device: str | None) -> None:
-        """`sample` is one of the simulator's arrays. Without a `device`, whatever is on a GPU is copied to the host."""
+        """`sample` is one of the simulator's arrays. Unless `device` is a GPU, they are all read on the host."""
         self._place = sample.device if _is_tensor(sample) else None
         foreign = hasattr(sample, "__array_namespace__") and not isinstance(sample, np.ndarray | np.generic)
         self._library = sample.__array_namespace__() if foreign else None
+        self.elsewhere = _is_elsewhere(sample)
         #: Where the run's arrays are, or None if they are NumPy's.
-        self.device = device if _is_elsewhere(sample) else None
+        self.device = device if self.elsewhere and device and _is_elsewhere(_torch().empty(0, device=device)) else None
 
     def read(self, values: Any) -> Array:
         """The result may share the memory of `values`, which the simulator may write over in its next step."""
@@ -29,7 +30,7 @@ class Exchange:
             return values
         if self.device is None and not _is_elsewhere(values) and not _is_tensor(values):
             return np.asarray(values)
-        torch = importlib.import_module("torch")
+        torch = _torch()
         if not _is_tensor(values):
             values = torch.from_dlpack(values) if _is_elsewhere(values) else torch.from_numpy(np.array(values))
         values = values.detach().float() if values.dtype is torch.bfloat16 else values.detach()
@@ -38,10 +39,14 @@ class Exchange:
     def write(self, values: Array) -> Any:
         """`values` as the simulator's kind of array, on its device."""
         if self._place is not None:
-            return (values if _is_tensor(values) else sys.modules["torch"].from_numpy(values)).to(self._place)
+            return (values if _is_tensor(values) else _torch().from_numpy(values)).to(self._place)
         if self._library is not None:
             return self._library.from_dlpack(values) if _is_tensor(values) else self._library.asarray(values)
         return values
+
+
+def _torch() -> Any:
+    return importlib.import_module("torch")
 
 
 def _is_tensor(values: Any) -> bool:

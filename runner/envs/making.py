@@ -9,7 +9,7 @@ from runner.envs.process import ProcessSettings
 from runner.errors import RunError
 from runner.failures import cause_of
 
-_CALLS = ("start", "step", "step_alone", "save", "load", "close")
+_CALLS = ("start", "reset", "reset_some", "step", "step_alone", "save", "load", "close")
 
 
 class SecondCopyError(RunError):
@@ -49,5 +49,5 @@ class Maker:
     def guarded(self, copies: Any) -> Any:
         """Libraries that Runner knows leave the process alone, and are spared the time that watching it takes."""
         if copies.uses_globals or self.settings:
-            self.settings.guard(copies, _CALLS)
+            self.settings.guard(copies, [name for name in _CALLS if hasattr(copies, name)])
         return copies

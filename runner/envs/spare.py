@@ -1,11 +1,17 @@
 """A second env beside training's, as evaluation needs. Some simulators allow a process only one instance."""
 
+import contextlib
+import weakref
 from dataclasses import dataclass, replace
 
+from runner.errors import RunError
 from runner.parts.base import Context
 from runner.parts.env import Env
 from runner.streams import Streams
 from runner.user_code import source_file
+
+#: Training's envs beside which no other could be made, not even in another process.
+_ONLY_ONES: weakref.WeakSet[Env] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class _InTurn(Streams):
 def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     """An env with the episodes of this many copies. It may have only one, which plays them in turn.
 
-    With `apart` it is in a worker if it can be.
+    With `apart` it is in a worker if it can be. As a last resort it is training's own batched simulator, on loan.
     """
     selection, context = context.config.part("env"), replace(context, resumable=False)
     if not (selection.declared("user_code") or source_file(selection.cls.__module__)):
@@ -40,6 +46,12 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     # Two copies share a process only if they do in training: a second may break the first without any error.
     if not apart and selection.settings.copies > max(selection.settings.workers, 1):
         ways.insert(0, (context, copies, 0))
+    if not selection.cls.steps_subsets and selection.settings.copies != copies:
+        # A batched simulator may run only at the size that it was written for.
+        ways.insert(1, (context, selection.settings.copies, 0))
+    lender = next((it for it in Env.open_here if it.context.folder == context.folder and it.context.resumable), None)
+    if lender in _ONLY_ONES:
+        return lender.lend(context.streams)  # type: ignore[return-value, union-attr]
     errors = []
     for own, count, workers in ways:
         try:
@@ -47,4 +59,8 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
             return env
         except Exception as error:
             errors.append(error)
+    with contextlib.suppress(RunError):
+        if lender and (borrower := lender.lend(context.streams)):
+            _ONLY_ONES.add(lender)
+            return borrower
     raise errors[0]

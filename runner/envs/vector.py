@@ -51,7 +51,7 @@ class VectorAdapter:
         raw, info = batch.reset(episode)
         with self._reading():
             path, _ = next(leaves(plan.spaces.observation.space, "observation"))
-            self.exchange = Exchange(at(raw, path), None if plan.spaces.observation.structured else plan.device)
+            self.exchange = Exchange(at(raw, path), plan.device)
         self.reader = VectorReader(plan.spaces, plan.copies, plan.masks, plan.extras, self.exchange)
         self.decoder = BatchDecoder(plan.spaces.action, self.exchange.write)
         self._all = self.exchange.read(np.ones(plan.copies, bool))

@@ -1,5 +1,6 @@
 """An env steps many copies of a task, and says whose turn it is."""
 
+import copy
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from runner.envs.vector_turns import VectorCopies
 from runner.errors import tell
 from runner.parts.base import Context, Part
 from runner.settings import setting
+from runner.streams import Streams
 
 #: The most copies that are given a process each without being asked.
 _MOST_ALONE = 32
@@ -70,7 +72,7 @@ class Env(Part):
         if not isinstance(self._games, RemoteCopies):
             self.open_here.add(self)
 
-    def open(self, workers: int) -> Copies | RemoteCopies:
+    def open(self, workers: int) -> Copies | RemoteCopies | VectorCopies:
         context, settings = self.context, self.settings
         config, facts = context.config, (context.agent_normalises, context.resumable, context.early_seeds)
         extras = self.wanted_extras()
@@ -127,6 +129,14 @@ class Env(Part):
                 return PlainAdapter(self, self._games, meet, episode)
         return TurnAdapter(self, meet, stand_in, episode)
 
+    def lend(self, streams: Streams) -> "Env | None":
+        """An env that plays in this one's batched simulator, which is as it was once that env is closed."""
+        if not isinstance(self._games, VectorCopies):
+            return None
+        borrower = copy.copy(self)
+        borrower._games = self._games.lend(streams)
+        return borrower
+
     def save(self) -> Any:
         """The state of the copies, as a tree of arrays and JSON values."""
         return self._games.save()
@@ -136,7 +146,7 @@ class Env(Part):
         turns = self._games.load(saved)
         doubts = self._games.doubts() if hasattr(self._games, "doubts") else {}
         for doubt in dict.fromkeys(doubts.values()):
-            copies = [copy for copy in doubts if doubts[copy] == doubt]
+            copies = [index for index in doubts if doubts[index] == doubt]
             self.context.note("inexact_copies", copies=copies, cause=advice(doubt))
         return turns
 

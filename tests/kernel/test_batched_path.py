@@ -23,7 +23,10 @@ def clocks(name="Clocks", copies=5, **arguments):
 
 
 def rows_of(copy):
-    each = [{name: it[steps.valid[:, copy], copy] for name, it in vars(steps).items() if name != "extras"} for steps in spy().seen]
+    each = [
+        {name: it[steps.valid[:, copy], copy] for name, it in vars(steps).items() if name != "extras"}
+        for steps in spy().seen
+    ]
     return {name: np.concatenate([it[name] for it in each]) for name in each[0]}
 
 
@@ -49,7 +52,9 @@ def each_kind(*quick):
 
 @each_kind(*(("numpy", it) for it in MODES), ("torch", "same_step"), ("jax", "next_step"))
 def test_every_row_and_episode_is_the_simulators_own(library, mode):
-    run = train(*small("ppo"), *SPYING, *clocks(library=library, mode=mode), "updates=3", callbacks=[heard := Listener()])
+    run = train(
+        *small("ppo"), *SPYING, *clocks(library=library, mode=mode), "updates=3", callbacks=[heard := Listener()]
+    )
     returns, count = {}, 0
     for copy in range(5):
         rows = rows_of(copy)
@@ -66,7 +71,9 @@ def test_every_row_and_episode_is_the_simulators_own(library, mode):
     assert {(it.copy, it.number): it.total_reward for it, _ in heard.episodes} == returns
     assert [so_far for _, so_far in heard.episodes] == list(range(1, run.record["episodes"] + 1))
     assert [(it.step, it.total_reward) for it, _ in heard.episodes] == run.curve()
-    assert all((it.length, it.terminated) == (length_of(it.copy, it.number), it.number % 2 == 0) for it, _ in heard.episodes)
+    assert all(
+        (it.length, it.terminated) == (length_of(it.copy, it.number), it.number % 2 == 0) for it, _ in heard.episodes
+    )
 
 
 @pytest.mark.parametrize("mode", MODES)

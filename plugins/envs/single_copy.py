@@ -1,0 +1,70 @@
+"""A vector env of one copy as a game, for whatever plays one episode at a time: videos, recordings and workers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+import runner
+from runner import InputError, provisional
+
+from .gym_game import PLAYER
+
+_KEYS = ("action_mask", provisional.TASK_REWARD)
+
+
+def autoreset_mode(env: Any) -> AutoresetMode:
+    if "autoreset_mode" not in env.metadata:
+        raise InputError(
+            f"{type(env).__name__} does not say when it resets its copies.\n"
+            "Set its metadata['autoreset_mode'] to one of gymnasium.vector.AutoresetMode."
+        )
+    return AutoresetMode(env.metadata["autoreset_mode"])
+
+
+class SingleCopy(runner.Game):
+    def __init__(self, env: Any) -> None:
+        self.env, self.same_step = env, autoreset_mode(env) is AutoresetMode.SAME_STEP
+
+    def reset(self, seed: int) -> list[runner.Sighting]:
+        # ALE takes only 31 bits.
+        observations, info = self.env.reset(seed=seed % 2**31)
+        arrays: list[Any] = []
+        _each(arrays.append, observations)
+        self.exchange, self.over = provisional.Exchange(arrays[0], None), False
+        return [(PLAYER, _each(self._own, observations), 0.0, False, False, self._info(info))]
+
+    def step(self, actions: Mapping[str, Any]) -> list[runner.Sighting]:
+        observations, *outcome, info = self.env.step(
+            _each(lambda it: self.exchange.write(np.array([it])), actions[PLAYER])
+        )
+        reward, terminated, truncated = (self.exchange.read(it).item() for it in outcome)
+        self.over = bool(terminated or truncated)
+        if self.over and self.same_step:
+            observations, info = info["final_obs"], info.get("final_info", {})
+        return [(PLAYER, _each(self._own, observations), reward, terminated, truncated, self._info(info))]
+
+    def spaces(self, player: str) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        return self.env.single_observation_space, self.env.single_action_space
+
+    def render(self) -> Any:
+        frames = self.env.render()
+        return None if frames is None else self.exchange.read(frames[0])
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _own(self, values: Any) -> Any:
+        return self.exchange.read(values)[0]
+
+    def _info(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: self._own(info[key]) for key in _KEYS if key in info and info.get(f"_{key}", [True])[0]}
+
+
+def _each(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applied to each array of an observation or an action."""
+    if isinstance(value, Mapping):
+        return {key: _each(function, it) for key, it in value.items()}
+    return tuple(_each(function, it) for it in value) if isinstance(value, tuple) else function(value)
