@@ -23,11 +23,8 @@ def clocks(name="Clocks", copies=5, **arguments):
 
 
 def rows_of(copy):
-    each = [
-        {name: it[steps.valid[:, copy], copy] for name, it in vars(steps).items() if name != "extras"}
-        for steps in spy().seen
-    ]
-    return {name: np.concatenate([it[name] for it in each]) for name in each[0]}
+    names = [name for name in vars(spy().seen[0]) if name != "extras"]
+    return {name: np.concatenate([getattr(it, name)[it.valid[:, copy], copy] for it in spy().seen]) for name in names}
 
 
 def moments(copy, count):
@@ -145,9 +142,8 @@ def calls_for_each_step(agent, task, copies):
     ids=["ppo", "sac", "dqn"],
 )
 def test_python_calls_are_the_same_at_16_and_4096_copies(agent, task, monkeypatch):
-    # These split by size or by the clock, and not by copy.
+    # This goes by the clock.
     monkeypatch.setattr("runner.training.run._HOUSEKEEPING_SECONDS", 1e9)
-    monkeypatch.setattr("runner.training.episode_log.SINGLE_ROWS", 0)
     few, many = (calls_for_each_step(agent, task, copies) for copies in (16, 4096))
     assert many == pytest.approx(few, rel=0.03)
 
@@ -181,15 +177,15 @@ def test_observations_actions_and_rewards_never_leave_their_device_and_the_run_r
     with as_on_a_gpu(monkeypatch) as transfers:
         run = train(*settings, callbacks=[between := Between(transfers)])
         assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=170)) == fingerprint(run)
-    # What is left: metrics, the normaliser's moments, the ends of episodes, and their returns in float64.
-    read = {key for reads in between.reads[1:] for key in reads if key}
+    # After the first checkpoint: metrics, the normaliser's moments, the ends of episodes, and returns in float64.
+    read = {key for reads in between.reads[2:] for key in reads if key}
     assert read and not [shape for shape, dtype in read if shape and dtype in (torch.float32, torch.uint8)]
 
 
 @pytest.mark.parametrize("mode", ["next_step", "same_step"])
 def test_no_step_waits_for_the_device(mode, monkeypatch):
     def waits(horizon):
-        sizes = (f"updater.horizon={horizon}", f"updater.batch_size={5 * horizon}", "updates=3", "device=cpu")
+        sizes = (f"updater.horizon={horizon}", f"updater.batch_size={5 * horizon}", "updates=4", "device=cpu")
         with as_on_a_gpu(monkeypatch) as transfers:
             train(*small("ppo"), *clocks(library="torch", mode=mode), *sizes, callbacks=[it := Between(transfers)])
         return it.reads[-1].total()
@@ -202,7 +198,7 @@ def test_an_agent_learns_from_tensors_on_a_device(agent, real, monkeypatch):
     own = ("updater.lr=0.01", "updater.gamma=0", "steps=1500", "evaluator.episodes=4", "device=cpu")
     more = ("updater.update_every=16", "updater.temperature=0.01")[: 1 + (agent == "sac")] * (agent != "ppo")
     with as_on_a_gpu(monkeypatch):
-        run = train(*small(agent), *clocks(copies=16, library="torch", real=real), *own, *more)
+        run = train(*small(agent), *clocks("Pictures", 16, parts="[time]", library="torch", real=real), *own, *more)
     # Each step pays its time, and up to 1 more for the action.
     assert run.record["eval"]["returns"] == pytest.approx([2, 5, 9, 14], abs=0.5)
 

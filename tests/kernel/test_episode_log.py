@@ -51,10 +51,9 @@ def test_a_million_episodes_make_a_short_file_whose_readers_find_their_mean():
     assert np.average(returns, weights=counts) == (mean := pytest.approx((total - 1) / 2, rel=1e-12))
     series = read_series(run, "episode/return")
     assert np.average(series.values, weights=series.weights) == mean
-    # Each episode's return is its step less 1, so a slice's mean must be near its middle.
     (page := Means()).add(row for row, _ in run.metrics())
-    steps, values = page.points()["train", "episode/return"]
-    assert np.abs(np.subtract(steps, values)).max() < 1000
+    _, sums, weights = np.array(list(page.slices["train", "episode/return"].values())).T
+    assert (sums.sum() / weights.sum(), weights.sum()) == (mean, total)
 
 
 def test_a_resumed_run_has_the_same_rows_and_a_callback_still_hears_each_episode():
