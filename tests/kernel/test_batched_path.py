@@ -14,6 +14,7 @@ from support import fingerprint, in_pieces, train
 import runner
 
 MODES = ["next_step", "same_step", "disabled"]
+NO_SAVES = "callbacks.checkpoint.keep=0"
 FILE = Path(__file__).parents[1] / "simulators.py"
 
 
@@ -127,7 +128,7 @@ def calls_for_each_step(agent, task, copies):
 
     rows = f"updater.batch_size={4 * copies}"
     own = (rows,) if agent == "ppo" else (rows, f"updater.update_every={8 * copies}", "updater.buffer_size=100000")
-    callbacks = ("callbacks=[checkpoint,progress]", "log_every=1updates")
+    callbacks = ("callbacks=[checkpoint,progress]", "log_every=1updates", NO_SAVES)
     train(*small(agent), *task, f"env.copies={copies}", *own, *callbacks, "updates=8", callbacks=[Profile()])
     return pstats.Stats(Profile.profile).total_calls
 
@@ -173,19 +174,19 @@ class Between:
 
 @pytest.mark.parametrize(("agent", "task"), ON_DEVICE)
 def test_observations_actions_and_rewards_never_leave_their_device_and_the_run_resumes(agent, task, monkeypatch):
-    settings = (*small(agent), *task, "steps=300", "device=cpu", "evaluator.episodes=2")
+    settings = (*small(agent), *task, "steps=300", "device=cpu", "evaluator.episodes=2", NO_SAVES)
     with as_on_a_gpu(monkeypatch) as transfers:
         run = train(*settings, callbacks=[between := Between(transfers)])
         assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=170)) == fingerprint(run)
-    # After the first checkpoint: metrics, the normaliser's moments, the ends of episodes, and returns in float64.
-    read = {key for reads in between.reads[2:] for key in reads if key}
+    # What is left: metrics, the normaliser's moments, the ends of episodes, and returns in float64.
+    read = {key for reads in between.reads[1:] for key in reads if key}
     assert read and not [shape for shape, dtype in read if shape and dtype in (torch.float32, torch.uint8)]
 
 
 @pytest.mark.parametrize("mode", ["next_step", "same_step"])
 def test_no_step_waits_for_the_device(mode, monkeypatch):
     def waits(horizon):
-        sizes = (f"updater.horizon={horizon}", f"updater.batch_size={5 * horizon}", "updates=4", "device=cpu")
+        sizes = (f"updater.horizon={horizon}", f"updater.batch_size={5 * horizon}", "updates=3", "device=cpu", NO_SAVES)
         with as_on_a_gpu(monkeypatch) as transfers:
             train(*small("ppo"), *clocks(library="torch", mode=mode), *sizes, callbacks=[it := Between(transfers)])
         return it.reads[-1].total()

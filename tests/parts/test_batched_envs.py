@@ -60,7 +60,8 @@ def test_no_row_spans_two_episodes_and_the_last_observation_is_the_true_one(mode
             name: np.concatenate([getattr(it, name)[it.valid[:, slot], slot].ravel() for it in spy().seen])
             for name in ("observation", "next_observation", "reward", "terminated", "first")
         }
-        time = np.arange(32) % 3
+        # Every fourth step of a next-step env only resets.
+        time = np.arange(24 if mode == "next_step" else 32) % 3
         expected = (time, time + 1, time + 1, time == 2, time == 0)
         assert [column.tolist() for column in rows.values()] == [column.tolist() for column in expected]
     assert set(series(run, "episode/return")) == {run.record["eval"]["mean"]} == {6}
