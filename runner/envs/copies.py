@@ -282,10 +282,11 @@ class Copies:
     def step_alone(self, moves: list[Any], actions: list[Any]) -> tuple[list[Any], dict[int, list[Turn]]]:
         """Step every copy by its game's `step_alone`. Returns the results, and the turns of the copies that ended."""
         results, ended = [], {}
-        for copy, move, action in zip(self.copies.values(), moves, actions):  # noqa: B905
-            results.append(result := copy.step_alone(move, action))
-            if result[2] or result[3]:
-                ended[copy.index] = copy.conclude(result)
+        with self.in_turn:
+            for copy, move, action in zip(self.copies.values(), moves, actions):  # noqa: B905
+                results.append(result := copy.step_alone(move, action))
+                if result[2] or result[3]:
+                    ended[copy.index] = copy.conclude(result)
         return results, ended
 
     def spaces(self) -> dict[str, Spaces]:

@@ -27,6 +27,9 @@ UNFILLED = {
 }
 #: Places whose numbers a migration drops or converts, each with why nothing is lost.
 CONVERTED = {
+    "/collector/state/record$": "it says how the collector was made",
+    "/tables/.*/rows/.*/(copy|episode|lesson)$": "a complete row is learned from without them",
+    "/seats/.*/player_./fields/(slot|choice/.*)$": "a stand-in had no slot, and what it chose is in no row",
     "/copies/history/value$": "A batch is replayed by them, and then keeps its state, or its actions in its own form",
 }
 #: Stored runs, as patterns, that this code trains to other weights than their release did, each with why.
