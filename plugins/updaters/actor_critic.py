@@ -10,8 +10,8 @@ from runner.toolkit import Adam
 
 def optimisers(agent: Any, critics: Any, aux: Any, *with_policy: Tensor) -> tuple[Adam, Adam]:
     """The critics' optimiser and the policy's. Between them they have every parameter of the agent."""
-    head = getattr(agent, "head", None)
-    encoder, head = list(agent.encoder.parameters()), list(head.parameters()) if hasattr(head, "parameters") else []
+    encoder = list(agent.encoder.parameters())
+    head = list(agent.head.parameters()) if hasattr(getattr(agent, "head", None), "parameters") else []
     known = set(map(id, encoder + head))
     others = [it for it in agent.parameters() if it.requires_grad and id(it) not in known]
     behind_features = _behind_features(agent, others)

@@ -123,7 +123,7 @@ def _check_copies(config: Config, file: Path, exits: contextlib.ExitStack) -> It
         yield Finding("seeding", "warning", "two seeds give the same episodes", meaning)
     whole = play()
     # The copies of a batch may well share one generator.
-    if config.part("env").cls.steps_subsets:  # type: ignore[attr-defined]
+    if config.part("env").cls.steps_subsets:
         step = _first_difference(alone, [[turn for turn in turns if turn.copy == 0] for turns in whole])
         seen = f"a second copy changes the first at step {step}" if step else "a second copy does not change the first"
         yield Finding.of("separate copies", not step, seen, "They share a class attribute, a global or an argument.")

@@ -167,7 +167,7 @@ class Copy:
 
     def conclude(self, result: tuple[Any, ...]) -> list[Turn]:
         """The turns that follow from that result, with the next episode's if this one is over."""
-        turn = self._turn((DEFAULT, *result))
+        turn = self._turn((DEFAULT, *result))  # type: ignore[arg-type]
         self.game.over = turn.terminated or turn.truncated
         return [turn, *self.start(self.episode + 1)] if self.game.over else [turn]
 

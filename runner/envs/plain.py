@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from runner.envs.turns import TurnAdapter
 _TELLING = frozenset({MASK, TASK_REWARD})
 
 
-def are_plain(copies: Any) -> bool:
+def are_plain(copies: Any) -> TypeGuard[Copies]:
     """Whether each is a game of one player in this process, whose observations are vectors that need only a cast."""
     if not isinstance(copies, Copies):
         return False
@@ -51,10 +51,10 @@ class PlainAdapter(TurnAdapter):
             return super().step(actions)
         copies, moves = self._games.copies.values(), actions[DEFAULT].tolist()
         results, ended = self._games.step_alone(moves, self._codec.decode_each(actions[DEFAULT]))
-        raw, rewards, _, _, infos = zip(*results, strict=True)
+        raw, given, _, _, infos = zip(*results, strict=True)
         try:
             usual = not ended and (not any(infos) or all(map(_TELLING.isdisjoint, infos)))
-            following, rewards = np.array(raw, np.float32), [*map(float, rewards)]
+            following, rewards = np.array(raw, np.float32), [*map(float, given)]
         except (ValueError, TypeError):
             usual = False
         if not (

@@ -48,6 +48,8 @@ class VectorAdapter:
     def __init__(self, batch: ResumableBatch, plan: VectorPlan, episode: int) -> None:
         self.batch, self.plan = batch, plan
         self._seeded_at, self._stepped = episode, False
+        #: The copies whose steps count for nothing.
+        self._left_out: np.ndarray | None = None
         raw, info = batch.reset(episode)
         with self._reading():
             path, _ = next(leaves(plan.spaces.observation.space, "observation"))
@@ -114,7 +116,7 @@ class VectorAdapter:
         self._resetting, self._left_out = beside(saved["resetting"], self._all), saved["left_out"]
         return {}
 
-    def _decoded(self, encoded: bytes) -> Iterator[Any]:
+    def _decoded(self, encoded: Any) -> Iterator[Any]:
         codec = self.plan.spaces.action
         for actions in np.frombuffer(encoded, codec.dtype).reshape(-1, self.plan.copies, *codec.shape):
             yield self.decoder.decode(beside(actions, self._all))
@@ -122,9 +124,9 @@ class VectorAdapter:
     def _begin(self, raw: Any, info: Any) -> None:
         with self._reading():
             self._move_to(self.reader.read(raw, info, None), self._all)
-        #: The copies that the next step will reset, and those whose steps count for nothing.
+        #: The copies that the next step will reset.
         self._resetting = ~self._all
-        self._left_out: np.ndarray | None = None
+        self._left_out = None
 
     def _reset(self) -> None:
         self._seeded_at = max(self._seeded_at + 1, int(self.tally.numbers.max()))
@@ -162,8 +164,8 @@ class VectorAdapter:
         else:
             valid, after = None, reader.read(raw, info, before)
             if ended.any():
-                again = self.batch.reset_some(self.exchange.write(xp.asarray(ended, copy=True)))
-                following = chosen(ended, reader.read(*again, None), after)
+                raw, info = self.batch.reset_some(self.exchange.write(xp.asarray(ended, copy=True)))
+                following = chosen(ended, reader.read(raw, info, None), after)
         if (mask := after.extras.get("mask")) is not None:
             # Many games allow nothing once they are over, but a bootstrap after a time limit needs an action.
             after.extras["mask"] = mask | (ended & ~self.plan.spaces.action.possible(mask))[:, None]

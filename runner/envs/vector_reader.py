@@ -37,7 +37,9 @@ class VectorReader:
             return self.exchange.read(at(raw, path))
 
         frames = self.encoder.frames(leaves, self.copies)
-        return Reading(self.encoder.stacked(frames, previous and previous.fields, first), self._extras(leaves, info))
+        return Reading(
+            self.encoder.stacked(frames, previous.fields if previous else None, first), self._extras(leaves, info)
+        )
 
     def read_last(self, info: Mapping[str, Any], ended: Array, previous: Reading, others: Reading) -> Reading:
         """`others`, but with the last observations of the episodes that a same-step reset has replaced."""

@@ -14,7 +14,7 @@ from runner.envs.copies import Move
 from runner.envs.game import DEFAULT, Turn
 from runner.envs.spaces import Spaces
 from runner.envs.vector import VectorAdapter, VectorPlan
-from runner.errors import tell
+from runner.errors import InputError, tell
 from runner.parts.base import Context
 from runner.streams import Streams
 
@@ -57,6 +57,12 @@ class VectorCopies:
 
     def spaces(self) -> dict[str, Spaces]:
         return {DEFAULT: self.plan.spaces}
+
+    def possible_behaviours(self) -> set[str]:
+        return {DEFAULT}
+
+    def set_lesson(self, lesson: int) -> None:
+        raise InputError("A lesson sets parameters for each episode, and a batched env resets itself.")
 
     def time_limit(self) -> int:
         return self._time_limit

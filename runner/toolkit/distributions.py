@@ -91,14 +91,14 @@ class Categorical(Distribution):
         return self.masked_logits().argmax(-1)
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        uniform = rng.random(self._values.shape[0])
+        uniform: Any = rng.random(self._values.shape[0])
         if type(uniform) is np.ndarray:
             return kernels.fastest.choose(self._masked(), uniform)
         log_probs = self.log_probs().detach()
         sums = log_probs.exp().cumsum(1)
         # Counting from above cannot end on an option that has no chance, however the sums round.
         action = (sums < (1 - uniform[:, None]) * sums[:, -1:]).sum(1, keepdim=True)
-        return action[:, 0], log_probs.gather(1, action)[:, 0]
+        return action[:, 0], log_probs.gather(1, action)[:, 0]  # type: ignore[return-value]
 
     def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
         log_prob, slope = kernels.fastest.score(self._masked(), action)

@@ -19,9 +19,10 @@ class Target:
         self.net: Any = copy.deepcopy(source, {id(it): it for it in shared}).requires_grad_(False).eval()
         # A constant may be infinite, and no share of the way can be taken from there.
         pairs = [it for it in zip(self.net.parameters(), source.parameters(), strict=True) if not _is_infinite(it[1])]
-        self._own, self._source = [own for own, _ in pairs], [it for _, it in pairs]
+        self._own: list[torch.Tensor] = [own for own, _ in pairs]
+        self._source: list[torch.Tensor] = [it for _, it in pairs]
         # By name, since a module may replace a buffer as well as change it.
-        self._buffers = [
+        self._buffers: list[tuple[Any, Any, str]] = [
             (own._buffers, other._buffers, name)
             for own, other in zip(self.net.modules(), source.modules(), strict=True)
             for name, _ in own.named_buffers(recurse=False)

@@ -53,7 +53,7 @@ class Collector:
         self.agents: dict[str, Agent] = {}
         self.roles: dict[str, Role] = {}
         self.buffers: dict[str, RolloutBuffer] = {}
-        self.simulator = env.batched(lambda name: self._agent(name).spaces, cast and cast.stand_in, episode)
+        self.simulator = env.batched(lambda name: self._agent(name).spaces, cast.stand_in if cast else None, episode)
 
     @property
     def episodes(self) -> list[int]:

@@ -1,14 +1,12 @@
 """A library's env, and an agent with no encoder, are served by shorter ways. Those give what the long ones do."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from support import fingerprint, train
 
 import runner
-from runner.envs.copies import Copy, CopyPlan
-from runner.streams import Streams
+from runner import provisional
 from runner_plugins.agents.stochastic import Stochastic
 from runner_plugins.envs.gym_game import GymGame
 
@@ -16,13 +14,14 @@ SHORT = ("preset=none", "agent=ppo", "agent.hidden=[8]", "updater.horizon=32", "
 
 
 @pytest.mark.parametrize(
-    "words", [("env=cartpole",), ("env=cartpole", "env.frame_stack=3"), ("env=pendulum",)], ids=" ".join
+    "words", [("env=cartpole",), ("env=cartpole", "encoder=lstm"), ("env=pendulum",)], ids=" ".join
 )
 def test_the_long_ways_give_the_same_run(monkeypatch, words):
     words = (*SHORT, *words, "agent.normalise=false", "env.copies=2", "env.max_episode_steps=20")
     with monkeypatch.context() as patch:
         patch.delattr(GymGame, "step")
-        patch.setattr(Stochastic, "explore", None)
+        if "encoder=lstm" not in words:
+            patch.setattr(Stochastic, "explore", None)
         short = fingerprint(train(*words, "evaluator.episodes=1"))
     monkeypatch.setattr(GymGame, "step_alone", property(lambda game: None, lambda game, step: None))
     monkeypatch.delattr(Stochastic, "act")
@@ -54,11 +53,18 @@ def test_an_agent_that_a_plugin_changes_acts_as_changed(monkeypatch, change):
 
 @pytest.mark.parametrize(
     ("observation", "reward", "message"),
-    [(np.zeros(3), 1.0, "an observation .* does not fit"), (np.zeros(4), np.nan, "the reward nan")],
+    [
+        (np.zeros(3), 1.0, "an observation .* does not fit"),
+        (np.zeros(4), np.nan, "the reward nan"),
+        (np.full(4, np.inf), 1.0, "NaN or infinity"),
+    ],
 )
 def test_the_short_way_names_what_an_env_got_wrong(observation, reward, message):
-    copy = Copy(lambda: GymGame(gym.make("CartPole-v1")), 0, CopyPlan(Streams(0)))
-    copy.start(1)
-    copy.game.step_alone = lambda action: (observation, reward, False, False, {})
-    with pytest.raises(runner.RunError, match=f"{message}.* at step 1 of its episode 1"):
-        copy.play({"default": 0})
+    run = train(*SHORT, "env=cartpole", "env.copies=2", "evaluator.episodes=1")
+    saved = provisional.open_saved(run.dir)
+    env = saved.context.build(saved.context.config.part("env"))
+    collector = runner.Collector(env, lambda name: saved.behaviours[name].agent)
+    collector.tick()
+    env._games.copies[1].game.step_alone = lambda action: (observation, reward, False, False, {})
+    with pytest.raises(runner.RunError, match=f"{message}.* in copy 1 at step 2 of its episode 0"):
+        collector.tick()

@@ -85,7 +85,7 @@ def _role(seats: list[dict[str, Any]], width: int, table: dict[str, Any] | None)
 
 def _buffer(table: dict[str, Any]) -> dict[str, Any]:
     lengths, names = np.array([len(rows) for rows in table["rows"]]), table["choice_names"]["items"]
-    rows = [_row(*row["items"], names) for slot in table["rows"] for row in slot]
+    rows = [_row(row["items"], names) for slot in table["rows"] for row in slot]
     columns, valid = {}, np.arange(lengths.max(initial=0)) < lengths[:, None]
     for name in dict.fromkeys(name for row in rows for name in row):
         flat = _by_slot({index: row.get(name) for index, row in enumerate(rows)}, len(rows), _absent(name))
@@ -97,8 +97,8 @@ def _buffer(table: dict[str, Any]) -> dict[str, Any]:
     return {"columns": columns, "count": table["count"], "lengths": lengths if rows else None}
 
 
-def _row(before: dict[str, Any], choice: dict[str, Any], after: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    before, after = before["fields"], after["fields"]
+def _row(parts: list[Any], names: list[str]) -> dict[str, Any]:
+    before, choice, after = parts[0]["fields"], parts[1], parts[2]["fields"]
     row = {"first": before["first"], "reward": np.float32(after["reward"]), "terminated": after["terminated"]}
     row["truncated"] = after["truncated"] and not after["terminated"]
     row |= dict(zip(names, choice["items"], strict=False))
