@@ -76,7 +76,7 @@ def test_behaviours_and_teams_follow_from_names_unless_the_config_says_otherwise
     names = "['striker_0?team=1','striker_12?team=2',goalie_a_3,7]"
 
     def seen(*more):
-        seats = played(*game("Crowd", names=names), *more, ticks=0).seats[0].values()
+        seats = played(*game("Crowd", names=names), *more, ticks=0).simulator.players[0].values()
         return [(seat.turn.behaviour, seat.turn.team) for seat in seats]
 
     assert seen() == [("striker", "1"), ("striker", "2"), ("goalie_a", "goalie_a"), ("agent", "agent")]
@@ -103,7 +103,7 @@ def test_players_of_one_behaviour_with_different_spaces_are_refused_by_name(caps
     ],
 )
 def test_an_env_is_found_however_it_is_named(spelling, players):
-    assert len(played("env=pettingzoo", *spelling.split(), ticks=0).seats[0]) == players
+    assert len(played("env=pettingzoo", *spelling.split(), ticks=0).simulator.players[0]) == players
 
 
 @pytest.mark.parametrize(
@@ -148,5 +148,5 @@ def test_without_a_state_of_its_own_the_state_is_every_observation():
 
 
 def test_without_possible_agents_a_team_is_a_behaviour():
-    seats = played(*game("Comings"), ticks=0).seats[0].values()
+    seats = played(*game("Comings"), ticks=0).simulator.players[0].values()
     assert [seat.turn.team for seat in seats] == ["early", "slow", "quiet", "steady"]
