@@ -9,11 +9,9 @@ from .config.space import Axis as Axis
 from .config.space import Space as Space
 from .core.arrays import library as library
 from .credentials import conceal as conceal
-from .envs.batch import ResumableBatch as ResumableBatch
 from .envs.chance import LARGEST_SEED as LARGEST_SEED
 from .envs.chance import EnvGlobals as EnvGlobals
 from .envs.chance import imports_torch as imports_torch
-from .envs.exchange import Exchange as Exchange
 from .envs.game import AGENT_NORMALISES as AGENT_NORMALISES
 from .envs.game import DEFAULT as DEFAULT
 from .envs.game import LIBRARIES as LIBRARIES
@@ -22,7 +20,9 @@ from .envs.game import picture as picture
 from .envs.making import Maker as Maker
 from .envs.process import import_env_code as import_env_code
 from .envs.spare import spare_env as spare_env
-from .envs.vector_turns import VectorCopies as VectorCopies
+from .envs.vector.copies import VectorCopies as VectorCopies
+from .envs.vector.exchange import Exchange as Exchange
+from .envs.vector.resumable import ResumableBatch as ResumableBatch
 from .errors import redact as redact
 from .inputs.stored import task_variants as task_variants
 from .intervals import Budget as Budget

@@ -15,7 +15,7 @@ from runner.envs.remote import RemoteCopies, make_copies
 from runner.envs.spaces import Spaces
 from runner.envs.state.resuming import advice
 from runner.envs.turns import TurnAdapter
-from runner.envs.vector_turns import VectorCopies
+from runner.envs.vector.copies import VectorCopies
 from runner.errors import tell
 from runner.parts.base import Context, Part
 from runner.settings import setting

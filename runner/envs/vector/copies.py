@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from runner.core.arrays import beside, to_host
-from runner.envs.batch import ResumableBatch
 from runner.envs.copies import Move
 from runner.envs.game import DEFAULT, Turn
 from runner.envs.spaces import Spaces
-from runner.envs.vector import VectorAdapter, VectorPlan
+from runner.envs.vector.adapter import VectorAdapter, VectorPlan
+from runner.envs.vector.resumable import ResumableBatch
 from runner.errors import InputError, tell
 from runner.parts.base import Context
 from runner.streams import Streams

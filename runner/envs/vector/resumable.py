@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from runner.envs.action_log import ActionLog, on_host
 from runner.envs.chance import EnvGlobals
 from runner.envs.state.carrier import Carrier, carriers
 from runner.envs.state.resuming import STRAYED, UNSEEDED, advice
+from runner.envs.vector.action_log import ActionLog, on_host
 from runner.errors import RunError
 from runner.streams import Streams
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from runner.core.arrays import Array, absent, by_row, library, to_host
-from runner.envs.batch_codecs import BatchEncoder, Fields, Leaves
-from runner.envs.exchange import Exchange
 from runner.envs.observations import Path, at
 from runner.envs.spaces import MASK, Spaces
+from runner.envs.vector.codecs import BatchEncoder, Fields, Leaves
+from runner.envs.vector.exchange import Exchange
 
 
 @dataclass(slots=True)

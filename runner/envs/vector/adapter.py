@@ -12,16 +12,16 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from runner.core.arrays import Array, absent, beside, filled, library, to_host
-from runner.envs.batch import ResumableBatch
-from runner.envs.batch_codecs import BatchDecoder
 from runner.envs.contract import Observations, Transitions
 from runner.envs.episodes import Tally
-from runner.envs.exchange import Exchange
 from runner.envs.game import DEFAULT, TASK_REWARD
 from runner.envs.observations import at, leaves
 from runner.envs.spaces import Spaces
-from runner.envs.vector_reader import Reading, VectorReader, chosen
-from runner.envs.vector_tally import VectorTally
+from runner.envs.vector.codecs import BatchDecoder
+from runner.envs.vector.exchange import Exchange
+from runner.envs.vector.reader import Reading, VectorReader, chosen
+from runner.envs.vector.resumable import ResumableBatch
+from runner.envs.vector.tally import VectorTally
 from runner.errors import InputError, RunError
 
 _MISFITS = (ValueError, TypeError, KeyError, IndexError)
