@@ -27,13 +27,14 @@ UNFILLED = {
 }
 #: Places whose numbers a migration drops or converts, each with why nothing is lost.
 CONVERTED = {
+    "/as_one$": "it says how a batched env was opened",
     "/collector/state/record$": "it says how the collector was made",
     "/tables/.*/rows/.*/(copy|episode|lesson)$": "a complete row is learned from without them",
     "/seats/.*/player_./fields/(slot|choice/.*)$": "a stand-in had no slot, and what it chose is in no row",
     "/copies/history/value$": "A batch is replayed by them, and then keeps its state, or its actions in its own form",
 }
-#: Stored runs, as patterns, that this code trains to other weights than their release did, each with why.
-OTHER_WEIGHTS: dict[str, str] = {}
+#: Stored runs, as patterns, that this code trains on other steps than their release did, each with why.
+OTHER_STEPS = {"35bf811-envpool": "a rollout is now `horizon` steps of the whole batch, with those that only reset"}
 
 
 def unlisted(names, patterns):
@@ -95,15 +96,17 @@ def test_its_command_finds_a_stopped_run_and_opens_all_of_its_state(stored):
 
 def assert_ends_as_the_unbroken_run(stored, run):
     expected, record = stored.expected, run.record
-    assert (record["status"], record["steps"]) == ("finished", expected["finished"]["steps"])
+    same_steps = unlisted([str(stored)], OTHER_STEPS)
+    steps = expected["finished"]["steps"] if same_steps else run.config["steps"]
+    assert (record["status"], record["steps"]) == ("finished", steps)
     curve = [list(it) for it in run.curve()]
     assert curve[: len(expected["stopped"]["curve"])] == expected["stopped"]["curve"]
-    if not stored.faulty:
+    if as_released := same_steps and not stored.faulty:
         assert counts(record) == counts(expected["finished"])
         np.testing.assert_allclose(curve, expected["finished"]["curve"], rtol=1e-3, atol=1e-3)
     # A claim of exactness is held to on any machine, and for any run.
     claimed = all(resume["exact"] for resume in record["resumes"])
-    if claimed or (stored.rounds_as_here and not stored.faulty and unlisted([str(stored)], OTHER_WEIGHTS)):
+    if claimed or (stored.rounds_as_here and as_released):
         ended = fingerprint(run)
         with in_new_folder("unbroken", stored, "finished"):
             assert ended == fingerprint(expected["dir"])

@@ -66,7 +66,11 @@ def test_a_finished_run_is_found_by_its_command_and_scores_what_it_did(stored, c
     assert (status["status"], status["progress"], status["eval_mean"]) == ("finished", 1, before["eval"]["mean"])
     assert all(status[key] == expected["finished"][key] for key in ("steps", "weights_sha256"))
     assert [list(it) for it in folder.curve()] == expected["finished"]["curve"]
-    assert stored.faulty or score["returns"] == pytest.approx(expected["returns"], rel=1e-3, abs=1e-3)
+    assert len(score["returns"]) == len(before["eval"]["returns"])
+    # A batched env is now scored in one batch, whose copies begin other episodes than 35bf811's single copy did.
+    batched = stored.dir.parent.name == "35bf811" and {"env/vector", "env/envpool"} & set(expected["parts"])
+    if not (stored.faulty or batched):
+        assert score["returns"] == pytest.approx(expected["returns"], rel=1e-3, abs=1e-3)
     assert folder.record == before
 
 

@@ -34,7 +34,10 @@ def _without_class_path(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_carried_state(node: dict[str, Any]) -> dict[str, Any]:
-    """An env's copies and their global generators."""
+    """An env, its copies and their global generators."""
+    if "as_one" in node:
+        # It said how a batched env was opened.
+        return {key: value for key, value in node.items() if key != "as_one"}
     if node.keys() == {"episode", "lessons", "moves", "own"}:
         return node | {"carried": None, "shared": None}
     if node.keys() == {"position", "history", "own", "globals"}:
