@@ -167,7 +167,7 @@ def _statements(
             changed += [
                 it.func.value for it in inner if isinstance(it, ast.Call) and isinstance(it.func, ast.Attribute)
             ]
-            read = ", ".join(ast.unparse(it) for it in inner if isinstance(it, ast.Name) or _is_own(it))  # type: ignore[arg-type]
+            read = ", ".join(ast.unparse(it) for it in inner if isinstance(it, ast.Name) or _is_own(it))
             for own in sorted({it.attr for place in changed for it in ast.walk(place) if _is_own(it)}):
                 yield _load(f"self.{own}"), _load(f"unknown({read})"), tests
 

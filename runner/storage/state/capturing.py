@@ -8,7 +8,7 @@ import types
 from collections import deque
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -160,9 +160,9 @@ def _capture_new(value: Any, path: str, seen: _Seen) -> Any:
         if all(isinstance(name, str) and not name.startswith(TAG) for name in value):
             return children(value.items())
         return {TAG: "dict", "items": [_capture([name, item], f"{path}.{name}", seen) for name, item in value.items()]}
-    if is_record(type(value)):
-        fields = children((name, getattr(value, name)) for name in field_names(type(value)))
-        return {TAG: "record", **describe(type(value)), "fields": fields}
+    if is_record(cls := cast(type, type(value))):
+        fields = children((name, getattr(value, name)) for name in field_names(cls))
+        return {TAG: "record", **describe(cls), "fields": fields}
     if isinstance(value, list | tuple | set | frozenset | deque):
         items = [_capture(item, f"{path}.{index}", seen) for index, item in enumerate(value)]
         kind = next((name for name, cls in SEQUENCES.items() if isinstance(value, cls)), None)
