@@ -4,6 +4,7 @@ import contextlib
 import importlib
 from collections import Counter
 
+import filelock
 import gymnasium as gym
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax.numpy"}
 #: The simulators that are open.
 OPEN = []
+ENGINE = {}
 
 
 def length_of(copy, episode):
@@ -25,9 +27,12 @@ class Clocks(gym.vector.VectorEnv):
     """
 
     def __init__(self, num_envs, library="numpy", mode="next_step", device="cpu", real=False, fault=None, alone=None):
+        if alone == "machine":
+            self.lock = filelock.FileLock("simulator.lock", timeout=0)
+            self.lock.acquire()
         if alone and OPEN:
             raise RuntimeError("only one simulator can exist")
-        OPEN.append(self)
+        OPEN.extend([self] * bool(alone))
         self.num_envs, self.library, self.fault = num_envs, library, fault
         self.place = {"device": device} if library == "torch" else {}
         self.metadata = {"autoreset_mode": gym.vector.AutoresetMode[mode.upper()]}
@@ -44,6 +49,7 @@ class Clocks(gym.vector.VectorEnv):
 
     def reset(self, *, seed=None, options=None):
         if options:
+            assert type(options["reset_mask"]) is type(self.index)
             self._restart(options["reset_mask"])
         else:
             self.episode, self.time, self.over = self.index * 0, self.index * 0, self.index < 0
@@ -68,7 +74,10 @@ class Clocks(gym.vector.VectorEnv):
         return observation, reward, ended & ~timed_out, ended & timed_out, info
 
     def close_extras(self):
-        OPEN.remove(self)
+        if self in OPEN:
+            OPEN.remove(self)
+        if hasattr(self, "lock"):
+            self.lock.release()
 
     def _restart(self, which):
         self.episode, self.time = self.episode + which, self.xp.where(which, 0, self.time)
@@ -80,6 +89,24 @@ class Clocks(gym.vector.VectorEnv):
             return seen * 1.0
         self.screen[...] = seen
         return self.screen
+
+
+class Saving(Clocks):
+    def state_dict(self):
+        return {key: getattr(self, key) for key in ("episode", "time", "over")}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class Singleton(Clocks):
+    """Its time is in the module, as that of a library's one simulator is."""
+
+    time = property(lambda self: ENGINE["time"], lambda self, time: ENGINE.update(time=time))
+
+
+def clipped(num_envs, **others):
+    return gym.wrappers.vector.TransformReward(Clocks(num_envs, **others), lambda reward: reward.clip(0, 1))
 
 
 class Pictures(Clocks):
@@ -110,7 +137,7 @@ class Pictures(Clocks):
 class Transfers(TorchFunctionMode):
     """Makes CPU tensors pass for a GPU's, and counts by size the values that are read from them, which would wait."""
 
-    READS = frozenset({"numpy", "item", "tolist", "cpu", "nonzero", "__array__", "__bool__", "__float__", "__int__"})
+    READS = frozenset({"numpy", "item", "tolist", "cpu", "nonzero", "__bool__", "__float__", "__int__"})
 
     def __init__(self):
         super().__init__()
@@ -120,6 +147,8 @@ class Transfers(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if name == "__get__" and function.__self__.__name__ == "is_cpu":
             return False
+        if name == "__array__":
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
         selects = name == "__getitem__" and getattr(arguments[1], "dtype", None) is torch.bool
         if name in self.READS or selects or (name == "where" and len(arguments) == 1):
             stays = selects or name == "where"

@@ -74,7 +74,8 @@ def _scales_by_the_past(layer: Any) -> bool:
 def _adding(step: Callable[[Any], Any], total: list[Any], action: Any) -> Any:
     # Read first, as an env's step may call itself.
     before, result = total[0], step(action)
-    total[0] = before + np.asarray(result[1], float)
+    # A batched simulator's own arrays may be on a GPU.
+    total[0] = before + (result[1] if getattr(result[1], "ndim", 0) else np.asarray(result[1], float))
     return result
 
 
@@ -82,9 +83,11 @@ def _reporting(step: Callable[[Any], Any], total: list[Any], action: Any) -> Any
     total[0] = 0.0
     *result, info = step(action)
     # Where the task gives several objectives, or no number, the wrappers make its reward.
-    if np.size(total[0]) != np.size(result[2]) or not np.isfinite(total[0]).all():
+    if np.shape(result[2]) and np.shape(total[0]) == np.shape(result[2]):
+        return *result, with_values(info, {provisional.TASK_REWARD: total[0]})
+    if np.size(own := np.asarray(total[0], float)) != np.size(result[2]) or not np.isfinite(own).all():
         return *result, info
-    return *result, with_values(info, {provisional.TASK_REWARD: np.reshape(total[0], np.shape(result[2])).tolist()})
+    return *result, with_values(info, {provisional.TASK_REWARD: own.reshape(np.shape(result[2])).tolist()})
 
 
 def _going_on(layer: Any, action: Any) -> Any:

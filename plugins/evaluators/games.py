@@ -114,7 +114,8 @@ class Arena:
                 self.max_steps, playing = _FOLLOWED, left | _play_on(collector, playing - followed, more)
                 tallies.append(collector.drain())
                 running = [collector.simulator.running(copy) for copy in sorted(playing)]
-        for copy in sorted(playing):
+        # A batch begins each round with a reset, as its copies have gone on for different times.
+        for copy in sorted(playing) if self.env.steps_subsets else range(count):
             collector.cut(copy)
         collector.drain()
         games = [GameResult([], [], copy in playing) for copy in range(count)]

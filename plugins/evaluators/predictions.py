@@ -159,7 +159,7 @@ class Trial:
             playing = set(range(copies))
             for _ in range(self.settings.max_steps):
                 collector.tick(playing)
-                playing = {copy for copy in playing if not collector.episodes[copy]}
+                playing &= {copy for copy, number in enumerate(collector.episodes) if not number}
                 if not playing:
                     break
             rows, _ = collector.waiting().get(self.name, (0, 0))

@@ -16,7 +16,7 @@ def library(values: Array) -> Any:
 
 def to_host(values: Array) -> np.ndarray:
     """For a tensor on a GPU, this waits for the device."""
-    return values if isinstance(values, np.ndarray) else values.numpy(force=True)
+    return values.numpy(force=True) if hasattr(values, "is_cpu") else np.asarray(values)
 
 
 def beside(values: Array, other: Array) -> Array:
@@ -25,6 +25,11 @@ def beside(values: Array, other: Array) -> Array:
         return to_host(values)
     tensor = sys.modules["torch"].from_numpy(values.copy()) if isinstance(values, np.ndarray) else values
     return tensor.to(other.device, non_blocking=True)
+
+
+def cast(values: Array, dtype: Any = None, copy: bool | None = None) -> Array:
+    """`values` as a `dtype` of their library, on their own device whatever torch's default is."""
+    return library(values).asarray(values, dtype=dtype, copy=copy, device=values.device)
 
 
 def filled(shape: tuple[int, ...], value: Any, like: Array) -> Array:

@@ -37,6 +37,12 @@ class EpisodeArrays(Sequence[Episode]):
         *facts, number = (column[index].item() for column in self._columns())
         return Episode(self.behaviour, *facts, player=self.behaviour, number=number)  # type: ignore[misc]
 
+    def __add__(self, other: Sequence[Episode]) -> list[Episode]:
+        return [*self, *other]
+
+    def __radd__(self, other: Sequence[Episode]) -> list[Episode]:
+        return [*other, *self]
+
     def _columns(self) -> tuple[np.ndarray, ...]:
         return self.total_reward, self.length, self.terminated, self.step, self.copy, self.number
 

@@ -43,13 +43,15 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     here, elsewhere = (alone, 1, 0), (alone, 1, 1)
     # A worker cannot make a class from a notebook, and some simulators cannot be started twice in a process.
     ways = [elsewhere, here] if apart or Env.open_here else [here, elsewhere]
-    # Two copies share a process only if they do in training: a second may break the first without any error.
-    if not apart and selection.settings.copies > max(selection.settings.workers, 1):
-        ways.insert(0, (context, copies, 0))
-    if not selection.cls.steps_subsets and selection.settings.copies != copies:
-        # A batched simulator may run only at the size that it was written for.
-        ways.insert(1, (context, selection.settings.copies, 0))
+    batched, trained = not selection.cls.steps_subsets, selection.settings.copies
     lender = next((it for it in Env.open_here if it.context.folder == context.folder and it.context.resumable), None)
+    # A batched simulator may run only at the size that it was written for.
+    together = [(context, count, 0) for count in dict.fromkeys([copies, trained][: 1 + batched])]
+    if batched and lender and not lender.tolerates_another():
+        ways = [elsewhere, *together]
+    elif not apart and (batched or trained > max(selection.settings.workers, 1)):
+        # Two copies share a process only if they do in training: a second may break the first without any error.
+        ways = together + ways
     if lender in _ONLY_ONES:
         return lender.lend(context.streams)  # type: ignore[return-value, union-attr]
     errors = []

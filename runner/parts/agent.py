@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.core.arrays import library
 from runner.errors import RunError
 from runner.parts.base import Context, Declared
 from runner.settings import setting
@@ -140,7 +139,7 @@ class Agent(Declared, Lean):
         try:
             inputs, size, extras = self.prepare(observation), self.memory_size, {}
             if size and memory is not None:
-                extras["memory"] = library(memory).asarray(memory[:, :size], copy=True)
+                extras["memory"] = memory[:, :size] + 0
                 features, after = self.recall(inputs, tensor(extras["memory"], self.device))
                 memory[:, :size] = extras["next_memory"] = alike(after, memory)
             else:

@@ -69,11 +69,11 @@ class Context:
 
     def _default_device(self, kind: str) -> Any:
         """An env's tensors stay where its author put them. A trainer resets its envs as it is made."""
-        if self.device == "cpu":
+        if self.device == "cpu" or kind == "trainer":
             return contextlib.nullcontext()
         import torch
 
-        return torch.device("cpu" if kind in ("env", "trainer") else self.device)
+        return torch.device("cpu" if kind == "env" else self.device)
 
 
 class Declared:

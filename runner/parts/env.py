@@ -129,6 +129,10 @@ class Env(Part):
                 return PlainAdapter(self, self._games, meet, episode)
         return TurnAdapter(self, meet, stand_in, episode)
 
+    def tolerates_another(self) -> bool:
+        """Whether a second batched simulator may share this process. It could break the first without any error."""
+        return isinstance(self._games, VectorCopies) and self._games.batch.keeps_to_itself()
+
     def lend(self, streams: Streams) -> "Env | None":
         """An env that plays in this one's batched simulator, which is as it was once that env is closed."""
         if not isinstance(self._games, VectorCopies):

@@ -134,7 +134,7 @@ class ReplayUpdater(Updater):
     def reprioritise(self, sample: Sample, prediction: Any, target: Any, column: Any = None) -> None:
         """Set the rows' priorities to their errors, if replay is prioritised. The arguments are those of the loss."""
         if self.replay.priorities is not None and sample.batch.rows is not None:
-            predicted = array(prediction)[np.arange(len(target)), 0 if column is None else column]
+            predicted = array(prediction)[np.arange(len(target)), 0 if column is None else array(column)]
             self.replay.priorities.update(sample.batch.rows, predicted - array(target))
 
     def weights_replaced(self) -> None:

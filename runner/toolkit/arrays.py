@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.errors import RunError
 from runner.toolkit import kernels
 
 _plain = contextvars.ContextVar("plain_torch", default=False)
@@ -58,6 +59,16 @@ def array(values: Any) -> np.ndarray:
 def detached(values: Tensor) -> Any:
     """A tensor's values for a target: an array on the CPU, and still a tensor on a GPU, where reading it would wait."""
     return kernels.fastest.to_array(values) if is_fast(values) else values.detach()
+
+
+def zeros_beside(shape: tuple[int, ...], like: Any) -> Any:
+    """Room for a replay's rows, of the type of `like` and on its device. Only the host's is taken as it fills."""
+    try:
+        return like.new_zeros(shape) if isinstance(like, Tensor) else np.zeros(shape, like.dtype)
+    except torch.OutOfMemoryError:
+        raise RunError(
+            f"A replay of {shape[0]:,} rows does not fit {like.device}. Lower updater.buffer_size."
+        ) from None
 
 
 def fill(target: np.ndarray, rows: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.core.arrays import library
+from runner.core.arrays import cast, library
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.gradients import Deferred, Seed, settled, twinned
@@ -183,7 +183,7 @@ class Joint(Distribution):
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         actions, log_probs = zip(*(part.sample(rng) for part in self.parts), strict=True)
         xp = library(actions[-1])
-        return xp.asarray(xp.column_stack(actions), dtype=actions[-1].dtype), xp.stack(log_probs).sum(0)
+        return cast(xp.column_stack(actions), dtype=actions[-1].dtype), xp.stack(log_probs).sum(0)
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.core.arrays import Array, beside, to_host
 from runner.envs.observations import ObservationCodec
-from runner.toolkit.arrays import fill
+from runner.toolkit.arrays import fill, zeros_beside
 
 
 class Frames:
@@ -88,10 +88,11 @@ class Frames:
 
     def _write(self, numbers: np.ndarray, observations: Array, rows: np.ndarray, position: int) -> None:
         """Store the frame at `position` of these rows, unless a later one would overwrite it at once."""
-        kept = numbers >= self.written - self.size
+        kept, earlier = numbers >= self.written - self.size, min(self.written, self.size)
         for name, field in self.codec.split(observations).items():
             if type(self.rings[name]) is not type(field):
-                self.rings[name] = beside(self.rings[name], field)
+                held, self.rings[name] = self.rings[name][:earlier], zeros_beside(self.rings[name].shape, field)
+                self.rings[name][:earlier] = beside(held, field)
             ring = self.rings[name]
             start = position * ring.shape[1]
             ring[numbers[kept] % self.size] = field[rows[kept], start : start + ring.shape[1]]

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from runner.core.arrays import absent, beside, library, to_host
 from runner.envs.observations import ObservationCodec
 from runner.steps import Steps
-from runner.toolkit.arrays import fill
+from runner.toolkit.arrays import fill, zeros_beside
 from runner.toolkit.batches import Batch
 from runner.toolkit.frames import Frames
 from runner.toolkit.priorities import Priorities
@@ -123,7 +122,7 @@ class Replay:
 
     def _allocate(self, name: str, like: Any) -> Any:
         shape = (self.capacity, *like.shape[1:])
-        column = self.columns[name] = like.new_zeros(shape) if isinstance(like, Tensor) else np.zeros(shape, like.dtype)
+        column = self.columns[name] = zeros_beside(shape, like)
         column[: len(self)] = absent(column)
         return column
 

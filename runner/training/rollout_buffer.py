@@ -58,6 +58,9 @@ class RolloutBuffer:
             valid = filled(first.shape, True, first)
         else:
             valid = library(first).arange(longest, device=first.device)[:, None] < self.lengths
+        if longest > 1:
+            # A batched simulator may have been reset in the middle of its episodes.
+            grids["truncated"][:-1] |= first[1:] & valid[1:] & ~grids["terminated"][:-1]
         if _LOST in grids:
             grids["terminated"] |= grids[_LOST] == 1
             grids["truncated"] &= grids[_LOST] != 1

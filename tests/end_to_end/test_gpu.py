@@ -1,5 +1,7 @@
 """What only a GPU can show. Where there is one, every other test trains on it too, as `device` is `auto`."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from probing import AGENTS, probe, small
@@ -8,6 +10,7 @@ from support import command, fingerprint, in_pieces, train, write
 import runner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+SIMULATORS = Path(__file__).parents[1] / "simulators.py"
 PENDULUM = ("env=pendulum", "env.max_episode_steps=25")
 
 
@@ -28,6 +31,23 @@ def test_a_run_resumes_exactly_and_opens_without_a_gpu(settings):
     assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))
     policy = runner.load_policy(run.dir)
     assert policy.action_space.contains(policy.act(policy.observation_space.sample()))
+
+
+@pytest.mark.parametrize("mode", ["next_step", "same_step", "disabled"])
+@pytest.mark.parametrize("agent", ["ppo", "dqn", "td3", "sac"])
+def test_a_simulator_on_the_gpu_is_learned_from_there_and_resumes(agent, mode):
+    kinds, given = set(), {"library": "torch", "device": "cuda", "mode": mode, "real": agent in ("td3", "sac")}
+    task = ("env=vector", f"env.id={SIMULATORS}:Clocks", *(f"env.kwargs.{key}={it}" for key, it in given.items()))
+
+    class Look:
+        @runner.hookimpl
+        def before_update(self, run):
+            updater = run._run.behaviours["default"].updater
+            kinds.add((updater.replay.columns["observation"] if agent != "ppo" else updater.steps.observation).is_cuda)
+
+    run = train(*small(agent), *task, "steps=200", callbacks=[Look()])
+    assert kinds == {True}
+    assert fingerprint(in_pieces(*small(agent), *task, "steps=200", "run_dir=a", stop_after=90)) == fingerprint(run)
 
 
 def test_the_seed_decides_the_weights_in_a_new_process():

@@ -12,6 +12,7 @@ from simulators import as_on_a_gpu, length_of
 from support import fingerprint, in_pieces, train
 
 import runner
+from runner import provisional
 
 MODES = ["next_step", "same_step", "disabled"]
 NO_SAVES = "callbacks.checkpoint.keep=0"
@@ -103,12 +104,46 @@ def test_a_step_that_only_resets_is_no_row():
     assert (run.record["steps"], run.record["updates"]) == (12, 12)
 
 
-def test_an_evaluation_plays_each_copys_next_episode_and_needs_no_second_simulator():
-    settings = (*small("ppo"), *clocks(alone=True), "updates=2", "evaluator.episodes=6", "evaluator.copies=4")
+@pytest.mark.parametrize(
+    "task",
+    [
+        clocks(),
+        clocks("Singleton"),
+        pytest.param(clocks(alone="process"), marks=pytest.mark.slow),
+        clocks("Saving", alone="machine"),
+    ],
+    ids=["any number", "a singleton", "one in a process", "one on the machine"],
+)
+def test_evaluating_changes_no_training_however_few_simulators_can_exist(task):
+    settings = (*small("ppo"), *task, "updates=3", "evaluator.episodes=6", "evaluator.copies=4")
     run = train(*settings)
     assert run.record["eval"]["lengths"] == [1, 2, 3, 4, 1, 2]
-    assert fingerprint(train(*settings, "evaluator.every=1updates", "run_dir=scored")) == fingerprint(run)
-    assert len(series(runner.RunFolder("scored"), "eval/return")) == 2
+    assert fingerprint(train(*settings, "evaluator.every=2updates", "run_dir=scored")) == fingerprint(run)
+    assert len(series(runner.RunFolder("scored"), "eval/return")) == 1
+
+
+def test_each_round_of_an_evaluation_has_whole_episodes():
+    task = ("env=vector", "env.id=Pendulum-v1", "env.kwargs.max_episode_steps=20", "evaluator.max_steps=20")
+    scores = train("agent=random", *task, "steps=8", "evaluator.episodes=4", "evaluator.copies=2").record["eval"]
+    assert (scores["lengths"], scores["capped"], len(set(scores["returns"]))) == ([20] * 4, 0, 4)
+
+
+def test_cutting_one_copy_of_a_batch_joins_no_episodes():
+    saved = provisional.open_saved(train(*small("ppo"), *clocks(mode="same_step"), "updates=1").dir)
+    env = saved.context.build(saved.context.config.part("env"))
+    collector = runner.Collector(env, lambda name: saved.behaviours[name].agent)
+    collector.tick()
+    collector.cut(2)
+    collector.tick()
+    steps = collector.take("default")
+    assert steps.first.all() and (steps.terminated | steps.truncated)[0].all()
+
+
+def test_a_torch_simulator_is_replayed_with_masks_of_its_own_kind(monkeypatch):
+    monkeypatch.setattr("runner.envs.state.carrier.Carrier.carries_all", lambda *_: False)
+    settings = (*small("ppo"), *clocks(library="torch", mode="disabled"), "updates=2")
+    run = in_pieces(*settings, "run_dir=pieces", stop_after=80)
+    assert run.record["resumes"][0]["exact"] and fingerprint(run) == fingerprint(train(*settings))
 
 
 def test_an_evaluation_cuts_a_batchs_episodes_at_its_limit():
@@ -150,7 +185,7 @@ def test_python_calls_are_the_same_at_16_and_4096_copies(agent, task, monkeypatc
 
 
 ON_DEVICE = [
-    ("ppo", clocks(library="torch")),
+    ("ppo", clocks("clipped", library="torch")),
     ("ppo", (*clocks(library="torch", mode="same_step", real=True), "encoder=lstm")),
     ("a2c", clocks("Pictures", library="torch", parts="[action_mask,time]")),
     ("dqn", (*clocks("Pictures", library="torch", mode="same_step"), "env.frame_stack=2", "encoder=conv")),
@@ -202,6 +237,12 @@ def test_an_agent_learns_from_tensors_on_a_device(agent, real, monkeypatch):
         run = train(*small(agent), *clocks("Pictures", 16, parts="[time]", library="torch", real=real), *own, *more)
     # Each step pays its time, and up to 1 more for the action.
     assert run.record["eval"]["returns"] == pytest.approx([2, 5, 9, 14], abs=0.5)
+
+
+def test_prioritised_replay_takes_tensors(monkeypatch):
+    with as_on_a_gpu(monkeypatch):
+        run = train(*small("dqn"), *clocks(library="torch"), "updater.prioritised=true", "steps=60", "device=cpu")
+    assert run.record["gradient_steps"] >= 10
 
 
 def test_a_part_that_was_written_for_arrays_gets_arrays(monkeypatch, capsys):

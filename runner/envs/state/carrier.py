@@ -9,7 +9,7 @@ import json
 import re
 import time
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,9 +95,9 @@ class Carrier:
                 return f"{_shown(it.path)} is a {type(it.thing).__name__}, whose state cannot be carried"
         return ""
 
-    def is_closed(self) -> bool:
+    def is_closed(self, also_stateless: Collection[str] = ()) -> bool:
         """Whether the env's code names no library that could hold state for it, such as a simulator's."""
-        return self._libraries() <= _STATELESS
+        return self._libraries() <= _STATELESS.union(also_stateless)
 
     def holds_a_simulator(self) -> bool:
         """Whether any of its state is out of reach in the middle of an episode."""

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from runner.core.arrays import library, to_host
+
 #: What a tensor takes besides its values, roughly.
 _OVERHEAD = 500
 
@@ -33,9 +35,8 @@ class ActionLog:
             self.nbytes += sum(it.nbytes + _OVERHEAD for it in self._on_device[-1])
 
     def save(self) -> dict[str, Any]:
-        for arrays in self._on_device:
-            for column, values in zip(self._columns, arrays, strict=True):
-                column += on_host(values).tobytes()
+        for column, steps in zip(self._columns, zip(*self._on_device, strict=True), strict=False):
+            column += to_host(library(steps[0]).stack(steps) if hasattr(steps[0], "is_cpu") else steps).tobytes()
         self._on_device, self.nbytes = [], sum(map(len, self._columns))
         columns = [np.frombuffer(bytes(it), np.uint8) for it in self._columns]
         return {"steps": self.steps, "form": self._form, "columns": columns}
@@ -43,10 +44,6 @@ class ActionLog:
     def __iter__(self) -> Iterator[Any]:
         for step in range(self.steps):
             yield _filled(self._form, iter(self._columns), step)
-
-
-def on_host(values: Any) -> np.ndarray:
-    return values.numpy(force=True) if hasattr(values, "is_cuda") else np.asarray(values)
 
 
 def _arrays(actions: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from runner.core.arrays import Array, absent, beside, filled, library, to_host
+from runner.core.arrays import Array, absent, beside, cast, filled, library, to_host
 from runner.envs.contract import Observations, Transitions
 from runner.envs.episodes import Tally
 from runner.envs.game import DEFAULT, TASK_REWARD
@@ -104,8 +104,9 @@ class VectorAdapter:
     def load(self, saved: Mapping[str, Any]) -> dict[str, Transitions]:
         self._seeded_at = saved["seeded_at"]
         self.tally.load(saved["tally"])
-        if not self.batch.load(saved["batch"], self._decoded):
+        if not self.batch.load(saved["batch"], self._decoded, self._written):
             self.tally.numbers[:] += ~saved["resetting"]
+            self._seeded_at += int(self.tally.numbers.max())
             self._reset()
             return {DEFAULT: Transitions({}, self.plan.copies, abandoned=range(self.plan.copies))}
         codec = self.plan.spaces.observation
@@ -121,6 +122,9 @@ class VectorAdapter:
         for actions in np.frombuffer(encoded, codec.dtype).reshape(-1, self.plan.copies, *codec.shape):
             yield self.decoder.decode(beside(actions, self._all))
 
+    def _written(self, mask: np.ndarray) -> Any:
+        return self.exchange.write(beside(mask, self._all))
+
     def _begin(self, raw: Any, info: Any) -> None:
         with self._reading():
             self._move_to(self.reader.read(raw, info, None), self._all)
@@ -129,7 +133,7 @@ class VectorAdapter:
         self._left_out = None
 
     def _reset(self) -> None:
-        self._seeded_at = max(self._seeded_at + 1, int(self.tally.numbers.max()))
+        self._seeded_at += 1
         self.tally.forget_running()
         self._begin(*self.batch.reset(self._seeded_at))
 
@@ -164,7 +168,7 @@ class VectorAdapter:
         else:
             valid, after = None, reader.read(raw, info, before)
             if ended.any():
-                raw, info = self.batch.reset_some(self.exchange.write(xp.asarray(ended, copy=True)))
+                raw, info = self.batch.reset_some(self.exchange.write(cast(ended, copy=True)))
                 following = chosen(ended, reader.read(raw, info, None), after)
         if (mask := after.extras.get("mask")) is not None:
             # Many games allow nothing once they are over, but a bootstrap after a time limit needs an action.
@@ -176,7 +180,7 @@ class VectorAdapter:
 
         columns = {"observation": self._observation, "first": self._first, "terminated": terminated}
         columns |= {"next_observation": reader.encoder.joined(after.fields), "truncated": truncated}
-        columns["reward"] = xp.asarray(reward, dtype=xp.float32)
+        columns["reward"] = cast(reward, dtype=xp.float32)
         for key, like in (before.extras | after.extras).items():
             for name, extras in ((key, before.extras), (f"next_{key}", after.extras)):
                 columns[name] = extras[key] if key in extras else filled(like.shape, absent(like), like)
@@ -186,7 +190,7 @@ class VectorAdapter:
 
     def _column(self, values: Any, dtype: Any) -> Array:
         values = self.exchange.read(values)
-        return library(values).asarray(values, dtype=dtype, copy=True).reshape(self.plan.copies)
+        return cast(values, dtype=dtype, copy=True).reshape(self.plan.copies)
 
     def _earned(self, info: Any, ended: Array, reward: Array) -> Array:
         """The task's own reward, where wrappers have changed the one that is learned from."""

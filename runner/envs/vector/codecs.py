@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from runner.core.arrays import Array, beside, by_row, library, to_host
+from runner.core.arrays import Array, beside, by_row, cast, library, to_host
 from runner.envs.actions import ActionCodec
 from runner.envs.observations import Image, ObservationCodec, Path, shaped
 
@@ -68,13 +68,13 @@ class BatchEncoder:
     def _numbers(self, path: Path, space: Any, values: Array) -> Array:
         xp, values = library(values), values.reshape(len(values), -1)
         if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
-            return xp.asarray(values, dtype=xp.float32, copy=True)
+            return cast(values, dtype=xp.float32, copy=True)
         if path not in self._one_hots:
             sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec)
             options = np.concatenate([np.arange(size) for size in sizes]) + np.ravel(space.start).repeat(sizes)
             self._one_hots[path] = beside(np.arange(len(sizes)).repeat(sizes), values), beside(options, values)
         columns, options = self._one_hots[path]
-        one_hot = xp.asarray(values[:, columns] == options, dtype=xp.float32)
+        one_hot = cast(values[:, columns] == options, dtype=xp.float32)
         inside = one_hot.sum(1) == values.shape[1]
         if xp is not np:
             # The check for NaN finds it.
@@ -110,7 +110,7 @@ class BatchDecoder:
             wrong = actions.min() if actions.min() < 0 else actions.max()
             raise codec.no_option(wrong)
         values, count = actions.reshape(len(actions), -1), len(codec.choices)
-        wholes = xp.asarray(values[:, :count], dtype=xp.int64) + starts if count else None
+        wholes = cast(values[:, :count], dtype=xp.int64) + starts if count else None
         reals = (values[:, count:] * radius + centre).clip(low, high) if codec.continuous else None
         return self._build(codec.space, (), wholes, reals)
 
@@ -123,4 +123,4 @@ class BatchDecoder:
         real = space.dtype.kind == "f"
         values = reals[:, columns.start - count : columns.stop - count] if real else wholes[:, columns]
         xp = library(values)
-        return self.write(xp.asarray(values, dtype=getattr(xp, space.dtype.name)).reshape(len(values), *space.shape))
+        return self.write(cast(values, dtype=getattr(xp, space.dtype.name)).reshape(len(values), *space.shape))

@@ -83,7 +83,8 @@ class VectorCopies:
         for index in range(self.plan.copies) if new.valid is None else np.flatnonzero(to_host(new.valid)).tolist():
             mask = rows["next_mask"][index] if "next_mask" in rows else None
             outcome = [rows[name][index].item() for name in ("reward", "terminated", "truncated")]
-            seen = (rows["next_observation"][index], mask, *outcome, False)
+            extras = {key.partition("/")[2]: it[index] for key, it in rows.items() if key.startswith("next_info/")}
+            seen = (rows["next_observation"][index], mask, *outcome, False, extras or None)
             turns.append(Turn(index, numbers[index], DEFAULT, DEFAULT, *seen))  # type: ignore[arg-type]
         return sorted(turns + self._first_turns(), key=lambda turn: turn.copy)
 

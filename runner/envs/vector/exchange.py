@@ -28,7 +28,7 @@ class Exchange:
         """The result may share the memory of `values`, which the simulator may write over in its next step."""
         if type(values) is np.ndarray and self.device is None:
             return values
-        if self.device is None and not _is_elsewhere(values) and not _is_tensor(values):
+        if self.device is None and not _is_tensor(values):
             return np.asarray(values)
         torch = _torch()
         if not _is_tensor(values):
@@ -41,7 +41,9 @@ class Exchange:
         if self._place is not None:
             return (values if _is_tensor(values) else _torch().from_numpy(values)).to(self._place)
         if self._library is not None:
-            return self._library.from_dlpack(values) if _is_tensor(values) else self._library.asarray(values)
+            return (
+                self._library.from_dlpack(values.contiguous()) if _is_tensor(values) else self._library.asarray(values)
+            )
         return values
 
 

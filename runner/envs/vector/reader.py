@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.core.arrays import Array, absent, by_row, library, to_host
+from runner.core.arrays import Array, absent, by_row, cast, library, to_host
 from runner.envs.observations import Path, at
 from runner.envs.spaces import MASK, Spaces
 from runner.envs.vector.codecs import BatchEncoder, Fields, Leaves
@@ -61,7 +61,7 @@ class VectorReader:
             values = [np.hstack(it) if isinstance(it, tuple | list) else it for it in _spread(values, given)]
         values = self.exchange.read(values)
         xp = library(values)
-        values = xp.asarray(values, dtype=getattr(xp, dtype), copy=True)
+        values = cast(values, dtype=getattr(xp, dtype), copy=True)
         return values if given is None else xp.where(by_row(self.exchange.read(given), values), values, missing)
 
     def _extras(self, leaves: Leaves, info: Mapping[str, Any]) -> dict[str, Array]:

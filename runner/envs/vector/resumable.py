@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from runner.core.arrays import to_host
 from runner.envs.chance import EnvGlobals
 from runner.envs.state.carrier import Carrier, carriers
 from runner.envs.state.resuming import STRAYED, UNSEEDED, advice
-from runner.envs.vector.action_log import ActionLog, on_host
+from runner.envs.vector.action_log import ActionLog
 from runner.errors import RunError
 from runner.streams import Streams
 
@@ -62,7 +63,7 @@ class ResumableBatch:
 
     def reset_some(self, mask: Any) -> Any:
         if self._log is not None:
-            self._resets.append((self._log.steps, np.packbits(on_host(mask)).tobytes().hex()))
+            self._resets.append((self._log.steps, np.packbits(to_host(mask)).tobytes().hex()))
             self._log.nbytes += 200
         with self._chance:
             result = self.env.reset(options={"reset_mask": mask})
@@ -97,14 +98,17 @@ class ResumableBatch:
             "replay": replay,
         }
 
-    def load(self, saved: Mapping[str, Any], decode: Callable[[np.ndarray], Any] | None = None) -> bool:
+    def load(
+        self, saved: Mapping[str, Any], decode: Any = None, write: Callable[[np.ndarray], Any] = np.asarray
+    ) -> bool:
         """Call it after the first `reset`. Returns whether the episodes go on; if not, the caller resets.
 
-        `decode` turns the bytes of encoded actions, where a run has kept those, into each step's actions.
+        `decode` turns the bytes of encoded actions, where a run has kept those, into each step's actions. `write`
+        makes the env's own kind of array.
         """
         self._early_seeds = saved["early_seeds"]
         if saved["replay"] is not None and not self._saves:
-            arrived, doubt = self._replay(saved, decode)
+            arrived, doubt = self._replay(saved, decode, write)
         else:
             self._log, self._resets = None, []
             arrived = self._saves or (
@@ -138,6 +142,13 @@ class ResumableBatch:
         finally:
             self.streams, self.note = own
 
+    def keeps_to_itself(self) -> bool:
+        """Whether nothing shows that it keeps state outside its instance, where a second one could upset it."""
+        if not self._carriers or not self._carriers[-1].is_closed(("jax", "jaxlib", "chex", "flax")):
+            return False
+        shared = self._carriers[0].save()["now"]
+        return bool(shared) and not shared["changed"]
+
     def close(self) -> None:
         self.env.close()
 
@@ -149,10 +160,15 @@ class ResumableBatch:
                 carrier.holdings.keep_storing(state["now"])
         return next(filter(None, (carrier.doubt or carrier.difference(state) for carrier, state in pairs)), "")
 
-    def _replay(self, saved: Mapping[str, Any], decode: Any) -> tuple[bool, str]:
+    def _replay(self, saved: Mapping[str, Any], decode: Any, write: Callable[[np.ndarray], Any]) -> tuple[bool, str]:
         replay = saved["replay"]
         resets = [tuple(it) for it in replay["resets"]]
-        if self._log is not None and not self._log.steps and resets[:1] == self._resets and not self._pcg64():
+        if (
+            self._log is not None
+            and not self._log.steps
+            and resets[:1] == self._resets
+            and not self._has_early_globals()
+        ):
             resets.pop(0)
         else:
             self._log, self._resets, self._earned = ActionLog(), [], 0.0
@@ -162,7 +178,7 @@ class ResumableBatch:
         try:
             for step, actions in enumerate(_then_none(steps)):
                 while reset and reset[0] == step:
-                    self.reset(reset[1]) if isinstance(reset[1], int) else self.reset_some(self._mask(reset[1]))
+                    self.reset(reset[1]) if isinstance(reset[1], int) else self.reset_some(write(self._mask(reset[1])))
                     reset = next(pending, None)
                 if actions is not None:
                     _, _, terminated, truncated, _ = self.step(actions)
@@ -182,7 +198,7 @@ class ResumableBatch:
         doubt = self._restore(saved, [shared]) if shared.difference(saved["carried"][0]) else ""
         return True, doubt or own.difference(saved["carried"][1])
 
-    def _pcg64(self) -> bool:
+    def _has_early_globals(self) -> bool:
         return self._early_seeds and self.uses_globals
 
     def _mask(self, packed: str) -> np.ndarray:
@@ -203,5 +219,5 @@ def _then_none(steps: Any) -> Any:
 def _digest(tree: Any) -> int:
     if isinstance(tree, dict | tuple | list):
         return zlib.crc32(repr([_digest(it) for it in (tree.values() if isinstance(tree, dict) else tree)]).encode())
-    values = on_host(tree)
+    values = to_host(tree)
     return 0 if values.dtype.hasobject else zlib.crc32(values.tobytes())

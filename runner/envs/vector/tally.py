@@ -35,7 +35,7 @@ class VectorTally:
         self._ended: list[EpisodeArrays] = []
         self._steps: list[_Step] = []
         #: The observations and masks that have not been checked, each with the number of steps before it.
-        self._unchecked: list[tuple[int, Array, Array | None]] = []
+        self._unchecked: list[tuple[int, list[Array], Array | None]] = []
 
     @property
     def numbers(self) -> np.ndarray:
@@ -54,7 +54,8 @@ class VectorTally:
 
     def watch(self, observation: Array, mask: Array | None) -> None:
         """Have these checked with the steps so far."""
-        self._unchecked.append((len(self._steps), observation, mask))
+        reals = [it for it in self.spaces.observation.split(observation).values() if it.itemsize > 1]
+        self._unchecked.append((len(self._steps), reals, mask))
 
     def running(self, copy: int) -> EpisodeArrays:
         number, copies = self.numbers[[copy]], np.array([copy])
@@ -104,8 +105,8 @@ class VectorTally:
         self._steps, self._unchecked = [], []
 
     def _check_observations(self) -> None:
-        unchecked, self._unchecked, codec = self._unchecked, [], self.spaces.observation
-        real = [(time, it) for time, whole, _ in unchecked for it in codec.split(whole).values() if it.itemsize > 1]
+        unchecked, self._unchecked = self._unchecked, []
+        real = [(time, it) for time, fields, _ in unchecked for it in fields]
         masks = [(time, mask) for time, _, mask in unchecked if mask is not None]
         xp = library(self.total)
         # NaN and infinity survive a product with 0 and a sum, and nothing else does.
