@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import vector
 
 from runner import InputError
@@ -82,6 +83,12 @@ def _effect(layer: Any, normaliser: Any) -> str:
     if not (isinstance(layer, _OF_OBSERVATIONS) or overrides(layer, "step", "reset")):
         return "nothing" if _space_of(layer) == _space_of(layer.env) else "rearranges"
     standard, raw = play(layer, _STANDARD), play(layer, _RAW)
+    if not ((standard and raw) or isinstance(layer, _OF_OBSERVATIONS)) and _space_of(layer) == _space_of(layer.env):
+        # It needs the real env, as one that reads `info` does. So its real steps must show that it changes nothing.
+        latest: list[Any] = []
+        layer.env.step = functools.partial(_noting, layer.env.step, latest)
+        layer.step = functools.partial(_unchanging, layer.step, latest, _outside(layer, normaliser))
+        return "nothing"
     if standard and raw and same([standard.reward], [raw.reward]):
         if same(standard.given, standard.seen):
             return "nothing" if same(raw.given, raw.seen) else "scales"
@@ -90,8 +97,19 @@ def _effect(layer: Any, normaliser: Any) -> str:
         pairs = zip(standard.seen, raw.seen, strict=False)
         if all(a.shape == b.shape and ((b == a) | np.isclose(b, _RAW.level + stretch * a)).all() for a, b in pairs):
             return "rearranges"
+    raise _outside(layer, normaliser)
+
+
+def _unchanging(step: Callable[[Any], Any], latest: list[Any], refusal: InputError, action: Any) -> Any:
+    result = step(action)
+    if not data_equivalence(result[0], latest[0], exact=True):
+        raise refusal
+    return result
+
+
+def _outside(layer: Any, normaliser: Any) -> InputError:
     name = type(normaliser).__name__ if isinstance(normaliser, gym.Wrapper | gym.vector.VectorWrapper) else "normaliser"
-    raise InputError(
+    return InputError(
         f"{type(layer).__name__} works on what {name} gives. Runner keeps those running statistics in the agent, so "
         f"that they are saved with the policy, and no wrapper can follow them.\nPut {type(layer).__name__} inside "
         f"{name}, or leave it out. Clipping, stacking and flattening may stay outside."

@@ -17,7 +17,7 @@ _OF_REWARDS = (gym.RewardWrapper, gym.vector.VectorRewardWrapper)
 _RECORDERS = (gym.wrappers.RecordEpisodeStatistics, vector.RecordEpisodeStatistics)
 _SMALL, _LARGE = Script(0.5, 0.1, within=True, reward=1), Script(0.5, 0.1, within=True, reward=50)
 #: Rewards to probe with. A logarithm or a root takes only the second.
-_SIGNED, _POSITIVE = (-50.0, -1.0, 0.0, 1.0, 50.0), (0.5, 1.0, 50.0)
+_SIGNED, _POSITIVE = (-50.0, -1.0, 0.0, 1.0, 50.0), (0.0, 1.0, 50.0)
 
 
 def report_own_reward(env: Any) -> None:
@@ -48,9 +48,9 @@ def with_values(info: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str,
 
 
 def _maps(layer: Any) -> bool:
-    """Whether it is a reward wrapper that goes by the reward alone, and keeps more as better.
+    """Whether it is a reward wrapper that goes by the reward alone, keeps more as better, and keeps 0 at 0.
 
-    One that looks at the env, gives a constant, or turns the reward round defines the task.
+    One that looks at the env, adds a constant, sets a threshold or turns the reward round defines the task.
     """
     if not isinstance(layer, _OF_REWARDS) or overrides(layer, "step") or not is_pure(getattr(layer, "func", None)):
         return False
@@ -58,7 +58,7 @@ def _maps(layer: Any) -> bool:
         plays = [play(layer, _SMALL._replace(reward=it)) for it in rewards]
         given = [it.reward.max() if it else np.nan for it in plays]
         if not np.isnan(given).any():
-            return bool(given == sorted(given) and given[0] < given[-1])
+            return bool(given == sorted(given) and given[-3] == 0 < given[-2])
     return False
 
 

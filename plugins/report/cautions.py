@@ -9,8 +9,14 @@ from .searches import SELECTION
 
 
 def cautions(comparison: Comparison) -> list[str]:
-    checks = (_selection, _left_out, _cut_short, _few_seeds, _related_seeds, _uneven_ground, _mixed_code, _too_many)
+    checks = [_in_doubt, _selection, _left_out, _cut_short, _few_seeds, _related_seeds, _uneven_ground]
+    checks += [_mixed_code, _too_many]
     return [text for check in checks for text in check(comparison)]
+
+
+def _in_doubt(comparison: Comparison) -> Iterator[str]:
+    if stale := [entry for entry in comparison.counted if entry.record.get("scored_from") == ""]:
+        yield f"These scores may not be the task's own. Run their commands again to renew them: {_seeds(stale)}."
 
 
 def _left_out(comparison: Comparison) -> Iterator[str]:

@@ -3,12 +3,11 @@
 import copy
 import dataclasses
 import functools
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.config.references import hide_secrets, reveal, values_of
+from runner.config.references import hide_secrets, reveal
 from runner.config.shipped import default_selections
 from runner.credentials import with_references
 from runner.errors import InputError
@@ -167,18 +166,6 @@ class Config(RunSettings):
             else:
                 plain[key] = {"name": [it.name for it in selections], **{it.name: it.plain() for it in selections}}
         return plain
-
-    def as_first_released(self) -> "Config":
-        """As format 1 named its runs: by the values of variables and typed secrets, and with every key as text."""
-
-        def earlier(tree: Any) -> Any:
-            return json.loads(json.dumps(values_of(tree, secrets=True)))
-
-        selected = {
-            key: [dataclasses.replace(it, values=earlier(it.values)) for it in selections]
-            for key, selections in self.selected.items()
-        }
-        return dataclasses.replace(self, selected=selected, behaviours=earlier(self.behaviours))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Registries do not reach other processes: each loads its own.

@@ -109,7 +109,11 @@ class Present:
         if not any(read_code(file).writes_files for file in code):
             accesses += [access for access, _ in self.sources.guesses(seen)]
         young = [it for it in accesses if os.path.isfile(it.path) and os.path.getmtime(it.path) > ended]
-        found = {f"file:{self.name_of(it)}" for it in young if it.kind != "write" and it.contents() not in hashed}
+        found = {
+            f"file:{self.name_of(it)}"
+            for it in young
+            if it.kind not in ("write", "start") and it.contents() not in hashed
+        }
         for key, digest in self.sources.stated(seen).items():
             kind, _, name = key.partition(":")
             version = record.get("versions", {}).get(name)

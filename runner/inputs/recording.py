@@ -36,7 +36,7 @@ class Recorder:
         self._made: dict[str, Access] = {}
         self._code: list[Access] = []
         self._modules, self._guessed_from, self._unwritten = 0, -1, True
-        self._has_folder = False
+        self._has_folder = self._runs_programs = False
         # Before any part is built: that may write files, and change the objects that a notebook's class refers to.
         self._changed_at_start = present.changed(folder) if folder.exists and not present.config.fresh else []
         env = present.config.part("env").plain()
@@ -140,6 +140,9 @@ class Recorder:
 
     def _take(self, accesses: Sequence[Access], guessed: bool = False) -> None:
         for access in accesses:
+            if access.kind == "start":
+                self._runs_programs = True
+                continue
             name = self.present.name_of(access)
             key = f"{access.kind if access.kind in ('code', 'list') else 'file'}:{name}"
             if Path(access.path).is_relative_to(self.folder.dir) and access.kind not in ("code", "loaded"):
@@ -169,6 +172,10 @@ class Recorder:
         # A run that has read two versions of a file is the result for neither.
         if inputs.setdefault(key, contents := access.contents()) != contents:
             inputs[key] = UNKNOWN
+            # Unless it is how a simulator in another program answers.
+            if self._runs_programs and key.startswith("file:"):
+                self._outputs.add(name := key.removeprefix("file:"))
+                self._made[name] = access._replace(kind="write")
 
     def _settle_listings(self) -> None:
         """A folder that the code only writes to is listed to find a free name."""

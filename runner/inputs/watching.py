@@ -27,13 +27,15 @@ _LOG = "RUNNER_INPUTS_LOG"
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/", "/usr/lib/", "/usr/share/")
 #: Files that are not the code's data: source for tracebacks, the search for modules, and the calls of callbacks.
 _NOT_DATA = ("linecache", "importlib.metadata", "importlib_metadata", "zipimport", "pluggy", "runner.events")
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 _POLICY_READERS = ("runner.storage.", "runner.policy")
 #: A larger file is hashed by the launch alone, and not by each worker that opens it.
 _HASHED_AT_ONCE = 1 << 20
 
 #: `update` is a file that is open for reading and writing: an input, unless it then changes.
 #: `loaded` is code that Runner itself ran, which may be a callback's. It can only contradict a known input.
-Kind = Literal["read", "update", "write", "list", "code", "loaded"]
+#: `start` is another program or native code, whose own reads and writes are not seen.
+Kind = Literal["read", "update", "write", "list", "code", "loaded", "start"]
 
 
 class Access(NamedTuple):
@@ -50,7 +52,7 @@ class Access(NamedTuple):
     @classmethod
     def of(cls, kind: Kind, path: str, by: str = "") -> Self:
         access = cls(kind, os.path.abspath(path), not os.path.isabs(path), by)
-        if kind in ("write", "list"):
+        if kind in ("write", "list", "start"):
             return access
         now = stamp(access.path)
         at_once = now == ABSENT or int(now.split()[0]) <= _HASHED_AT_ONCE
@@ -136,6 +138,9 @@ def unwatched() -> Iterator[None]:
         _thread.busy = before
 
 
+_STARTED: list[tuple[Kind, Any]] = [("start", "a program")]
+
+
 def _opened(path: Any, _mode: Any, flags: int) -> list[tuple[Kind, Any]]:
     if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL):
         return [("write", path)]
@@ -148,7 +153,7 @@ def _listed(folder: Any) -> list[tuple[Kind, Any]]:
 
 def _started(program: Any, words: Any, *_: Any) -> list[tuple[Kind, Any]]:
     given = [program, *(words if isinstance(words, list | tuple) else ())]
-    return [("update", it) for it in given if it and os.path.isfile(it)]
+    return [*_STARTED, *(("update", it) for it in given if it and os.path.isfile(it))]
 
 
 def _connected(database: Any) -> list[tuple[Kind, Any]]:
@@ -159,7 +164,9 @@ _EVENTS: dict[str, Callable[..., Sequence[tuple[Kind, Any]]]] = {
     "open": _opened,
     "exec": lambda code: [("code", code.co_filename)] if code.co_filename.endswith(".py") else [],
     "import": lambda _name, extension, *_: [("code", extension)] if extension else [],
-    "ctypes.dlopen": lambda name: [("read", name)] if name and os.path.isfile(name) else [],
+    "os.system": lambda _: _STARTED,
+    "socket.connect": lambda *_: _STARTED,
+    "ctypes.dlopen": lambda name: [*_STARTED, ("read", name)] if name and os.path.isfile(name) else _STARTED,
     "sqlite3.connect": _connected,
     "subprocess.Popen": _started,
     "os.listdir": _listed,
@@ -210,6 +217,7 @@ def _note(kind: Kind, path: str, event: str, frame: FrameType) -> None:
 def _callers(kind: Kind, path: str, event: str, frame: FrameType | None) -> list[tuple[str, bool]]:
     """The user's files between this call and Runner, innermost first, each with whether it is being imported."""
     found: list[tuple[str, bool]] = []
+    pooled = False
     while frame is not None:
         module, file = str(frame.f_globals.get("__name__")), frame.f_globals.get("__file__")
         package, function = module.partition(".")[0], frame.f_code.co_name
@@ -223,8 +231,9 @@ def _callers(kind: Kind, path: str, event: str, frame: FrameType | None) -> list
             found.append((file or module, function == "<module>" and module != "__main__"))
         elif not found and kind != "write" and _is_machinery(module, function, path, event):
             return []
-        frame = frame.f_back
-    return found
+        pooled, frame = pooled or module in _POOLS, frame.f_back
+    # A pool's thread may run a library's function for the user's code, as in `pool.map(np.load, files)`.
+    return found or ([("", False)] if frame is None and pooled and in_launch() and kind != "code" else [])
 
 
 def _is_machinery(module: str, function: str, path: str, event: str) -> bool:

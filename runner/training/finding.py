@@ -56,7 +56,7 @@ def changed_settings(folder: RunFolder, config: Config, identity: Identity) -> l
     earlier = stored_identity(folder)
     changed = identity.changed_settings(earlier)
     if changed and commands.began_in_format_1(folder.record):
-        return min(changed, identify(config.as_first_released()).changed_settings(earlier), key=len)
+        return min(changed, identify(commands.as_named(config)).changed_settings(earlier), key=len)
     return changed
 
 

@@ -16,7 +16,7 @@ from runner.errors import InputError, RunError, redact, tell
 from runner.events import Outcome, announce_end
 from runner.failures import cause_of
 from runner.inputs.recording import Recorder, recording
-from runner.storage.checkpoints import read_checkpoint
+from runner.storage.checkpoints import list_checkpoints, read_checkpoint
 from runner.storage.folder import RunFolder
 from runner.storage.metrics import MetricsWriter
 from runner.storage.policies import stored_config
@@ -85,6 +85,9 @@ def is_done(folder: RunFolder, config: Config) -> bool:
     earlier = record.get("scored_with")
     if record.get("status") != "finished" or earlier != _scoring(config, earlier):
         return False
+    if record.get("scored_from") == "":
+        # The score is in doubt, and only a checkpoint can give a new one.
+        return not list_checkpoints(folder.checkpoints)
     return "scored_from" not in record or record["scored_from"] == scoring_digest(config)
 
 

@@ -78,7 +78,9 @@ class LooseState:
 def _digest(value: Any) -> Any:
     """Equal for equal values. Raises a TypeError for what is not plain data."""
     if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter):
-        value = value.detach().cpu().reshape(-1).view(torch.uint8).numpy()
+        if value.layout is not torch.strided or value.is_quantized or value.is_meta:
+            raise TypeError
+        value = value.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return value.shape, hashlib.blake2b(value.tobytes()).digest()
     if isinstance(value, np.random.Generator):

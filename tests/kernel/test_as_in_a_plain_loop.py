@@ -316,3 +316,52 @@ def test_a_search_of_the_first_format_has_the_evaluator_that_its_command_gives_n
     evaluator = {"every": None, "episodes": 10, "copies": 10, "max_steps": stored, "explore": False, "lesson": None}
     search = provisional.migrate("search", {"search": {"evaluator": evaluator}}, 1, "search.json")
     assert search["search"]["evaluator"] == runner.compose(["preset=none", *words]).part("evaluator").plain()
+
+
+USERS_WRAPPERS = """
+    import gymnasium as gym
+
+    class Logged(gym.Wrapper):
+        running_return = 0.0
+
+        def step(self, action):
+            result = self.env.step(action)
+            with open("steps.csv", "a") as file:
+                print(result[1], file=file)
+            self.running_return += result[1]
+            return result
+
+    class Peeking(gym.Wrapper):
+        def __init__(self, env, shift=0):
+            super().__init__(env)
+            self.shift = shift
+
+        def step(self, action):
+            observation, *rest = self.env.step(action)
+            self.angle = self.unwrapped.state[2]
+            return observation + self.shift, *rest
+
+    def costly(env):
+        return gym.wrappers.TransformReward(env, lambda reward: reward - 3)
+"""
+
+
+def wrapped(*wrappers):
+    write("own.py", USERS_WRAPPERS)
+    return *TINY, "env=cartpole", f"env.wrappers=[{','.join(wrappers)}]"
+
+
+def test_a_wrapper_that_logs_is_given_no_made_up_steps():
+    train(*wrapped("own.py:Logged"))
+    assert set(Path("steps.csv").read_text().split()) == {"1.0"}
+
+
+def test_a_cost_for_each_step_is_part_of_the_task():
+    scores = train(*wrapped("own.py:costly")).record["eval"]
+    assert scores["returns"] == [-2 * length for length in scores["lengths"]]
+
+
+def test_a_wrapper_outside_a_normaliser_may_look_at_the_env_and_may_not_change_what_is_seen(capsys):
+    assert train(*wrapped("NormalizeObservation", "own.py:Peeking")).record["status"] == "finished"
+    changing = wrapped("NormalizeObservation", "{name:own.py:Peeking,shift:1}")
+    assert "Peeking works on what NormalizeObservation gives" in refusal(capsys, "callbacks=[]", *changing)

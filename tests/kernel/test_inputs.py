@@ -456,3 +456,19 @@ def test_a_run_with_a_package_is_scored_from_its_own_copy(capsys):
     Path("firm").rename("gone")
     assert run_command(["eval", str(run.dir), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["mean"] == 3
+
+
+def test_a_file_that_a_pool_of_threads_reads_is_an_input():
+    made = "self.wage = next(ThreadPoolExecutor(1).map(np.loadtxt, [self.name + '.txt']))"
+    job("self.wage", "from concurrent.futures import ThreadPoolExecutor", made)
+    as_text(1)
+    first = train(*WORDS)
+    as_text(100)
+    assert (paid(first), paid(train(*WORDS))) == (1, 100)
+
+
+def test_a_file_in_which_another_program_answers_is_no_input():
+    job(f"self.ask() or {TEXT}", "import itertools", "self.turn = itertools.count()")
+    with open("wages.py", "a") as file:
+        file.write("\n    def ask(self):\n        os.system(f'echo {next(self.turn)} > {self.name}.txt')\n")
+    assert train(*WORDS).record["id"] == train(*WORDS).record["id"]

@@ -32,6 +32,7 @@ PLUGIN = """
         def __init__(self):
             super().__init__()
             self.passes = 0
+            self.column, self.edges = torch.ones(3, 2)[:, 0], torch.eye(2).to_sparse()
             self.register_buffer("level", torch.zeros(8), persistent=False)
 
         def forward(self, x):

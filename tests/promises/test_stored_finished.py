@@ -149,3 +149,13 @@ def test_recorded_games_keep_their_steps_and_ranking_and_can_be_added_to(content
     assert demos.ranking() == [[number] for number in by_return]
     assert run_command(["record", "demos=games", "episodes=1", "by=random"]) == 0
     assert [it.number for it in Demos("games").games()] == list(range(len(games) + 1))
+
+
+def test_a_score_that_was_not_the_tasks_own_is_made_again_by_its_command():
+    stored = Stored(STORED / "35bf811" / "normalize-reward")
+    stored.unpack("finished")
+    before = runner.RunFolder(stored.expected["dir"]).record
+    with as_the_user():
+        after = runner.train(*stored.expected["words"]).record
+    assert (after["id"], after["weights_sha256"]) == (before["id"], before["weights_sha256"])
+    assert after["eval"]["lengths"] == before["eval"]["lengths"] and after["eval"]["mean"] != before["eval"]["mean"]

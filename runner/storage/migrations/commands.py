@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.compose import compose
+from runner.config.references import values_of
 from runner.config.schema import Config, Selection
 from runner.errors import InputError
 
@@ -47,7 +48,20 @@ def with_earlier_configs(config: Config) -> Config:
 
 def as_hashed(config: Config) -> Config:
     """The config from which the hash of then follows. It may hold secrets, so it is never stored."""
-    return _with_max_steps(config, _MAX_STEPS, None).as_first_released()
+    return as_named(_with_max_steps(config, _MAX_STEPS, None))
+
+
+def as_named(config: Config) -> Config:
+    """As format 1 named its runs: by the values of variables and typed secrets, and with every key as text."""
+
+    def earlier(tree: Any) -> Any:
+        return json.loads(json.dumps(values_of(tree, secrets=True)))
+
+    selected = {
+        key: [dataclasses.replace(it, values=earlier(it.values)) for it in selections]
+        for key, selections in config.selected.items()
+    }
+    return dataclasses.replace(config, selected=selected, behaviours=earlier(config.behaviours))
 
 
 def with_earlier_limit(config: Config, record: Mapping[str, Any]) -> Config:

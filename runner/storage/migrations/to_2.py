@@ -72,6 +72,16 @@ def _each_mapping(tree: Any, change: Change) -> Any:
     return change({key: _each_mapping(item, change) for key, item in tree.items()})
 
 
+def _run(record: dict[str, Any]) -> dict[str, Any]:
+    """A score under these wrappers, or from ALE's vector env, was not the task's own return. It is made again."""
+    values = record["identity"].get("values") if isinstance(record.get("identity"), dict) else None
+    if record.get("status") == "finished" and isinstance(values, dict):
+        scaled = any(it in str(values.get("env.wrappers")) for it in ("NormalizeReward", "ClipReward"))
+        clipped = values.get("env") == "vector" and "ALE/" in str(values.get("env.id"))
+        return record | {"scored_from": ""} if scaled or clipped else record
+    return record
+
+
 def _reward(tree: dict[str, Any]) -> dict[str, Any]:
     tree["spaces"]["normalised"] = []
     return tree
@@ -86,4 +96,4 @@ def _search(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"keeps_schedules": False}
 
 
-STEPS = {"checkpoint": _checkpoint, "policy": _policy, "reward": _reward, "search": _search}
+STEPS = {"checkpoint": _checkpoint, "policy": _policy, "reward": _reward, "run": _run, "search": _search}
