@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 
 RUNNER = (sys.executable, "-m", "runner")
-WORKLOADS = Path(__file__).with_name("workloads")
+HERE = Path(__file__).absolute().parent
+WORKLOADS = HERE / "workloads"
 # Some machines pin OpenBLAS to an older CPU's kernels.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "MLFLOW_TRACKING_URI")
 

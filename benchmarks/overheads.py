@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from measuring import RUNNER, Measured, cores, measure
-from speed import HERE, peers_python
+from measuring import HERE, RUNNER, Measured, cores, measure
+from peers.installing import BASELINES, pinned
 
 ENVS = HERE / "synthetic_envs.py"
 
@@ -44,7 +44,7 @@ def start_up(options: argparse.Namespace) -> str:
 def whole_command(options: argparse.Namespace) -> str:
     """From the shell to the shell, evaluation and MLflow included."""
     measured, record = train("agent=ppo", "env=cartpole")
-    script = [(options.peers or peers_python()).absolute(), HERE / "peer.py", "sb3", json.dumps(record["config.yaml"])]
+    script = [(options.peers or pinned("baselines")).absolute(), BASELINES, "sb3", json.dumps(record["config.yaml"])]
     peer = measure(script, cores(2), HERE)
     return (
         f"Runner {measured.seconds:.1f} s, SB3 {peer.seconds:.1f} s: {measured.seconds / peer.seconds:.2f} of its time"
@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("figures", nargs="*", default=list(figures))
     parser.add_argument("--repeats", type=int, default=5, help="for start_up")
     parser.add_argument("--steps", type=int, default=1_500_000, help="for callbacks; enough to take a minute")
-    parser.add_argument("--peers", type=Path, help="a Python that has benchmarks/peers.txt installed")
+    parser.add_argument("--peers", type=Path, help="a Python that has peers/baselines.txt installed")
     options = parser.parse_args()
     for name in options.figures:
         print(f"{name}: {figures[name](options)}", flush=True)

@@ -1,14 +1,16 @@
-"""Whether anything grows that should not: a run ten times as long, and a root with ten times the runs.
+"""Whether anything grows that should not: a run ten times as long, a root with ten times the runs, a million episodes.
 
-    python benchmarks/scale.py              # ppo, dqn and runs
+    python benchmarks/scale.py              # ppo, dqn, runs and episodes
     python benchmarks/scale.py ppo runs
 
 Exits with 1 if the long run takes over 10% more memory or is over 10% slower, or if `runner status` or `runner report`
-takes over 12 times as long.
+takes over 12 times as long. With ten times the episodes, nothing may take over twice the room or the time, and their
+count and mean must be exact.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import random
 import resource
@@ -25,6 +27,7 @@ from measuring import RUNNER, cores, measure
 
 import runner
 from runner import provisional
+from runner_plugins.ui.curves import Curves
 
 #: No policy reaches the goal of MountainCar in 80 steps, so the last step of a run costs what the first does.
 COMMON = (
@@ -36,6 +39,8 @@ WORKLOADS = {
     "dqn": ("agent=dqn", "updater.buffer_size=100_000", "updater.update_every=256", "updater.warmup=1000"),
 }
 CLOCK = (f"plugins=[{Path(__file__).with_name('cpu_clock.py').absolute()}]", "+callbacks=cpu_clock")
+#: A random policy keeps CartPole up for about 22 steps.
+BRIEF_EPISODES = ("agent=random", "env=vector", "env.id=CartPole-v1", "env.copies=1024", "callbacks=[]")
 SHORT, GROUPS, SEEDS = 300_000, 10, 10
 
 
@@ -107,6 +112,36 @@ def many_runs(folder: Path) -> bool:
     return max(status, report) <= 12
 
 
+def many_episodes(folder: Path) -> bool:
+    print("\n| Episodes | Rows | Folder, MB | `report`, seconds | The page's curves | `sync` |")
+    print("|---|---|---|---|---|---|")
+    figures = []
+    for episodes in (100_000, 1_000_000):
+        root = folder / f"episodes-{episodes}"
+        run = runner.train(*BRIEF_EPISODES, f"episodes={episodes}", f"root={root}")
+        rows = [row for row, _ in run.metrics() if "episode/return" in row]
+        counts = [provisional.weight_of(row, "episode/return") for row in rows]
+        earned = sum(count * row["episode/return"] for count, row in zip(counts, rows, strict=True))
+        # Each step earns 1, and only the running episodes' steps are in no row: a few dozen for each copy.
+        if sum(counts) != run.record["episodes"] or not 0 <= run.record["steps"] - round(earned) <= 40 * 1024:
+            sys.exit(f"The rows hold {sum(counts):,} episodes that earned {earned:,}, unlike run.json.")
+        megabytes = sum(file.stat().st_size for file in run.dir.rglob("*")) / 1e6
+        figures.append((megabytes, timed("report", root)[0], curves_seconds(run), timed("sync", root)[0]))
+        points_sent(run, root)
+        print(f"| {sum(counts):,.0f} | {len(rows):,} | {' | '.join(f'{it:.2f}' for it in figures[-1])} |", flush=True)
+    growth = max(many / few for few, many in zip(*figures, strict=True))
+    print(f"\nTen times the episodes took at most {growth:.2f} times the room or the time.")
+    return growth <= 2
+
+
+def curves_seconds(run: runner.RunFolder) -> float:
+    """Until the web page has read all of the run's metrics."""
+    start, curves = time.perf_counter(), Curves(run.metrics_file)
+    while curves.read() and curves.sampled:
+        pass
+    return time.perf_counter() - start
+
+
 def timed(command: str, root: Path) -> tuple[float, float]:
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     seconds = measure([*RUNNER, command, root], cores(2), root).seconds
@@ -114,14 +149,16 @@ def timed(command: str, root: Path) -> tuple[float, float]:
 
 
 def main() -> None:
-    names = [*WORKLOADS, "runs"]
+    cases = {name: functools.partial(long_run, name) for name in WORKLOADS}
+    cases |= {"runs": many_runs, "episodes": many_episodes}
+    names = list(cases)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help=", ".join(names))
     chosen = parser.parse_args().names or names
     if unknown := set(chosen) - set(names):
         parser.error(f"Choose from {', '.join(names)}, not {', '.join(unknown)}.")
     with tempfile.TemporaryDirectory() as folder:
-        passed = [many_runs(Path(folder)) if name == "runs" else long_run(name, Path(folder)) for name in chosen]
+        passed = [cases[name](Path(folder)) for name in chosen]
     sys.exit(not all(passed))
 
 

@@ -1,131 +1,121 @@
-"""Runner beside Stable-Baselines3 (SB3) and SBX, in turn on one core, on the same settings.
+"""Runner beside its released commit, Stable-Baselines3 (SB3), SBX and Rejax, in turn on one core, on the same settings.
 
     python benchmarks/speed.py [WORKLOAD...]
 
-The peers are installed into benchmarks/.venv-peers unless --peers names their Python.
+Each peer is installed into benchmarks/.venv-NAME, unless an option names its Python.
 """
 
 import argparse
+import functools
 import json
 import math
-import statistics
-import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import yaml
-from measuring import RUNNER, WORKLOADS, cores, measure
+from measuring import HERE, WORKLOADS, cores, measure
+from peers import installing
+from speed_table import Result, draw, table
 
 import runner
+from runner import provisional
 
-HERE = Path(__file__).parent
-NAMES = {"runner": "Runner", "sb3": "SB3", "sbx": "SBX"}
-#: The workloads on which SBX runs too.
-TUNED = ("ppo", "dqn", "sac")
-
-Result = dict[str, Any]
-
-
-def peers_python() -> Path:
-    python, pinned = HERE / ".venv-peers/bin/python", HERE / "peers.txt"
-    if not (done := python.with_name("installed")).exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-        for wanted in ([pinned.read_text().split()[0]], ["-r", pinned]):
-            subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
-        done.touch()
-    return python
+PEERS = ("released", "sb3", "sbx", "rejax")
+EVERY = sorted(file.stem for file in WORKLOADS.glob("*.yaml"))
+#: The workloads of the peers that do not run them all.
+ONLY = {
+    "released": [name for name in EVERY if name != "ppo_tensors"],
+    "sbx": ("ppo", "dqn", "sac", "ppo_batched", "ppo_tensors", "sac_batched"),
+    "rejax": ("ppo", "ppo_batched"),
+}
+#: Its simulator resets a copy in a step of its own, which the peers count as an env step and Runner does not.
+NEXT_STEP_RESET = "ppo_batched"
 
 
-def run_once(workload: str, seed: int, peers: Path) -> list[Result]:
-    """Runner with its default callbacks, and then each peer on the config that Runner resolved."""
-    with tempfile.TemporaryDirectory() as folder:
-        measured = measure(
-            [*RUNNER, WORKLOADS / f"{workload}.yaml", f"seed={seed}", "run_dir=run", "device=cpu"], cores(1), folder
-        )
-        record = json.loads(Path(folder, "run/run.json").read_text())
-        config = json.dumps(yaml.safe_load(Path(folder, "run/config.yaml").read_text()))
-        own = {key: record[key] for key in ("steps", "gradient_steps", "hardware")}
-        own |= {"seconds": record["seconds"]["train"], "return": record["eval"]["mean"]}
-        own["training_returns"] = [value for _, value in runner.RunFolder(Path(folder, "run")).curve()]
-        own |= {"uploader_mb": measured.children_peak_mb, "uploader_cpu": measured.children_cpu_seconds}
-        results = [own | {"library": "runner", "peak_mb": measured.peak_mb}]
-        for library in ("sb3", "sbx") if workload in TUNED else ("sb3",):
-            measured = measure([peers, HERE / "peer.py", library, config], cores(1), folder)
-            results.append(
-                json.loads(measured.output.splitlines()[-1]) | {"library": library, "peak_mb": measured.peak_mb}
-            )
-    work = {it["library"]: (it["steps"], it["gradient_steps"]) for it in results}
-    assert len(set(work.values())) == 1, f"{workload}: the env steps and gradient steps differ: {work}"
-    for result in results:
-        result["in_training"] = statistics.fmean(result.pop("training_returns") or [math.nan])
-    return [result | {"workload": workload, "seed": seed} for result in results]
+def run_runner(python: Path, workload: str, seed: int, folder: Path) -> tuple[Result, dict[str, Any]]:
+    """With its default callbacks. Returns the resolved config too."""
+    run_dir = Path(tempfile.mkdtemp(dir=folder), "run")
+    settings = (f"seed={seed}", f"root={run_dir.parent}", f"run_dir={run_dir}", "device=cpu")
+    measured = measure([python, "-m", "runner", WORKLOADS / f"{workload}.yaml", *settings], cores(1), folder)
+    record, key = json.loads((run_dir / "run.json").read_text()), "episode/return"
+    rows = [(row[key], provisional.weight_of(row, key)) for row, _ in runner.RunFolder(run_dir).metrics() if key in row]
+    result = {key: record[key] for key in ("steps", "gradient_steps", "hardware")}
+    result |= {"seconds": record["seconds"]["train"], "return": record["eval"]["mean"], "peak_mb": measured.peak_mb}
+    result["in_training"] = sum(mean * count for mean, count in rows) / sum(it[1] for it in rows) if rows else math.nan
+    result |= {"uploader_mb": measured.children_peak_mb, "uploader_cpu": measured.children_cpu_seconds}
+    return result, yaml.safe_load((run_dir / "config.yaml").read_text())
 
 
-def grouped(results: list[Result]) -> dict[str, dict[str, list[Result]]]:
-    groups: dict[str, dict[str, list[Result]]] = {}
-    for result in results:
-        groups.setdefault(result["workload"], {}).setdefault(result["library"], []).append(result)
-    return groups
+def run_script(command: list[Any], config: dict[str, Any], folder: Path) -> tuple[Any, float]:
+    """What it prints last, and its peak memory."""
+    measured = measure([*command, json.dumps(config)], cores(1), folder)
+    return json.loads(measured.output.splitlines()[-1]), measured.peak_mb
 
 
-def median(runs: list[Result], key: str) -> float:
-    return statistics.median(run[key] for run in runs)
+def run_once(workload: str, seed: int, pythons: dict[str, Callable[[], Path]], folder: Path) -> list[Result]:
+    """Runner, and then each peer on the config that Runner resolved."""
+    own, config = run_runner(Path(sys.executable), workload, seed, folder)
+    results = {"runner": own}
+    if config["env"]["name"] == "vector":
+        own["env_seconds"], _ = run_script([sys.executable, HERE / "simulator_time.py"], config, folder)
+    for peer, python in pythons.items():
+        if workload not in ONLY.get(peer, (workload,)):
+            continue
+        if peer == "released":
+            results[peer], _ = run_runner(python(), workload, seed, folder)
+        else:
+            script = [installing.REJAX] if peer == "rejax" else [installing.BASELINES, peer]
+            result, peak = run_script([python(), *script], config, folder)
+            results[peer] = result | {"peak_mb": peak}
+        check_work(workload, config, own, results[peer], peer)
+    if rejax := results.get("rejax"):
+        results["compiled"] = rejax | {"seconds": rejax["seconds"] - rejax["compiling"]}
+    return [result | {"library": name, "workload": workload, "seed": seed} for name, result in results.items()]
 
 
-def table(results: list[Result]) -> str:
-    headers = ("Workload", "Library", "Seconds (range)", "Runner is", "Peak MB", "In training", "Last policies")
-    lines = [f"| {' | '.join(headers)} |", "|---" * len(headers) + "|"]
-    for workload, libraries in grouped(results).items():
-        for library, runs in libraries.items():
-            seconds = sorted(run["seconds"] for run in runs)
-            ratio = median(runs, "seconds") / median(libraries["runner"], "seconds")
-            cells = [
-                f"`{workload}`" if library == "runner" else "",
-                NAMES[library],
-                f"{median(runs, 'seconds'):.1f} ({seconds[0]:.1f}–{seconds[-1]:.1f})",
-                "" if library == "runner" else f"{ratio:.2f}×",
-                f"{max(run['peak_mb'] for run in runs):.0f}",
-                f"{statistics.fmean(run['in_training'] for run in runs):.0f}".replace("nan", ""),
-                ", ".join(f"{run['return']:.0f}" for run in runs),
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-    own = [result for result in results if result["library"] == "runner"]
-    uploader = f"{median(own, 'uploader_cpu'):.1f} s of CPU and {median(own, 'uploader_mb'):.0f} MB"
-    machine = "CPU: {cpu}. Kernels: {kernels}.".format(**own[0]["hardware"])
-    return "\n".join([*lines, "", f"The MLflow uploader took {uploader} (medians). {machine}"])
+def check_work(workload: str, config: dict[str, Any], own: Result, other: Result, peer: str) -> None:
+    """Both took the same env steps and gradient steps.
 
-
-def draw(results: list[Result], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    groups = {name: libraries for name, libraries in grouped(results).items() if name in TUNED} or grouped(results)
-    figure = Figure((3.2 * len(groups), 1.9), layout="constrained")
-    for axes, (workload, libraries) in zip(
-        figure.subplots(1, len(groups), squeeze=False)[0], groups.items(), strict=True
-    ):
-        seconds = [median(runs, "seconds") for runs in libraries.values()]
-        bars = axes.barh([NAMES[name] for name in libraries], seconds, color=["#0072b2", "#aaaaaa", "#aaaaaa"])
-        axes.bar_label(bars, fmt="%.1f", padding=3)
-        axes.set(title=workload, xlabel="seconds of training on one core", xlim=(0, 1.2 * max(seconds)))
-        axes.invert_yaxis()
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=130)
+    With a next-step reset, Runner's rollouts are short of the 2% or so of steps that only reset. It may then need one
+    rollout more than a peer, and never has fewer. The released commit filled each rollout up instead, and gave the few
+    rows that were over a gradient step of their own, so only its env steps are compared.
+    """
+    steps, updates = (own[key] - other[key] for key in ("steps", "gradient_steps"))
+    if workload == NEXT_STEP_RESET:
+        updater = config["updater"]
+        rollout = updater["horizon"] * config["env"]["copies"]
+        one_more = updater["epochs"] * rollout // updater["batch_size"]
+        alike = abs(steps) < rollout and (peer == "released" or updates in (0, one_more))
+    else:
+        alike = steps == updates == 0
+    if not alike:
+        sys.exit(f"{workload}: Runner took {steps:+} env steps and {updates:+} gradient steps, beside {peer}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    every = sorted(file.stem for file in WORKLOADS.glob("*.yaml"))
-    parser.add_argument("workloads", nargs="*", default=every, help=f"all by default: {', '.join(every)}")
+    parser.add_argument("workloads", nargs="*", default=EVERY, help=f"all by default: {', '.join(EVERY)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="one repeat for each; 0 1 2 by default")
-    parser.add_argument("--peers", type=Path, help="a Python that has benchmarks/peers.txt installed")
+    parser.add_argument("--against", nargs="*", choices=PEERS, default=PEERS, help="the peers; all by default")
+    parser.add_argument("--peers", type=Path, help="a Python that has peers/baselines.txt installed")
+    parser.add_argument("--rejax", type=Path, help="a Python that has peers/rejax.txt installed")
+    parser.add_argument("--released", type=Path, help=f"a Python that has commit {installing.RELEASED} installed")
     parser.add_argument("--chart", type=Path, default=HERE.parent / "docs/images/speed.png", help="where to draw it")
     options = parser.parse_args()
-    peers, results = (options.peers or peers_python()).absolute(), []
+    baselines = options.peers.absolute if options.peers else functools.partial(installing.pinned, "baselines")
+    pythons = {"released": options.released.absolute if options.released else installing.released}
+    pythons |= {"sb3": baselines, "sbx": baselines}
+    pythons["rejax"] = options.rejax.absolute if options.rejax else functools.partial(installing.pinned, "rejax")
+    pythons, results = {peer: pythons[peer] for peer in PEERS if peer in options.against}, []
     for seed in options.seeds:
         for workload in options.workloads:
-            results += (found := run_once(workload, seed, peers))
+            with tempfile.TemporaryDirectory() as folder:
+                # Workloads name their simulators as from the repository's root.
+                Path(folder, HERE.name).symlink_to(HERE)
+                results += (found := run_once(workload, seed, pythons, Path(folder)))
             print(json.dumps(found), file=sys.stderr, flush=True)
     print(table(results))
     draw(results, options.chart)

@@ -1,10 +1,11 @@
 """Trains Stable-Baselines3 or SBX on a resolved Runner config, and prints what it did as JSON.
 
-This runs in the peers' own environment: python peer.py sb3|sbx CONFIG_AS_JSON
+This runs in the peers' own environment: python baselines.py sb3|sbx CONFIG_AS_JSON
 """
 
 import importlib
 import json
+import math
 import sys
 import time
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
+from thin_vec_env import ThinVecEnv
 
 
 def rate(value: float | str) -> Any:
@@ -24,6 +26,8 @@ def rate(value: float | str) -> Any:
 
 
 def make_env(config: dict[str, Any], copies: int, seed: int) -> Any:
+    if config["env"]["name"] == "vector":
+        return ThinVecEnv(config["env"]["id"], copies, seed)
     if config["env"]["name"] != "atari":
         return make_vec_env(config["env"]["id"], copies, seed)
     importlib.import_module("ale_py")
@@ -41,6 +45,9 @@ def arguments_for(config: dict[str, Any]) -> dict[str, Any]:
         "dqn": {"target_every": "target_update_interval"},
     }.get(name, {})
     arguments = {renamed.get(key, key): rate(it) for key, it in updater.items() if key in same or key in renamed}
+    if "train_freq" in arguments:
+        # SB3 counts the steps of one copy.
+        arguments["train_freq"] //= config["env"]["copies"]
     if name == "dqn":
         _, _, final, share = config["exploration"]["epsilon"].split(":")
         arguments |= {"exploration_final_eps": float(final), "exploration_fraction": float(share)}
@@ -72,10 +79,10 @@ def main(library: str, config: dict[str, Any]) -> None:
     updates = gradient_steps(library, model)
     seconds = time.perf_counter() - start
     episodes = config["evaluator"]["episodes"]
-    mean, _ = evaluate_policy(model, make_env(config, episodes, seed + 1000), episodes)
+    mean, _ = evaluate_policy(model, make_env(config, episodes, seed + 1000), episodes, warn=False)
     trained = [it for returns in model.get_env().env_method("get_episode_rewards") for it in returns]
     work = {"seconds": seconds, "steps": model.num_timesteps, "gradient_steps": updates}
-    print(json.dumps(work | {"return": mean, "training_returns": trained}))
+    print(json.dumps(work | {"return": mean, "in_training": sum(trained) / len(trained) if trained else math.nan}))
 
 
 if __name__ == "__main__":
