@@ -1,6 +1,7 @@
 """Copies of a game in one process: their episode seeds, their own global generators, and their way back from a save."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -148,7 +149,7 @@ class Copy:
         return self.earned
 
     def play(self, move: Move) -> list[Turn]:
-        self._note_move(move)
+        self.note_moves((move,))
         actions = {}
         for player, action in move.items():
             actions[player] = self._players[player][1].action.decode(action)
@@ -157,12 +158,9 @@ class Copy:
         with self._globals:
             return list(map(self._turn, self.game.step(actions)))
 
-    def step_alone(self, move: Any, action: Any) -> tuple[Any, ...]:
-        """`play` for a game that has a `step_alone`, up to its result. `action` is the decoded `move`."""
-        self._note_move({DEFAULT: move})
-        if self._globals is None:
-            return self.game.step_alone(action)  # type: ignore[misc]
-        with self._globals:
+    def step_alone(self, action: Any) -> tuple[Any, ...]:
+        """The game's `step_alone`. The caller sees to `note_moves` and to the result."""
+        with self._globals or contextlib.nullcontext():
             return self.game.step_alone(action)  # type: ignore[misc]
 
     def conclude(self, result: tuple[Any, ...]) -> list[Turn]:
@@ -171,9 +169,9 @@ class Copy:
         self.game.over = turn.terminated or turn.truncated
         return [turn, *self.start(self.episode + 1)] if self.game.over else [turn]
 
-    def _note_move(self, move: Move) -> None:
+    def note_moves(self, moves: Iterable[Move]) -> None:
         if self._moves is not None:
-            self._moves.append(move)
+            self._moves += moves
             if len(self._moves) > MOST_REPLAYED:
                 self._moves = None
 
@@ -279,15 +277,19 @@ class Copies:
                     turns += copy.start(copy.episode + 1)
         return turns
 
-    def step_alone(self, moves: list[Any], actions: list[Any]) -> tuple[list[Any], dict[int, list[Turn]]]:
-        """Step every copy by its game's `step_alone`. Returns the results, and the turns of the copies that ended."""
-        results, ended = [], {}
+    def step_alone(self, actions: list[Any], at_end: Callable[[Copy, Any], None]) -> list[Any]:
+        """Step every copy by its game's `step_alone`. A result that ends an episode goes to `at_end` at once."""
+        results = []
         with self.in_turn:
-            for copy, move, action in zip(self.copies.values(), moves, actions):  # noqa: B905
-                results.append(result := copy.step_alone(move, action))
+            for (copy, step), action in zip(self._alone, actions):  # noqa: B905
+                results.append(result := step(action))
                 if result[2] or result[3]:
-                    ended[copy.index] = copy.conclude(result)
-        return results, ended
+                    at_end(copy, result)
+        return results
+
+    @functools.cached_property
+    def _alone(self) -> list[tuple[Copy, Any]]:
+        return [(it, it.step_alone if it.game.uses_globals else it.game.step_alone) for it in self.copies.values()]
 
     def spaces(self) -> dict[str, Spaces]:
         return dict(self._spaces)

@@ -1,19 +1,21 @@
 """A shorter way through the usual step of plain Gymnasium copies: one in which no episode ends and nothing is amiss."""
 
-import math
+import functools
+import operator
 from collections.abc import Collection, Mapping
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from runner.envs.contract import Meet, Observations, Transitions
-from runner.envs.copies import Copies
-from runner.envs.game import DEFAULT, TASK_REWARD
+from runner.envs.copies import Copies, Copy
+from runner.envs.episodes import Tally
+from runner.envs.game import DEFAULT, TASK_REWARD, Turn
 from runner.envs.observations import ObservationCodec
 from runner.envs.spaces import MASK
 from runner.envs.turns import TurnAdapter
 
-_TELLING = frozenset({MASK, TASK_REWARD})
+_TELLING = (MASK, TASK_REWARD)
 
 
 def are_plain(copies: Any) -> TypeGuard[Copies]:
@@ -28,66 +30,106 @@ def are_plain(copies: Any) -> TypeGuard[Copies]:
 
 
 class PlainAdapter(TurnAdapter):
-    """It makes no Turns for such a step, and brings each player's latest up to date instead."""
+    """It makes no Turns for such a step. The copies and their players catch up when something is to read them."""
 
     def __init__(self, env: Any, copies: Copies, meet: Meet, episode: int) -> None:
+        # A worker imports this module, and never torch.
+        from runner.toolkit import kernels
+
         #: What all the players must act on, if the last step was a usual one.
         self._next: dict[str, Observations] | None = None
+        #: For each step since they last caught up, the moves and the rewards of all copies.
+        self._moves: list[list[Any]] = []
+        self._rewards: list[np.ndarray] = []
         super().__init__(env, meet, None, episode)
-        self._games, self._codec = copies, meet(DEFAULT).action
+        self._games, self._codec, self._read = copies, meet(DEFAULT).action, kernels.fastest.read_steps
         self._seen: Observations | None = None
+        self._concluded: dict[int, list[Turn]] = {}
         self._none = np.zeros(env.copies, bool)
         self._none.flags.writeable = False
+        takes_int = self._codec.kind == "discrete" and all(it.game.takes_int for it in copies.copies.values())
+        #: The moves that need no decoding.
+        self._ready = frozenset(range(self._codec.choices[0]) if takes_int else ())
 
     def observe(self, copies: Collection[int] | None = None) -> dict[str, Observations]:
-        whole = copies is None or len(copies) == len(self.players)
-        found = self._next if whole and self._next else super().observe(copies)
-        seen = found.get(DEFAULT)
+        if self._next and (copies is None or len(copies) == len(self.players)):
+            self._seen = self._next[DEFAULT]
+            return self._next
+        self._catch_up()
+        seen = (found := super().observe(copies)).get(DEFAULT)
         self._seen = seen if seen and seen.slots is None and seen.mask is None else None
         return found
 
     def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, Transitions]:
         if (seen := self._seen) is None:
             return super().step(actions)
-        copies, moves = self._games.copies.values(), actions[DEFAULT].tolist()
-        results, ended = self._games.step_alone(moves, self._codec.decode_each(actions[DEFAULT]))
-        raw, given, _, _, infos = zip(*results, strict=True)
-        try:
-            usual = not ended and (not any(infos) or all(map(_TELLING.isdisjoint, infos)))
-            following, rewards = np.array(raw, np.float32), [*map(float, given)]
-        except (ValueError, TypeError):
-            usual = False
-        if not (
-            usual
-            and following.shape == seen.observation.shape
-            and 0 not in np.isfinite(following).tobytes()
-            and math.isfinite(sum(rewards))
-        ):
-            for players in self.players:
-                players[DEFAULT].acted = True
-            each = (ended.get(it.index) or it.conclude(result) for it, result in zip(copies, results, strict=True))
-            return self.receive([turn for turns in each for turn in turns])
-
-        for copy, players, observation, reward in zip(copies, self.players, following, rewards):  # noqa: B905
-            player = players[DEFAULT]
-            copy.latest[DEFAULT] = player.turn.observation = observation
-            player.turn.first = False
-            copy.earned += reward
-            player.total_reward += reward
-            player.length += 1
-        self.total += len(moves)
-        self.steps[DEFAULT] = self.steps.get(DEFAULT, 0) + len(moves)
+        self._moves.append(moves := actions[DEFAULT].tolist())
+        ready = self._ready and self._ready.issuperset(moves)
+        results = self._games.step_alone(moves if ready else self._codec.decode_each(actions[DEFAULT]), self._conclude)
+        if self._concluded or not (usual := self._read(results, seen.observation.shape[1], _TELLING)):
+            return self._step_by_turns(results)
+        following, rewards = usual
+        self._rewards.append(rewards)
         self._next = {DEFAULT: Observations(following, self._none)}
         columns = {
             "observation": seen.observation,
             "next_observation": following,
-            "reward": np.array(rewards, np.float32),
+            "reward": rewards.astype(np.float32),
             "terminated": self._none,
             "truncated": self._none,
             "first": seen.first,
         }
         return {DEFAULT: Transitions(columns, len(moves))}
 
-    def receive(self, turns: list[Any]) -> dict[str, Transitions]:
+    def receive(self, turns: list[Turn]) -> dict[str, Transitions]:
         self._next = None
         return super().receive(turns)
+
+    def running(self, copy: int) -> Tally:
+        self._catch_up()
+        return super().running(copy)
+
+    def drain(self) -> Tally:
+        self._catch_up()
+        return super().drain()
+
+    def save(self) -> dict[str, Any]:
+        self._catch_up()
+        return super().save()
+
+    def load(self, saved: Mapping[str, Any]) -> dict[str, Transitions]:
+        self._catch_up()
+        return super().load(saved)
+
+    def _conclude(self, copy: Copy, result: tuple[Any, ...]) -> None:
+        self._catch_up()
+        self._concluded[copy.index] = copy.conclude(result)
+
+    def _step_by_turns(self, results: list[Any]) -> dict[str, Transitions]:
+        self._catch_up()
+        concluded, self._concluded, turns = self._concluded, {}, []
+        for copy, players, result in zip(self._games.copies.values(), self.players, results, strict=True):
+            players[DEFAULT].acted = True
+            turns += concluded.get(copy.index) or copy.conclude(result)
+        return self.receive(turns)
+
+    def _catch_up(self) -> None:
+        if not self._moves:
+            return
+        copies, rewards = self._games.copies.values(), self._rewards
+        for copy, moves in zip(copies, zip(*self._moves, strict=True), strict=True):
+            copy.note_moves([{DEFAULT: move} for move in moves])
+        self._moves, self._rewards = [], []
+        if not (rewards and self._next):
+            return
+        each = zip(copies, self.players, self._next[DEFAULT].observation, np.array(rewards).T.tolist(), strict=True)
+        for copy, players, observation, earned in each:
+            player = players[DEFAULT]
+            copy.latest[DEFAULT] = player.turn.observation = observation
+            player.turn.first = False
+            # In order, as a replay adds them. `sum` may round differently.
+            copy.earned = functools.reduce(operator.add, earned, copy.earned)
+            player.total_reward = functools.reduce(operator.add, earned, player.total_reward)
+            player.length += len(earned)
+        self.total += (steps := len(rewards) * len(copies))
+        self.steps[DEFAULT] = self.steps.get(DEFAULT, 0) + steps

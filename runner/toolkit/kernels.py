@@ -52,12 +52,20 @@ def _columns(values: Any, width: int) -> np.ndarray:
     return columns
 
 
-def stack(items: list[Any]) -> np.ndarray:
-    return np.array(items)
+def read_steps(results: list[Any], width: int, keys: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The float32 observations and the float64 rewards in some results of Gymnasium's `step`.
 
-
-def all_finite(values: Any) -> bool:
-    return 0 not in np.isfinite(_read(values)).tobytes()
+    None unless all are finite, each observation is a vector of `width`, and no `info` has one of `keys`.
+    """
+    try:
+        raw, given, _, _, infos = zip(*results, strict=True)
+        if any(key in info for info in infos if info for key in keys):
+            return None
+        observations, rewards = np.array(raw, np.float32), np.array([*map(float, given)])
+    except (ValueError, TypeError):
+        return None
+    usual = observations.shape[1:] == (width,) and np.isfinite(observations).all() and np.isfinite(rewards).all()
+    return (observations, rewards) if usual else None
 
 
 def fingerprint(dicts: tuple[dict[Any, Any], ...]) -> Any:

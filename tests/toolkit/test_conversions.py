@@ -98,33 +98,28 @@ def test_what_is_no_tensor_is_passed_on(build):
     assert all(build.to_array(it) is it for it in (GRID, None, 1.5))
 
 
+@pytest.mark.parametrize("kind", [list, np.float32, np.float64, np.uint8, lambda it: np.float32(it[::-1])[::-1]])
+@pytest.mark.parametrize("number", [float, np.float64, np.array])
+def test_usual_steps_are_read_as_arrays(build, kind, number):
+    results = [(kind([1, 2, 3]), number(0.1), False, False, {}), (kind([4, 5, 6]), -2, False, False, {"other": 1})]
+    observations, rewards = build.read_steps(results, 3, ("mask",))
+    np.testing.assert_array_equal(observations, np.float32([[1, 2, 3], [4, 5, 6]]), strict=True)
+    np.testing.assert_array_equal(rewards, np.array([0.1, -2]), strict=True)
+
+
 @pytest.mark.parametrize(
-    "items",
+    ("place", "wrong"),
     [
-        [*GRID],
-        [*GRID.T],
-        [GRID[0], GRID[1].astype("f8")],
-        [GRID, GRID],
-        [*GRID[0]],
-        [*np.eye(2, dtype="u1")],
-        [1, 2],
-        [],
+        *((0, it) for it in ([1, 2], [[1, 2, 3]], [1, [2], 3], "abc", None, {}, [1, np.nan, 3], [1, 2, -np.inf])),
+        *((1, it) for it in (np.nan, np.inf, None, "one", [1.0])),
+        (4, {"mask": None}),
+        (4, 7),
     ],
     ids=repr,
 )
-def test_stacking_gives_what_numpy_does(build, items):
-    np.testing.assert_array_equal(build.stack(items), np.array(items), strict=True)
-
-
-def test_rows_of_two_lengths_cannot_be_stacked(build):
-    with pytest.raises(ValueError, match="inhomogeneous"):
-        build.stack([GRID[0], GRID[1, :3]])
-
-
-@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-def test_one_value_that_is_not_finite_is_found(build, bad):
-    assert build.all_finite(GRID * 1e37) is True
-    assert not any(build.all_finite(np.where(at == GRID, bad, GRID)) for at in GRID.flat)
+def test_a_step_that_is_not_usual_is_found(build, place, wrong):
+    usual = (np.ones(3, np.float32), 1.0, False, False, {})
+    assert build.read_steps([usual, (*usual[:place], wrong, *usual[place + 1 :]), usual], 3, ("mask",)) is None
 
 
 def test_a_fingerprint_shows_each_change_of_its_dicts(build):
@@ -153,7 +148,7 @@ def test_nothing_is_kept_after_a_call(build):
         for _ in range(500):
             build.to_array(build.small_tensor(array))
             build.backwards(layers, build.forwards(layers, turned, True)[1], turned, (None, None), True)
-            build.stack([array.ravel(), array.ravel()[::-1]])
+            build.read_steps([(array.ravel()[::-1], 1, False, False, {})] * 2, array.size, ())
             with pytest.raises(ValueError, match="matching sizes"):
                 build.huber(turned, array[0], None, None, 1, 1)
         gc.collect()

@@ -30,31 +30,39 @@ KERNEL(to_array) {
     return end(&call, 1);
 }
 
-KERNEL(stack) {
-    BEGIN("o");
-    npy_intp rows = PyList_Size(given[0]);
-    REQUIRE(1);
-    Argument first = {0};
-    float *values = NULL;
-    for (npy_intp row = 0; row < rows; row++) {
-        PyObject *item = PyList_GetItem(given[0], row);
-        Argument vector = fits(item, NPY_FLOAT, NPY_ARRAY_CARRAY_RO) ? of_array(item) : (Argument){0};
-        if (vector.axes != 1 || (row && vector.size != first.size)) break;
-        if (!row) first = vector, values = new_array(&call, 2, (npy_intp[]){rows, first.size}, NPY_FLOAT);
-        REQUIRE(1);
-        memcpy(values + row * first.size, vector.at, 4 * first.size);
-        if (row == rows - 1) return end(&call, 1);
-    }
-    hold(&call, PyArray_FROM_O(given[0]));
-    return end(&call, 1);
+/* One result of Gymnasium's `step` into a row, if it is a usual one. An error may be left set. */
+static int read_step(PyObject *result, PyObject *keys, npy_intp width, float *observation, double *reward) {
+    if (!PyTuple_Check(result) || PyTuple_Size(result) != 5) return 0;
+    PyObject *given = PyTuple_GetItem(result, 0), *info = PyTuple_GetItem(result, 4);
+    for (Py_ssize_t n = PyObject_IsTrue(info) ? PyTuple_Size(keys) : 0; n-- > 0;)
+        if (PySequence_Contains(info, PyTuple_GetItem(keys, n))) return 0;
+    PyObject *number = PyNumber_Float(PyTuple_GetItem(result, 1));
+    if (!number) return 0;
+    *reward = PyFloat_AsDouble(number);
+    Py_DECREF(number);
+    int flags = NPY_ARRAY_CARRAY_RO;
+    PyObject *array = fits(given, NPY_FLOAT, flags) ? Py_NewRef(given) : PyArray_FROM_OTF(given, NPY_FLOAT, flags | NPY_ARRAY_FORCECAST);
+    Argument vector = of_array(array);
+    int usual = vector.axes == 1 && vector.shape[0] == width && __builtin_isfinite(*reward);
+    if (usual) for (npy_intp i = 0; i < width; i++) usual &= __builtin_isfinite(observation[i] = ((float *)vector.at)[i]);
+    Py_XDECREF(array);
+    return usual;
 }
 
-KERNEL(all_finite) {
-    BEGIN("f");
-    int found = 1;
-    for (size_t i = 0; i < a[0].size; i++) found &= __builtin_isfinite(((float *)a[0].at)[i]);
-    hold(&call, PyBool_FromLong(found));
-    return end(&call, 1);
+KERNEL(read_steps) {
+    BEGIN("ono");
+    npy_intp rows = PyList_Size(given[0]), width = a[1].number;
+    REQUIRE(PyTuple_Check(given[2]));
+    float *observations = new_array(&call, 2, (npy_intp[]){rows, width}, NPY_FLOAT);
+    double *rewards = new_array(&call, 1, &rows, NPY_DOUBLE);
+    REQUIRE(1);
+    for (npy_intp row = 0; row < rows; row++) {
+        PyObject *result = PyList_GetItem(given[0], row);
+        if (result && read_step(result, given[2], width, observations + row * width, rewards + row)) continue;
+        if (PyErr_ExceptionMatches(PyExc_ValueError) || PyErr_ExceptionMatches(PyExc_TypeError)) PyErr_Clear();
+        return end(&call, 0);
+    }
+    return end(&call, 2);
 }
 
 /* Where a tensor's values lie, and 0 for anything else. */

@@ -213,7 +213,7 @@ KERNEL(adam) {
 static PyMethodDef methods[] = {
     METHOD(forwards), METHOD(backwards), METHOD(choose), METHOD(score), METHOD(entropy), METHOD(scale_rows),
     METHOD(scale), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
-    METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(stack), METHOD(all_finite), METHOD(fingerprint), {NULL},
+    METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(read_steps), METHOD(fingerprint), {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "runner.toolkit.native", NULL, 0, methods};
 

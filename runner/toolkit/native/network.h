@@ -45,7 +45,7 @@ static void block_forwards(const Layer *layers, int depth, const float *inputs, 
     for (const Layer *layer = layers; layer < layers + depth; size = layer++->outputs) {
         float *next = kept + (size_t)size * BLOCK;
         multiply(next, (Matrix){layer->weight, size, 1}, (List){layer->outputs, room.every}, kept,
-                 (List){size, room.every}, width, room.panel);
+                 (List){size, room.every}, width, room.panel, layer > layers && layer[-1].kind == TANH);
         if (layer->kind == TANH) activate(next, layer, width, TANH);
         else if (layer->kind == RELU) activate(next, layer, width, RELU);
         else activate(next, layer, width, LINEAR);
@@ -142,7 +142,7 @@ static void block_backwards(const Layer *layers, int depth, const float *kept, c
         if (layer == layers && !back) return;
         List below = {size, room.every};
         if (layer > layers && layer[-1].kind == RELU) below.at = room.outer, list_busy(&below, kept, size, width);
-        multiply(room.other, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel);
+        multiply(room.other, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel, layer->kind == TANH);
         room = (Room){room.other, room.one, room.every, room.inner, room.outer, room.panel}, lines = below;
     }
     transpose(back, size, room.one, BLOCK, size, rows);

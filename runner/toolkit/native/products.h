@@ -61,7 +61,15 @@ INLINE void swap_runs(vector *a, vector *b, int d) {
 INLINE int padded(int count) { return (count + LANES - 1) / LANES * LANES; }
 
 /* to[j][i] = from[i][j], for a `from` of `height` lines and `width` columns. */
-static void transpose(float *to, size_t to_step, const float *from, size_t from_step, int height, int width) {
+static void transpose(float *restrict to, size_t to_step, const float *restrict from, size_t from_step, int height,
+                      int width) {
+    /* A whole block of a few units. With the sizes known, the compiler makes shuffles of these. */
+#define NARROW(units) \
+    if (height == BLOCK && width == units && to_step == BLOCK && from_step == units) { \
+        for (int i = 0; i < BLOCK; i++) UNROLLED for (int j = 0; j < units; j++) to[j * BLOCK + i] = from[i * units + j]; \
+        return; \
+    }
+    NARROW(1) NARROW(2) NARROW(4)
     int tall = height / LANES * LANES, wide = width / LANES * LANES;
     for (int i = 0; i < tall; i += LANES)
         for (int j = 0; j < wide; j += LANES) {
@@ -132,8 +140,8 @@ typedef struct { const float *at; size_t line_step, step; } Matrix;
 typedef struct { float *at; size_t step; int adds; } Result;
 
 /* The busy lines of one strip of a block, side by side so that they stay in the nearest cache. `offsets` says where
- * each one's factor lies in a line of the left matrix. */
-typedef struct { float *values; int *offsets, count; } Panel;
+ * each one's factor lies in a line of the left matrix. Lines that are `in_place` still lie in their block. */
+typedef struct { float *values; int *offsets, count, in_place; } Panel;
 
 INLINE int gather(Panel panel, const float *block, List lines, size_t step, int vectors) {
     int count = 0;
@@ -166,7 +174,7 @@ INLINE void add_term(Sums sums, const float **starts, size_t offset, const float
 }
 
 /* Terms go four at a time: where a core is shared, each instruction of a loop costs as much as a multiplication. */
-INLINE void tile(Result out, Matrix left, const int *which, Panel right, int lines, int vectors) {
+INLINE void tile(Result out, Matrix left, const int *which, Panel right, int lines, int vectors, int step) {
     Sums sums;
     const float *starts[LINES], *values = right.values;
     UNROLLED for (int i = 0; i < lines; i++) {
@@ -175,11 +183,11 @@ INLINE void tile(Result out, Matrix left, const int *which, Panel right, int lin
         UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (vector){0};
     }
     const int *offset = right.offsets, *end = offset + right.count;
-    for (const int *fours = end - right.count % 4; offset < fours; offset += 4, values += 4 * vectors * LANES) {
+    for (const int *fours = end - right.count % 4; offset < fours; offset += 4, values += 4 * step) {
         OPAQUE(values);
-        UNROLLED for (int n = 0; n < 4; n++) add_term(sums, starts, offset[n], values + n * vectors * LANES, lines, vectors);
+        UNROLLED for (int n = 0; n < 4; n++) add_term(sums, starts, offset[n], values + n * step, lines, vectors);
     }
-    for (; offset < end; offset++, values += vectors * LANES) add_term(sums, starts, *offset, values, lines, vectors);
+    for (; offset < end; offset++, values += step) add_term(sums, starts, *offset, values, lines, vectors);
     UNROLLED for (int i = 0; i < lines; i++) {
         float *to = out.at + which[i] * out.step;
         if (out.adds) UNROLLED for (int j = 0; j < vectors; j++) AT(to + j * LANES) += sums[i][j];
@@ -187,18 +195,19 @@ INLINE void tile(Result out, Matrix left, const int *which, Panel right, int lin
     }
 }
 
-INLINE void tiles(Result out, Matrix left, List outer, Panel panel, int vectors) {
+INLINE void tiles(Result out, Matrix left, List outer, Panel panel, int vectors, int step) {
     int i = 0;
-    for (; i + LINES <= outer.count; i += LINES) tile(out, left, outer.at + i, panel, LINES, vectors);
-    if (i + 4 <= outer.count) tile(out, left, outer.at + i, panel, 4, vectors), i += 4;
-    if (i + 2 <= outer.count) tile(out, left, outer.at + i, panel, 2, vectors), i += 2;
-    if (i < outer.count) tile(out, left, outer.at + i, panel, 1, vectors);
+    for (; i + LINES <= outer.count; i += LINES) tile(out, left, outer.at + i, panel, LINES, vectors, step);
+    if (i + 4 <= outer.count) tile(out, left, outer.at + i, panel, 4, vectors, step), i += 4;
+    if (i + 2 <= outer.count) tile(out, left, outer.at + i, panel, 2, vectors, step), i += 2;
+    if (i < outer.count) tile(out, left, outer.at + i, panel, 1, vectors, step);
 }
 
 /* One strip of a product, whose `width` is STRIP or LANES. */
 __attribute__((noinline)) static void strip(Result out, Matrix left, List outer, Panel panel, int width) {
-    if (width == STRIP) tiles(out, left, outer, panel, WIDE);
-    else tiles(out, left, outer, panel, 1);
+    if (width != STRIP) tiles(out, left, outer, panel, 1, LANES);
+    else if (panel.in_place) tiles(out, left, outer, panel, WIDE, BLOCK);
+    else tiles(out, left, outer, panel, WIDE, STRIP);
 }
 
 /* A whole line of the result at a time, for a product too thin to repay the panel and the tiles. */
@@ -215,10 +224,19 @@ static void multiply_thin(float *out, Matrix left, List outer, const float *righ
     }
 }
 
-/* out[i] = the sum over k in `inner` of left(i, k) * right[k], for i in `outer`. `out` and `right` are blocks. */
-static void multiply(float *out, Matrix left, List outer, const float *right, List inner, int width, Panel panel) {
+/* out[i] = the sum over k in `inner` of left(i, k) * right[k], for i in `outer`. `out` and `right` are blocks.
+ * A `dense` one has all its lines in `inner`, and none is silent. */
+static void multiply(float *out, Matrix left, List outer, const float *right, List inner, int width, Panel panel,
+                     int dense) {
     if (width == BLOCK && (outer.count < THIN || inner.count < THIN)) {
         multiply_thin(out, left, outer, right, inner);
+        return;
+    }
+    /* Such a block fits in the nearest cache as it is. */
+    if (dense && width == BLOCK && inner.count <= BLOCK) {
+        for (int k = 0; k < inner.count; k++) panel.offsets[k] = k * left.step;
+        for (int j = 0; j < BLOCK; j += STRIP)
+            strip((Result){out + j, BLOCK}, left, outer, (Panel){(float *)right + j, panel.offsets, inner.count, 1}, STRIP);
         return;
     }
     for (int j = 0, part; j < width; j += part) {

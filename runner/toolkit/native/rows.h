@@ -7,8 +7,12 @@
 /* Fills `probs`, and returns the log of the sum of the exponentials, less the largest logit, which goes to `top`. */
 static inline float softmax_row(const float *logits, float *probs, size_t width, float *top) {
     float most = logits[0], sum = 0;
-    for (size_t i = 1; i < width; i++) most = logits[i] > most ? logits[i] : most;
-    for (size_t i = 0; i < width; i++) sum += probs[i] = expf(logits[i] - most);
+    size_t best = 0;
+    for (size_t i = 1; i < width; i++) best += (i - best) & -(size_t)(logits[i] > most), most = logits[best];
+    /* The largest needs no exponential: it is 1, or NaN if that logit is not finite. */
+    probs[best] = 1 + (most - most);
+    for (size_t i = 1; i < width; i++) probs[i - (i <= best)] = expf(logits[i - (i <= best)] - most);
+    for (size_t i = 0; i < width; i++) sum += probs[i];
     for (size_t i = 0; i < width; i++) probs[i] /= sum;
     *top = most;
     return logf(sum);
