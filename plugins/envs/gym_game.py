@@ -17,9 +17,10 @@ from . import parameters
 
 PLAYER = provisional.DEFAULT
 LIBRARIES = provisional.LIBRARIES
-_PASSING_ON = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 _STATELESS = (
-    *_PASSING_ON,
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
     gym.wrappers.TransformObservation,
     gym.wrappers.TransformAction,
     gym.wrappers.TransformReward,
@@ -52,13 +53,10 @@ class GymGame(runner.Game):
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
         if type(self) is GymGame and self._masks is None:
             self.step_alone = self._step_warily if self.uses_globals else env.step
-        if not self.uses_globals and all(type(layer) in _PASSING_ON for layer in self.layers[:-1]):
-            # The check of a NumPy int takes over a third of such a task's step.
-            self.takes_int = task[0].startswith("gymnasium.envs.classic_control.")
-            # Runner resets before it steps.
-            for layer in self.layers:
-                if type(layer) is gym.wrappers.OrderEnforcing:
-                    layer.step = layer.env.step  # type: ignore[method-assign]
+        for layer in () if self.remembers else self.layers:
+            # Runner always resets first, and this wrapper's two calls cost a tenth of a small task's step.
+            if type(layer) is gym.wrappers.OrderEnforcing:
+                layer.step = layer.env.step  # type: ignore[method-assign]
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise InputError(f"{type(env.unwrapped).__name__} must set self.{space} to a Gymnasium space.")

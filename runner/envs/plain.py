@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from runner.envs.contract import Meet, Observations, Transitions
-from runner.envs.copies import Copies, Copy
+from runner.envs.copies import Copies, Copy, Move
 from runner.envs.episodes import Tally
 from runner.envs.game import DEFAULT, TASK_REWARD, Turn
 from runner.envs.observations import ObservationCodec
@@ -29,6 +29,10 @@ def are_plain(copies: Any) -> TypeGuard[Copies]:
     return ObservationCodec(first.game.spaces(DEFAULT)[0]).is_plain_vector
 
 
+def _as_move(action: Any) -> Move:
+    return {DEFAULT: action}
+
+
 class PlainAdapter(TurnAdapter):
     """It makes no Turns for such a step. The copies and their players catch up when something is to read them."""
 
@@ -47,9 +51,8 @@ class PlainAdapter(TurnAdapter):
         self._concluded: dict[int, list[Turn]] = {}
         self._none = np.zeros(env.copies, bool)
         self._none.flags.writeable = False
-        takes_int = self._codec.kind == "discrete" and all(it.game.takes_int for it in copies.copies.values())
-        #: The moves that need no decoding.
-        self._ready = frozenset(range(self._codec.choices[0]) if takes_int else ())
+        # A choice recurs, and its move need not be made again.
+        self._as_move = functools.cache(_as_move) if self._codec.kind == "discrete" else _as_move
 
     def observe(self, copies: Collection[int] | None = None) -> dict[str, Observations]:
         if self._next and (copies is None or len(copies) == len(self.players)):
@@ -64,8 +67,7 @@ class PlainAdapter(TurnAdapter):
         if (seen := self._seen) is None:
             return super().step(actions)
         self._moves.append(moves := actions[DEFAULT].tolist())
-        ready = self._ready and self._ready.issuperset(moves)
-        results = self._games.step_alone(moves if ready else self._codec.decode_each(actions[DEFAULT]), self._conclude)
+        results = self._games.step_alone(self._codec.decode_each(actions[DEFAULT]), self._conclude)
         if self._concluded or not (usual := self._read(results, seen.observation.shape[1], _TELLING)):
             return self._step_by_turns(results)
         following, rewards = usual
@@ -118,7 +120,7 @@ class PlainAdapter(TurnAdapter):
             return
         copies, rewards = self._games.copies.values(), self._rewards
         for copy, moves in zip(copies, zip(*self._moves, strict=True), strict=True):
-            copy.note_moves([{DEFAULT: move} for move in moves])
+            copy.note_moves(map(self._as_move, moves))
         self._moves, self._rewards = [], []
         if not (rewards and self._next):
             return

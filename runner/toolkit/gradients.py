@@ -140,8 +140,7 @@ class Loss:
 def _times(gradient: Any, factor: Any) -> Any:
     if type(factor) is not float or type(gradient) is not np.ndarray or gradient.dtype is not _FLOAT:
         return gradient * factor
-    kernels.fastest.scale(scaled := gradient.copy(), factor)
-    return scaled
+    return kernels.fastest.scaled(gradient, factor)
 
 
 #: Given the gradient of one output, gives that of each input, or None where it has none.

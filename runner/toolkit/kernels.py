@@ -7,7 +7,7 @@ rows of a batch may be arrays or tensors of any type. Weights, and what changes 
 import importlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -66,6 +66,12 @@ def read_steps(results: list[Any], width: int, keys: tuple[str, ...]) -> tuple[n
         return None
     usual = observations.shape[1:] == (width,) and np.isfinite(observations).all() and np.isfinite(rewards).all()
     return (observations, rewards) if usual else None
+
+
+def write_row(columns: dict[str, Any], row: Mapping[str, Any], time: int) -> None:
+    """Columns are `[slot, time, ...]`, and may be tensors."""
+    for name, column in columns.items():
+        column[:, time] = row[name]
 
 
 def fingerprint(dicts: tuple[dict[Any, Any], ...]) -> Any:
@@ -141,6 +147,10 @@ def scale_rows(values: Any, factors: Any) -> np.ndarray:
 
 def scale(values: np.ndarray, factor: float) -> None:
     values *= factor
+
+
+def scaled(values: Any, factor: float) -> np.ndarray:
+    return _read(values) * factor
 
 
 def clear(values: np.ndarray) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from runner.core.arrays import Array, absent, beside, filled, library, to_host
 from runner.steps import COLUMNS, LIFE_LOST, Steps
+from runner.toolkit import kernels
 
 _LOST = f"next_info/{LIFE_LOST}"
 
@@ -30,9 +31,8 @@ class RolloutBuffer:
             row, columns = self._make_room(row, width), self.columns
         self.count += len(reward)
         if slots is None and valid is None and self.lengths is None:
-            time, self.time = self.time, self.time + 1
-            for name, column in columns.items():
-                column[:, time] = row[name]
+            kernels.fastest.write_row(columns, row, self.time)
+            self.time += 1
             return
         lengths, xp = self._ragged(), library(reward)
         index = xp.arange(width, device=reward.device) if slots is None else slots

@@ -1,5 +1,5 @@
 /* Kernels that do no arithmetic. NumPy's and torch's own calls for these take microseconds from a cold cache. */
-enum { SMALL = 1 << 14 };
+enum { SMALL = 1 << 14, FEW_SLOTS = 64 };
 
 /* Takes torch's Tensor, Parameter and from_numpy, and its DLPack exchange table or None. Returns whether that is used. */
 KERNEL(use_torch) {
@@ -65,16 +65,53 @@ KERNEL(read_steps) {
     return end(&call, 2);
 }
 
+/* Whether `column` [slot, time, ...] and `values` [slot, ...] are plain memory of one type, with rows of one shape.
+ * For more than a few slots NumPy's own loops are faster. */
+static int are_alike(PyObject *column, PyObject *values) {
+    if (!PyArray_CheckExact(column) || !PyArray_CheckExact(values)) return 0;
+    int type = PyArray_TYPE((PyArrayObject *)column);
+    Argument to = of_array(column), from = of_array(values);
+    return PyTypeNum_ISNUMBER(type) && fits(column, type, NPY_ARRAY_CARRAY) && fits(values, type, NPY_ARRAY_CARRAY_RO) &&
+           from.size && from.axes && from.shape[0] <= FEW_SLOTS && to.axes == from.axes + 1 && to.shape[0] == from.shape[0] &&
+           !memcmp(to.shape + 2, from.shape + 1, sizeof(npy_intp) * (from.axes - 1));
+}
+
+KERNEL(write_row) {
+    BEGIN("oon");
+    REQUIRE(PyDict_Check(given[0]));
+    npy_intp time = a[2].number;
+    PyObject *name, *column;
+    for (Py_ssize_t at = 0; !PyErr_Occurred() && PyDict_Next(given[0], &at, &name, &column);) {
+        PyObject *values = PyObject_GetItem(given[1], name);
+        if (values && are_alike(column, values) && (size_t)time < (size_t)of_array(column).shape[1]) {
+            Argument to = of_array(column), from = of_array(values);
+            size_t bytes = from.size / from.shape[0] * PyArray_ITEMSIZE((PyArrayObject *)values);
+            for (npy_intp slot = 0; slot < from.shape[0]; slot++)
+                memmove((char *)to.at + (slot * to.shape[1] + time) * bytes, (char *)from.at + slot * bytes, bytes);
+        } else if (values) {
+            PyObject *place = Py_BuildValue("(NO)", PySlice_New(NULL, NULL, NULL), given[2]);
+            if (place) PyObject_SetItem(column, place, values);
+            Py_XDECREF(place);
+        }
+        Py_XDECREF(values);
+    }
+    return end(&call, 0);
+}
+
 /* Where a tensor's values lie, and 0 for anything else. */
 static uintptr_t address_of(PyObject *object) {
     View view;
+    if (PyDict_CheckExact(object) || object == Py_None || PyBool_Check(object) || PyLong_CheckExact(object)) return 0;
     if (look(object, &view)) return (uintptr_t)view.data + view.offset;
-    if (PyDict_Check(object) || !is_tensor(object)) return 0;
+    if (PyDict_Check(object) || PyAnySet_CheckExact(object) || !is_tensor(object)) return 0;
     PyObject *number = PyObject_CallMethod(object, "data_ptr", NULL);
     uintptr_t address = number ? (uintptr_t)PyLong_AsVoidPtr(number) : 0;
     Py_XDECREF(number);
     return address;
 }
+
+/* One round of a multiplicative hash. */
+static uint64_t mixed(uint64_t hash, uint64_t word) { return hash = (hash ^ word) * 0x9E3779B97F4A7C15u, hash ^ hash >> 32; }
 
 KERNEL(fingerprint) {
     BEGIN("o");
@@ -83,10 +120,11 @@ KERNEL(fingerprint) {
         PyObject *dict = PyTuple_GetItem(given[0], n), *value;
         REQUIRE(PyDict_Check(dict));
         for (Py_ssize_t at = 0; PyDict_Next(dict, &at, NULL, &value);) {
-            uint64_t words[] = {n, (uintptr_t)value, address_of(value)};
-            /* One round of a multiplicative hash for each. */
-            for (int k = 0; k < 3; k++) hash = (hash ^ words[k]) * 0x9E3779B97F4A7C15u, hash ^= hash >> 32;
+            uintptr_t address = address_of(value);
+            hash = mixed(hash, (uintptr_t)value);
+            if (address) hash = mixed(hash, address);
         }
+        hash = mixed(hash, n + 1);
     }
     hold(&call, PyLong_FromUnsignedLongLong(hash));
     return end(&call, 1);

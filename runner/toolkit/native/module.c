@@ -160,6 +160,14 @@ KERNEL(scale) {
     return end(&call, 0);
 }
 
+KERNEL(scaled) {
+    BEGIN("fn");
+    const float *values = a[0].at, factor = a[1].number;
+    float *scaled = new_like(&call, a[0]);
+    for (size_t i = 0; scaled && i < a[0].size; i++) scaled[i] = values[i] * factor;
+    return end(&call, 1);
+}
+
 KERNEL(clear) {
     BEGIN("F");
     memset(a[0].at, 0, 4 * a[0].size);
@@ -212,8 +220,8 @@ KERNEL(adam) {
 #define METHOD(name) {#name, (PyCFunction)name, METH_FASTCALL, NULL}
 static PyMethodDef methods[] = {
     METHOD(forwards), METHOD(backwards), METHOD(choose), METHOD(score), METHOD(entropy), METHOD(scale_rows),
-    METHOD(scale), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
-    METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(read_steps), METHOD(fingerprint), {NULL},
+    METHOD(scale), METHOD(scaled), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
+    METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(read_steps), METHOD(write_row), METHOD(fingerprint), {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "runner.toolkit.native", NULL, 0, methods};
 
