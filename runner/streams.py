@@ -10,6 +10,8 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from runner.core import python_random
+
 
 @dataclass(frozen=True)
 class Streams:
@@ -93,7 +95,7 @@ class OwnGlobals:
     def __init__(self, seed: int, with_torch: bool) -> None:
         self.with_torch = with_torch
         #: The state that is not in force: NumPy's bit generator and spare normal number, Python's, and torch's.
-        self._other: tuple[Any, Any, Any, list[Any]] = (MT19937(_Blank()), None, random.getstate(), [])  # type: ignore[arg-type]
+        self._other: tuple[Any, Any, Any, list[Any]] = (MT19937(_Blank()), None, python_random.get_state(), [])  # type: ignore[arg-type]
         with self:
             self.seed(seed)
 
@@ -110,7 +112,7 @@ class OwnGlobals:
             get_bit_generator(),
             [it.get_state() for it in _torch_generators()] if self.with_torch else [],
         )
-        return bits, _spare_normal(bits), random.getstate(), torch_states
+        return bits, _spare_normal(bits), python_random.get_state(), torch_states
 
     def _put(self, state: tuple[Any, Any, Any, list[Any]]) -> None:
         bits, spare, python_state, torch_states = state
@@ -118,7 +120,7 @@ class OwnGlobals:
         if spare is not None:
             words = {"bit_generator": "MT19937", "state": None} if type(bits) is MT19937 else bits.state
             np.random.set_state(words | {"has_gauss": 1, "gauss": spare})
-        random.setstate(python_state)
+        python_random.set_state(python_state)
         if self.with_torch:
             for generator, saved in zip(_torch_generators(), torch_states, strict=False):
                 generator.set_state(saved)
@@ -130,7 +132,8 @@ class OwnGlobals:
         self._swap()
 
     def state_dict(self) -> dict[str, Any]:
-        bits, spare, (version, words, gauss), torch_states = self._other
+        bits, spare, python_state, torch_states = self._other
+        version, words, gauss = python_random.unpacked(python_state)
         state = {"numpy": bits.state, "spare": spare, "python": (version, np.array(words), gauss)}
         return state | {"torch": next(iter(torch_states), None), "gpus": torch_states[1:]}
 
@@ -141,5 +144,5 @@ class OwnGlobals:
         bits.state = state["numpy"]
         # A worker that never loaded torch has saved nothing for it.
         saved = [] if state["torch"] is None else [state["torch"], *state["gpus"]]
-        python_state = (version, tuple(words.tolist()), gauss)
+        python_state = python_random.packed((version, words.tolist(), gauss))
         self._other = (bits, state["spare"], python_state, saved + torch_states[len(saved) :])

@@ -1,7 +1,6 @@
 """Copies of a game in one process: their episode seeds, their own global generators, and their way back from a save."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -158,13 +157,8 @@ class Copy:
         with self._globals:
             return list(map(self._turn, self.game.step(actions)))
 
-    def step_alone(self, action: Any) -> tuple[Any, ...]:
-        """The game's `step_alone`. The caller sees to `note_moves` and to the result."""
-        with self._globals or contextlib.nullcontext():
-            return self.game.step_alone(action)  # type: ignore[misc]
-
     def conclude(self, result: tuple[Any, ...]) -> list[Turn]:
-        """The turns that follow from that result, with the next episode's if this one is over."""
+        """The turns that follow from a result of `step_alone`, with the next episode's if this one is over."""
         turn = self._turn((DEFAULT, *result))  # type: ignore[arg-type]
         self.game.over = turn.terminated or turn.truncated
         return [turn, *self.start(self.episode + 1)] if self.game.over else [turn]
@@ -278,18 +272,18 @@ class Copies:
         return turns
 
     def step_alone(self, actions: list[Any], at_end: Callable[[Copy, Any], None]) -> list[Any]:
-        """Step every copy by its game's `step_alone`. A result that ends an episode goes to `at_end` at once."""
+        """Step every copy by its game's `step_alone`. The caller notes the moves, and hears of an end at once."""
         results = []
         with self.in_turn:
-            for (copy, step), action in zip(self._alone, actions):  # noqa: B905
-                results.append(result := step(action))
+            for copy, action in zip(self.copies.values(), actions):  # noqa: B905
+                if copy._globals is None:
+                    results.append(result := copy.game.step_alone(action))  # type: ignore[misc]
+                else:
+                    with copy._globals:
+                        results.append(result := copy.game.step_alone(action))  # type: ignore[misc]
                 if result[2] or result[3]:
                     at_end(copy, result)
         return results
-
-    @functools.cached_property
-    def _alone(self) -> list[tuple[Copy, Any]]:
-        return [(it, it.step_alone if it.game.uses_globals else it.game.step_alone) for it in self.copies.values()]
 
     def spaces(self) -> dict[str, Spaces]:
         return dict(self._spaces)

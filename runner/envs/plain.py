@@ -16,6 +16,8 @@ from runner.envs.spaces import MASK
 from runner.envs.turns import TurnAdapter
 
 _TELLING = (MASK, TASK_REWARD)
+#: Bounds the memory of the steps that the copies have not caught up with.
+_MOST_BEHIND = 256
 
 
 def are_plain(copies: Any) -> TypeGuard[Copies]:
@@ -66,12 +68,16 @@ class PlainAdapter(TurnAdapter):
     def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, Transitions]:
         if (seen := self._seen) is None:
             return super().step(actions)
+        if len(self._moves) == _MOST_BEHIND:
+            self._catch_up()
         self._moves.append(moves := actions[DEFAULT].tolist())
         results = self._games.step_alone(self._codec.decode_each(actions[DEFAULT]), self._conclude)
         if self._concluded or not (usual := self._read(results, seen.observation.shape[1], _TELLING)):
             return self._step_by_turns(results)
         following, rewards = usual
         self._rewards.append(rewards)
+        self.total += len(moves)
+        self.steps[DEFAULT] = self.steps.get(DEFAULT, 0) + len(moves)
         self._next = {DEFAULT: Observations(following, self._none)}
         columns = {
             "observation": seen.observation,
@@ -90,10 +96,6 @@ class PlainAdapter(TurnAdapter):
     def running(self, copy: int) -> Tally:
         self._catch_up()
         return super().running(copy)
-
-    def drain(self) -> Tally:
-        self._catch_up()
-        return super().drain()
 
     def save(self) -> dict[str, Any]:
         self._catch_up()
@@ -133,5 +135,3 @@ class PlainAdapter(TurnAdapter):
             copy.earned = functools.reduce(operator.add, earned, copy.earned)
             player.total_reward = functools.reduce(operator.add, earned, player.total_reward)
             player.length += len(earned)
-        self.total += (steps := len(rewards) * len(copies))
-        self.steps[DEFAULT] = self.steps.get(DEFAULT, 0) + steps

@@ -1,5 +1,6 @@
 """Settings of the whole process, such as its working folder, which an env may change and the run must not feel."""
 
+import _signal
 import contextlib
 import functools
 import os
@@ -36,9 +37,9 @@ def _of_sys(name: str) -> _Setting:
 
 
 def _of_signal(number: int) -> _Setting:
-    return _Setting(
-        functools.partial(signal.getsignal, number), lambda it: signal.signal(number, it or signal.SIG_DFL), kept=False
-    )
+    # `signal.getsignal` then tries to make an enum of the handler, which takes as long as all else here.
+    read = functools.partial(_signal.getsignal, int(number))
+    return _Setting(read, lambda it: signal.signal(number, it or signal.SIG_DFL), kept=False)
 
 
 def _of_torch(read: str, write: str, default: Callable[[Any], Any], kept: bool = True) -> _Setting:

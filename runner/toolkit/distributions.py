@@ -57,7 +57,8 @@ class Categorical(Distribution):
     """One choice. `logits` and `mask` are `[batch, option]`."""
 
     def __init__(self, logits: Tensor, mask: Any = None) -> None:
-        self.logits, self.mask = logits, mask
+        self._source, self._values = logits, logits.output if isinstance(logits, Deferred) else logits
+        self.fast, self.mask = is_fast(self._values), mask
 
     @property
     def logits(self) -> Tensor:
@@ -65,8 +66,7 @@ class Categorical(Distribution):
 
     @logits.setter
     def logits(self, logits: Tensor) -> None:
-        self._source, self._values = logits, logits.output if isinstance(logits, Deferred) else logits
-        self.fast = is_fast(self._values)
+        Categorical.__init__(self, logits, self.mask)
 
     def masked_logits(self) -> Tensor:
         if self.mask is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any, Protocol
 
 import numpy as np
@@ -62,10 +63,13 @@ class Collector:
 
     def tick(self, copies: Collection[int] | None = None) -> None:
         """Let every waiting player act, in all copies or in these, and step them."""
-        with self._acting:
-            actions = {role: self._act(role, seen) for role, seen in self.simulator.observe(copies).items()}
-        with self._stepping:
-            completed = self.simulator.step(actions)
+        start, actions = perf_counter(), {}
+        for role, seen in self.simulator.observe(copies).items():
+            actions[role] = self._act(role, seen)
+        acted = perf_counter()
+        completed = self.simulator.step(actions)
+        self._acting.add(acted - start)
+        self._stepping.add(perf_counter() - acted)
         self._keep(completed)
 
     def cut(self, copy: int) -> None:

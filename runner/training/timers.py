@@ -19,6 +19,11 @@ class Timer:
         self.seconds += perf_counter() - self._start
         self.calls += 1
 
+    def add(self, seconds: float) -> None:
+        """One call that was timed elsewhere, for half the cost of a block."""
+        self.seconds += seconds
+        self.calls += 1
+
 
 class Timers(dict[str, Timer]):
     """Timers by path, such as `train/collect/env`. Each is made when first named."""

@@ -158,3 +158,22 @@ def test_nothing_is_kept_after_a_call(build):
     # One object left behind by each round would be 32 MB.
     assert later_memory - memory < 16 << 20
     assert later_counts == counts
+
+
+@pytest.mark.parametrize("slots", [1, 3, 100])
+def test_a_row_is_written_as_indexing_would(build, slots):
+    rng = np.random.default_rng(0)
+    values = rng.integers(1, 9, (slots, 2))
+    row = {"same": values, "flags": values[:, 0] > 4, "cast": values * 1.0, "strided": values[:, 1], "number": 7}
+    row |= {"broadcast": values[:1], "tensor": torch.tensor(values), "unused": None}
+    columns = {name: np.zeros((slots, 4, 2), np.int64) for name in ("same", "cast", "number", "broadcast")}
+    columns |= {"flags": np.zeros((slots, 4), bool), "strided": np.zeros((slots, 4), np.int64)}
+    columns["tensor"] = torch.zeros(slots, 4, 2)
+    build.write_row(columns, row, 2)
+    for name, column in columns.items():
+        assert (column[:, 2] == row[name]).all()
+        assert not column[:, [0, 1, 3]].any()
+    with pytest.raises(IndexError):
+        build.write_row(columns, row, 4)
+    with pytest.raises(KeyError, match="same"):
+        build.write_row(columns, {}, 0)

@@ -184,6 +184,7 @@ def test_a_step_of_adam_follows_the_paper(build):
 def test_scaling_and_clearing_work_in_place(build):
     build.scale(values := np.arange(37, dtype=np.float32), 0.1)
     assert (values == np.arange(37, dtype=np.float32) * 0.1).all()
+    assert (build.scaled(values, 0.3) == values * 0.3).all()
     values[5] = np.nan
     build.clear(values)
     assert not values.any()
