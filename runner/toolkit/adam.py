@@ -95,7 +95,7 @@ class Adam:
             self.gradient.zero_()
         else:
             kernels.fastest.clear(self._array)
-        loss.pass_back(trained, sums)
+        passed = loss.pass_back(trained, sums)
         self._clip(loss)
         self.steps += 1
         # The moments of a dead unit decay into denormal numbers, which some CPUs handle a hundred times slower.
@@ -106,6 +106,9 @@ class Adam:
             parameter.copy_(before)
         # So that a loss which was computed from the old weights is refused, as it is after torch's optimisers.
         torch.autograd.graph.increment_version(trained)
+        # The next pass then gets the same memory, which is still in the cache.
+        for done in passed:
+            done.release()
 
     def step(self, lr: float) -> None:
         """Change `flat`, given `gradient`."""

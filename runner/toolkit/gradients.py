@@ -31,6 +31,10 @@ class Deferred:
     def pull_back(self, gradient: np.ndarray, sums: Sums) -> list[Seed]:
         raise NotImplementedError
 
+    def release(self) -> None:
+        """Free what only the way back needs, if the weights have changed so that it can never be taken again."""
+        raise NotImplementedError
+
     def settle(self) -> Tensor:
         """`output`, with its node."""
         raise NotImplementedError
@@ -96,8 +100,8 @@ class Loss:
         """Add its gradient to the `grad` of `parameters`, or of all that it depends on, as a tensor's does."""
         self.pass_back(parameters, None)
 
-    def pass_back(self, parameters: Iterable[Tensor] | None, sums: Sums | None) -> None:
-        """As `backward`.
+    def pass_back(self, parameters: Iterable[Tensor] | None, sums: Sums | None) -> list[Deferred]:
+        """As `backward`. Returns the Deferred that it passed.
 
         With `sums`, nodes that have a `pull_back` are passed without autograd's engine, whose cost for each call is
         more than a small network's arithmetic. The newest goes first, so that each is passed once.
@@ -105,7 +109,7 @@ class Loss:
         if self.seeds and not (self.seeds[0][0].requires_grad or any(it.requires_grad for it, _ in self.seeds)):
             raise ValueError("The loss has no gradient. Was it computed under torch.no_grad, or from detached tensors?")
         waiting: dict[tuple[int, int], Seed] = {}
-        seeds, rest = self.seeds, []
+        seeds, rest, passed = self.seeds, [], []
         key: tuple[int, int] | None
         while True:
             for output, gradient in seeds:
@@ -129,12 +133,14 @@ class Loss:
             output, gradient = waiting.pop(max(waiting))
             if isinstance(output, Deferred):
                 seeds = output.pull_back(gradient, sums)  # type: ignore[arg-type]
+                passed.append(output)
             else:
                 seeds = output.grad_fn._forward_cls.pull_back(output.grad_fn, output, gradient, sums)
         if rest:
             # Scalars, because handing the engine gradients makes it import sympy, which takes most of a second.
             scalars = [(output * (tensor(it) if isinstance(it, np.ndarray) else it)).sum() for output, it in rest]
             torch.autograd.backward(scalars, inputs=None if parameters is None else list(parameters))
+        return passed
 
 
 def _times(gradient: Any, factor: Any) -> Any:

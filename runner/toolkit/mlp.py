@@ -150,7 +150,12 @@ class _Pass(Deferred):
         self.order, self.version = next(order), views.weights[-1]._version
 
     def pull_back(self, gradient: np.ndarray, sums: Sums) -> list[Seed]:
-        return MLPNode.pull_back(self, self.output, gradient, sums)
+        back = _run_back(self, gradient, sums, self.inputs.requires_grad)
+        return [] if back is None else [(self.inputs, back)]
+
+    def release(self) -> None:
+        if self.views.weights[-1]._version != self.version:
+            self.kept = None
 
     def settle(self) -> Tensor:
         if not self.output.requires_grad:
