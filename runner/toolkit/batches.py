@@ -9,6 +9,7 @@ from torch import Tensor
 
 from runner.core.arrays import library
 from runner.steps import Steps
+from runner.toolkit import kernels
 from runner.toolkit.arrays import tensor
 from runner.toolkit.devices import alike
 from runner.toolkit.modes import eval_mode
@@ -40,7 +41,7 @@ class Batch:
             own = self.__dict__
             own["_moved_rows"] = tensor(own.get("_moved_rows", rows), column.device)
             return column[own["_moved_rows"]]
-        return column.take(rows, 0)
+        return kernels.fastest.take_rows(column, rows)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__dict__.get("columns", ()):

@@ -68,10 +68,16 @@ def read_steps(results: list[Any], width: int, keys: tuple[str, ...]) -> tuple[n
     return (observations, rewards) if usual else None
 
 
-def write_row(columns: dict[str, Any], row: Mapping[str, Any], time: int) -> None:
-    """Columns are `[slot, time, ...]`, and may be tensors."""
-    for name, column in columns.items():
-        column[:, time] = row[name]
+def take_rows(column: Any, rows: np.ndarray) -> Any:
+    return column.take(rows, 0)
+
+
+def write_row(columns: dict[str, Any], row: Mapping[str, Any], time: Any) -> list[str]:
+    """Write into columns `[slot, time, ...]`, at one time or at an array with each slot's own.
+
+    Returns the names that it leaves to the caller's indexing. Here that is all, as NumPy has no shorter way.
+    """
+    return list(columns)
 
 
 def fingerprint(dicts: tuple[dict[Any, Any], ...]) -> Any:

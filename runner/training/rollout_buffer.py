@@ -31,15 +31,17 @@ class RolloutBuffer:
             row, columns = self._make_room(row, width), self.columns
         self.count += len(reward)
         if slots is None and valid is None and self.lengths is None:
-            kernels.fastest.write_row(columns, row, self.time)
+            for name in kernels.fastest.write_row(columns, row, self.time):
+                columns[name][:, self.time] = row[name]
             self.time += 1
             return
         lengths, xp = self._ragged(), library(reward)
-        index = xp.arange(width, device=reward.device) if slots is None else slots
-        places = index * self.capacity + lengths[index]
-        for name, column in columns.items():
-            column.reshape(width * self.capacity, *column.shape[2:])[places] = row[name]
-        lengths[index] += 1 if valid is None else valid
+        if left := kernels.fastest.write_row(columns, row, lengths) if slots is None else columns:
+            index = xp.arange(width, device=reward.device) if slots is None else slots
+            places = index * self.capacity + lengths[index]
+            for name in left:
+                columns[name].reshape(width * self.capacity, *columns[name].shape[2:])[places] = row[name]
+        lengths[... if slots is None else slots] += 1 if valid is None else valid
         # Where some are not valid, the true length is on the simulator's device.
         self.time = self.time + 1 if slots is None else int(lengths.max())
 

@@ -160,20 +160,37 @@ def test_nothing_is_kept_after_a_call(build):
     assert later_counts == counts
 
 
-@pytest.mark.parametrize("slots", [1, 3, 100])
-def test_a_row_is_written_as_indexing_would(build, slots):
-    rng = np.random.default_rng(0)
-    values = rng.integers(1, 9, (slots, 2))
-    row = {"same": values, "flags": values[:, 0] > 4, "cast": values * 1.0, "strided": values[:, 1], "number": 7}
-    row |= {"broadcast": values[:1], "tensor": torch.tensor(values), "unused": None}
-    columns = {name: np.zeros((slots, 4, 2), np.int64) for name in ("same", "cast", "number", "broadcast")}
-    columns |= {"flags": np.zeros((slots, 4), bool), "strided": np.zeros((slots, 4), np.int64)}
-    columns["tensor"] = torch.zeros(slots, 4, 2)
-    build.write_row(columns, row, 2)
+@pytest.mark.parametrize("time", [2, np.array([3, 0, 1]), 4, -1, np.array([3, 0, 4]), np.array([1])], ids=repr)
+def test_a_row_is_written_as_indexing_would_or_is_left_alone(build, time):
+    values = np.arange(1, 16).reshape(3, 5)
+    plain = {"flags": values[:, 0] > 0, "four": np.float32(values[:, 0]), "eight": values[:, 0] + 0}
+    plain |= {"sixteen": np.float32(values[:, :4]), "forty": values}
+    odd = {"cast": values * 1.0, "strided": values[:, ::-1], "number": 7, "broadcast": values[:1]}
+    odd |= {"tensor": torch.tensor(values), "turned": values.reshape(3, 5, 1), "swapped": values.astype(">i8")}
+    columns = {name: np.zeros((3, 4, *it.shape[1:]), it.dtype) for name, it in plain.items()}
+    columns |= {name: np.zeros((3, 4, 5), np.int64) for name in odd}
+    left = build.write_row(columns, plain | odd, time)
+    in_range = np.size(time) == (3 if np.ndim(time) else 1) and 0 <= np.min(time) <= np.max(time) < 4
+    assert left == list(odd if in_range and build is not kernels else columns)
     for name, column in columns.items():
-        assert (column[:, 2] == row[name]).all()
-        assert not column[:, [0, 1, 3]].any()
+        expected = np.zeros_like(column)
+        if name not in left:
+            expected[np.arange(3), time] = plain[name]
+        np.testing.assert_array_equal(column, expected)
+
+
+@pytest.mark.parametrize("rows", [np.array([2, 0, 2]), np.array([-1]), np.array([[0, 1]]), np.zeros(0, int)], ids=repr)
+def test_rows_are_taken_as_numpy_takes_them(build, rows):
+    values = np.arange(15).reshape(3, 5)
+    kinds = (
+        values[:, 0] > 4,
+        values[:, 0] + 0,
+        values[:, ::2],
+        values[:, :0],
+        values.astype(">i4"),
+        values.astype("O"),
+    )
+    for column in (values, np.float32(values[:, 0]), np.float32(values[:, :4]), *kinds):
+        np.testing.assert_array_equal(build.take_rows(column, rows), column[rows], strict=True)
     with pytest.raises(IndexError):
-        build.write_row(columns, row, 4)
-    with pytest.raises(KeyError, match="same"):
-        build.write_row(columns, {}, 0)
+        build.take_rows(values, np.array([3]))

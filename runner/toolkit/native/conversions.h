@@ -1,5 +1,5 @@
 /* Kernels that do no arithmetic. NumPy's and torch's own calls for these take microseconds from a cold cache. */
-enum { SMALL = 1 << 14, FEW_SLOTS = 64 };
+enum { SMALL = 1 << 14 };
 
 /* Takes torch's Tensor, Parameter and from_numpy, and its DLPack exchange table or None. Returns whether that is used. */
 KERNEL(use_torch) {
@@ -63,39 +63,6 @@ KERNEL(read_steps) {
         return end(&call, 0);
     }
     return end(&call, 2);
-}
-
-/* Whether `column` [slot, time, ...] and `values` [slot, ...] are plain memory of one type, with rows of one shape.
- * For more than a few slots NumPy's own loops are faster. */
-static int are_alike(PyObject *column, PyObject *values) {
-    if (!PyArray_CheckExact(column) || !PyArray_CheckExact(values)) return 0;
-    int type = PyArray_TYPE((PyArrayObject *)column);
-    Argument to = of_array(column), from = of_array(values);
-    return PyTypeNum_ISNUMBER(type) && fits(column, type, NPY_ARRAY_CARRAY) && fits(values, type, NPY_ARRAY_CARRAY_RO) &&
-           from.size && from.axes && from.shape[0] <= FEW_SLOTS && to.axes == from.axes + 1 && to.shape[0] == from.shape[0] &&
-           !memcmp(to.shape + 2, from.shape + 1, sizeof(npy_intp) * (from.axes - 1));
-}
-
-KERNEL(write_row) {
-    BEGIN("oon");
-    REQUIRE(PyDict_Check(given[0]));
-    npy_intp time = a[2].number;
-    PyObject *name, *column;
-    for (Py_ssize_t at = 0; !PyErr_Occurred() && PyDict_Next(given[0], &at, &name, &column);) {
-        PyObject *values = PyObject_GetItem(given[1], name);
-        if (values && are_alike(column, values) && (size_t)time < (size_t)of_array(column).shape[1]) {
-            Argument to = of_array(column), from = of_array(values);
-            size_t bytes = from.size / from.shape[0] * PyArray_ITEMSIZE((PyArrayObject *)values);
-            for (npy_intp slot = 0; slot < from.shape[0]; slot++)
-                memmove((char *)to.at + (slot * to.shape[1] + time) * bytes, (char *)from.at + slot * bytes, bytes);
-        } else if (values) {
-            PyObject *place = Py_BuildValue("(NO)", PySlice_New(NULL, NULL, NULL), given[2]);
-            if (place) PyObject_SetItem(column, place, values);
-            Py_XDECREF(place);
-        }
-        Py_XDECREF(values);
-    }
-    return end(&call, 0);
 }
 
 /* Where a tensor's values lie, and 0 for anything else. */

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "calls.h"
+#include "columns.h"
 #include "conversions.h"
 #include "network.h"
 #include "rows.h"
@@ -221,7 +222,7 @@ KERNEL(adam) {
 static PyMethodDef methods[] = {
     METHOD(forwards), METHOD(backwards), METHOD(choose), METHOD(score), METHOD(entropy), METHOD(scale_rows),
     METHOD(scale), METHOD(scaled), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
-    METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(read_steps), METHOD(write_row), METHOD(fingerprint), {NULL},
+    METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(read_steps), METHOD(write_row), METHOD(take_rows), METHOD(fingerprint), {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "runner.toolkit.native", NULL, 0, methods};
 
