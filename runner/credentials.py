@@ -107,6 +107,11 @@ def withhold(name: str, value: str | None = None) -> None:
     withhold_from_state(name, os.environ.get(name, "") if value is None else value)
 
 
+def withhold_from_messages(name: str) -> None:
+    """For a variable that the user's code reads itself. An error may quote it, as in the address of a request."""
+    _asked_for.add(name)
+
+
 def withhold_from_state(name: str, value: str) -> None:
     _latest.pop(name, None)
     _latest[name] = value

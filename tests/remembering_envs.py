@@ -211,3 +211,33 @@ class Brittle(Number):
 
     def toll(self):
         return os._exit(3) if self.level == 3 else 0
+
+
+class Dated(Sparse):
+    def __init__(self):
+        import pandas as pd
+
+        self.day, self.lag, self.month = pd.Timestamp(0, tz="Europe/Oslo"), pd.Timedelta(0), pd.Period("2020-01")
+
+    def begin(self):
+        self.lag += type(self.lag)(hours=5)
+        self.day, self.month = self.day + self.lag, self.month + 1
+
+    def toll(self):
+        return self.day.day + self.month.month
+
+
+class Replaced(Sparse):
+    """Each step makes a new table from the last, which shows in no reward for long."""
+
+    def __init__(self):
+        import pandas as pd
+
+        self.table = pd.Series([0])
+
+    def step(self, action):
+        self.table = self.table + 1
+        return super().step(action)
+
+    def toll(self):
+        return self.table[0] // 10_000

@@ -109,6 +109,21 @@ def clipped(num_envs, **others):
     return gym.wrappers.vector.TransformReward(Clocks(num_envs, **others), lambda reward: reward.clip(0, 1))
 
 
+class Masking(Clocks):
+    def action_masks(self):
+        return np.tile([False, True], (self.num_envs, 1))
+
+
+def wrapped(num_envs, outermost, **others):
+    wrappers = gym.wrappers.vector
+    env = wrappers.RecordEpisodeStatistics(wrappers.NormalizeReward(Masking(num_envs, **others)))
+    return getattr(wrappers, outermost)(env)
+
+
+def saving_inside(num_envs, **others):
+    return gym.wrappers.vector.NormalizeReward(Saving(num_envs, **others))
+
+
 class Pictures(Clocks):
     """The same as an image with its channels last, or with a Discrete and a mask that allows only the action 1."""
 

@@ -14,6 +14,7 @@ import runner
 from runner import InputError, provisional, setting
 
 from .batched_atari import WholeGames, clips_unseen, whole_ale_games
+from .batched_info import with_info_by_key, with_masks_in_info
 from .gym import call, making, own_code, registered_name
 from .simulators import gym_task
 from .single_copy import SingleCopy, autoreset_mode
@@ -67,7 +68,7 @@ class BatchedEnv(runner.Env):
             env.close()
             return cls._adapted_batch(settings, copies, kwargs)
         wrapping.own_extras += getattr(env, "own_extras", ())
-        return wrapping.adapt(env), wrapping
+        return with_masks_in_info(wrapping.adapt(with_info_by_key(env))), wrapping
 
     def __init__(self, settings: Any, context: runner.Context, copies: int | None = None, workers: Any = None) -> None:
         if copies is None and workers:

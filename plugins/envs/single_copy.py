@@ -17,6 +17,9 @@ _KEYS = ("action_mask", provisional.TASK_REWARD)
 
 def autoreset_mode(env: Any) -> AutoresetMode:
     if "autoreset_mode" not in env.metadata:
+        if type(getattr(env, "unwrapped", env)).__module__.startswith("gymnasium."):
+            # Some of its JAX envs leave out their base class's.
+            return AutoresetMode.NEXT_STEP
         raise InputError(
             f"{type(env).__name__} does not say when it resets its copies.\n"
             "Set its metadata['autoreset_mode'] to one of gymnasium.vector.AutoresetMode."

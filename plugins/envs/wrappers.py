@@ -20,6 +20,15 @@ from .time_limits import time_limit
 T = TypeVar("T", bound=runner.Game)
 
 
+@functools.cache
+def _warn_of_lost_statistics() -> None:
+    runner.tell(
+        "This policy was trained without the statistics of NormalizeObservation being saved with it, so it scores less "
+        "than it learned.\nTo train one that keeps them, add fresh=true",
+        "warning",
+    )
+
+
 @dataclass
 class Wrapping:
     """What was found in the envs that it has adapted. The fields after the first are those of `Game`."""
@@ -32,6 +41,8 @@ class Wrapping:
     def adapt(self, env: Any) -> Any:
         """Change the wrappers of an env or a vector env in place. No layer is added or removed."""
         is_vector = isinstance(env, gym.vector.VectorEnv)
+        if not self.normalise_in_agent and any(type(it).__name__ == "NormalizeObservation" for it in layers(env)):
+            _warn_of_lost_statistics()
         if self.normalise_in_agent:
             self.normalised = hand_to_agent(env, self.normalised if is_vector else ())
         if not is_vector:

@@ -20,6 +20,7 @@ from runner.errors import RunError
 from runner.parts.base import Context
 from runner.parts.env import Env
 from runner.storage.archive import read_archive, write_archive
+from runner.storage.state import capture, restore
 from runner.streams import Streams
 
 _STEPS = 1200
@@ -42,6 +43,10 @@ class Player:
             self.env = build(workers=copies)
         exits.callback(self.env.close)
         self.turns, self.step = self.env.start(), 0
+
+    def close(self) -> None:
+        """Of some simulators only one can be open."""
+        self.env.close()
 
     def play(self, until: int) -> list[list[Turn]]:
         history = []
@@ -106,7 +111,8 @@ def _check_game(config: Config) -> Iterator[Finding]:
 
 def _check_copies(config: Config, file: Path, exits: contextlib.ExitStack) -> Iterator[Finding]:
     def play(**options: int) -> list[list[Turn]]:
-        return Player(config, exits, **options).play(_STEPS)
+        with contextlib.closing(Player(config, exits, **options)) as player:
+            return player.play(_STEPS)
 
     alone = play(copies=1)
     if step := _first_difference(alone, play(copies=1)):
@@ -136,16 +142,17 @@ def _check_resume(config: Config, file: Path, exits: contextlib.ExitStack, whole
         "A resume carries the plain values in the env, and replays its latest episodes. For any other state that "
         "outlives an episode, give the env state_dict and load_state_dict."
     )
-    original = Player(config, exits)
     for moment in _SAVED_AT:
-        original.play(moment)
-        write_archive(file, "env", original.env.save())
-        resumed = Player(config, exits)
-        resumed.turns, resumed.step = original.turns, moment
-        if resumed.env.load(read_archive(file, "env")) or resumed.doubts:
-            cause = "".join(f" {it.splitlines()[0]}" for it in resumed.doubts[:1])
-            return Finding("exact resume", "FAILED", f"step {moment} cannot be reached again", meaning + cause)
-        if step := _first_difference(whole[moment:], resumed.play(_STEPS)):
+        with contextlib.closing(Player(config, exits)) as original:
+            original.play(moment)
+            write_archive(file, "env", capture(original.env.save(), "env"))
+        with contextlib.closing(Player(config, exits)) as resumed:
+            resumed.turns, resumed.step = original.turns, moment
+            if resumed.env.load(restore(resumed.env.save(), read_archive(file, "env"), "env")) or resumed.doubts:
+                cause = "".join(f" {it.splitlines()[0]}" for it in resumed.doubts[:1])
+                return Finding("exact resume", "FAILED", f"step {moment} cannot be reached again", meaning + cause)
+            step = _first_difference(whole[moment:], resumed.play(_STEPS))
+        if step:
             return Finding("exact resume", "FAILED", f"saved at step {moment}, it strays at {moment + step}", meaning)
     return Finding("exact resume", "ok", f"it goes on the same from each of {len(_SAVED_AT)} saves")
 

@@ -106,8 +106,9 @@ class Present:
         code = self.sources.code(seen)[0]
         accesses = [*seen, *(Access.of("code", str(file)) for file in code)]
         # A file that is only named may be a log.
-        if not any(read_code(file).writes_files for file in code):
-            accesses += [access for access, _ in self.sources.guesses(seen)]
+        writes = any(read_code(file).writes_files for file in code)
+        read = {os.path.abspath(name) for file in code for name in read_code(file).read_names}
+        accesses += [it for it, _ in self.sources.guesses(seen) if not writes or it.path in read]
         young = [it for it in accesses if os.path.isfile(it.path) and os.path.getmtime(it.path) > ended]
         found = {
             f"file:{self.name_of(it)}"

@@ -38,11 +38,13 @@ class Reading:
     imports: frozenset[str] = frozenset()
     #: Text constants. An f-string has `*` for each of its fields.
     texts: frozenset[str] = frozenset()
-    #: Environment variables that it reads and does not set.
+    #: Environment variables that it reads and does not set. A name that it puts together has a `*`.
     variables: frozenset[str] = frozenset()
     #: Whether it asks if files exist, which raises no audit event either.
     looks_for_files: bool = False
     writes_files: bool = False
+    #: The texts that stand in a call which reads a file.
+    read_names: frozenset[str] = frozenset()
 
     @property
     def reads_anything(self) -> bool:
@@ -61,7 +63,10 @@ def _read_code(file: Path, _digest: str) -> Reading:
         return Reading()
     tree.body = [it for it in tree.body if not (isinstance(it, ast.If) and "'__main__'" in ast.unparse(it.test))]
     imports, texts, read, written, looks = set[str](), set[str](), set[str](), set[str](), False
-    for node in ast.walk(tree):
+    calls = [it for it in ast.walk(tree) if isinstance(it, ast.Call) and it.args]
+    outputs = {id(it.args[0]) for it in calls if _WRITING.search(ast.unparse(it)) and _is_opening(it)}
+    inputs = [it.args[0] for it in calls if id(it.args[0]) not in outputs and _is_opening(it)]
+    for node in (it for it in ast.walk(tree) if id(it) not in outputs):
         match node:
             case ast.Import(names):
                 imports |= {it.name for it in names}
@@ -82,11 +87,18 @@ def _read_code(file: Path, _digest: str) -> Reading:
                 imports |= {name} if called.endswith(("import_module", "__import__")) else set()
     source = ast.unparse(tree)
     # A variable's name may reach the call through a constant or a loop.
-    read |= (
-        {it for it in texts if re.fullmatch(r"[A-Z][A-Z0-9_]+", it)} if re.search("environ|getenv", source) else set()
-    )
+    if re.search("environ|getenv", source):
+        read |= {it + "*" * it.endswith("_") for it in texts if re.fullmatch(r"[A-Z][A-Z0-9_]+[A-Z0-9_*]*", it)}
+    if "expandvars" in source:
+        read |= {name for it in texts for name in re.findall(r"\$\{?(\w+)", it)}
+    names = frozenset(it.value for it in inputs if isinstance(it, ast.Constant) and isinstance(it.value, str))
     writes = bool(_WRITING.search(source))
-    return Reading(frozenset(imports), frozenset(texts), frozenset(read - written), looks, writes)
+    return Reading(frozenset(imports), frozenset(texts), frozenset(read - written), looks, writes, names)
+
+
+def _is_opening(call: ast.Call) -> bool:
+    """Whether its first argument is a file."""
+    return bool(re.search(r"(open|read_\w+|load\w*|genfromtxt|save\w*|to_csv|FileHandler)$", ast.unparse(call.func)))
 
 
 def module_files(name: str) -> dict[Path, str]:

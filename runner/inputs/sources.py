@@ -1,5 +1,6 @@
 """The code behind some parts, and the inputs that can be told without running them."""
 
+import fnmatch
 import functools
 import os
 import re
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from runner.config.references import refer
 from runner.config.schema import Selection
-from runner.credentials import is_secret_variable, map_text, reference_to
+from runner.credentials import is_secret_variable, is_unmistakable, map_text, reference_to, withhold_from_messages
 from runner.inputs import watching
 from runner.inputs.digests import ABSENT, distributions_of, is_installed, library_digest, library_place
 from runner.inputs.objects import Fingerprint
@@ -75,6 +76,9 @@ class Sources:
         libraries |= {it for part in self.parts for it in part.declared("depends_on") if isinstance(it, str)}
         versions = {name: library_digest(name) for name in libraries - {*_ARITHMETIC, *OWN_PACKAGES, "rl-runner"}}
         variables = {name for file in files if not _is_script(file) for name in read_code(file).variables}
+        for name in (it for pattern in variables for it in fnmatch.filter(os.environ, pattern)):
+            if _says_what_to_do(name) and is_unmistakable(os.environ[name]):
+                withhold_from_messages(name)
         return {
             **{f"library:{name}": version for name, version in versions.items() if version != ABSENT},
             **{f"object:{where}": it.digest for where, it in self.objects.items()},
@@ -104,6 +108,9 @@ class Sources:
 
 
 def variable_digest(name: str) -> str:
+    """A name with a `*` stands for all that fit it."""
+    if "*" in name:
+        return " ".join(map(variable_digest, filter(_says_what_to_do, sorted(fnmatch.filter(os.environ, name)))))
     return str(refer(reference_to(name), os.environ[name])) if name in os.environ else ABSENT
 
 

@@ -22,7 +22,8 @@ def try_first_step(run: Run, identity: Identity) -> None:
             cause = cause_of(error).strip().splitlines()[-1]
             raise InputError(
                 "Evaluating during training needs one more copy of the env, which cannot be made, not even in another "
-                f"process ({cause}).\nLeave out evaluator.every and stop_at_return."
+                f"process ({cause}).\nLeave out evaluator.every and stop_at_return. A vector env can instead be "
+                "given state_dict and load_state_dict, so that evaluations borrow it."
             ) from None
         return
     with contextlib.closing(env):

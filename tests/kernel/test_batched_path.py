@@ -13,6 +13,7 @@ from support import fingerprint, in_pieces, train
 
 import runner
 from runner import provisional
+from runner.cli import run_command
 
 MODES = ["next_step", "same_step", "disabled"]
 NO_SAVES = "callbacks.checkpoint.keep=0"
@@ -110,7 +111,7 @@ def test_a_step_that_only_resets_is_no_row():
         clocks(),
         clocks("Singleton"),
         pytest.param(clocks(alone="process"), marks=pytest.mark.slow),
-        clocks("Saving", alone="machine"),
+        clocks("saving_inside", alone="machine"),
     ],
     ids=["any number", "a singleton", "one in a process", "one on the machine"],
 )
@@ -120,6 +121,18 @@ def test_evaluating_changes_no_training_however_few_simulators_can_exist(task):
     assert run.record["eval"]["lengths"] == [1, 2, 3, 4, 1, 2]
     assert fingerprint(train(*settings, "evaluator.every=2updates", "run_dir=scored")) == fingerprint(run)
     assert len(series(runner.RunFolder("scored"), "eval/return")) == 1
+
+
+@pytest.mark.parametrize("outermost", ["NumpyToTorch", "DictInfoToList"])
+def test_under_gymnasiums_wrappers_returns_masks_and_resumes_are_the_simulators_own(outermost):
+    settings = (*small("ppo"), *clocks("wrapped", outermost=outermost), "updates=2", "evaluator.episodes=4")
+    run = in_pieces(*settings, "run_dir=pieces", stop_after=50)
+    assert run.record["eval"]["returns"] == sorted({value for _, value in run.curve()}) == [2, 5, 9, 14]
+    assert run.record["resumes"][0]["exact"] and fingerprint(run) == fingerprint(train(*settings))
+
+
+def test_a_simulator_of_which_only_one_can_exist_passes_the_check():
+    assert run_command(["check", *clocks(library="torch", alone="machine")]) == 0
 
 
 def test_each_round_of_an_evaluation_has_whole_episodes():

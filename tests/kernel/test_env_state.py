@@ -44,7 +44,19 @@ def snapshots(request, monkeypatch):
 
 @pytest.mark.usefixtures("snapshots")
 @pytest.mark.parametrize(
-    "name", ["Number", "Containers", "Generators", "Tensors", "OnClass", "InModule", "in_closure", "Timed", "Forgetful"]
+    "name",
+    [
+        "Number",
+        "Containers",
+        "Generators",
+        "Tensors",
+        "OnClass",
+        "InModule",
+        "in_closure",
+        "Timed",
+        "Forgetful",
+        "Dated",
+    ],
 )
 def test_state_that_outlives_an_episode_is_carried(name):
     assert_resumes_exactly(name)
@@ -75,7 +87,12 @@ def test_a_simulator_under_env_gym_resumes_exactly(words):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("Counting", "env.levels is a generator"), ("OnDisk", "state_dict"), ("Unrepeatable", "state_dict")],
+    [
+        ("Counting", "env.levels is a generator"),
+        ("Replaced", "env.table is a Series"),
+        ("OnDisk", "state_dict"),
+        ("Unrepeatable", "state_dict"),
+    ],
 )
 def test_state_that_cannot_be_carried_makes_the_resume_inexact(name, cause, capsys, monkeypatch):
     monkeypatch.setattr(carrier, "_PATIENCE", 0)

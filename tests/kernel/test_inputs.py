@@ -472,3 +472,29 @@ def test_a_file_in_which_another_program_answers_is_no_input():
     with open("wages.py", "a") as file:
         file.write("\n    def ask(self):\n        os.system(f'echo {next(self.turn)} > {self.name}.txt')\n")
     assert train(*WORDS).record["id"] == train(*WORDS).record["id"]
+
+
+@pytest.mark.parametrize("wage", ["os.environ[f'JOB_{self.name.upper()}']", "os.path.expandvars('$JOB_WAGE')"])
+def test_a_variable_whose_name_is_put_together_is_an_input(monkeypatch, wage):
+    job(wage)
+    wages = []
+    for value in ("1", "100"):
+        monkeypatch.setenv("JOB_WAGE", value)
+        wages.append(paid(train(*WORDS)))
+    assert wages == [1, 100]
+
+
+def test_an_error_does_not_show_a_variable_that_the_env_has_read(monkeypatch):
+    monkeypatch.setenv("BROKER_KEY", "zq81aaa111bbb")
+    job("'refused: ' + os.environ['BROKER_KEY']")
+    with pytest.raises(ValueError, match="refused"):
+        train(*WORDS, "run_dir=a")
+    assert "refused: ${oc.env:BROKER_KEY}" in runner.RunFolder("a").record["error"]
+
+
+def test_a_log_that_only_other_code_in_the_file_writes_is_no_input():
+    job("1", "def log():\n    open('ledger.csv', 'a')")
+    write("ledger.csv", "1")
+    first = train(*WORDS)
+    write("ledger.csv", "1,2")
+    assert train(*WORDS).dir == first.dir

@@ -7,15 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from runner.envs.state.carrier import Carrier
 from runner.envs.state.holdings import Found
+from runner.envs.state.slots import fingerprint
 
 if TYPE_CHECKING:
     from runner.envs.copies import Copy
 
 STRAYED = "its episodes did not repeat when they were played again with the same seeds and actions"
 UNSEEDED = "its step makes a generator without a seed"
+_NOT_SAVED = "The checkpoint does not hold whatever outlives an episode in the env."
 
 
 def advice(doubt: str) -> str:
+    if doubt == _NOT_SAVED:
+        return doubt
     return f"In the env, {doubt}.\nSeed all its chance, and give it state_dict and load_state_dict for the rest."
 
 
@@ -37,7 +41,7 @@ class Resumption:
                 same or (game.holds_own_state() and not game.needs_replay())
             )
             if self.copy.remembers and not game.holds_own_state():
-                self.doubt = "whatever outlives an episode was not saved"
+                self.doubt = _NOT_SAVED
             return
         carrier.doubt, self.wants_state = "", True
         if not game.needs_replay():
@@ -71,7 +75,11 @@ class Resumption:
     def _from_start(
         self, carrier: Carrier, shared: Carrier | None, shared_state: Mapping[str, Any] | None
     ) -> tuple[bool, Any, list[Found]]:
-        """Also returns the opaque objects that are older than the running episode. The replay has made the others."""
+        """Also returns the opaque objects that must be seen to be as they were.
+
+        Those are the ones that are older than the running episode, and any that can tell their state: the replay has
+        made a newer one, but perhaps from an older, as `prices = prices * 2` does.
+        """
         if shared and shared_state:
             shared.restore(shared_state["now"])
         carrier.restore(self.carried["start"])
@@ -86,6 +94,7 @@ class Resumption:
             # An env that has strayed may refuse an action. One that is broken will say so again.
             return False, None, []
         older = {id(it.thing) for it in before}
+        older |= {id(it.thing) for it in carrier.opaque(self.copy.trusted) if fingerprint(it.thing)}
         return same, outcome, [it for it in carrier.opaque() if id(it.thing) in older]
 
 

@@ -18,6 +18,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from runner.envs.game import LIBRARIES, Game
@@ -34,7 +35,8 @@ _HARMLESS = (
     *("logging.", "_thread.", "threading.Condition", "threading.Event", "tempfile.", "weakref.", "_abc.", "typing."),
     *("csv.", "_csv.writer", "functools._lru_cache_wrapper", "tqdm.", "rich.", "matplotlib.", "numba.", "torch.utils."),
     *("pygame.surface.", "pygame.Surface", "pygame.time.", "pygame.font.", "pygame.freetype.", "pygame._freetype."),
-    *("Clock.", "builtins.Clock", "gymnasium.envs.registration.", "gymnasium.envs.mujoco.mujoco_rendering."),
+    *("filelock.", "Clock.", "builtins.Clock"),
+    *("gymnasium.envs.registration.", "gymnasium.envs.mujoco.mujoco_rendering."),
     *("Box2D.Box2D.b2FixtureDef", "Box2D.Box2D.b2PolygonShape", "Box2D.Box2D.b2EdgeShape"),
     # A seeded reset loads the game again.
     "ale_py._ale_py.",
@@ -114,6 +116,9 @@ class Reader:
         if (generator := _generator_state(thing)) is not None:
             return {CONTENT: Values(generator)}
         slots = {f".{name}": it for name, it in _attributes(thing)}
+        if cls is gym.wrappers.vector.RecordEpisodeStatistics:
+            # Readings of the clock, which decide nothing.
+            del slots[".episode_start_times"], slots[".time_queue"]
         if self.follows(_module(cls)):
             slots["(class)"] = cls
         if issubclass(cls, dict):

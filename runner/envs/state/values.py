@@ -6,6 +6,7 @@ import enum
 import fractions
 import functools
 import pathlib
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,6 +28,9 @@ _FROM_PARTS: dict[str, Callable[..., Any]] = {
     "range": range,
     "slice": slice,
     "timedelta": datetime.timedelta,
+    "Timestamp": lambda text, zone, unit: _pandas().Timestamp(text, tz=zone).as_unit(unit),
+    "Timedelta": lambda text, unit: _pandas().Timedelta(text).as_unit(unit),
+    "Period": lambda ordinal, frequency: _pandas().Period(ordinal=ordinal, freq=frequency),
     "bytes": bytes.fromhex,
     "dtype": np.dtype,
     "number": lambda dtype, value: np.dtype(dtype).type(value),
@@ -37,6 +41,11 @@ _FROM_PARTS: dict[str, Callable[..., Any]] = {
     "unseeded": Unseeded,
     "method": types.MethodType,
     "view": lambda base, start, shape, strides, dtype: np.ndarray(shape, dtype, base, start, strides),
+}
+_OF_PANDAS: dict[str, Callable[[Any], Sequence[Any]]] = {
+    "Timestamp": lambda it: (it.isoformat(), it.tz and str(it.tz), it.unit),
+    "Timedelta": lambda it: (it.isoformat(), it.unit),
+    "Period": lambda it: (it.ordinal, it.freqstr),
 }
 _AROUND_FUNCTIONS = {
     property: ("fget", "fset"),
@@ -78,6 +87,8 @@ def parts(value: Any) -> tuple[str, Sequence[Any]] | None:
         return "bytes", (value.hex(),)
     if cls is datetime.timedelta:
         return "timedelta", (value.days, value.seconds, value.microseconds)
+    if cls.__name__ in _OF_PANDAS and cls is getattr(sys.modules.get("pandas"), cls.__name__, None):
+        return cls.__name__, _OF_PANDAS[cls.__name__](value)
     if issubclass(cls, np.dtype):
         return "dtype", (value.str,)
     if cls is types.MethodType:
@@ -89,6 +100,11 @@ def parts(value: Any) -> tuple[str, Sequence[Any]] | None:
 
 def from_parts(kind: str, made_from: Sequence[Any]) -> Any:
     return _FROM_PARTS[kind](*made_from)
+
+
+def _pandas() -> Any:
+    """Nothing is imported on a checkpoint's say-so."""
+    return sys.modules["pandas"]
 
 
 def _view(view: np.ndarray) -> tuple[str, Sequence[Any]] | None:

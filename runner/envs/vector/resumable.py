@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorWrapper
 
 from runner.core.arrays import to_host
 from runner.envs.chance import EnvGlobals
@@ -35,7 +35,11 @@ class ResumableBatch:
         self._most_steps = float("inf") if replay_limit is None else replay_limit // env.num_envs
         self._globals = EnvGlobals(0, with_torch=True) if own_code else None
         self._chance = self._globals or contextlib.nullcontext()
-        self._saves = hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
+        #: The outermost layer that saves itself, if any. The wrappers outside it are carried.
+        self._saver = env
+        while self._saver is not None and not hasattr(self._saver, "load_state_dict"):
+            self._saver = self._saver.env if isinstance(self._saver, VectorWrapper) else None
+        self._saves = hasattr(self._saver, "state_dict")
         self._early_seeds, self._most_bytes = False, _MOST_BYTES
         self._log = None if self._saves else ActionLog()
         #: Each reset so far: the number of steps before it, and its number or its mask.
@@ -90,7 +94,7 @@ class ResumableBatch:
             resets = [list(it) for it in self._resets]
             replay = {"actions": self._log.save(), "resets": resets, "outcome": self._outcome(), "encoded": None}
         return {
-            "own": self.env.state_dict() if self._saves else None,
+            "own": self._saver.state_dict() if self._saves else None,
             "globals": self._globals and self._globals.state_dict(),
             "early_seeds": self._early_seeds,
             "carried": carried,
@@ -107,18 +111,17 @@ class ResumableBatch:
         makes the env's own kind of array.
         """
         self._early_seeds = saved["early_seeds"]
-        if saved["replay"] is not None and not self._saves:
+        saves = self._saves and saved["own"] is not None
+        if saved["replay"] is not None and not saves:
             arrived, doubt = self._replay(saved, decode, write)
         else:
             self._log, self._resets = None, []
-            arrived = self._saves or (
-                bool(saved["carried"]) and not any(it.holds_a_simulator() for it in self._carriers)
-            )
+            arrived = saves or (bool(saved["carried"]) and not any(it.holds_a_simulator() for it in self._carriers))
             doubt = self._restore(saved, self._carriers) if arrived else ""
-            doubt = "" if self._saves else doubt or ("" if saved["whole"] else _NOT_KEPT)
-            if self._saves:
+            doubt = "" if saves else doubt or ("" if saved["whole"] else _NOT_KEPT)
+            if saves:
                 with self._chance:
-                    self.env.load_state_dict(saved["own"])
+                    self._saver.load_state_dict(saved["own"])
             if self._globals:
                 self._globals.load_state_dict(saved["globals"])
         if doubt := UNSEEDED if self._globals and self._globals.unseeded else doubt:
