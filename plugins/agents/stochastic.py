@@ -11,11 +11,7 @@ import runner
 from runner import provisional, setting
 from runner.toolkit import MLP, Activation, Categorical, Distribution, Gaussian, Joint
 
-from ..encoders.fields import Auto
-from ..encoders.vectors import Identity
-
-#: The methods that acting directly passes over.
-_PASSED_OVER = frozenset({"prepare", "rescale", "explore", "distribution"})
+from .directly import acts_directly
 
 
 class Stochastic(runner.Agent):
@@ -43,22 +39,10 @@ class Stochastic(runner.Agent):
             context.config.refuse_unused("agent.log_std", because="this env has no continuous actions")
 
     def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
-        if rng is None or type(observation) is not np.ndarray or not self._acts_directly():
+        if rng is None or type(observation) is not np.ndarray or not acts_directly(self, Stochastic):
             return super().act(observation, memory, mask, rng)
         action, log_prob = self._over(self.head.predict(observation), mask).sample(rng)
         return action, {"log_prob": log_prob}
-
-    def _acts_directly(self) -> bool:
-        """Whether observations are the head's inputs as they are. A plugin may change that at any time."""
-        encoder = self.encoder
-        return (
-            type(self) is Stochastic
-            and type(encoder) in (Identity, Auto)
-            and isinstance(self.head, MLP)
-            and not (self.normaliser or self.noise_size or self.spaces.observation.images)
-            and provisional.is_unhooked(encoder)
-            and vars(self).keys().isdisjoint(_PASSED_OVER)
-        )
 
     def distribution(self, features: Tensor, mask: Any = None) -> Distribution:
         discrete = self.spaces.action.kind == "discrete"

@@ -57,6 +57,8 @@ class ActionCodec:
     def check(self, actions: Any, observations: Array) -> None:
         """Refuse what is not an agent's actions for a batch."""
         shape = (rows := len(observations), *self.shape)
+        if type(actions) is np.ndarray is type(observations) and actions.dtype is self.dtype and actions.shape == shape:
+            return
         if not isinstance(actions, type(observations)):
             raise RunError(f"The agent gave its actions as a {type(actions).__name__}. They must be a NumPy array.")
         if actions.shape != shape:

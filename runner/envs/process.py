@@ -3,6 +3,7 @@
 import _signal
 import contextlib
 import functools
+import operator
 import os
 import signal
 import sys
@@ -124,12 +125,12 @@ class ProcessSettings:
             return method(*arguments, **keywords)
 
     def __enter__(self) -> None:
-        self._outside.append([read() for read in _READERS])
+        self._outside.append([*map(operator.call, _READERS)])
         if self._own and len(self._outside) == 1:
             self.apply()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        outside, inside = self._outside.pop(), [read() for read in _READERS]
+        outside, inside = self._outside.pop(), [*map(operator.call, _READERS)]
         if not self._outside and (self._own or inside != outside):
             for index, (setting, theirs, own) in enumerate(zip(_SETTINGS, outside, inside, strict=True)):
                 if own != theirs:

@@ -7,6 +7,7 @@ from support import fingerprint, train
 
 import runner
 from runner import provisional
+from runner_plugins.agents.action_values import ActionValues
 from runner_plugins.agents.stochastic import Stochastic
 from runner_plugins.envs.gym_game import GymGame
 
@@ -26,6 +27,16 @@ def test_the_long_ways_give_the_same_run(monkeypatch, words):
     monkeypatch.setattr(GymGame, "step_alone", property(lambda game: None, lambda game, step: None))
     monkeypatch.delattr(Stochastic, "act")
     assert fingerprint(train(*words, "evaluator.episodes=1", "fresh=true")) == short
+
+
+def test_action_values_act_directly_as_they_do_the_long_way(monkeypatch):
+    words = ("preset=none", "agent=dqn", "env=cartpole", "updater.warmup=50", "steps=200", "evaluator.episodes=1")
+    with monkeypatch.context() as patch:
+        explore = ActionValues.explore
+        patch.setattr(ActionValues, "explore", lambda agent, *given: agent.warming_up and explore(agent, *given))
+        short = fingerprint(train(*words))
+    monkeypatch.delattr(ActionValues, "act")
+    assert fingerprint(train(*words, "fresh=true")) == short
 
 
 CHANGES = {

@@ -1,0 +1,25 @@
+"""Acting with an agent's head alone, which for a few rows takes half the time."""
+
+from typing import Any
+
+from runner import provisional
+from runner.toolkit import MLP
+
+from ..encoders.fields import Auto
+from ..encoders.vectors import Identity
+
+#: The methods that acting directly passes over.
+_PASSED_OVER = frozenset({"prepare", "rescale", "explore", "distribution", "values"})
+
+
+def acts_directly(agent: Any, cls: type) -> bool:
+    """Whether it is a plain `cls` whose head takes observations as they are. A plugin may change that at any time."""
+    encoder = agent.encoder
+    return (
+        type(agent) is cls
+        and type(encoder) in (Identity, Auto)
+        and isinstance(agent.head, MLP)
+        and not (agent.normaliser or agent.noise_size or agent.spaces.observation.images)
+        and provisional.is_unhooked(encoder)
+        and vars(agent).keys().isdisjoint(_PASSED_OVER)
+    )
