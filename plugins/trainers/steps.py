@@ -31,6 +31,9 @@ class StepsTrainer(runner.Trainer):
                         wanted[name, slots] = stage.behaviour(name).steps_wanted(slots)
                     if rows >= wanted[name, slots]:
                         due.append(name)
+                    elif collector.steps_together:
+                        for _ in range((wanted[name, slots] - rows - 1) // slots):
+                            collector.tick()
             rollouts = {name: collector.take(name) for name in due}
         stage.count(collector.drain())
         return rollouts

@@ -49,6 +49,9 @@ class Transitions:
 class Simulator(Protocol):
     """An env, as an adapter presents it. A copy begins its next episode as soon as one is over."""
 
+    #: Whether each copy has one player, of the one behaviour, who acts on every step.
+    steps_together: bool
+
     @property
     def episodes(self) -> list[int]:
         """The number of the episode that each copy is in."""

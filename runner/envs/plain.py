@@ -38,6 +38,8 @@ def _as_move(action: Any) -> Move:
 class PlainAdapter(TurnAdapter):
     """It makes no Turns for such a step. The copies and their players catch up when something is to read them."""
 
+    steps_together = True
+
     def __init__(self, env: Any, copies: Copies, meet: Meet, episode: int) -> None:
         # A worker imports this module, and never torch.
         from runner.toolkit import kernels

@@ -51,6 +51,8 @@ class _News:
 
 
 class TurnAdapter:
+    steps_together = False
+
     def __init__(self, env: Any, meet: Meet, stand_in: StandIn | None, episode: int) -> None:
         """`env` has the `copies`, `start` and `step` of an Env."""
         self.env, self.meet, self.stand_in = env, meet, stand_in

@@ -61,6 +61,11 @@ class Collector:
         """The number of the episode that each copy is in."""
         return self.simulator.episodes
 
+    @property
+    def steps_together(self) -> bool:
+        """Whether there is one behaviour for good, and each tick gives it one row for each of its slots."""
+        return self.simulator.steps_together
+
     def tick(self, copies: Collection[int] | None = None) -> None:
         """Let every waiting player act, in all copies or in these, and step them."""
         start, actions = perf_counter(), {}

@@ -45,6 +45,8 @@ class VectorAdapter:
     No copy can wait for the others. One that is left out is stepped to no effect, and to play it again is to reset all.
     """
 
+    steps_together = True
+
     def __init__(self, batch: ResumableBatch, plan: VectorPlan, episode: int) -> None:
         self.batch, self.plan = batch, plan
         self._seeded_at, self._stepped = episode, False
