@@ -12,11 +12,11 @@ from ..encoders.vectors import Identity
 _PASSED_OVER = frozenset({"prepare", "rescale", "explore", "distribution", "values"})
 
 
-def acts_directly(agent: Any, cls: type) -> bool:
+def acts_directly(agent: Any, cls: Any) -> bool:
     """Whether it is a plain `cls` whose head takes observations as they are. A plugin may change that at any time."""
-    encoder = agent.encoder
+    encoder, is_plain = agent.encoder, type(agent) is cls
     return (
-        type(agent) is cls
+        is_plain
         and type(encoder) in (Identity, Auto)
         and isinstance(agent.head, MLP)
         and not (agent.normaliser or agent.noise_size or agent.spaces.observation.images)

@@ -57,13 +57,17 @@ static int run(const Network *net, const float *given, float *found, size_t rows
     if (!memory) return PyErr_NoMemory(), 0;
     float *start = aligned(memory), *panel = start + 2 * block + own;
     int *lists = (int *)(panel + STRIP * widest);
-    Room room = {start, start + block, lists, lists + widest, lists + 2 * widest, {panel, lists + 3 * widest}};
+    /* Whether what is kept is too large to stay in a core's own cache. */
+    int streams = kept && rows * net->lines > 1 << 16;
+    Ahead next = {0};
+    Room room = {start, start + block, lists, lists + widest, lists + 2 * widest, {panel, lists + 3 * widest, .ahead = &next}};
     for (int i = 0; i < net->widest; i++) room.every[i] = i;
     /* Getting the interpreter back from another thread can take longer than a small network does. */
     PyThreadState *thread = rows * net->weights > 1 << 21 ? PyEval_SaveThread() : NULL;
     for (size_t row = 0; row < rows; row += BLOCK) {
         int count = Py_MIN(BLOCK, rows - row);
         float *blocks = kept ? kept + row * net->lines : start + 2 * block;
+        if (streams && row + BLOCK < rows) next.at = blocks + BLOCK * net->lines, next.end = next.at + BLOCK * net->lines;
         if (backwards)
             block_backwards(net->layers, net->depth, blocks, given + row * net->outputs, count,
                             found ? found + row * net->inputs : NULL, room);

@@ -109,7 +109,7 @@ static void add_weight_gradient(const Layer *layer, const float *gradient, List 
         return;
     }
     Matrix left = {gradient, BLOCK, 1};
-    Panel turned = {room.panel.values, room.every, rows};
+    Panel turned = {room.panel.values, room.every, rows, 0, room.panel.ahead};
     size_t start = 0;
     for (int part; start + LANES <= size; start += part) {
         part = start + STRIP <= size ? STRIP : LANES;

@@ -23,7 +23,7 @@
 #define WIDE 2
 #define EACH_LANE(f, d) FOUR(f, 0, d)
 #endif
-enum { BLOCK = 64, LINES = 6, STRIP = WIDE * LANES, THIN = 8 };
+enum { BLOCK = 64, LINES = 6, STRIP = WIDE * LANES, THIN = 8, AHEAD = 16 * STRIP };
 
 typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int indices __attribute__((vector_size(4 * LANES)));
@@ -139,9 +139,18 @@ typedef struct { const float *at; size_t line_step, step; } Matrix;
 /* Where a product goes: line i starts at at[i * step], and is replaced or added to. */
 typedef struct { float *at; size_t step; int adds; } Result;
 
+/* Memory that the next block of the batch will need. Each tile asks for a little, so that it arrives meanwhile. */
+typedef struct { const float *at, *end; } Ahead;
+
+INLINE void fetch_ahead(Ahead *ahead) {
+    if (!ahead || ahead->at >= ahead->end) return;
+    UNROLLED for (int k = 0; k < AHEAD; k += 16) __builtin_prefetch(ahead->at + k, 0, 2);
+    ahead->at += AHEAD;
+}
+
 /* The busy lines of one strip of a block, side by side so that they stay in the nearest cache. `offsets` says where
  * each one's factor lies in a line of the left matrix. Lines that are `in_place` still lie in their block. */
-typedef struct { float *values; int *offsets, count, in_place; } Panel;
+typedef struct { float *values; int *offsets, count, in_place; Ahead *ahead; } Panel;
 
 INLINE int gather(Panel panel, const float *block, List lines, size_t step, int vectors) {
     int count = 0;
@@ -197,7 +206,7 @@ INLINE void tile(Result out, Matrix left, const int *which, Panel right, int lin
 
 INLINE void tiles(Result out, Matrix left, List outer, Panel panel, int vectors, int step) {
     int i = 0;
-    for (; i + LINES <= outer.count; i += LINES) tile(out, left, outer.at + i, panel, LINES, vectors, step);
+    for (; i + LINES <= outer.count; i += LINES) fetch_ahead(panel.ahead), tile(out, left, outer.at + i, panel, LINES, vectors, step);
     if (i + 4 <= outer.count) tile(out, left, outer.at + i, panel, 4, vectors, step), i += 4;
     if (i + 2 <= outer.count) tile(out, left, outer.at + i, panel, 2, vectors, step), i += 2;
     if (i < outer.count) tile(out, left, outer.at + i, panel, 1, vectors, step);
@@ -236,7 +245,7 @@ static void multiply(float *out, Matrix left, List outer, const float *right, Li
     if (dense && width == BLOCK && inner.count <= BLOCK) {
         for (int k = 0; k < inner.count; k++) panel.offsets[k] = k * left.step;
         for (int j = 0; j < BLOCK; j += STRIP)
-            strip((Result){out + j, BLOCK}, left, outer, (Panel){(float *)right + j, panel.offsets, inner.count, 1}, STRIP);
+            strip((Result){out + j, BLOCK}, left, outer, (Panel){(float *)right + j, panel.offsets, inner.count, 1, panel.ahead}, STRIP);
         return;
     }
     for (int j = 0, part; j < width; j += part) {
