@@ -291,6 +291,10 @@ class Copies:
     def possible_behaviours(self) -> set[str]:
         return {name for copy in self.copies.values() for name in copy.game.possible_behaviours()}
 
+    def keeps_to_itself(self) -> bool:
+        carrier = next(iter(self.copies.values())).carrier
+        return bool(carrier and self._shared and carrier.keeps_to_itself(self._shared))
+
     def time_limit(self) -> int:
         return max(copy.game.time_limit for copy in self.copies.values())
 

@@ -47,10 +47,10 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     lender = next((it for it in Env.open_here if it.context.folder == context.folder and it.context.resumable), None)
     # A batched simulator may run only at the size that it was written for.
     together = [(context, count, 0) for count in dict.fromkeys([copies, trained][: 1 + batched])]
-    if batched and lender and not lender.tolerates_another():
-        ways = [elsewhere, *together]
-    elif not apart and (batched or trained > max(selection.settings.workers, 1)):
-        # Two copies share a process only if they do in training: a second may break the first without any error.
+    # A second may break the first without any error. That is ruled out if copies share a process in training.
+    if batched:
+        ways = together + ways if not lender or lender.tolerates_another() else [elsewhere, *together]
+    elif not apart and (trained > max(selection.settings.workers, 1) or (lender and lender.tolerates_another())):
         ways = together + ways
     if lender in _ONLY_ONES:
         return lender.lend(context.streams)  # type: ignore[return-value, union-attr]

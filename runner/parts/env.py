@@ -130,8 +130,8 @@ class Env(Part):
         return TurnAdapter(self, meet, stand_in, episode)
 
     def tolerates_another(self) -> bool:
-        """Whether a second batched simulator may share this process. It could break the first without any error."""
-        return isinstance(self._games, VectorCopies) and self._games.batch.keeps_to_itself()
+        """Whether a second simulator may share this process. It could break the first without any error."""
+        return not isinstance(self._games, RemoteCopies) and self._games.keeps_to_itself()
 
     def lend(self, streams: Streams) -> "Env | None":
         """An env that plays in this one's batched simulator, which is as it was once that env is closed."""

@@ -9,7 +9,7 @@ import json
 import re
 import time
 import types
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,11 @@ _STATELESS = {
     *("abc", "bisect", "builtins", "collections", "copy", "dataclasses", "enum", "functools", "heapq", "itertools"),
     *("logging", "math", "operator", "random", "statistics", "string", "types", "typing", "warnings"),
     *("gymnasium", "numpy", "pettingzoo", "runner", "runner_plugins", "scipy", "torch"),
+}
+#: Others, in which no simulator runs.
+_NO_SIMULATORS = {
+    *("chex", "csv", "datetime", "flax", "glob", "io", "jax", "jaxlib", "json", "matplotlib", "os", "pandas"),
+    *("pathlib", "re", "sklearn", "sys", "time"),
 }
 
 
@@ -95,9 +100,14 @@ class Carrier:
                 return f"{_shown(it.path)} is a {type(it.thing).__name__}, whose state cannot be carried"
         return ""
 
-    def is_closed(self, also_stateless: Collection[str] = ()) -> bool:
+    def is_closed(self) -> bool:
         """Whether the env's code names no library that could hold state for it, such as a simulator's."""
-        return self._libraries() <= _STATELESS.union(also_stateless)
+        return self._libraries() <= _STATELESS
+
+    def keeps_to_itself(self, shared: "Carrier") -> bool:
+        """Whether nothing shows that the env has state outside its instance, where a second one could upset it."""
+        now = shared._snapshot()
+        return self._libraries() <= _STATELESS | _NO_SIMULATORS and now is not None and not now["changed"]
 
     def holds_a_simulator(self) -> bool:
         """Whether any of its state is out of reach in the middle of an episode."""

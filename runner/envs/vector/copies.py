@@ -64,6 +64,9 @@ class VectorCopies:
     def set_lesson(self, lesson: int) -> None:
         raise InputError("A lesson sets parameters for each episode, and a batched env resets itself.")
 
+    def keeps_to_itself(self) -> bool:
+        return self.batch.keeps_to_itself()
+
     def time_limit(self) -> int:
         return self._time_limit
 

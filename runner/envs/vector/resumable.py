@@ -146,11 +146,7 @@ class ResumableBatch:
             self.streams, self.note = own
 
     def keeps_to_itself(self) -> bool:
-        """Whether nothing shows that it keeps state outside its instance, where a second one could upset it."""
-        if not self._carriers or not self._carriers[-1].is_closed(("jax", "jaxlib", "chex", "flax")):
-            return False
-        shared = self._carriers[0].save()["now"]
-        return bool(shared) and not shared["changed"]
+        return bool(self._carriers) and self._carriers[1].keeps_to_itself(self._carriers[0])
 
     def close(self) -> None:
         self.env.close()
