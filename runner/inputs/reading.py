@@ -91,9 +91,9 @@ def _read_code(file: Path, _digest: str) -> Reading:
         read |= {it + "*" * it.endswith("_") for it in texts if re.fullmatch(r"[A-Z][A-Z0-9_]+[A-Z0-9_*]*", it)}
     if "expandvars" in source:
         read |= {name for it in texts for name in re.findall(r"\$\{?(\w+)", it)}
-    names = frozenset(it.value for it in inputs if isinstance(it, ast.Constant) and isinstance(it.value, str))
+    opened = frozenset(it.value for it in inputs if isinstance(it, ast.Constant) and isinstance(it.value, str))
     writes = bool(_WRITING.search(source))
-    return Reading(frozenset(imports), frozenset(texts), frozenset(read - written), looks, writes, names)
+    return Reading(frozenset(imports), frozenset(texts), frozenset(read - written), looks, writes, opened)
 
 
 def _is_opening(call: ast.Call) -> bool:
