@@ -1,5 +1,6 @@
 import os
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -17,6 +18,16 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that is skipped, unless it needs a GPU")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if (matrix := item.get_closest_marker("matrix")) and not item.get_closest_marker("slow"):
+            seen[item.function] += 1
+            if seen[item.function] > (*matrix.args, 1)[0]:
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,7 @@
 """Batched simulators whose every row is known, in NumPy, torch or JAX, and a stand-in for a GPU."""
 
 import contextlib
-import importlib
+import sys
 from collections import Counter
 
 import filelock
@@ -32,6 +32,8 @@ class Clocks(gym.vector.VectorEnv):
             self.lock.acquire()
         if alone and OPEN:
             raise RuntimeError("only one simulator can exist")
+        if library == "jax":
+            import jax.numpy  # noqa: F401
         OPEN.extend([self] * bool(alone))
         self.num_envs, self.library, self.fault = num_envs, library, fault
         self.place = {"device": device} if library == "torch" else {}
@@ -45,7 +47,7 @@ class Clocks(gym.vector.VectorEnv):
 
     @property
     def xp(self):
-        return importlib.import_module(LIBRARIES[self.library])
+        return sys.modules[LIBRARIES[self.library]]
 
     def reset(self, *, seed=None, options=None):
         if options:

@@ -63,7 +63,7 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
-        return (self.dir / "run.json").is_file()
+        return os.path.isfile(self.dir / "run.json")
 
     @property
     def policy_file(self) -> Path:

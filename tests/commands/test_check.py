@@ -134,6 +134,7 @@ def test_the_example_package_passes(capsys, monkeypatch):
     assert check(capsys, "plugins=[pqn.py]", "agent=pqn")[0] == 0
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("env", "failed", "warned"),
     [

@@ -138,6 +138,7 @@ def test_the_shell_must_be_named(capsys):
     assert "'zsh'" in refusal(capsys, "completion", "csh").replace(" zsh", " 'zsh'")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("shell", ["bash --norc -i", "zsh -f -i"])
 def test_tab_in_a_real_shell(shell, tmp_path):
     name = shell.split()[0]

@@ -142,6 +142,7 @@ def test_normalisation_masks_memory_and_stacking_are_inside(capsys):
     assert sys.prefix.encode() not in Path("out/agent.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_player_that_moves_second_in_a_worker_is_deployed_with_its_mask():
     run = train(*QUICK, *game("Masked"), "updater.horizon=16", "updater.epochs=1", "env.workers=1")
     assert run_command(["export", str(run.dir), "--behaviour", "second", "--onnx", "agent.onnx"]) == 0
@@ -157,6 +158,7 @@ def test_a_policy_that_learned_without_masks_is_deployed_without_them():
     np.testing.assert_array_equal(through_onnx_runtime("agent.onnx", inputs)["action.aim"], actions["action.aim"])
 
 
+@pytest.mark.slow
 def test_the_callback_exports_a_stopped_run_and_a_finished_one_is_registered_once(monkeypatch, capsys):
     settings = ("env=pendulum", *QUICK, *ON_POLICY, "callbacks=[export]")
     run = train(*settings, "stop_after=100")

@@ -166,6 +166,7 @@ def test_recording_ranking_and_deleting_leave_the_users_files(monkeypatch):
     assert list(Path("games").glob("*.gif")) == mine[:1]
 
 
+@pytest.mark.slow
 def test_the_page_deletes_a_run_and_nothing_else_in_its_folder():
     for name in ("plain", "shared"):
         train(*toy("Constant"), *TINY, f"run_dir=runs/{name}")

@@ -129,6 +129,7 @@ def test_input_that_is_no_terminal_is_never_read(monkeypatch):
         assert os.lseek(typed.fileno(), 0, os.SEEK_CUR) == 0
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_exits_at_once_and_the_last_checkpoint_stands():
     run = train(*HELD, "run_dir=run", "stop_after=100")
     hold()
@@ -173,6 +174,7 @@ def test_stop_all_also_keeps_a_sweep_from_starting_its_other_jobs():
     assert (sweep.returncode, [run.state for run in runner.RunFolder.under("runs")]) == (0, ["stopped"])
 
 
+@pytest.mark.slow
 def test_stop_all_reaches_a_sweep_whose_jobs_are_all_in_a_clusters_queue():
     write(
         "busy.py",

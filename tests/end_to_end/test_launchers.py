@@ -53,6 +53,7 @@ def test_each_local_job_gets_the_gpu_with_the_fewest(monkeypatch):
     assert processes.gpus == ["5", "7", "5", "7", "7"]
 
 
+@pytest.mark.slow
 def test_hydras_joblib_launcher_runs_a_sweep_and_survives_a_segfault():
     sweep = (*SMALL, *faulty("segfault", "none"), "steps=200", "launcher.rehearse=false")
     with pytest.raises(runner.RunError, match=r"(?s)1 of 2 jobs failed.*SIGSEGV"):

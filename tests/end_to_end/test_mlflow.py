@@ -70,6 +70,7 @@ def test_a_killed_run_shows_as_killed_and_resumes_into_the_same_mlflow_run():
     wait_until(lambda: not uploaders())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["silent", pytest.param("failing", marks=pytest.mark.slow)])
 def test_a_broken_tracker_holds_nothing_up_and_its_password_is_never_stored(fault, capsys):
     with broken_server(fault) as host:

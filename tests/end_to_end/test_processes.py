@@ -63,6 +63,7 @@ class Assassin:
             self.after(run)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("after", ["checkpoint", "stop"])
 def test_a_worker_that_dies_in_a_save_is_replaced_and_no_episode_is_spliced(after):
     settings = (*TINY, *toy("Clock"), "env.kwargs.length=7", "env.workers=1")
@@ -74,6 +75,7 @@ def test_a_worker_that_dies_in_a_save_is_replaced_and_no_episode_is_spliced(afte
     assert {value for _, value in run.curve()} == {28}
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_is_replaced_even_with_more_to_read_than_its_pipe_holds():
     settings = (*TINY, "trainer=pool", "trainer.workers=1", "agent.hidden=[512,512]", "env.max_episode_steps=20")
     run = train(*settings, "env.timeout=2", "env.restarts=9", callbacks=[Assassin(signal.SIGSTOP, lambda run: None)])
@@ -83,6 +85,7 @@ def test_a_worker_that_hangs_is_replaced_even_with_more_to_read_than_its_pipe_ho
     )
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("fault", "settings", "cause"),
     [
@@ -118,6 +121,7 @@ def test_a_signal_ends_a_run_that_never_reaches_a_boundary():
     assert (process.returncode, runner.RunFolder("run").record["status"]) == (128 + signal.SIGTERM, "stopped")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("room", [0, 3000, 30_000], ids=["nothing", "small files", "no checkpoint"])
 def test_a_full_disk_fails_clearly_and_the_run_resumes_once_there_is_room(capsys, room):
     settings = (*QUIET, *toy("Clock"), "steps=512")
@@ -146,6 +150,7 @@ def test_a_disk_that_is_full_from_the_start_leaves_a_run_that_can_begin_again(ca
     assert train(*QUIET).record["status"] == "finished"
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("streams", ["<&- >&- 2>&-", "2>&1 | head -c 1"], ids=["closed", "head"])
 def test_closed_streams_block_nothing_and_lose_nothing(streams):
     settings = (*TINY, *awkward("Talkative"), "callbacks=[progress]", "callbacks.progress.every=1")

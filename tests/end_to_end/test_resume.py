@@ -15,6 +15,7 @@ UNTIDY = (*toy("Untidy"), *QUICK, "evaluator.max_steps=50", "steps=2000")
 PENDULUM = ("env=pendulum", *QUICK, "agent.normalise=true", "reward.env.scale=true", "steps=2000")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("settings", [CARTPOLE, UNTIDY, PENDULUM], ids=["cartpole", "untidy", "pendulum"])
 def test_a_run_in_pieces_equals_an_unbroken_run(settings):
     pieces = in_pieces(*settings, "run_dir=pieces", stop_after=700)
@@ -26,6 +27,7 @@ def test_seeds_give_different_runs():
     assert fingerprint(train(*CARTPOLE, "seed=1"))[0] != fingerprint(train(*CARTPOLE, "seed=2"))[0]
 
 
+@pytest.mark.slow
 def test_workers_evaluation_and_callbacks_change_nothing():
     class Noisy:
         @runner.hookimpl
@@ -37,6 +39,7 @@ def test_workers_evaluation_and_callbacks_change_nothing():
     assert fingerprint(train(*UNTIDY, "run_dir=watched", "evaluator.every=100", callbacks=[Noisy()])) == plain
 
 
+@pytest.mark.slow
 def test_kills_and_signals_lose_nothing():
     settings = (*UNTIDY, "steps=30000", "callbacks=[]", "callbacks.checkpoint.every=500")
     moments = random.Random(0)

@@ -27,6 +27,7 @@ def test_running_a_sweep_again_does_only_what_is_missing():
     assert len(list(Path("runs").glob("*/*/.replaced/seed-2-*"))) == 1 and hashes() == hashes("alone")
 
 
+@pytest.mark.slow
 def test_jobs_that_crash_harm_no_other_and_are_tried_again():
     sweep = (*SMALL, *faulty("raise", "segfault", "none", "kill", "exit"), "steps=300", "callbacks=[mlflow]")
     with pytest.raises(runner.RunError) as raised:
@@ -65,6 +66,7 @@ def test_each_job_keeps_to_its_threads_whatever_the_environment_asks_for(monkeyp
     assert [run.curve("torch") + run.curve("blas") for run in runner.sweep(*SMALL, *words)] == [[(32, 1)] * 2] * 3
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -80,6 +82,7 @@ def test_one_bad_job_keeps_every_job_from_starting(words, message):
     assert not os.listdir()
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_every_running_job_and_a_kill_leaves_no_process():
     sweep = (*SMALL, *faulty("slow"), "seed=0,1,2", "steps=20000", "callbacks.checkpoint.every=100")
     process = start("-m", *sweep, "launcher.jobs=2", start_new_session=True)

@@ -118,6 +118,7 @@ def test_only_new_seeds_are_evidence_for_a_winner_whose_rate_keeps_its_schedule(
     assert [(it["seeds"], it["mean"]) for it in reported("runs/s", "elsewhere")] == [("3", "20.0")]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("words", "first", "sampled", "expected"),
     [
@@ -141,6 +142,7 @@ def test_a_rung_scores_the_last_50_episodes_though_each_is_logged_under_its_beha
     assert rungs.score([job], 0.5) == (51 + 100) / 2
 
 
+@pytest.mark.slow
 def test_a_failed_trial_is_retried_when_the_search_resumes_and_not_once_it_has_finished(capsys):
     Path("known.py").write_text(KNOWN.replace("self.quality > 0.9", "__import__('os').path.exists('outage')"))
     search = "env=gym env.id=known.py:Known steps=64 env.kwargs.quality=interval(0,1) study=s launcher.rehearse=false"
@@ -154,6 +156,7 @@ def test_a_failed_trial_is_retried_when_the_search_resumes_and_not_once_it_has_f
     assert run_command(words) == 0 and "Retrying" not in capsys.readouterr().err
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("words", "message"),
     [

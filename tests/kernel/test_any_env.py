@@ -38,6 +38,7 @@ class Scribbler(gym.Env):
         return self.show(action + 1), 0.0, False, action == 2, self.info
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("trainer", ["steps", "episodes", "threaded"])
 def test_a_dict_and_a_mask_that_change_in_place_are_stored_as_they_were(trainer):
     train(*small("ppo", trainer), *SPYING, f"env={__file__}:Scribbler", "encoder=identity", "updates=1")
@@ -84,6 +85,7 @@ def test_a_weight_that_turns_to_nan_fails_the_run_and_is_never_saved(words):
         assert all(np.isfinite(it).all() for it in read_policy(file)["behaviours"]["default"]["weights"].values())
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("fault", ["observation", "reward", "mask"])
 def test_a_bad_number_or_mask_is_named_before_it_enters_a_replay(fault):
     with pytest.raises(runner.RunError, match="in copy 0 at step 5 of its episode 5"):

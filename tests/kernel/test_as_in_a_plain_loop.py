@@ -208,6 +208,7 @@ def test_a_simulator_of_one_instance_to_a_machine_is_scored_at_the_end_and_refus
     assert score(train(*words)) == 21
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("task", "length", "capped"),
     [

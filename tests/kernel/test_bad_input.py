@@ -167,7 +167,7 @@ def test_a_crash_in_the_users_code_shows_its_traceback_from_that_code_on(capsys,
 
 
 def test_a_crash_outside_the_users_code_shows_its_whole_traceback(capsys, monkeypatch):
-    monkeypatch.setattr("runner.training.launch.identify", None)
+    monkeypatch.setattr("runner.training.launch.find_run", None)
     assert run_command(["callbacks=[]"]) == 1
     assert {"cli.py", "launch.py"} <= set(re.findall(r'(\w+\.py)", line', capsys.readouterr().err))
 

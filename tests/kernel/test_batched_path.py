@@ -50,6 +50,7 @@ def each_kind(*quick):
     return pytest.mark.parametrize(("library", "mode"), cases)
 
 
+@pytest.mark.matrix
 @each_kind(*(("numpy", it) for it in MODES), ("torch", "same_step"), ("jax", "next_step"))
 def test_every_row_and_episode_is_the_simulators_own(library, mode):
     run = train(
@@ -76,6 +77,7 @@ def test_every_row_and_episode_is_the_simulators_own(library, mode):
     )
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("mode", MODES)
 def test_images_discrete_values_masks_and_stacked_frames_are_as_for_one_copy(mode):
     task = clocks("Pictures", mode=mode, parts="[action_mask,image,time]")
@@ -92,6 +94,7 @@ def test_images_discrete_values_masks_and_stacked_frames_are_as_for_one_copy(mod
     assert set(rows["action"]) == {1}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("fault", "words"), [("reward", "the reward nan"), ("observation", "NaN or infinity")])
 def test_a_nan_is_found_with_its_copy_and_step_before_any_update(fault, words):
     with pytest.raises(runner.RunError, match=f"{words}, in copy 2 at step 3 of its episode 1"):
@@ -105,6 +108,7 @@ def test_a_step_that_only_resets_is_no_row():
     assert (run.record["steps"], run.record["updates"]) == (12, 12)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "task",
     [
@@ -123,6 +127,7 @@ def test_evaluating_changes_no_training_however_few_simulators_can_exist(task):
     assert len(series(runner.RunFolder("scored"), "eval/return")) == 1
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("outermost", ["NumpyToTorch", "DictInfoToList"])
 def test_under_gymnasiums_wrappers_returns_masks_and_resumes_are_the_simulators_own(outermost):
     settings = (*small("ppo"), *clocks("wrapped", outermost=outermost), "updates=2", "evaluator.episodes=4")
@@ -220,6 +225,7 @@ class Between:
         self.transfers.reads.clear()
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(("agent", "task"), ON_DEVICE)
 def test_observations_actions_and_rewards_never_leave_their_device_and_the_run_resumes(agent, task, monkeypatch):
     settings = (*small(agent), *task, "steps=300", "device=cpu", "evaluator.episodes=2", NO_SAVES)
@@ -231,6 +237,7 @@ def test_observations_actions_and_rewards_never_leave_their_device_and_the_run_r
     assert read and not [shape for shape, dtype in read if shape and dtype in (torch.float32, torch.uint8)]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("mode", ["next_step", "same_step"])
 def test_no_step_waits_for_the_device(mode, monkeypatch):
     def waits(horizon):
@@ -242,6 +249,7 @@ def test_no_step_waits_for_the_device(mode, monkeypatch):
     assert 0 < waits(8) == waits(64)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("agent", "real"), [("ppo", False), ("dqn", False), ("ppo", True), ("sac", True)])
 def test_an_agent_learns_from_tensors_on_a_device(agent, real, monkeypatch):
     own = ("updater.lr=0.01", "updater.gamma=0", "steps=1500", "evaluator.episodes=4", "device=cpu")

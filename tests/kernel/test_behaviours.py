@@ -51,6 +51,7 @@ def test_entries_are_part_of_the_identity():
     assert identify(runner.compose(["env=opposites"])).hash in hashes
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -162,6 +163,7 @@ def test_a_latecomer_starts_from_its_own_init_from():
     assert weights(run, "late") == weights(teacher, "late")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "trainer", ["steps", "episodes", *(pytest.param(it, marks=pytest.mark.slow) for it in ("threaded", "pool"))]
 )

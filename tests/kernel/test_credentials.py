@@ -169,6 +169,7 @@ LICENSED = """
 """
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("env", ["Licensed", "Saving"])
 def test_text_from_any_variable_is_stored_as_a_reference_and_another_value_is_another_run(monkeypatch, capsys, env):
     write("licensed.py", LICENSED)
@@ -187,6 +188,7 @@ def test_text_from_any_variable_is_stored_as_a_reference_and_another_value_is_an
     assert_nowhere(capsys, "mu-seat")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "typed",
     [

@@ -71,6 +71,7 @@ def replace(tree, keys, value):
         tree[keys[-1]] = value
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("examples", [3, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", OPENERS)
 def test_damaged_bytes_are_never_misread(whole, name, examples):
@@ -88,6 +89,7 @@ def test_damaged_bytes_are_never_misread(whole, name, examples):
     check()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("examples", [10, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["run.json", "config.yaml", "metrics.jsonl"])
 def test_a_missing_or_wrong_value_is_never_misread(whole, name, examples):

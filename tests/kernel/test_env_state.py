@@ -42,6 +42,7 @@ def snapshots(request, monkeypatch):
     monkeypatch.setattr(carrier, "_PATIENCE", {"each episode": 0, "the first": 1e9}[request.param])
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.usefixtures("snapshots")
 @pytest.mark.parametrize(
     "name",
@@ -85,6 +86,7 @@ def test_a_simulator_under_env_gym_resumes_exactly(words):
     assert_resumes_exactly(None, "env=gym", "env.max_episode_steps=200", *words, "env.copies=1", "steps=600")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -161,6 +163,7 @@ def test_an_env_that_seeds_the_global_generators_gets_the_numbers_of_a_plain_loo
     assert returns == pytest.approx([expected] * len(returns), abs=1e-6)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("words", "calls"),
     [

@@ -196,6 +196,7 @@ def test_a_command_means_the_same_inside_a_checkout():
     assert (inside.steps, inside.plain(), identify(inside).hash) == (None, outside.plain(), identify(outside).hash)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "words",
     [("env.kwargs.table={2: 1, '2': 2, true: 3, 0.5: 4}",), ("table.yaml", "env.workers=1")],

@@ -112,6 +112,7 @@ def cases(every, *quick):
     return [pytest.param(it, marks=() if it in quick else pytest.mark.slow) for it in every]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("source", cases(SOURCES, "read in step", "cached", "hdf5", "glob", "helper"))
 def test_other_contents_make_a_new_run_and_the_old_contents_find_the_old_one(source):
     store, code = SOURCES[source]
@@ -138,6 +139,7 @@ def test_a_variable_that_the_env_reads_is_an_input(monkeypatch, wage):
     assert "31415" not in (second.dir / "inputs.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_file_that_only_a_worker_reads_is_an_input():
     job(f"{TEXT} if os.getpid() != {os.getpid()} else 0")
     returns = []
@@ -411,6 +413,7 @@ def test_the_command_line_notices_other_data_and_another_helper():
         assert f"with a return of {wage + extra}:" in command(*WORDS, "callbacks=[]").stderr
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", cases(["package", "namespace"], "package"))
 @pytest.mark.parametrize("line", ["from tasks.terms import WAGE", "from .terms import WAGE"])
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_a_file_sweeps_in_place_or_as_hydra_does_and_the_command_line_beats_both
 
 def test_seeds_share_one_composition_unless_a_value_refers_to_the_seed(monkeypatch):
     composed, config = [], Composition.config
-    monkeypatch.setattr(Composition, "config", lambda self: composed.append(1) or config(self))
+    monkeypatch.setattr(Composition, "config", lambda self, **given: composed.append(1) or config(self, **given))
     space = provisional.Space(["seed=range(50)"])
     assert ([it.seed for it in space.configs(space.grid())], len(composed)) == (list(range(50)), 1)
     space = provisional.Space(["seed=3,4", "run_dir=out/${seed}"])

@@ -168,6 +168,7 @@ def test_batchnorm_takes_a_last_batch_of_one_row():
     assert (run.record["gradient_steps"], int(agent_of(run).encoder.layer.num_batches_tracked)) == (3, 2)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("agent", "encoder"), [("ppo", "annealed"), ("dqn", "dropout"), ("td3", "causal"), ("ppo", "lazy")]
 )
@@ -229,6 +230,7 @@ def test_an_env_is_made_and_reset_with_the_cpu_as_torchs_default_device():
     assert set(devices) == {"cpu"} and len(devices) >= 2
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "command", ["export --onnx mine.onnx", "play --max-steps 3 --video mine.gif", "play --max-steps 3 --video mine.mp4"]
 )

@@ -75,6 +75,7 @@ def test_masks_in_a_batchs_info_are_honoured(mode):
         train(*small("ppo"), *task, "updates=2", "env.masks=false")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "task",
     [
@@ -95,6 +96,7 @@ def test_a_librarys_batch_resumes_exactly(task):
     assert fingerprint(pieces) == fingerprint(train(*settings, "run_dir=b"))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "task",
     [

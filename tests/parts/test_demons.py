@@ -105,6 +105,7 @@ def test_returns_are_the_sums_that_define_them(length, n_steps, seed):
         assert found[time, demon] == pytest.approx(total, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_walk_experiment_answers_all_four_questions():
     run = train("+experiment=horde_walk")
     found, scores = predictions(run), run.record["eval"]["metrics"]
@@ -226,6 +227,7 @@ BESIDE = {
 SLOW = pytest.mark.slow
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "agent", ["ppo", "dqn", *(pytest.param(it, marks=SLOW) for it in ("a2c", "trpo", "reinforce"))]
 )
@@ -236,6 +238,7 @@ def test_demons_beside_an_agent_learn_about_a_policy_that_it_does_not_follow(age
     assert predictions(run)["exit"] == pytest.approx(RIGHT_EXIT_BIASED, abs=0.06)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
 def test_only_demons_that_train_the_encoder_change_the_agent(agent):
     settings = (f"agent={agent}", "env=walk", "encoder=mlp", "steps=512", *BESIDE[agent], "updater.lr=1e-3", *BRIEF)
@@ -257,6 +260,7 @@ MIXED = {
 }
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("owner", "settings"),
     [

@@ -59,7 +59,7 @@ def test_images_give_the_same_learning_with_channels_first_last_or_absent():
 def test_stacked_images_show_what_one_frame_does_not():
     settings = (*small("ppo"), *SCORED, *probe("Recall", layout="last", steps=2), "steps=1280")
     assert train(*settings, "env.frame_stack=2").record["eval"]["mean"] == 1
-    assert train(*settings).record["eval"]["mean"] < 0.7
+    assert train(*settings, "evaluator.episodes=400").record["eval"]["mean"] < 0.6
 
 
 def test_a_structured_observation_is_learned_from_all_its_fields():
@@ -80,6 +80,7 @@ def test_the_lstm_equals_torchs_and_takes_the_given_memory_at_each_restart():
     torch.testing.assert_close((features, after), (expected[..., :4].flatten(0, 1), expected[-1]))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("agent", "memory", "task"),
     [

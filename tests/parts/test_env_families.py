@@ -34,6 +34,7 @@ def test_every_task_of_a_family_trains_and_resumes(task):
     assert fingerprint(pieces) == fingerprint(train(*settings, "run_dir=b"))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("task", ["lunarlander", "bipedalwalker", "hopper", "minigrid_doorkey", "pong"])
 def test_each_family_resumes_in_mid_episode(task):
     settings = (*QUICK, f"env={task}", "env.max_episode_steps=40", "env.copies=1", "steps=96", "encoder=identity")
@@ -150,6 +151,7 @@ def test_a_lost_life_is_terminal_for_learning_only_and_returns_are_unclipped():
     assert spy().seen[0].terminated.sum() == 1
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("part", "task", "message"),
     [("gym", "ALE/Pong", "needs its version: env.id=ALE/Pong-v5"), ("vector", "MiniGrid-Empty-5x5-v0", "MissionSpace")],

@@ -43,6 +43,7 @@ def test_a_clone_learns_under_the_games_masks_only_if_it_will_play_under_them(ma
     assert run.curve("train/entropy") == [(1, pytest.approx(np.log(options), abs=0.01))]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("words", "stop_after"),
     [((*CLONE, "steps=30", "agent.normalise=true"), 12), ((*GAIL, "steps=700", "reward.gail.buffer_size=300"), 256)],

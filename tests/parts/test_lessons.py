@@ -38,6 +38,7 @@ def starts(run):
     return [lesson["name"] for lesson in run.record["notes"].get("lessons", [])]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("needed", "passed"), [(0.7, False), (0.3, True)])
 def test_the_short_episodes_that_end_first_do_not_pass_a_lesson(needed, passed):
     write("toss.py", TOSS)
@@ -46,6 +47,7 @@ def test_the_short_episodes_that_end_first_do_not_pass_a_lesson(needed, passed):
     assert bool(starts(train(*words, *plan, "updater.batch_size=256", "steps=6400"))) == passed
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("trainer", ["steps", "episodes", "threaded", pytest.param("pool", marks=pytest.mark.slow)])
 def test_a_lesson_does_not_pass_on_episodes_of_the_one_before(trainer):
     rich, poor = "parameters:{pay:10,length:3},until_return:5", "name:poor,parameters:{pay:0},until_return:1"

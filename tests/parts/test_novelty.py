@@ -129,6 +129,7 @@ def test_rnd_opens_a_lock_that_the_reward_alone_does_not():
     assert train(*settings, "reward=[env,rnd]").record["eval"]["mean"] == 1
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "settings",
     [

@@ -25,6 +25,7 @@ class Inside:
         self.updater = run._run.behaviours["default"].updater
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", VARIANTS)
 def test_replay_priorities_noise_and_targets_resume_exactly(name):
     settings = (*SMALL, *VARIANTS[name], "steps=230")
@@ -135,6 +136,7 @@ def test_dqn_honours_masks_in_exploring_targets_and_evaluation(exploration):
     assert train("agent=dqn", *SMALL, *task, *rates).curve("train/value")[-1][1] == pytest.approx(-10, abs=0.2)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -13,6 +13,7 @@ from runner_plugins.updaters.trpo import conjugate_gradient
 ALWAYS = {("ppo", "threaded"), ("a2c", "steps"), ("trpo", "episodes"), ("reinforce", "episodes"), ("dqn", "pool")}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("agent", "trainer"), [pytest.param(*pair, marks=() if pair in ALWAYS else pytest.mark.slow) for pair in VALID]
 )
@@ -28,6 +29,7 @@ def test_every_critic_learns_10_in_every_trainer_when_only_a_time_limit_ends_epi
     assert series(run, "train/value")[-1] == pytest.approx(10, abs=0.3)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("agent", ON_POLICY)
 def test_an_updater_learns_from_the_reward_signals_and_trains_auxiliary_heads(agent):
     task = (*small(agent), *toy("Constant"), "env.kwargs.length=1", "updater.lr=0.1", "log_every=1")

@@ -74,6 +74,7 @@ def test_teams_of_different_behaviours_both_spend_their_budgets():
     assert all(it["updates"] == 2 for it in run.record["behaviours"].values())
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "learner",
     [

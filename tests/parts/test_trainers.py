@@ -65,6 +65,7 @@ class Children:
         self.seen.append({child.pid for child in psutil.Process().children() if "serve" in str(child.cmdline())})
 
 
+@pytest.mark.slow
 def test_the_pool_starts_its_workers_once_and_does_not_depend_on_their_number():
     settings, children = (*small("ppo", "pool"), *probe("Counting"), "env.copies=3", "steps=300"), Children()
     whole = fingerprint(train(*settings, "run_dir=whole"))
@@ -141,11 +142,13 @@ def test_the_threaded_trainer_collects_while_it_learns(monkeypatch):
     assert meeting.met == 2
 
 
+@pytest.mark.slow
 def test_the_threaded_trainer_repeats_with_an_env_that_draws_on_the_global_generators():
     settings = (*small("dqn", "threaded"), *toy("Untidy"), "evaluator.max_steps=20", "steps=400")
     assert fingerprint(in_pieces(*settings, "run_dir=a", stop_after=250)) == fingerprint(train(*settings, "run_dir=b"))
 
 
+@pytest.mark.slow
 def test_the_threaded_trainer_repeats_with_an_agent_that_draws_on_the_global_generators(capsys):
     write(
         "dice.py",
@@ -178,6 +181,7 @@ def test_the_threaded_trainer_repeats_with_an_agent_that_draws_on_the_global_gen
     assert "in turn" not in capsys.readouterr().err
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("trainer", ["threaded", "pool"])
 def test_an_error_in_collection_ends_the_run(trainer):
     with pytest.raises(runner.RunError, match="planted in the env"):
@@ -193,6 +197,7 @@ def test_an_error_in_learning_ends_the_run_and_its_thread():
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("collect")]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("trainer", ["episodes", pytest.param("pool", marks=pytest.mark.slow), "threaded"])
 def test_several_behaviours_each_learn_and_resume_exactly(trainer):
     settings = (*small("ppo", trainer), "env=opposites", "updater.lr=0.03", "evaluator.episodes=4", "steps=400")

@@ -99,6 +99,7 @@ def test_games_of_one_length_give_a_reward_with_mean_0_and_spread_1(demos):
     assert (seen.mean(), seen.std()) == pytest.approx((0, 1), abs=1e-4)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("reverse", [False, True])
 def test_games_of_several_lengths_say_whether_to_hurry_or_to_last(reverse):
     ranked_games("games", corridor(door=True), 16, reverse=reverse)
@@ -130,6 +131,7 @@ def test_learned_and_true_returns_are_those_of_the_episodes(demos):
     assert stuck.curve("reward/trex/learned_return")[-1][1] == pytest.approx(middle, abs=1e-4)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "agent",
     [
@@ -191,6 +193,7 @@ def runner_register(registry):
 """
 
 
+@pytest.mark.slow
 def test_a_kill_in_either_stage_loses_nothing(demos):
     Path("killer.py").write_text(KILLER)
     words = (*TINY, "run_dir=broken", "plugins=[killer.py]", "callbacks=[killer]", "callbacks.checkpoint.every=6")

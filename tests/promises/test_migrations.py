@@ -275,6 +275,7 @@ def test_damage_to_a_large_array_is_found_before_anything_is_restored():
         read_archive(FILE, "checkpoint")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("call", "number"), [("open", errno.ESTALE), ("preadv", errno.EIO), ("listdir", errno.ESTALE)])
 def test_a_passing_read_error_is_tried_again_and_moves_nothing(call, number, monkeypatch):
     whole, begun = train(*TINY, "study=whole"), [train(*TINY, "stop_after=32") for _ in range(2)][-1]

@@ -162,6 +162,7 @@ def test_a_yaml_block_runs(version, block, seated, offline_ray, monkeypatch, cap
     reader.run(reader.command_for(block), offline_ray, monkeypatch, capsys)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("version", "code"), block_cases("py"))
 def test_a_python_example_runs(version, code, seated, monkeypatch):
     python_examples.run(code, monkeypatch)

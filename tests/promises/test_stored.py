@@ -112,6 +112,7 @@ def assert_ends_as_the_unbroken_run(stored, run):
             assert ended == fingerprint(expected["dir"])
 
 
+@pytest.mark.matrix
 @each(RUNS, quick=("ppo", "dqn-prioritised", "sac", "own-parts", "trex-fitting", "hidden-env-state"))
 def test_its_command_finishes_a_stopped_run_as_if_it_had_not_stopped(stored):
     expected = stored.expected

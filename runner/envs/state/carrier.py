@@ -28,7 +28,21 @@ _STATELESS = {
 }
 #: Others, in which no simulator runs.
 _NO_SIMULATORS = {
-    *("chex", "csv", "datetime", "flax", "glob", "io", "jax", "jaxlib", "json", "matplotlib", "os", "pandas"),
+    *(
+        "chex",
+        "csv",
+        "datetime",
+        "filelock",
+        "flax",
+        "glob",
+        "io",
+        "jax",
+        "jaxlib",
+        "json",
+        "matplotlib",
+        "os",
+        "pandas",
+    ),
     *("pathlib", "re", "sklearn", "sys", "time"),
 }
 

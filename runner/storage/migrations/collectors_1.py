@@ -32,6 +32,17 @@ def with_batched_collectors(tree: Any) -> Any:
     return converted(tree)
 
 
+def with_slots_as_arrays(node: dict[str, Any]) -> dict[str, Any]:
+    """A replay's latest frames, and a stage's episodes that wait for their row."""
+    if node.keys() == {"rings", "numbers", "written", "latest"}:
+        known = dict(node["latest"].get("items", ()))
+        latest = np.full((max(known, default=-1) + 1, node["numbers"].shape[1] - 1), -1)
+        for slot, frames in known.items():
+            latest[slot] = frames
+        return node | {"latest": latest}
+    return node | {"episode_logs": {}} if node.keys() >= {"advances", "log_cadence", "unwritten"} else node
+
+
 def _is_collector(node: dict[str, Any]) -> bool:
     return node.keys() >= _COLLECTOR
 

@@ -4,16 +4,15 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from runner.storage.migrations.collectors_1 import with_batched_collectors
-
 Change = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def _checkpoint(tree: dict[str, Any]) -> dict[str, Any]:
+    # `runner status` migrates records, and must not wait for NumPy's import.
+    from runner.storage.migrations.collectors_1 import with_batched_collectors, with_slots_as_arrays
+
     state = tree["state"]
-    for change in (_without_class_path, _with_carried_state, _with_slots_as_arrays):
+    for change in (_without_class_path, _with_carried_state, with_slots_as_arrays):
         state = _each_mapping(state, change)
     return tree | {"policy": _policy(tree["policy"]), "state": with_batched_collectors(state)}
 
@@ -48,17 +47,6 @@ def _with_carried_state(node: dict[str, Any]) -> dict[str, Any]:
     if node.keys() == {"numpy", "python", "torch"}:
         return node | {"spare": None, "gpus": [], "fallback": None, "unseeded": False}
     return node
-
-
-def _with_slots_as_arrays(node: dict[str, Any]) -> dict[str, Any]:
-    """A replay's latest frames, and a stage's episodes that wait for their row."""
-    if node.keys() == {"rings", "numbers", "written", "latest"}:
-        known = dict(node["latest"].get("items", ()))
-        latest = np.full((max(known, default=-1) + 1, node["numbers"].shape[1] - 1), -1)
-        for slot, frames in known.items():
-            latest[slot] = frames
-        return node | {"latest": latest}
-    return node | {"episode_logs": {}} if node.keys() >= {"advances", "log_cadence", "unwritten"} else node
 
 
 def _each_mapping(tree: Any, change: Change) -> Any:

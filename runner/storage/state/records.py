@@ -47,7 +47,7 @@ class RecordClasses:
 
     def find(self, node: Mapping[str, Any], names: Collection[str], live: type, path: str) -> Any:
         """The class that `node` describes. `names` are its fields, and `live` is that of the value in its place."""
-        key = (node["type"], node["package"], node["origin"], live, "fields" in node, *names)
+        key = (node["type"], node["package"], node["origin"], live, "fields" in node, node.get("name"), *names)
         if key not in self._found:
             self._found[key] = _best_match(node, set(names), live, path)
         return self._found[key]
@@ -78,10 +78,13 @@ def refuse_renaming(cls: type, stored: Collection[str], present: Collection[str]
 def _best_match(node: Mapping[str, Any], names: set[str], live: type, path: str) -> Any:
     is_kind = is_record if "fields" in node else lambda cls: isinstance(cls, enum.EnumType)
 
+    # A namesake from elsewhere must have the stored member of an enum, or some field of a record.
+    needed = names if "fields" in node else {node["name"]}
+
     def likeness(cls: Any) -> tuple[bool, ...]:
         own, described = set(field_names(cls)), describe(cls)
         same_origin = described["origin"] == node["origin"]
-        named = described["type"] == node["type"] and (same_origin or not own.isdisjoint(names))
+        named = described["type"] == node["type"] and (same_origin or not own.isdisjoint(needed))
         return named, named and same_origin, own == names, described["package"] == node["package"], cls is live
 
     scores = {cls: likeness(cls) for cls in {live, *_loaded_classes(node["package"])} if is_kind(cls)}
