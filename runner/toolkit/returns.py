@@ -33,10 +33,12 @@ def discounted_sums(values: np.ndarray, decay: np.ndarray) -> np.ndarray:
     """sum[t] = values[t] + decay[t] × sum[t + 1], from the end backwards."""
     if isinstance(values, Tensor):
         return kernels.scan(values.double(), tensor(decay, values.device).double()).float()
-    if decay.shape != values.shape:
-        decay = decay.reshape(len(decay), *(1,) * (values.ndim - decay.ndim), *decay.shape[1:])
-        decay = np.broadcast_to(decay, values.shape)
-    return kernels.fastest.discounted_sums(values, decay)
+    if values.ndim == decay.ndim == 1:
+        return kernels.fastest.discounted_sums(values, decay)
+    sums, total = np.empty(values.shape, np.float32), 0.0
+    for time in reversed(range(len(values))):
+        total = sums[time] = values[time] + decay[time] * total
+    return sums
 
 
 def gae(

@@ -199,7 +199,7 @@ class Run:
         self.timers.add(checkpoint["timers"])
         self.enter_stage()
         inexact = self.journal.notes.pop("inexact_copies", None)
-        if inexact:
+        if inexact and not self.finished:
             copies = sorted({copy for note in inexact for copy in note["copies"]})
             causes = dict.fromkeys(note["cause"] for note in inexact if "cause" in note)
             tell("\n".join([f"This resume is inexact, in the env's copies {copies}.", *causes]), "warning")

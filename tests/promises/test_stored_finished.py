@@ -19,6 +19,7 @@ from runner_plugins.teaching.demos import Demos
 
 RUNS = Stored.of_kind("run")
 LEARNERS = [it for it in RUNS if "agent/random" not in it.expected["parts"]]
+SCORED_WRONGLY = [it for it in RUNS if it.dir.name in ("normalize-reward", "normalize-sparse")]
 
 
 def output(capsys, *words):
@@ -54,7 +55,7 @@ def test_a_finished_runs_policy_has_its_weights_and_acts_as_it_did(stored):
         assert lost_numbers(behaviours[name or "default"]["weights"], loaded) == []
 
 
-@each(RUNS, quick=("ppo", "self-play", "environment-variables"))
+@each([it for it in RUNS if it not in SCORED_WRONGLY], quick=("ppo", "self-play", "environment-variables"))
 def test_a_finished_run_is_found_by_its_command_and_scores_what_it_did(stored, capsys):
     expected, folder = stored.expected, runner.RunFolder(stored.expected["dir"])
     stored.unpack("finished")
@@ -151,8 +152,8 @@ def test_recorded_games_keep_their_steps_and_ranking_and_can_be_added_to(content
     assert [it.number for it in Demos("games").games()] == list(range(len(games) + 1))
 
 
-def test_a_score_that_was_not_the_tasks_own_is_made_again_by_its_command():
-    stored = Stored(STORED / "35bf811" / "normalize-reward")
+@each(SCORED_WRONGLY, quick=("normalize-reward",))
+def test_a_score_that_was_not_the_tasks_own_is_made_again_by_its_command(stored):
     stored.unpack("finished")
     before = runner.RunFolder(stored.expected["dir"]).record
     with as_the_user():
