@@ -21,7 +21,7 @@ import psutil
 
 import runner
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/helpers"))
 from browsing import Server, chromium
 
 RUNS, ROWS, VISITS, BAR = 500, 1_000_000, 3, 2.0

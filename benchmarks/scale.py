@@ -27,7 +27,7 @@ from measuring import RUNNER, cores, measure
 
 import runner
 from runner import provisional
-from runner_plugins.ui.curves import Curves
+from runner_plugins.apps.ui.curves import Curves
 
 #: No policy reaches the goal of MountainCar in 80 steps, so the last step of a run costs what the first does.
 COMMON = (

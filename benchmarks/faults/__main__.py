@@ -17,7 +17,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests/helpers"))
 from disk import Disk, own_mounts
 from ordeal import HIDDEN, KINDS, Ordeal
 from probing import VALID, small

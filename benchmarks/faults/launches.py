@@ -16,10 +16,10 @@ from typing import Any, NoReturn
 
 import psutil
 
-import runner.cli
+import runner.cli.main
 import runner.config.compose
-import runner.training.launch
-from runner.workers import die_with
+import runner.runs.launch
+from runner.system.workers import die_with
 
 #: A save makes this many calls of `fsync` and `replace`, and a launch at least this many before its first step.
 _IN_A_SAVE, _IN_A_START = 8, 7
@@ -148,7 +148,7 @@ def _be_command(words: Sequence[str], output: int, seed: float | None, moments: 
         if seed is not None:
             Tripwire(seed, moments)
         sys.argv[1:] = words
-        runner.cli.main()
+        runner.cli.main.main()
     except SystemExit as exit:
         status = int(exit.code or 0)
     finally:

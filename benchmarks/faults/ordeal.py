@@ -103,7 +103,7 @@ class Ordeal:
         self.launch = launch = Launch(words, self.log, self.rng.random())
         while launch.status is None and (moment := launch.next_moment()):
             expect(self.folder.alive, "The frozen run does not hold its folder.")
-            self._uploaders.update(launch.children("tracking.uploader"))
+            self._uploaders.update(launch.children("mlflow.uploader"))
             self._see_marks()
             self._outage_left -= 1
             if self._outage_left == 0:
@@ -121,7 +121,7 @@ class Ordeal:
 
     def _can_strike(self, kind: str, moment: str) -> bool:
         if "worker" in kind:
-            return bool(self.launch.children("runner.workers"))
+            return bool(self.launch.children("runner.system.workers"))
         if kind == "server outage":
             return self._outage_left < 0 and moment != "starting"
         needed = {"damaged checkpoint": 2, "torn metrics line": 1}.get(kind, 0)
@@ -152,8 +152,11 @@ class Ordeal:
 
     def _kill(self) -> Callable[[], object]:
         """The uploader dies too, or sends all that the launch wrote, or is still at work when the next begins."""
-        workers, fate = self.launch.children("runner.workers"), self.rng.choice(["dies", "ends", "ends", "lingers"])
-        for process in (*(self.launch.children("tracking.uploader") if fate == "dies" else ()), self.launch.process):
+        workers, fate = (
+            self.launch.children("runner.system.workers"),
+            self.rng.choice(["dies", "ends", "ends", "lingers"]),
+        )
+        for process in (*(self.launch.children("mlflow.uploader") if fate == "dies" else ()), self.launch.process):
             process.kill()
         expect(self.launch.end() == -signal.SIGKILL, "The launch had ended before it was killed.")
         wait_for(lambda: not any(map(_lives, workers)), "the workers of a killed run to end")
@@ -174,7 +177,7 @@ class Ordeal:
 
     def _lose_worker(self, number: signal.Signals) -> Callable[[], object]:
         launch, before = self.launch, self.launch.said.count(_REPLACED)
-        self.rng.choice(launch.children("runner.workers")).send_signal(number)
+        self.rng.choice(launch.children("runner.system.workers")).send_signal(number)
         return lambda: launch.said.count(_REPLACED) > before
 
     def _fill_disk(self) -> Callable[[], object]:

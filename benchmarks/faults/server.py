@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from trackers import free_port
 
-from runner_plugins.tracking import configure_mlflow
+from runner_plugins.integrations.mlflow import configure_mlflow
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

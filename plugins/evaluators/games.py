@@ -8,8 +8,7 @@ from typing import Any
 
 import runner
 from runner import InputError, provisional, setting
-
-from ..agents.random import Random
+from runner_plugins.algorithms.agents.random import Random
 
 #: Where an episode is cut if its task has no limit, and how far one is followed to see whether it has one after all.
 _CAP, _FOLLOWED = 10_000, 30_000

@@ -11,15 +11,15 @@ import numpy as np
 
 import runner
 from runner import InputError, provisional
+from runner_plugins.envs.task_settings import NOT_THE_TASK
 
-from ..envs.task_settings import NOT_THE_TASK
 from .dataset import MOST_STEPS, require_minari
 from .demos import Demos
 from .games import Play, Summary
 from .keys import KeyMap, as_action
 
 
-class Board:
+class LiveGame:
     """One copy of a single-player env, and the game that is being played in it. Its seed and moves decide a game."""
 
     def __init__(self, config: runner.Config, draws: bool) -> None:
@@ -89,7 +89,7 @@ class Board:
         return reward
 
 
-class Recorder(Board):
+class Recorder(LiveGame):
     """`begin` a game, `step` or `press` until it is `over`, and `finish` it. One that is not finished is not stored.
 
     `config` selects the env, as `runner.compose(["env=pendulum"])` does. `by` says who plays.
@@ -162,19 +162,19 @@ def replay(demos: Demos, number: int) -> Iterator[np.ndarray]:
     seed = next(game.seed for game in demos.games() if game.number == number)
     if stored is None or seed is None:
         raise InputError(f"Game {number} in {demos.dir} was stored without its env or its seed, so it cannot be shown.")
-    with contextlib.closing(Board(runner.Config.from_plain(stored), draws=True)) as board:
-        demos.check_spaces(board.spaces.observation.space, board.spaces.action.space)
-        board.start(seed)
-        encode = board.spaces.observation.encode
+    with contextlib.closing(LiveGame(runner.Config.from_plain(stored), draws=True)) as live:
+        demos.check_spaces(live.spaces.observation.space, live.spaces.action.space)
+        live.start(seed)
+        encode = live.spaces.observation.encode
         for time, observation in enumerate(play.observations):
             if time:
-                board.step(play.actions[time - 1])
-            if not _alike(board.spaces, encode(observation), encode(board.observation)):
+                live.step(play.actions[time - 1])
+            if not _alike(live.spaces, encode(observation), encode(live.observation)):
                 raise InputError(
                     f"Game {number} in {demos.dir} goes another way from step {time} when it is played again, so it "
                     "cannot be shown.\nThe env has changed, or has randomness that its seed does not decide."
                 )
-            yield board.frame()
+            yield live.frame()
 
 
 def _alike(spaces: runner.Spaces, one: np.ndarray, other: np.ndarray) -> bool:

@@ -11,9 +11,9 @@ import numpy as np
 
 import runner
 from runner import InputError, provisional, setting
+from runner_plugins.integrations.ray.cluster import ADDRESS
+from runner_plugins.integrations.ray.workers import RayWorkers
 
-from ..ray.cluster import ADDRESS
-from ..ray.workers import RayWorkers
 from .episodes import BatchSettings, EpisodeBatch, due, sample_and_learn
 from .pool_link import Pool
 from .pool_worker import Played

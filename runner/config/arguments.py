@@ -15,10 +15,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser, create_
 from hydra.core.override_parser.types import Override, RangeSweep
 from hydra.errors import HydraException
 
-from runner.config.ambiguity import other_reading, refuse_split_numbers
-from runner.config.documents import MOST_DEPTH, TEXT_KEYS, Document, beyond_limits, parse_document
-from runner.errors import InputError, suggest
-from runner.registry import KINDS, SEVERAL
+from runner.core.ambiguity import other_reading, refuse_split_numbers
+from runner.core.documents import MOST_DEPTH, TEXT_KEYS, Document, beyond_limits, parse_document
+from runner.core.errors import InputError, suggest
+from runner.parts.registry import KINDS, SEVERAL
 
 COMMAND_LINE = "the command line"
 

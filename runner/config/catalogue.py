@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.arguments import set_dotted
-from runner.config.documents import Document, read_document, read_experiment
-from runner.config.shipped import BUNDLES, built_in_folder
-from runner.errors import InputError, suggest
-from runner.registry import KINDS, SEVERAL, Registry
+from runner.core.documents import Document, read_document, read_experiment
+from runner.core.errors import InputError, suggest
+from runner.parts.registry import KINDS, SEVERAL, Registry
+from runner.parts.shipped import BUNDLES, built_in_folder
 
 PRIMARY = "config"
 

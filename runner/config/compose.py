@@ -12,21 +12,21 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.ambiguity import refuse_ambiguous, refuse_twin_keys
 from runner.config.arguments import COMMAND_LINE, parse_arguments, set_dotted
 from runner.config.catalogue import PRIMARY, Catalogue, placed
-from runner.config.documents import Document, read_experiment
 from runner.config.entries import entry_document, resolved_entry
 from runner.config.given import given_settings
 from runner.config.interpolation import resolved
-from runner.config.references import values_of
-from runner.config.schema import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
-from runner.config.shipped import BUNDLES
 from runner.config.source import config_loader
-from runner.credentials import map_text
-from runner.errors import InputError, require, suggest
-from runner.registry import KINDS, SEVERAL, SINGLE, Registry, load_registry
-from runner.settings import defaults, field_types, takes_text
+from runner.core.ambiguity import refuse_ambiguous, refuse_twin_keys
+from runner.core.credentials import map_text
+from runner.core.documents import Document, read_experiment
+from runner.core.errors import InputError, require, suggest
+from runner.core.references import values_of
+from runner.core.settings import defaults, field_types, takes_text
+from runner.parts.config import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
+from runner.parts.registry import KINDS, SEVERAL, SINGLE, Registry, load_registry
+from runner.parts.shipped import BUNDLES
 
 _EVALUATE_EVERY = 10_000
 
@@ -86,7 +86,7 @@ class Composition:
     def config(self, alone: bool = True) -> Config:
         """Unless it is `alone`, a setting that has no effect on this run may be meant for another of its sweep."""
         # It imports NumPy, which shell completion cannot wait for.
-        from runner.config.checks import check_config
+        from runner.parts.checks import check_config
 
         config = dataclasses.replace(self.unchecked(), given=self._given() if alone else {})
         with _as_input_errors(self.places):

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runner.config.compose import Composition
-from runner.config.schema import RunSettings
-from runner.registry import KINDS, SEVERAL
-from runner.settings import choices, declaration, field_types, to_plain
+from runner.core.settings import choices, declaration, field_types, to_plain
+from runner.parts.config import RunSettings
+from runner.parts.registry import KINDS, SEVERAL
 
 
 def describe(words: Sequence[str] = ()) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.config.catalogue import Catalogue
-from runner.config.documents import Document
-from runner.config.schema import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, RunSettings
-from runner.errors import InputError, suggest
-from runner.registry import KINDS
-from runner.settings import defaults
+from runner.core.documents import Document
+from runner.core.errors import InputError, suggest
+from runner.core.settings import defaults
+from runner.parts.config import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, RunSettings
+from runner.parts.registry import KINDS
 
 
 def entry_document(name: str, entry: Any, catalogue: Catalogue) -> Document:

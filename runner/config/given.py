@@ -6,8 +6,8 @@ A preset, or a file whose agent the command line replaces, is meant for other ru
 from collections.abc import Iterable
 from typing import Any
 
-from runner.config.documents import Document
-from runner.config.schema import BEHAVIOUR_KINDS, flatten
+from runner.core.documents import Document
+from runner.parts.config import BEHAVIOUR_KINDS, flatten
 
 _DECIDING = (*BEHAVIOUR_KINDS, "trainer", "env", "frozen", "init_from", "behaviours")
 #: Added to the end of a command, these make a baseline of it.

@@ -8,10 +8,10 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.documents import MOST_BYTES, MOST_VALUES, beyond_limits
-from runner.config.references import Reference, evaluate, is_harmless, refer, refer_to_typed, reveal, unset
-from runner.credentials import FINGERPRINT, is_secret_variable, map_text, reference_to, variables, withhold
-from runner.errors import InputError
+from runner.core.credentials import FINGERPRINT, is_secret_variable, map_text, reference_to, variables, withhold
+from runner.core.documents import MOST_BYTES, MOST_VALUES, beyond_limits
+from runner.core.errors import InputError
+from runner.core.references import Reference, evaluate, is_harmless, refer, refer_to_typed, reveal, unset
 
 _KEY = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+)\s*[,}]")
 _ENV = re.compile(r"(?<!\\)(\$\{\s*)oc\.env(?=\s*:)")

@@ -12,9 +12,9 @@ from hydra._internal.hydra import Hydra
 
 from runner.config.catalogue import PRIMARY
 from runner.config.compose import Composition
-from runner.config.documents import as_yaml
-from runner.credentials import conceal, is_secret_setting, redact
-from runner.errors import InputError, suggest
+from runner.core.credentials import conceal, is_secret_setting, redact
+from runner.core.documents import as_yaml
+from runner.core.errors import InputError, suggest
 
 _YAML_LINE = re.compile(r"^([ -]*([\w-]+): )(?!\$\{)(.+)$", re.MULTILINE)
 

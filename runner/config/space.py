@@ -14,14 +14,14 @@ from typing import Any
 
 from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep, Transformer
 
-from runner.config.ambiguity import other_reading
 from runner.config.arguments import parse_arguments, parse_override, parse_value, set_dotted
 from runner.config.compose import Composition
-from runner.config.documents import TEXT_KEYS, Document, read_experiment, scalar
 from runner.config.given import switches
-from runner.config.schema import BUDGET_KEYS, Config, flatten
-from runner.errors import InputError
-from runner.registry import SEVERAL
+from runner.core.ambiguity import other_reading
+from runner.core.documents import TEXT_KEYS, Document, read_experiment, scalar
+from runner.core.errors import InputError
+from runner.parts.config import BUDGET_KEYS, Config, flatten
+from runner.parts.registry import SEVERAL
 
 MOST_JOBS = 10_000
 

@@ -15,7 +15,7 @@ from gymnasium.utils import seeding
 from numpy.random import bit_generator
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from runner.streams import OwnGlobals, Streams
+from runner.core.streams import OwnGlobals, Streams
 
 #: Many simulators take their seed as a signed 32-bit integer.
 LARGEST_SEED = 2**31 - 1

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from runner.core.arrays import Array
+from runner.core.game import Turn
+from runner.core.spaces import Spaces
 from runner.envs.episodes import Tally
-from runner.envs.game import Turn
-from runner.envs.spaces import Spaces
 
 #: Gives a behaviour's spaces. It is first called when the behaviour first appears.
 Meet = Callable[[str], Spaces]

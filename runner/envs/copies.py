@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from runner.core.errors import InputError, RunError
+from runner.core.game import DEFAULT, TASK_REWARD, Game, Lesson, Sighting, Turn
+from runner.core.spaces import Spaces
+from runner.core.streams import Streams
 from runner.envs.chance import LARGEST_SEED, EnvGlobals, InTurn
-from runner.envs.game import DEFAULT, TASK_REWARD, Game, Lesson, Sighting, Turn
-from runner.envs.spaces import Spaces
 from runner.envs.state.carrier import Carrier, carriers
 from runner.envs.state.resuming import STRAYED, UNSEEDED, resume
-from runner.errors import InputError, RunError
 from runner.storage.state import capture, restore
-from runner.streams import Streams
 
 #: An episode longer than this is not replayed on resume.
 MOST_REPLAYED = 100_000

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from runner.events import Episode
+from runner.training.events import Episode
 
 
 @dataclass(eq=False)

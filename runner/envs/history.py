@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from runner.envs.game import Turn
-from runner.workers import Worker, request_for
+from runner.core.game import Turn
+from runner.system.workers import Worker, request_for
 
 #: A longer history is exchanged for a saved state. They bound its memory, and the time that a replacement takes.
 _MOST_CALLS, _MOST_SECONDS = 20_000, 60.0

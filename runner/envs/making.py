@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from runner.core.errors import RunError
+from runner.core.game import AGENT_NORMALISES
 from runner.envs.copies import Copies, CopyPlan
-from runner.envs.game import AGENT_NORMALISES
 from runner.envs.process import ProcessSettings
-from runner.errors import RunError
-from runner.failures import cause_of
+from runner.system.failures import cause_of
 
 _CALLS = ("start", "reset", "reset_some", "step", "step_alone", "save", "load", "close")
 

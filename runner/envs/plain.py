@@ -7,12 +7,12 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from runner.core.game import DEFAULT, TASK_REWARD, Turn
+from runner.core.observations import ObservationCodec
+from runner.core.spaces import MASK
 from runner.envs.contract import Meet, Observations, Transitions
 from runner.envs.copies import Copies, Copy, Move
 from runner.envs.episodes import Tally
-from runner.envs.game import DEFAULT, TASK_REWARD, Turn
-from runner.envs.observations import ObservationCodec
-from runner.envs.spaces import MASK
 from runner.envs.turns import TurnAdapter
 
 _TELLING = (MASK, TASK_REWARD)

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from runner.errors import RunError
-from runner.failures import cause_of
-from runner.user_code import import_object
+from runner.core.errors import RunError
+from runner.system.failures import cause_of
+from runner.system.user_code import import_object
 
 T = TypeVar("T")
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from runner.config.identity import code_files
-from runner.config.schema import Config
+from runner.core.errors import RunError, tell
+from runner.core.game import Turn
+from runner.core.spaces import Spaces
 from runner.envs.chance import imports_torch
 from runner.envs.copies import Copies, CopyPlan, Move
-from runner.envs.game import Turn
 from runner.envs.history import History
 from runner.envs.making import Maker
-from runner.envs.spaces import Spaces
-from runner.errors import RunError, tell
-from runner.workers import Worker, WorkerLostError, request_for
+from runner.identity.hashing import code_files
+from runner.parts.config import Config
+from runner.system.workers import Worker, WorkerLostError, request_for
 
 _START_SECONDS = 60
 #: The methods, besides `step`, that change the copies.

@@ -4,11 +4,11 @@ import contextlib
 import weakref
 from dataclasses import dataclass, replace
 
-from runner.errors import RunError
+from runner.core.errors import RunError
+from runner.core.streams import Streams
+from runner.envs.env import Env
 from runner.parts.base import Context
-from runner.parts.env import Env
-from runner.streams import Streams
-from runner.user_code import source_file
+from runner.system.user_code import source_file
 
 #: Training's envs beside which no other could be made, not even in another process.
 _ONLY_ONES: weakref.WeakSet[Env] = weakref.WeakSet()

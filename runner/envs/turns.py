@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from runner.core.errors import RunError
+from runner.core.game import Turn
 from runner.envs.contract import Meet, Observations, StandIn, Transitions
 from runner.envs.copies import Move
 from runner.envs.episodes import Tally
-from runner.envs.game import Turn
-from runner.errors import RunError
-from runner.events import Episode
+from runner.training.events import Episode
 
 _STATE = ("players", "episodes", "slots", "steps", "total", "ended", "stood_in")
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.errors import RunError
+from runner.core.errors import RunError
+from runner.core.settings import setting
 from runner.parts.base import Context, Declared
-from runner.settings import setting
 from runner.toolkit import Batch, alike, eval_mode, tensor
 from runner.toolkit.devices import DeviceGenerator
-from runner.toolkit.modules import Lean
+from runner.toolkit.modules import LightModule
 from runner.toolkit.moments import Normaliser
 
 #: Observations as a network takes them: a float tensor, or one for each field of a structured observation.
@@ -22,7 +22,7 @@ Inputs = Any
 Choice = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
-class Encoder(Declared, Lean):
+class Encoder(Declared, LightModule):
     """From inputs to `size` features. One with `memory_size` above 0 is recurrent, and implements `unroll`."""
 
     takes_tensors = True
@@ -57,7 +57,7 @@ class Exploration(Declared):
         raise NotImplementedError
 
 
-class Agent(Declared, Lean):
+class Agent(Declared, LightModule):
     """A subclass implements `greedy` and `explore`.
 
     It keeps no state of its own between calls: whoever plays holds the memory and the random stream. So evaluation

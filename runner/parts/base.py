@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from runner.memory import refusing_if_too_large
+from runner.core.streams import Streams, seed_globals
 from runner.storage.state import Stateful
-from runner.streams import Streams, seed_globals
+from runner.system.memory import refusing_if_too_large
 
 if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
-    from runner.config.schema import Config, Selection
-    from runner.envs.spaces import Spaces
+    from runner.core.spaces import Spaces
+    from runner.parts.config import Config, Selection
 
 
 def _ignore(topic: str, **facts: Any) -> None:

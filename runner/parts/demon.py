@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.parts.base import Part
 from runner.toolkit import Batch
 

@@ -8,16 +8,16 @@ from typing import Any, ClassVar, SupportsFloat
 import numpy as np
 import torch
 
-from runner.config.schema import Config
-from runner.errors import InputError
-from runner.intervals import Cadence, Counters, Interval
-from runner.memory import check_room
+from runner.core.errors import InputError
+from runner.core.intervals import Cadence, Counters, Interval
+from runner.core.schedules import Schedule
+from runner.core.settings import setting
+from runner.core.steps import Steps
 from runner.parts.agent import Agent
 from runner.parts.base import Context
+from runner.parts.config import Config
 from runner.parts.updater import Updater
-from runner.schedules import Schedule
-from runner.settings import setting
-from runner.steps import Steps
+from runner.system.memory import check_room
 from runner.toolkit import Replay, Sample, Target, array, eval_mode
 from runner.toolkit.priorities import Priorities
 

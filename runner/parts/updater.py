@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, SupportsFloat
 import numpy as np
 from torch import Tensor
 
-from runner.errors import RunError
+from runner.core.errors import RunError
+from runner.core.schedules import Schedule
+from runner.core.settings import setting
+from runner.core.steps import Steps
 from runner.parts.agent import Agent
 from runner.parts.base import Context, Part
-from runner.schedules import Schedule
-from runner.settings import setting
-from runner.steps import Steps
 from runner.storage.state import Stateful
 from runner.toolkit import Batch, Loss
 
 if TYPE_CHECKING:
-    from runner.config.schema import Selection
+    from runner.parts.config import Selection
     from runner.training.stage import StagePlan
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.storage.arrays import ArrayFile, StoredArray, as_bytes, with_retries
 from runner.storage.migrations import FORMAT, migrate
 from runner.storage.shapes import DamagedFileError as DamagedFileError

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from runner.errors import RunError
+from runner.core.errors import RunError
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from runner.errors import RunError, tell
+from runner.core.errors import RunError, tell
 from runner.storage.archive import DamagedFileError, read_archive, write_archive
 from runner.storage.arrays import with_retries
 from runner.storage.state.secrets import without_secrets

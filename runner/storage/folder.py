@@ -9,14 +9,14 @@ from typing import Any, Literal, Self
 
 import filelock
 
-from runner.config.documents import read_document
-from runner.errors import InputError, suggest
-from runner.storage import liveness
+from runner.core.documents import read_document
+from runner.core.errors import InputError, suggest
 from runner.storage.metrics import reaches, read_metrics, warn_of_gaps
 from runner.storage.migrations import FORMAT as FORMAT
 from runner.storage.migrations import migrate
 from runner.storage.requests import waiting_requests
 from runner.storage.shapes import CONFIG, FINISHED, RECORD, check_shape
+from runner.system import liveness
 
 State = Literal["running", "paused", "stopped", "finished", "failed", "dead"]
 #: The statuses that are true only while a process holds the folder.

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.errors import RunError, tell
+from runner.core.errors import RunError, tell
 from runner.storage.shapes import count, number
 
 #: The keys of a row that say where it stands. Every other key is a metric.

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from runner.credentials import conceal
-from runner.errors import InputError
+from runner.core.credentials import conceal
+from runner.core.errors import InputError
 from runner.storage.archive import read_archive
 from runner.storage.folder import RunFolder
 from runner.storage.shapes import CONFIG, check_shape, count
 
 if TYPE_CHECKING:
-    from runner.config.schema import Config
+    from runner.parts.config import Config
     from runner.training.behaviour import Behaviour
 
 _POLICY = {

@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from runner.credentials import conceal
-from runner.inputs.digests import library_place
-from runner.inputs.watching import OWN_PACKAGES
+from runner.core.credentials import conceal
+from runner.system.digests import library_place
+from runner.system.file_access import OWN_PACKAGES
 from runner.toolkit.kernels import BUILD
 
 _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")

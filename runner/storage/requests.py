@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 FORMAT = 1
 Action = Literal["pause", "resume", "stop", "save", "eval"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 _LARGEST = sys.float_info.max
 

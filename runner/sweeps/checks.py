@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.config.identity import identify
-from runner.config.schema import Config
-from runner.errors import InputError
+from runner.core.errors import InputError
+from runner.identity.hashing import identify
+from runner.parts.config import Config
 from runner.sweeps.job import Job
 from runner.sweeps.processes import JobProcesses
 
@@ -30,7 +30,7 @@ def refuse_shared_folders(jobs: Sequence[Job]) -> None:
 
 
 def refuse_other_run(job: Job, config: Config) -> None:
-    from runner.training import origins
+    from runner.runs import origins
 
     origins.refuse_other_run(job.folder, config, identify(config))
 

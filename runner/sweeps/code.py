@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from runner.config.schema import Config
-from runner.inputs.digests import is_installed
-from runner.inputs.reading import imported_by
-from runner.user_code import MIRROR, import_root, mirrored, name_from_root, source_file, with_local_imports
+from runner.parts.config import Config
+from runner.system.digests import is_installed
+from runner.system.source_code import imported_by
+from runner.system.user_code import MIRROR, import_root, mirrored, name_from_root, source_file, with_local_imports
 
 
 @dataclass(frozen=True)

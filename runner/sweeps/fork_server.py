@@ -13,14 +13,14 @@ import tempfile
 import time
 from typing import IO, NoReturn
 
-from runner.config.identity import identify
-from runner.errors import InputError, redact
-from runner.failures import cause_of, report
-from runner.registry import KINDS, SEVERAL, load_registry
+from runner.core.errors import InputError, redact
+from runner.identity.hashing import identify
+from runner.parts.registry import KINDS, SEVERAL, load_registry
+from runner.runs.launch import launch, rehearse
 from runner.sweeps.job import Job
-from runner.training.control import interrupt
-from runner.training.launch import launch, rehearse
-from runner.workers import die_with
+from runner.system.failures import cause_of, report
+from runner.system.signals import interrupt
+from runner.system.workers import die_with
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.config.space import Space
-from runner.errors import RunError, tell
+from runner.core.errors import RunError, tell
 from runner.storage.folder import RunFolder
 from runner.sweeps.job import Ending, Job
 from runner.sweeps.sweep import Sweep
@@ -31,8 +31,8 @@ def run_grid(words: Sequence[str], folders: Sequence[Path] = ()) -> list[RunFold
                 failures += [ending for ending in sweep.wait() if ending.status == "failed"]
         finally:
             sweep.halt()
-            tell(sweep.board.summary())
-            tell(_next_steps(jobs, all(row.state == "finished" for row in sweep.board.rows.values())))
+            tell(sweep.progress.summary())
+            tell(_next_steps(jobs, all(row.state == "finished" for row in sweep.progress.rows.values())))
     if failures:
         raise RunError(describe_failures(failures, jobs))
     return [job.folder for job in jobs]

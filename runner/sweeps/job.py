@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from runner.config.schema import Config
+from runner.parts.config import Config
+from runner.runs.finding import find_run
 from runner.storage.archive import write_json
 from runner.storage.folder import RunFolder
 from runner.sweeps.code import PackedCode
-from runner.training.finding import find_run
 
 if TYPE_CHECKING:
     from runner.sweeps.processes import JobProcesses

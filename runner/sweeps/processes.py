@@ -7,11 +7,11 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.storage.archive import write_json
 from runner.storage.folder import RunFolder
 from runner.sweeps.job import Ending, Job
-from runner.workers import Worker, WorkerLostError
+from runner.system.workers import Worker, WorkerLostError
 
 
 def usable_cores() -> int:

@@ -5,7 +5,7 @@ import os
 import pickle
 from typing import Any, Generic, TypeVar
 
-from runner.errors import require
+from runner.core.errors import require
 
 #: Slurm passes on `SLURM_*` even under `--export=NONE`.
 _VARIABLE = "SLURM_RUNNER_CIPHER"

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.errors import InputError, RunError
-from runner.parts.launcher import Launcher
+from runner.core.errors import InputError, RunError
 from runner.sweeps.job import Ending, Job
+from runner.sweeps.launcher import Launcher
 from runner.sweeps.processes import JobProcesses
 from runner.sweeps.sealing import Sealed, export_key
-from runner.workers import Worker, die_with
+from runner.system.workers import Worker, die_with
 
 
 class StockLauncher(Launcher):

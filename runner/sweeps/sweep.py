@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from runner.config.schema import Config
-from runner.errors import InputError, tell
-from runner.events import event_bus
-from runner.parts.launcher import Launcher
+from runner.core.errors import InputError, tell
+from runner.parts.config import Config
 from runner.storage.requests import STOP_ALL, StopMarks
 from runner.sweeps import checks
-from runner.sweeps.board import Board
 from runner.sweeps.job import Ending, Job
+from runner.sweeps.launcher import Launcher
 from runner.sweeps.processes import JobProcesses, record_failure
+from runner.sweeps.progress import JobProgress
 from runner.sweeps.stock import StockLauncher
-from runner.training.control import Control, Interrupted
+from runner.system.signals import Control, Interrupted
+from runner.training.events import event_bus
 
 _TICK = 0.25
 #: How often one job is started again after losing its host.
@@ -32,7 +32,7 @@ class Sweep:
     launcher: Launcher
 
     def __init__(self, stock_launcher: dict[str, Any] | None = None, line_per_job: bool = True) -> None:
-        self.board = Board(line_per_job)
+        self.progress = JobProgress(line_per_job)
         #: The jobs that have not ended, wherever they are.
         self.pending: dict[Path, Job] = {}
         self._queued: list[Job] = []
@@ -96,7 +96,7 @@ class Sweep:
 
     def add(self, jobs: Sequence[Job]) -> None:
         """Queue the jobs that are neither finished nor pending."""
-        from runner.training.launch import move_aside
+        from runner.runs.launch import move_aside
 
         self._watch(jobs)
         new = {job.dir: job for job in jobs if job.dir not in self.pending}
@@ -113,7 +113,7 @@ class Sweep:
             if path in missing:
                 self._queue(job)
             else:
-                self.board.set(job, "finished")
+                self.progress.set(job, "finished")
 
     def announce(self, job: Job) -> None:
         """Tell the callbacks of a job. `add` does; call it for a job that is run by other means."""
@@ -136,7 +136,7 @@ class Sweep:
                 return self._stop_all()
             endings = self._look_elsewhere()
             self._start_queued()
-            self.board.refresh()
+            self.progress.refresh()
             endings += self._take_endings()
         raise Interrupted(self._control.signal or 0)
 
@@ -146,7 +146,7 @@ class Sweep:
             self._stop_started()
         finally:
             self._started.clear()
-            self.board.hide()
+            self.progress.hide()
 
     def _watch(self, jobs: Sequence[Job]) -> None:
         """Their studies. The groups below those can be thousands."""
@@ -156,7 +156,7 @@ class Sweep:
         self.pending[job.dir] = job
         held = job.folder.alive
         (self._elsewhere if held else self._queued).append(job)
-        self.board.set(job, "elsewhere" if held else "queued")
+        self.progress.set(job, "elsewhere" if held else "queued")
 
     def _look_elsewhere(self) -> list[Ending]:
         endings = []
@@ -172,7 +172,7 @@ class Sweep:
         count = self.launcher.start(self._queued) if self._queued else 0
         for job in self._queued[:count]:
             self._started.add(job.dir)
-            self.board.set(job, "submitted")
+            self.progress.set(job, "submitted")
         del self._queued[:count]
 
     def _take_endings(self) -> list[Ending]:
@@ -207,7 +207,7 @@ class Sweep:
         return endings + [self._end(Ending(path, "stopped")) for path in list(self.pending)]
 
     def _end(self, ending: Ending) -> Ending:
-        self.board.set(self.pending.pop(ending.dir), ending.status)
+        self.progress.set(self.pending.pop(ending.dir), ending.status)
         return ending
 
     def _stop_started(self) -> list[Ending]:
@@ -222,9 +222,9 @@ class Sweep:
             if waited > 3 and not any(self.pending[path].folder.alive for path in self._started):
                 break
             endings += self._take_endings()
-            self.board.refresh()
+            self.progress.refresh()
         for path in self._started:
-            self.board.set(self.pending[path], "stopped")
+            self.progress.set(self.pending[path], "stopped")
         return endings
 
     def _end_callbacks(self) -> None:
@@ -233,6 +233,6 @@ class Sweep:
 
 
 def _is_done(job: Job, config: Config | None = None) -> bool:
-    from runner.training.launch import is_done
+    from runner.runs.launch import is_done
 
     return job.folder.exists and is_done(job.folder, config or job.config())

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.errors import RunError
+from runner.core.errors import RunError
 from runner.toolkit import kernels
 from runner.toolkit.gradients import Loss
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.errors import RunError
+from runner.core.errors import RunError
 from runner.toolkit import kernels
 
 _plain = contextvars.ContextVar("plain_torch", default=False)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.core.arrays import library
-from runner.steps import Steps
+from runner.core.steps import Steps
 from runner.toolkit import kernels
 from runner.toolkit.arrays import tensor
 from runner.toolkit.devices import alike

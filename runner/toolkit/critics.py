@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.steps import Steps
+from runner.core.steps import Steps
 from runner.toolkit.arrays import detached, tensor
 from runner.toolkit.batches import Batch
 from runner.toolkit.gradients import Loss, twinned
 from runner.toolkit.kernels import Activation
 from runner.toolkit.losses import squared_error
 from runner.toolkit.mlp import MLP, deferred
-from runner.toolkit.modules import Lean
+from runner.toolkit.modules import LightModule
 from runner.toolkit.moments import Moments, Normaliser
 
 
@@ -65,7 +65,7 @@ class CentralCritic(ValueCritic):
         return self(_side_by_side(features, state if self.normaliser is None else self.normaliser(state)))
 
 
-class ActionCritics(Lean):
+class ActionCritics(LightModule):
     """`count` networks Q(s, a) for continuous actions, each with the agent's hidden layers and activation."""
 
     def __init__(self, agent: Any, count: int) -> None:

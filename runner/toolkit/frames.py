@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from runner.core.arrays import Array, beside, to_host
-from runner.envs.observations import ObservationCodec
+from runner.core.observations import ObservationCodec
 from runner.toolkit.arrays import fill, zeros_beside
 
 

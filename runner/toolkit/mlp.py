@@ -14,7 +14,7 @@ from runner.toolkit import kernels
 from runner.toolkit.arrays import is_fast, is_plain, tensor
 from runner.toolkit.gradients import Deferred, Seed, Sums, order
 from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, Layer
-from runner.toolkit.modules import Lean, is_unhooked
+from runner.toolkit.modules import LightModule, is_unhooked
 
 # Past these the compiled network is no faster than BLAS, which can also use several threads.
 _MOST_COMPILED_WEIGHTS = 1 << 19
@@ -38,7 +38,7 @@ class _Views:
     kernels: Any = None
 
 
-class MLP(Lean):
+class MLP(LightModule):
     """`inputs` → `hidden` → `outputs`. With `outputs=None` it ends on the last hidden layer's activation.
 
     With a `gain`, weights are orthogonal, scaled by √2 in hidden layers and by `gain` in the output layer, and biases

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from runner.user_code import OWN_PACKAGES
+from runner.system.user_code import OWN_PACKAGES
 
 _WITHOUT_MODES = (
     *(nn.Linear, nn.Conv2d, nn.Flatten, nn.LayerNorm, nn.ReLU, nn.LeakyReLU, nn.Tanh),

@@ -14,7 +14,7 @@ def is_unhooked(module: nn.Module) -> bool:
     return "forward" not in own and not own.get("_compiled_call_impl")
 
 
-class Lean(nn.Module):
+class LightModule(nn.Module):
     """For a small network, torch's way to `forward` and to a submodule takes as long as the arithmetic does."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from runner.core.arrays import beside, library
-from runner.steps import Steps
+from runner.core.steps import Steps
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
-from runner.toolkit.modules import Lean
+from runner.toolkit.modules import LightModule
 
 _EPSILON = 1e-8
 _LIMIT = 10.0
@@ -54,7 +54,7 @@ class Moments:
         return np.sqrt(self.variance + _EPSILON)
 
 
-class Normaliser(Lean):
+class Normaliser(LightModule):
     """Standardises vectors and cuts them to ±10. It changes only when `refresh` is called."""
 
     count: Tensor

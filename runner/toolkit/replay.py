@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from runner.core.arrays import absent, beside, library, to_host
-from runner.envs.observations import ObservationCodec
-from runner.steps import Steps
+from runner.core.observations import ObservationCodec
+from runner.core.steps import Steps
 from runner.toolkit.arrays import fill, zeros_beside
 from runner.toolkit.batches import Batch
 from runner.toolkit.frames import Frames

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from runner.config.checks import alternatives
-from runner.errors import InputError, RunError
-from runner.intervals import Counters
-from runner.memory import check_room
+from runner.core.errors import InputError, RunError
+from runner.core.intervals import Counters
+from runner.core.steps import Steps
+from runner.core.streams import seed_globals
 from runner.parts.agent import Agent
 from runner.parts.base import Context
+from runner.parts.checks import alternatives
 from runner.parts.updater import Learner, Updater
-from runner.steps import Steps
 from runner.storage.metrics import as_float
 from runner.storage.state import Stateful
-from runner.streams import seed_globals
+from runner.system.memory import check_room
 from runner.toolkit import Adam, Moments
 from runner.toolkit.modes import Modes, train_mode
 from runner.training.user_modules import LooseState, non_finite, refuse_change_in_acting, shape_lazy_modules

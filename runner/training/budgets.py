@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
-from runner.config.schema import DEFAULT_STEPS, Config
-from runner.envs.game import DEFAULT
-from runner.errors import InputError, suggest, tell
-from runner.intervals import Budget, Counters
+from runner.core.errors import InputError, suggest, tell
+from runner.core.game import DEFAULT
+from runner.core.intervals import Budget, Counters
+from runner.parts.config import DEFAULT_STEPS, Config
 from runner.training.behaviour import Behaviour
 
 

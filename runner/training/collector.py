@@ -8,13 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from runner.core.arrays import Array, beside, library
+from runner.core.errors import RunError
+from runner.core.game import Turn
+from runner.core.steps import Steps
 from runner.envs.contract import Observations, Transitions
+from runner.envs.env import Env
 from runner.envs.episodes import Tally
-from runner.envs.game import Turn
-from runner.errors import RunError
 from runner.parts.agent import Agent
-from runner.parts.env import Env
-from runner.steps import Steps
 from runner.training.rollout_buffer import RolloutBuffer
 from runner.training.timers import Timers
 

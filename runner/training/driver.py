@@ -1,6 +1,6 @@
 """The only training loop."""
 
-from runner.parts.env import Env
+from runner.envs.env import Env
 from runner.training.budgets import warn_of_absent
 from runner.training.run import Run
 from runner.training.steering import Steering

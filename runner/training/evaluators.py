@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping
 
-from runner.events import Evaluation
-from runner.intervals import Cadence, Counters
+from runner.core.intervals import Cadence, Counters
 from runner.parts.base import Context
-from runner.parts.trainer import Evaluator
 from runner.storage.metrics import as_float
 from runner.training.behaviour import Behaviour
+from runner.training.events import Evaluation
+from runner.training.trainer import Evaluator
 
 
 class Evaluators:

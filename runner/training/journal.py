@@ -8,12 +8,12 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from runner.config.documents import as_yaml
-from runner.config.identity import Identity, code_files
-from runner.config.schema import Config, flatten
-from runner.credentials import is_cut, map_text
-from runner.errors import redact, tell
-from runner.inputs.recording import Recorder
+from runner.core.credentials import is_cut, map_text
+from runner.core.documents import as_yaml
+from runner.core.errors import redact, tell
+from runner.identity.hashing import Identity, code_files
+from runner.identity.recording import Recorder
+from runner.parts.config import Config, flatten
 from runner.storage.archive import replacing, write_json
 from runner.storage.folder import FORMAT, RunFolder
 from runner.storage.metrics import MetricsWriter

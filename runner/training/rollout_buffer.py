@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from runner.core.arrays import Array, absent, beside, filled, library, to_host
-from runner.steps import COLUMNS, LIFE_LOST, Steps
+from runner.core.steps import COLUMNS, LIFE_LOST, Steps
 from runner.toolkit import kernels
 
 _LOST = f"next_info/{LIFE_LOST}"

@@ -9,23 +9,23 @@ from typing import Any
 
 import torch
 
-from runner.config.schema import Config, Selection
-from runner.envs.game import DEFAULT
-from runner.envs.spaces import Spaces
-from runner.errors import InputError, tell
-from runner.events import Evaluation, event_bus
-from runner.intervals import Counters
+from runner.core.errors import InputError, tell
+from runner.core.game import DEFAULT
+from runner.core.intervals import Counters
+from runner.core.spaces import Spaces
+from runner.core.streams import Streams
 from runner.parts.base import Context
-from runner.registry import NoSettings
+from runner.parts.config import Config, Selection
+from runner.parts.registry import NoSettings
 from runner.storage.archive import write_archive
 from runner.storage.checkpoints import write_checkpoint
 from runner.storage.folder import RunFolder
 from runner.storage.policies import policy_tree
 from runner.storage.state import capture, restore
-from runner.streams import Streams
+from runner.system.signals import Control
 from runner.training.behaviour import Behaviour
-from runner.training.control import Control
 from runner.training.evaluators import Evaluators
+from runner.training.events import Evaluation, event_bus
 from runner.training.journal import Journal
 from runner.training.stage import TRAIN, Stage, StagePlan, metric_key
 from runner.training.starting_weights import saved_behaviour, take_weights

@@ -9,7 +9,7 @@ import select
 import sys
 from typing import Any
 
-from runner.errors import suggest
+from runner.core.errors import suggest
 from runner.storage.folder import RunFolder
 from runner.storage.requests import Action, leave_request
 

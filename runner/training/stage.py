@@ -9,26 +9,26 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
+from runner.core.errors import RunError
+from runner.core.game import DEFAULT
+from runner.core.intervals import Budget, Cadence, Counters
+from runner.core.steps import Steps
+from runner.core.streams import seed_globals
 from runner.envs.episodes import Tally
-from runner.envs.game import DEFAULT
-from runner.errors import RunError
-from runner.events import Update
-from runner.intervals import Budget, Cadence, Counters
-from runner.steps import Steps
 from runner.storage.metrics import as_float
 from runner.storage.state import Stateful
-from runner.streams import seed_globals
 from runner.training.behaviour import Behaviour
 from runner.training.budgets import joint_progress, refuse_absent
 from runner.training.collector import Collector
 from runner.training.episode_log import LENGTH, RETURN, EpisodeLog, Rows
+from runner.training.events import Update
 
 if TYPE_CHECKING:
+    from runner.envs.env import Env
     from runner.parts.agent import Agent
-    from runner.parts.coach import Coach
-    from runner.parts.env import Env
-    from runner.parts.trainer import Trainer
+    from runner.training.coach import Coach
     from runner.training.run import Run
+    from runner.training.trainer import Trainer
 
 #: The stage that trains the agents. It is the last.
 TRAIN = "train"

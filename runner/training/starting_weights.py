@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.envs.spaces import Spaces
-from runner.errors import InputError, tell
+from runner.core.errors import InputError, tell
+from runner.core.spaces import Spaces
 from runner.parts.base import Context
-from runner.policy import load_behaviour
 from runner.storage.policies import read_policy
 from runner.training.behaviour import Behaviour
+from runner.training.policy import load_behaviour
 
 
 def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> None:

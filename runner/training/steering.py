@@ -4,10 +4,10 @@ import contextlib
 import time
 from typing import Any
 
-from runner.errors import redact
-from runner.failures import cause_of
+from runner.core.errors import redact
+from runner.core.streams import OwnGlobals
 from runner.storage.requests import Request, waiting_requests
-from runner.streams import OwnGlobals
+from runner.system.failures import cause_of
 from runner.training.run import Run
 from runner.training.shell import Shell
 

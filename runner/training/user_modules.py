@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from runner.errors import InputError
+from runner.core.errors import InputError
+from runner.core.streams import OwnGlobals
 from runner.parts.agent import Agent
-from runner.streams import OwnGlobals
 
 #: Torch's own bookkeeping, and what the run sets.
 _NOT_LOOSE = {*vars(nn.Module()), "_flat_weight_refs", "progress"}

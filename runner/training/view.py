@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.events import Evaluation
-from runner.intervals import Counters
+from runner.core.intervals import Counters
 from runner.storage.folder import RunFolder
+from runner.training.events import Evaluation
 from runner.training.shell import in_foreground
 
 if TYPE_CHECKING:
-    from runner.config.schema import Config
+    from runner.parts.config import Config
     from runner.training.behaviour import Behaviour
     from runner.training.run import Run
 

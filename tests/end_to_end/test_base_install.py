@@ -69,7 +69,7 @@ HIDE = """
 """
 RUN_ALL = """
     import contextlib, io, json, sys
-    from runner.cli import run_command
+    from runner.cli.main import run_command
 
     results = {}
     for command in sys.argv[1:]:

@@ -17,7 +17,7 @@ from steering import HELD, everything, hold, let_go, unbroken
 from support import COMMAND, ENVS, start, train, wait_until, write
 
 import runner
-from runner.cli import run_command
+from runner.cli.main import run_command
 
 SHORT = (*HELD, "steps=640")
 #: Makes standard input the controlling terminal of a new session, and then becomes the command.

@@ -10,7 +10,7 @@ from support import command, fingerprint, in_pieces, train, write
 import runner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-SIMULATORS = Path(__file__).parents[1] / "simulators.py"
+SIMULATORS = Path(__file__).parents[1] / "helpers/simulators.py"
 PENDULUM = ("env=pendulum", "env.max_episode_steps=25")
 
 

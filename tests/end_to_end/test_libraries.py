@@ -11,7 +11,7 @@ from trackers import client, curve_in, runs_in
 
 import runner
 from runner import toolkit
-from runner.cli import run_command
+from runner.cli.main import run_command
 
 # At the pinned versions, the other tests cover all of this.
 pytestmark = pytest.mark.slow

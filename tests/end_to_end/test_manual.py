@@ -14,8 +14,8 @@ import surface
 from manual import CHECKOUT, PAGES
 
 import runner
-from runner.cli import run_command
-from runner.registry import KINDS, SEVERAL
+from runner.cli.main import run_command
+from runner.parts.registry import KINDS, SEVERAL
 
 COMMANDS = manual.written_commands()
 #: These run in the quick suite too.

@@ -15,7 +15,7 @@ import pytest
 from support import COMMAND, TINY, awkward, fingerprint, start, toy, train, wait_until, write
 
 import runner
-from runner.cli import run_command
+from runner.cli.main import run_command
 
 QUIET = (*TINY, "callbacks=[]")
 

@@ -5,7 +5,7 @@ import pytest
 from support import train
 from teaching import GRID, ranked_games, wander
 
-from runner.cli import run_command
+from runner.cli.main import run_command
 
 # The defaults and presets were chosen on other seeds.
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("seed", [11, 12, 13])]

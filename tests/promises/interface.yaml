@@ -1,4 +1,4 @@
-# What every later version keeps. `python tests/renew.py` adds to it. Nothing in it may be removed or changed.
+# What every later version keeps. `python tests/helpers/renew.py` adds to it. Nothing in it may be removed or changed.
 commands:
   runner: [argument 1, argument 1 left out, argument 1 repeated, --help, -h, --hydra-help, --multirun, -m, --version, --cfg
       job, --cfg hydra, --cfg all, -c job, -c hydra, -c all, --package VALUE, -p VALUE, --resolve, --info, --info all, --info

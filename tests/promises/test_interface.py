@@ -15,7 +15,7 @@ from surface import CHECKOUT, RENEW
 
 import runner
 from runner import provisional
-from runner_plugins.updaters.ppo import PPO
+from runner_plugins.algorithms.ppo import PPO
 
 
 @pytest.fixture(scope="module")

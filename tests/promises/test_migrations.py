@@ -20,8 +20,8 @@ from support import TINY, fingerprint, train, write
 from surface import CHECKOUT
 
 import runner
-import runner.cli
-from runner.envs.observations import ObservationCodec
+import runner.cli.main
+from runner.core.observations import ObservationCodec
 from runner.storage import archive, arrays, migrations
 from runner.storage.archive import read_archive, write_archive
 from runner.storage.state import capture, restore
@@ -186,7 +186,7 @@ def test_an_encoder_renames_its_layer_by_torchs_own_hook():
     before = runner.load_policy(run.dir, plugins=["net.py"]).agent.encoder.old.weight
     write("net.py", encoder.format("layer"))
     assert torch.equal(runner.load_policy(run.dir, plugins=["net.py"]).agent.encoder.layer.weight, before)
-    assert runner.cli.run_command(["resume", str(run.dir), "--accept-code"]) == 0
+    assert runner.cli.main.run_command(["resume", str(run.dir), "--accept-code"]) == 0
 
 
 def test_every_format_has_its_step_and_they_are_taken_in_order(monkeypatch):

@@ -18,7 +18,7 @@ from promises.released import freeze
 from support import wait_until, write
 
 import runner
-from runner_plugins.updaters.ppo import PPO
+from runner_plugins.algorithms.ppo import PPO
 
 VERSIONS = sorted(it.parent.name for it in freeze.HERE.glob(f"*/{freeze.DIGEST}"))
 BREAKS = yaml.safe_load((freeze.HERE / "breaks.yaml").read_text())

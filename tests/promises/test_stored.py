@@ -1,4 +1,4 @@
-"""The runs that each release stopped, opened and finished by this code. `tests/store` says how they were made."""
+"""The runs that each release stopped, opened and finished by this code. `helpers/store` says how they were made."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from support import fingerprint
 
 import runner
 from runner import provisional
-from runner.cli import run_command
+from runner.cli.main import run_command
 
 RUNS = Stored.of_kind("run")
 

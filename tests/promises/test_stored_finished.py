@@ -14,7 +14,7 @@ from store.marks import each
 from store.trees import lost_numbers, read_raw
 
 import runner
-from runner.cli import run_command
+from runner.cli.main import run_command
 from runner_plugins.teaching.demos import Demos
 
 RUNS = Stored.of_kind("run")

@@ -10,7 +10,7 @@ from support import train
 
 import runner
 from runner import provisional
-from runner.cli import run_command
+from runner.cli.main import run_command
 from runner_plugins.teaching.demos import Demos
 
 FOLDER = Path(__file__).with_name("stored") / "0.1.0"

@@ -13,7 +13,7 @@ from store.marks import each
 from support import command
 
 import runner
-from runner.cli import run_command
+from runner.cli.main import run_command
 
 
 def runs():

@@ -7,7 +7,7 @@ from support import train
 
 import runner
 from runner.config.compose import compose
-from runner.streams import Streams
+from runner.core.streams import Streams
 from runner.toolkit import Rollout, plain_torch
 from runner.training.behaviour import Behaviour
 

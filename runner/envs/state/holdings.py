@@ -17,7 +17,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from runner.credentials import is_credential, state_secrets, without_address_credentials
+from runner.core.credentials import is_credential, state_secrets, without_address_credentials
 from runner.envs.state import slots
 from runner.envs.state.slots import Kind, Reader, Values
 from runner.envs.state.values import ATOMS, from_parts, parts

@@ -21,8 +21,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from runner.envs.game import LIBRARIES, Game
-from runner.user_code import is_installed
+from runner.core.game import LIBRARIES, Game
+from runner.system.user_code import is_installed
 
 #: The slot of a sequence's items, an array's values or a generator's state.
 CONTENT = "[:]"

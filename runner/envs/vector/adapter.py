@@ -12,17 +12,17 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from runner.core.arrays import Array, absent, beside, cast, filled, library, to_host
+from runner.core.errors import InputError, RunError
+from runner.core.game import DEFAULT, TASK_REWARD
+from runner.core.observations import at, leaves
+from runner.core.spaces import Spaces
 from runner.envs.contract import Observations, Transitions
 from runner.envs.episodes import Tally
-from runner.envs.game import DEFAULT, TASK_REWARD
-from runner.envs.observations import at, leaves
-from runner.envs.spaces import Spaces
 from runner.envs.vector.codecs import BatchDecoder
 from runner.envs.vector.exchange import Exchange
 from runner.envs.vector.reader import Reading, VectorReader, chosen
 from runner.envs.vector.resumable import ResumableBatch
-from runner.envs.vector.tally import VectorTally
-from runner.errors import InputError, RunError
+from runner.envs.vector.statistics import EpisodeStatistics
 
 _MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
@@ -59,7 +59,7 @@ class VectorAdapter:
         self.reader = VectorReader(plan.spaces, plan.copies, plan.masks, plan.extras, self.exchange)
         self.decoder = BatchDecoder(plan.spaces.action, self.exchange.write)
         self._all = self.exchange.read(np.ones(plan.copies, bool))
-        self.tally = VectorTally(plan.spaces, self._all, episode)
+        self.tally = EpisodeStatistics(plan.spaces, self._all, episode)
         self._begin(raw, info)
 
     @property

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from runner.core.actions import ActionCodec
 from runner.core.arrays import Array, beside, by_row, cast, library, to_host
-from runner.envs.actions import ActionCodec
-from runner.envs.observations import Image, ObservationCodec, Path, shaped
+from runner.core.observations import Image, ObservationCodec, Path, shaped
 
 #: A batch of observations by field: `vector`, `image0` and so on.
 Fields = dict[str, Array]

@@ -9,14 +9,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from runner.core.arrays import beside, to_host
+from runner.core.errors import InputError, tell
+from runner.core.game import DEFAULT, Turn
+from runner.core.spaces import Spaces
+from runner.core.streams import Streams
 from runner.envs.copies import Move
-from runner.envs.game import DEFAULT, Turn
-from runner.envs.spaces import Spaces
 from runner.envs.vector.adapter import VectorAdapter, VectorPlan
 from runner.envs.vector.resumable import ResumableBatch
-from runner.errors import InputError, tell
 from runner.parts.base import Context
-from runner.streams import Streams
 
 #: The kinds of part that handle observations or Steps.
 _ON_THE_PATH = ("trainer", "agent", "encoder", "exploration", "updater", "reward", "aux")

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from runner.core.arrays import Array, absent, by_row, cast, library, to_host
-from runner.envs.observations import Path, at
-from runner.envs.spaces import MASK, Spaces
+from runner.core.observations import Path, at
+from runner.core.spaces import MASK, Spaces
 from runner.envs.vector.codecs import BatchEncoder, Fields, Leaves
 from runner.envs.vector.exchange import Exchange
 

@@ -13,12 +13,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorWrapper
 
 from runner.core.arrays import to_host
+from runner.core.errors import RunError
+from runner.core.streams import Streams
 from runner.envs.chance import EnvGlobals
 from runner.envs.state.carrier import Carrier, carriers
 from runner.envs.state.resuming import STRAYED, UNSEEDED, advice
 from runner.envs.vector.action_log import ActionLog
-from runner.errors import RunError
-from runner.streams import Streams
 
 #: How large the log of actions may grow, and how large if the env's state looks as if it can be carried instead.
 _MOST_BYTES, _MOST_SPARE_BYTES = 1 << 30, 1 << 22

@@ -8,7 +8,7 @@ import importlib
 import os
 from typing import Any
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 #: The version that this code writes. `to_N.py` holds the steps from N - 1 to N.
 FORMAT = 2

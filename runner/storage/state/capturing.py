@@ -12,7 +12,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from runner.errors import RunError
+from runner.core.errors import RunError
 from runner.storage.state.records import describe, field_names, is_record
 
 TAG = "$"

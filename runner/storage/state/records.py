@@ -13,8 +13,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.errors import RunError
-from runner.user_code import OWN_PACKAGES, is_installed
+from runner.core.errors import RunError
+from runner.system.user_code import OWN_PACKAGES, is_installed
 
 
 def is_record(cls: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.errors import RunError
+from runner.core.errors import RunError
 from runner.storage.arrays import StoredArray
 from runner.storage.state.capturing import SEQUENCES, TAG, Inside, Node, Stateful, accessors, capture, version_of
 from runner.storage.state.records import RecordClasses, make_record, refuse_renaming

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from runner.credentials import (
+from runner.core.credentials import (
     REFERENCE,
     is_secret_setting,
     is_secret_variable,

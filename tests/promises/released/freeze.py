@@ -1,6 +1,6 @@
 """Freeze the programs and names of a release's manual in a folder beside this file, which is then never edited.
 
-In a checkout of the release, with it installed: PYTHONPATH=tests python PATH/TO/freeze.py
+In a checkout of the release, with it installed: PYTHONPATH=tests/helpers python PATH/TO/freeze.py
 """
 
 import contextlib
@@ -19,7 +19,7 @@ import surface
 import yaml
 from support import TINY, train, write
 
-from runner.cli import run_command
+from runner.cli.main import run_command
 
 HERE = Path(__file__).parent
 DIGEST = "sha256.txt"

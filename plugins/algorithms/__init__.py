@@ -1,0 +1,1 @@
+"""The updaters of the standard algorithms, with their agents and explorations."""

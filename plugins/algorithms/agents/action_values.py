@@ -1,0 +1,55 @@
+"""An agent that values each action and takes the best."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import runner
+from runner import setting
+from runner.toolkit import MLP, Activation, alike, array
+from runner_plugins.algorithms.explorations.choices import EpsilonGreedy, any_allowed
+
+from .directly import acts_directly
+
+
+class ActionValues(runner.Agent):
+    """Q(s, a) for each of a discrete set of actions."""
+
+    @dataclass
+    class Settings(runner.Agent.Settings):
+        hidden: list[int] = setting([64, 64], "Hidden layers, after the encoder.", low=1, high=65_536)
+        activation: Activation = setting("relu", "Their activation.")
+        dueling: bool = setting(False, "Learn a state's value and each action's advantage (Wang et al. 2016).")
+
+    offers = explores = "action values"
+    actions = ("discrete",)
+    takes_tensors = True
+
+    def __init__(self, settings: Settings, context: runner.Context) -> None:
+        super().__init__(settings, context)
+        outputs = self.spaces.action.choices[0] + settings.dueling
+        self.head = MLP(self.encoder.size, settings.hidden, outputs, settings.activation)
+
+    def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
+        plain = type(observation) is np.ndarray and acts_directly(self, ActionValues) and not self.settings.dueling
+        if rng is None or not plain or type(self.exploration) is not EpsilonGreedy or self.warming_up:
+            return super().act(observation, memory, mask, rng)
+        return self.exploration(array(self.head.predict(observation)), mask, None, self.progress, rng)
+
+    def values(self, features: Tensor) -> Tensor:
+        outputs = self.head(features)
+        if not self.settings.dueling:
+            return outputs
+        return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdim=True)
+
+    def greedy(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        values = self.values(features)
+        return (values if mask is None else torch.where(mask, values, -torch.inf)).argmax(1)
+
+    def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
+        if self.warming_up:
+            return any_allowed((len(features), *self.spaces.action.choices), mask, rng)
+        return self.exploration(alike(self.values(features), rng), mask, noise, self.progress, rng)

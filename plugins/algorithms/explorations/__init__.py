@@ -1,0 +1,1 @@
+"""Explorations: from an agent's outputs to the actions that it tries."""

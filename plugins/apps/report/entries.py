@@ -1,0 +1,174 @@
+"""A run as a report sees it: its score, and the settings that decide its task."""
+
+import hashlib
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import runner
+from runner_plugins.envs.task_settings import NOT_THE_TASK
+
+#: By env part, the settings that change how a task is shown or played, and leave its returns comparable.
+_OF_THE_METHOD = {
+    "minigrid": ("pixels", "tile_size"),
+    "atari": ("screen_size", "terminal_on_life_loss"),
+    "pettingzoo": ("api", "behaviours", "teams"),
+    "vector": ("mode", "autoreset"),
+}
+#: An evaluator's settings that leave it scoring the same thing. Exploring is a way to play, and so tells groups apart.
+_OF_THE_SAMPLE = ("every", "episodes", "copies", "explore", "lesson", "part")
+#: Gymnasium's wrappers that leave the rewards, the actions and what can be known of the state as they are.
+_SAME_TASK_WRAPPERS = (
+    *("NormalizeObservation", "RescaleObservation", "FlattenObservation", "ReshapeObservation"),
+    *("FrameStackObservation", "RecordEpisodeStatistics", "RecordVideo"),
+)
+
+
+@dataclass
+class Entry:
+    """One run. `values` is its config by dotted key; `task` and `group` are set by `names.name_entries`."""
+
+    folder: runner.RunFolder
+    state: str
+    record: dict[str, Any]
+    values: dict[str, Any]
+    task: str = ""
+    group: str = ""
+    #: Its place in a search, if that keeps it out of comparisons, and whether a search chose its settings.
+    role: str = ""
+    searched: bool = False
+    #: A short name for the data and libraries that its env read, if other runs of that env read others.
+    env_inputs: str = ""
+
+    @property
+    def path(self) -> str:
+        return os.path.relpath(self.folder.dir)
+
+    @property
+    def seed(self) -> int:
+        return self.values["seed"]
+
+    @property
+    def score(self) -> float | None:
+        """The final evaluation's mean return, if the run got that far."""
+        mean = self.record["eval"]["mean"] if self.state == "finished" == self.record["status"] else None
+        return mean if mean is not None and math.isfinite(mean) else None
+
+    @property
+    def capped(self) -> int:
+        """How many episodes of its final evaluation were cut short."""
+        return self.record["eval"].get("capped", 0) if self.score is not None else 0
+
+    @property
+    def parent(self) -> str | None:
+        """The run that it started from, named by its weights."""
+        settings = self.record["identity"]["settings"]
+        return settings.get("continue_from") or settings.get("init_from")
+
+    @property
+    def preset(self) -> str:
+        return self.values.get("preset", "none")
+
+    @property
+    def budget(self) -> str:
+        units = [f"{self.values[unit]:,} {unit}" for unit in ("steps", "episodes", "updates") if self.values.get(unit)]
+        target = self.values.get("stop_at_return")
+        return " or ".join([*units, *([] if target is None else [f"a return of {target:g}"])])
+
+    @property
+    def code(self) -> str:
+        """A short name for the user's own code, or `none`."""
+        files = self.record["identity"]["code"]
+        return _short_hash(files) if files else "none"
+
+    @property
+    def env_code(self) -> dict[str, str]:
+        """By name, the fingerprints of the files that the env and its wrappers are in."""
+        named = re.findall(r"[\w-]+", _text([self.values.get("env.id"), self.values.get("env.wrappers")]))
+        return {name: it for name, it in self.record["identity"]["code"].items() if Path(name).stem in named}
+
+    @property
+    def lesson(self) -> Any:
+        """The parameters of the lesson that it is scored in."""
+        parameters, wanted = dict[str, Any](), self.values.get("evaluator.lesson")
+        for index, lesson in enumerate(self.values.get("coach.curriculum.lessons", ())):
+            parameters |= lesson["parameters"]
+            if (lesson["name"] or str(index)) == wanted:
+                break
+        return dict(sorted(parameters.items()))
+
+    def task_keys(self) -> set[str]:
+        """The settings that change what a return means, so that runs that differ in them are on different tasks."""
+        part = self.values.get("env.part", self.values["env.name"])
+        others = (*NOT_THE_TASK, *_OF_THE_METHOD.get(part, ()))
+        # The identity leaves out defaults, and settings that decide nothing.
+        names = {key.split(".")[1] for key in self.record["identity"]["settings"] if key.startswith("env.")}
+        names = {*names, "id", "max_episode_steps", "kwargs", "wrappers"} - set(others)
+        of_env = {key for key in self.values if key.startswith("env.") and key.split(".")[1] in names}
+        # A limit that cut nothing made no difference.
+        idle = (*_OF_THE_SAMPLE, *([] if self.capped else ["max_steps"]))
+        scoring = {key for key in self.values if key.startswith("evaluator.") and key.split(".")[1] not in idle}
+        return {*of_env, *scoring, "env.code", "env.inputs", "lesson"}
+
+    def shown(self, key: str) -> str | None:
+        """A setting as it stands in a label, or None if the run has no such setting."""
+        if key in ("code", "preset"):
+            return self.code if key == "code" else "none" if self.preset == "none" else "tuned"
+        if key == "env.code":
+            return _short_hash(self.env_code) if self.env_code else None
+        if key == "env.inputs":
+            return self.env_inputs or None
+        if key in ("wrappers", "env.wrappers"):
+            # The first are those of the method, and the second those of the task.
+            listed = self.values.get("env.wrappers") or []
+            return _text([it for it in listed if _leaves_the_task(it) == (key == "wrappers")])
+        if key == "lesson":
+            return _text(self.lesson) if self.lesson else None
+        if key not in self.values:
+            # The identity alone holds the names of inner parts, and the hashes of input files.
+            identity = self.record["identity"]
+            known = identity["settings"].get(key, identity["values"].get(key) if key.endswith(".part") else None)
+            return known if known is None or key.endswith(".part") else _short_hash(known)
+        value = self.values[key]
+        if key == "continue_from" and self.searched:
+            # A population's rungs are pieces of one run.
+            return "null"
+        if key in ("init_from", "continue_from") and value:
+            # Seeds that each start from their own parent are still one group.
+            return re.sub(r"/seed-\d+", "", value)
+        return _text(value)
+
+    def of_task(self, key: str) -> str | None:
+        """As `shown`, but a setting that is left empty is as none: env=gym has wrappers, and env=vector has not."""
+        shown = self.shown(key)
+        return None if key.count(".") == 1 and shown in ("null", "[]", "{}") else shown
+
+
+def grouped(entries: Iterable[Entry], key: Callable[[Entry], Any]) -> dict[Any, list[Entry]]:
+    found = defaultdict(list)
+    for entry in entries:
+        found[key(entry)].append(entry)
+    return dict(found)
+
+
+def _leaves_the_task(wrapper: Any) -> bool:
+    name = str(wrapper.get("name") if isinstance(wrapper, dict) else wrapper)
+    return re.sub(r"^gymnasium\.wrappers[.:]", "", name) in _SAME_TASK_WRAPPERS
+
+
+def is_under(key: str, prefixes: Sequence[str]) -> bool:
+    return f"{key}.".startswith(tuple(f"{it}." for it in prefixes))
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":")).replace('"', "")
+
+
+def _short_hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:6]

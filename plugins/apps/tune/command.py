@@ -1,0 +1,73 @@
+"""Search for the settings that give the highest return. Run again, the search resumes."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import runner
+from runner import InputError, provisional
+from runner_plugins.tuning.search import HaltedError, Search, TuneSettings, Winner, tell_columns
+from runner_plugins.tuning.winner import confirm, publish
+
+_EXAMPLE = "'updater.lr=tag(log,interval(1e-5,1e-2))' updater.gamma=0.98,0.99"
+_UNSEARCHABLE = ("seed", "study")
+
+
+def main(words: Sequence[str]) -> None:
+    parser = runner.Parser("tune", __doc__)
+    parser.epilog = f"example:\n  runner tune agent=ppo env=acrobot {_EXAMPLE}"
+    parser.add_settings(TuneSettings, "tune.")
+    parser.add_argument("words", nargs="*", metavar="[FILE.yaml] KEY=VALUE", help="what is fixed and what is searched")
+    parser.add_argument("--config-dir", "-cd", action="append", default=[], type=Path, help="more configs")
+    options = parser.read(words)
+    space = provisional.Space(options.words, options.config_dir, section="tune")
+    settings = provisional.build_settings(TuneSettings, space.own, "tune")
+    _check_axes(space)
+    if settings.method == "optuna":
+        runner.require("optuna", "tune")
+    else:
+        space = provisional.Space(["launcher=ray", *options.words], options.config_dir, section="tune")
+    with provisional.Sweep(space.stock_launcher, line_per_job=False) as sweep:
+        search = Search(space, settings, shlex.join(["runner", "tune", *words]))
+        try:
+            summary = _search(search, sweep)
+        except HaltedError:
+            summary = "A run was stopped, and the search with it. To resume, run the same command."
+        finally:
+            sweep.halt()
+        runner.tell(summary)
+
+
+def _search(search: Search, sweep: provisional.Sweep) -> str:
+    method, corners = search.settings.method, search.corners()
+    if method != "optuna" and (search.config.part("launcher").name != "ray" or search.space.stock_launcher):
+        raise InputError(f"tune.method={method} runs on Ray Tune. Leave the launcher out, or use tune.method=optuna.")
+    sweep.check(corners)
+    launcher = sweep.open(corners[0])
+    launcher.admit(corners)
+    winner: Winner | None
+    with search.held():
+        runner.tell(f"Searching with {method}, {search.settings.trials:,} trials, in {os.path.relpath(search.dir)}")
+        if keys := ", ".join(search.flattened):
+            runner.tell(f"It began with a constant {keys}, and goes on so. To keep the schedule: study=NEW", "note")
+        tell_columns()
+        if method == "optuna":
+            from runner_plugins.integrations.optuna.search import OptunaSearch
+
+            winner = OptunaSearch(search, sweep, launcher.slots(corners[0])).run()
+        else:
+            from runner_plugins.integrations.ray.search import search_on_ray
+
+            winner = search_on_ray(search, sweep)
+        if winner is None:
+            raise runner.RunError(f"No trial finished. For the causes: runner status {os.path.relpath(search.dir)}")
+        return publish(search, winner, confirm(search, sweep, winner))
+
+
+def _check_axes(space: provisional.Space) -> None:
+    if not space.axes:
+        raise InputError(f"There is nothing to search. Give intervals or choices, such as:\nrunner tune {_EXAMPLE}")
+    for axis in space.axes:
+        if axis.key in _UNSEARCHABLE:
+            raise InputError(f"{axis.key} cannot be searched. To score each trial on N seeds, give tune.seeds=N")

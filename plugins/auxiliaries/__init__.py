@@ -1,1 +1,0 @@
-"""Auxiliary losses: more to learn from the same steps."""

@@ -1,1 +1,0 @@
-"""Coaches: what the learners face."""

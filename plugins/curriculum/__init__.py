@@ -1,0 +1,1 @@
+"""Curricula and the sampling of env parameters."""

@@ -1,1 +1,0 @@
-"""Demons: general value functions, and the parts of their questions."""

@@ -1,1 +1,0 @@
-"""Explorations: how an agent that has a best action comes to try others."""

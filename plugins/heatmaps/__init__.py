@@ -1,0 +1,1 @@
+"""Heatmaps over grid worlds."""

@@ -1,0 +1,1 @@
+"""Learning from demonstrations: cloning, GAIL and T-REX."""

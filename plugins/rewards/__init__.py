@@ -1,1 +1,0 @@
-"""Reward signals: what an updater learns from."""

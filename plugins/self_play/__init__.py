@@ -1,0 +1,1 @@
+"""Self-play, and scoring against a fixed opponent."""

@@ -1,0 +1,1 @@
+"""UNREAL's auxiliary tasks (Jaderberg et al. 2016)."""

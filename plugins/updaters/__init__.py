@@ -1,1 +1,0 @@
-"""Updaters: from steps to new weights."""

@@ -1,0 +1,65 @@
+"""Flags, with mistakes reported like every other bad input."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from runner.core.errors import InputError, suggest
+
+
+class _Question(list[str]):
+    """Arguments that make a command give up its parser, and do nothing."""
+
+
+class _Answer(BaseException):
+    pass
+
+
+class Parser(argparse.ArgumentParser):
+    #: The command's own keys, if it has any: their dataclass and their prefix.
+    settings: tuple[type, str] | None = None
+
+    def __init__(self, command: str, description: str | None, add_help: bool = True) -> None:
+        super().__init__(f"runner {command}".strip(), description=description, allow_abbrev=False, add_help=add_help)
+
+    @property
+    def arguments(self) -> list[argparse.Action]:
+        return [it for it in self._actions if it.help != argparse.SUPPRESS]
+
+    def add_settings(self, cls: type, prefix: str = "") -> None:
+        """Declare keys that the command reads itself, for its help and for completion."""
+        from runner.core.settings import declaration, defaults, written
+
+        self.settings, self.formatter_class, values = (cls, prefix), argparse.RawDescriptionHelpFormatter, defaults(cls)
+        shown = {f"{prefix}{name}={written(it)}": declaration(cls, name)["meaning"] for name, it in values.items()}
+        lines = [f"  {key:20} {meaning}" for key, meaning in shown.items()]
+        self.epilog = "\n".join(["settings:", *lines, *(["", self.epilog] if self.epilog else [])])
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}\nSee: {self.prog} --help")
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        """Parse flags and other words, in any order."""
+        if isinstance(words, _Question):
+            raise _Answer(self)
+        options, unknown = self.parse_known_intermixed_args(list(words))
+        if unknown and unknown[0].startswith("-"):
+            flag, _, value = unknown[0].partition("=")
+            following = list(words)[list(words).index(unknown[0]) + 1 :][:1]
+            hint = suggest(flag, self._option_string_actions) or (
+                f" A setting is written {flag.lstrip('-')}={value or ''.join(following) or 'VALUE'}"
+            )
+            self.error(f"There is no flag {flag}.{hint}")
+        if unknown:
+            self.error(f"{unknown[0]} is one word too many.")
+        return options
+
+
+def parser_of(command: Callable[[Sequence[str]], object]) -> Parser:
+    """The parser of one of Runner's commands, each of which reads its arguments before it does anything."""
+    try:
+        command(_Question(["--help"]))
+    except _Answer as answer:
+        parser: Parser = answer.args[0]
+        return parser
+    raise TypeError(f"{command.__module__} must give its arguments to Parser.read as they are.")

@@ -1,1 +1,0 @@
-"""The subcommands. Each is imported only when it is named."""

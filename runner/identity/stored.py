@@ -1,0 +1,72 @@
+"""`inputs.json`: what a run has read, each with a fingerprint."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from runner.storage.archive import write_json
+from runner.storage.folder import RunFolder
+from runner.storage.shapes import DamagedFileError, check_shape
+from runner.system.digests import UNKNOWN, text_digest
+
+FILE = "inputs.json"
+_SHAPE = {"inputs": {"*": str}, "not_of_env": [str], "outputs": [str], "stamps": {"*": str}, "mixed": [str]}
+
+
+@dataclass
+class StoredInputs:
+    #: By `KIND:NAME`. The kinds are file, code, list, library, object and variable.
+    inputs: dict[str, str] = field(default_factory=dict)
+    #: Those of them that only other parts than the env use.
+    not_of_env: list[str] = field(default_factory=list)
+    #: Files that the user's code has written. They are no inputs, even where it reads them.
+    outputs: list[str] = field(default_factory=list)
+    #: A file that still has its stamp is not hashed again.
+    stamps: dict[str, str] = field(default_factory=dict)
+    #: Inputs that changed between two launches of this run.
+    mixed: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self | None:
+        """None for a run from before inputs were recorded."""
+        file = folder.dir / FILE
+        try:
+            stored = json.loads(file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, RecursionError) as error:
+            raise DamagedFileError(f"{file} cannot be read: {error}") from None
+        check_shape(stored, _SHAPE, file)
+        return cls(**{key: stored[key] for key in _SHAPE})
+
+    def write(self, folder: RunFolder) -> None:
+        write_json(folder.dir / FILE, asdict(self))
+
+
+def task_variants(folders: Sequence[RunFolder]) -> list[str]:
+    """For runs of one env, a short name each for its version of the env's code, data and simulator. Empty if all agree.
+
+    Seeds may read different files, so only an input that two runs share can tell them apart.
+    """
+    tasks = [_of_env(folder) for folder in folders]
+    versions: defaultdict[str, set[str]] = defaultdict(set)
+    for name, digest in (pair for task in tasks for pair in task.items()):
+        versions[name].add(digest)
+    disputed = sorted(name for name, digests in versions.items() if len(digests) > 1)
+    of_group: defaultdict[object, dict[str, str]] = defaultdict(dict)
+    for folder, task in zip(folders, tasks, strict=True):
+        of_group[folder.dir.parent] |= task
+    known = [of_group[folder.dir.parent] | task for folder, task in zip(folders, tasks, strict=True)]
+    return [text_digest([it.get(name) for name in disputed])[:6] if disputed else "" for it in known]
+
+
+def _of_env(folder: RunFolder) -> dict[str, str]:
+    try:
+        stored = StoredInputs.read(folder) or StoredInputs()
+    except DamagedFileError:
+        return {}
+    others = set(stored.not_of_env)
+    unsure = {name for name, digest in stored.inputs.items() if digest == UNKNOWN} | set(stored.mixed)
+    return {name: str(folder.dir) if name in unsure else it for name, it in stored.inputs.items() if name not in others}

@@ -1,0 +1,143 @@
+"""Refusing, before anything is made, a config that cannot work. All of it follows from what the parts declare."""
+
+import contextlib
+import dataclasses
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import runner
+from runner.core.documents import TEXT_KEYS
+from runner.core.errors import InputError
+from runner.core.intervals import Interval
+from runner.core.settings import declaration
+from runner.identity.hashing import deciding_parts
+from runner.parts.config import Config
+from runner.parts.settings_classes import check_settings_class
+
+#: A part subclasses the class that is named after its kind, except for these. A callback may be any class.
+_BASES = {"reward": "RewardSignal", "aux": "AuxiliaryLoss", "policy": "TargetPolicy", "callback": None}
+
+
+def check_config(config: Config) -> None:
+    check_declared(config)
+    for selection in config.selections():
+        if hasattr(selection.cls, "check"):
+            selection.cls.check(selection.settings, config.of(selection.behaviour))
+
+
+def check_declared(config: Config) -> None:
+    """All but the parts' own checks, which may ask something of the task."""
+    if config.init_from and config.continue_from:
+        raise InputError("init_from and continue_from are both given. A run starts from one of them.")
+    if config.study.startswith(".") or not re.fullmatch(r"[^/\\\x00-\x1f]{1,200}", config.study):
+        raise InputError(f"study must be a folder's name, without a slash or a leading dot, not {config.study!r}.")
+    for key in TEXT_KEYS:
+        path = getattr(config, key) or ""
+        if "\0" in path or (key != "study" and os.path.expanduser(path).startswith("~")):
+            raise InputError(f"{key} must be a path, not {path!r}. One in your home folder begins with ~/")
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")
+    for selection in config.selections():
+        base = _BASES.get(selection.kind, selection.kind.title())
+        if base and getattr(runner, base, object) not in getattr(selection.cls, "__mro__", ()):
+            package = selection.entry.package
+            raise InputError(f"The {selection.kind} {selection.part}, from {package}, must subclass runner.{base}.")
+        check_settings_class(selection.entry)
+    for selection in config.selections():
+        # Making them checks their values.
+        _ = selection.settings
+    for selection in deciding_parts(config):
+        for field in dataclasses.fields(selection.settings):
+            value, declared = getattr(selection.settings, field.name), declaration(type(selection.settings), field.name)
+            if isinstance(value, Interval) and value.unit == "seconds" and declared["identity"]:
+                raise InputError(
+                    f"{selection.where}.{field.name} decides the weights here, so it cannot be clock time. "
+                    "Give it in steps, episodes or updates."
+                )
+    if not (config.steps or config.episodes or any(config.of(name).learns for name in ("", *config.behaviours))):
+        raise InputError("updates is the only budget, and nothing here learns. Give steps or episodes.")
+    _check_pairing(config)
+    for name in config.behaviours:
+        own = config.of(name)
+        try:
+            _check_pairing(own)
+        except InputError as error:
+            raise InputError(f"behaviours.{name} cannot work: {error}") from None
+
+
+def _check_pairing(config: Config) -> None:
+    agent, updater, trainer, env = (config.part(key) for key in ("agent", "updater", "trainer", "env"))
+    if not config.learns:
+        if trainer.cls.offline:
+            raise InputError(f"trainer={trainer.name} does nothing but learn, and this agent is frozen or random.")
+        _refuse_unused_without_learning(config)
+        return
+    if updater.cls.needs not in ("", agent.cls.offers):
+        raise InputError(
+            f"updater={updater.name} needs an agent that offers {updater.cls.needs}, "
+            f"and agent={agent.name} offers {agent.cls.offers or 'none'}."
+            + alternatives(config, "updater", lambda cls: cls.needs in ("", agent.cls.offers))
+            + alternatives(config, "agent", lambda cls: cls.offers == updater.cls.needs)
+        )
+    exploration = config.part("exploration")
+    if exploration.cls.needs != agent.cls.explores:
+        fitting = alternatives(config, "exploration", lambda cls: cls.needs == agent.cls.explores)
+        if exploration.cls.needs:
+            raise InputError(
+                f"exploration={exploration.name} works on {exploration.cls.needs}, "
+                f"and agent={agent.name} explores by {agent.cls.explores or 'its own policy'}.{fitting}"
+            )
+        pairing = config.registry.pairings.get(agent.name)
+        default = f'\nTo make one its default: registry.pair("{agent.name}", ..., exploration="NAME")'
+        raise InputError(
+            f"agent={agent.name} needs an exploration that works on its {agent.cls.explores}.{fitting}"
+            + (default if pairing and "exploration" not in pairing else "")
+        )
+    if reason := _mismatch(updater.cls, trainer.cls):
+        raise InputError(
+            f"updater={updater.name} {reason[0]}, and trainer={trainer.name} {reason[1]}."
+            + alternatives(config, "trainer", lambda cls: not _mismatch(updater.cls, cls))
+        )
+    if trainer.cls.whole_episodes and not env.cls.steps_subsets:
+        raise InputError(
+            f"trainer={trainer.name} lets copies wait for each other, and env={env.name} steps all of them at once."
+            + alternatives(config, "trainer", lambda cls: not cls.whole_episodes)
+        )
+
+
+def _refuse_unused_without_learning(config: Config) -> None:
+    agent = config.part("agent")
+    cause = "frozen=true learns nothing" if agent.cls.learns else f"agent={agent.name} learns nothing"
+    config.refuse_unused("updater", "reward", "aux", because=cause)
+    if not agent.cls.learns:
+        config.refuse_unused("encoder", "exploration", because=cause)
+        if config.init_from and not config.frozen and "init_from" in config.given:
+            raise InputError(f"init_from has no effect, because {cause}. To play that policy, add frozen=true")
+
+
+def _mismatch(updater: Any, trainer: Any) -> tuple[str, str] | None:
+    if updater.offline != trainer.offline:
+        steps = ("the agent's own steps", "recorded games")
+        return f"learns from {steps[updater.offline]}", f"hands over {steps[trainer.offline]}"
+    if updater.max_lag is not None and trainer.lag > updater.max_lag:
+        return f"takes steps at most {updater.max_lag} updates old", f"hands over steps {trainer.lag} update old"
+    if updater.whole_episodes and not trainer.whole_episodes:
+        return "learns only from whole episodes", "cuts episodes at the end of each rollout"
+    return None
+
+
+def alternatives(config: Config, kind: str, works: Callable[[Any], bool]) -> str:
+    """A line that lists the registered parts which would work."""
+    names = [f"{kind}={name}" for name, cls in _loadable(config, kind).items() if works(cls)]
+    return f"\nThese would work: {', '.join(names)}" if names else ""
+
+
+def _loadable(config: Config, kind: str) -> dict[str, Any]:
+    """The classes of one kind, by name. Someone else's broken plugin is no concern of this run."""
+    classes = {}
+    for name in config.registry.names(kind):
+        with contextlib.suppress(Exception):
+            classes[name] = config.registry.get(kind, name).cls
+    return classes

@@ -1,0 +1,272 @@
+"""The typed config: the run's own settings, and the parts that it selects."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runner.core.credentials import with_references
+from runner.core.errors import InputError
+from runner.core.intervals import Budget, Interval
+from runner.core.references import hide_secrets, reveal
+from runner.core.settings import UnknownSettingError, build_settings, default_values, setting, to_plain
+from runner.parts.registry import KINDS, SEVERAL, SINGLE, Entry, Registry, load_registry
+from runner.parts.shipped import default_selections
+
+BUDGET_KEYS = ("steps", "episodes", "updates")
+DEFAULT_STEPS = 100_000
+#: What an entry of `behaviours` may give: parts, and settings of the run.
+BEHAVIOUR_KINDS = ("agent", "updater", "encoder", "exploration", "reward", "aux")
+BEHAVIOUR_KEYS = (*BUDGET_KEYS, "init_from", "frozen")
+
+
+@dataclass
+class RunSettings:
+    seed: int = setting(0, "Every random stream is derived from it.", low=0)
+    steps: int | None = setting(
+        None, f"Budget in env steps, summed over copies. {DEFAULT_STEPS:,} if no budget is set.", low=1
+    )
+    episodes: int | None = setting(None, "Budget in episodes.", low=1)
+    updates: int | None = setting(None, "Budget in updates.", low=1)
+    stop_at_return: float | None = setting(None, "Finish when an evaluation's mean return reaches this.")
+    stop_after: Interval | None = setting(None, "Save and stop this launch after so long.", identity=False)
+    init_from: str | None = setting(None, "A run or policy file whose matching weights the agent starts from.")
+    continue_from: str | None = setting(None, "A run whose whole state this one goes on from.")
+    frozen: bool = setting(False, "Act and learn nothing. With init_from, play the saved policy as it is.")
+    # The entries count towards the identity key by key, as the run's own parts do.
+    behaviours: dict[str, Any] = setting({}, "By name: a behaviour's own parts, settings and budget.", identity=False)
+    root: str = setting("runs", "Runs go to ROOT/STUDY/AGENT-ENV-HASH/seed-N.", identity=False)
+    study: str = setting("default", "A folder under the root, and an experiment in MLflow.", identity=False)
+    run_dir: str | None = setting(None, "Names the run's folder outright.", identity=False)
+    fresh: bool = setting(False, "Start again. The old run is moved aside, never deleted.", identity=False)
+    preset: str = setting("auto", "The tuned settings to start from, or none.", identity=False)
+    selection_seeds: list[int] = setting(
+        [], "Seeds that these settings were chosen on. A report leaves them out.", identity=False
+    )
+    plugins: list[str] = setting([], "Plugin files to load.", identity=False)
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", identity=False)
+    threads: int = setting(1, "Threads for torch and BLAS.", low=1, high=1024, identity=False)
+    log_every: Interval = setting(1000, "How often the mean of the updates' metrics is written.", identity=False)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One selected part. `name` is what the user chose, such as `cartpole`; `part` is what that is built on, `gym`."""
+
+    key: str
+    name: str
+    part: str
+    values: Mapping[str, Any]
+    registry: Registry = dataclasses.field(repr=False, compare=False)
+    #: For a part that another's settings select, the dotted key that does so. Its `key` is then its kind.
+    place: str = ""
+    #: The behaviour whose entry selected it, if one did.
+    behaviour: str = ""
+
+    @property
+    def kind(self) -> str:
+        return KINDS.get(self.key, self.key)
+
+    @property
+    def where(self) -> str:
+        """The prefix of its settings, such as `updater` or `callbacks.mlflow`."""
+        if self.place:
+            return self.place
+        own = f"{self.key}.{self.name}" if self.key in SEVERAL else self.key
+        return f"behaviours.{self.behaviour}.{own}" if self.behaviour else own
+
+    @property
+    def entry(self) -> Entry:
+        return self.registry.get(self.kind, self.part)
+
+    @property
+    def cls(self) -> Any:
+        return self.entry.cls
+
+    @functools.cached_property
+    def settings(self) -> Any:
+        """For whoever reads them. What is stored comes from `checked`, which no user code is given."""
+        return self.new_settings()
+
+    def new_settings(self) -> Any:
+        """Settings that their owner may change."""
+        return copy.deepcopy(self.checked)
+
+    @functools.cached_property
+    def checked(self) -> Any:
+        try:
+            return build_settings(self.entry.settings_class, reveal(self.values), self.where, self.name)
+        except UnknownSettingError as error:
+            raise UnknownSettingError(f"{error}\nSee them all with: runner list {self.kind} {self.name}") from None
+
+    def declared(self, what: str) -> Sequence[Any]:
+        """The answer of one of the optional class methods of `Declared`."""
+        return getattr(self.cls, what)(self.settings) if hasattr(self.cls, what) else ()
+
+    def select(self, kind: str, key: str, node: Any) -> "Selection":
+        """The part that `node`, a name or a mapping with one, selects at `key` among this part's settings."""
+        place, values = f"{self.where}.{key}", dict(node) if isinstance(node, Mapping) else {"name": node}
+        name = str(values.pop("name", "")).lower()
+        if (kind, name) not in self.registry.entries:
+            known = self.registry.names(kind)
+            reason = self.registry.unknown(kind, name, known) if name else f"Give a name, one of: {', '.join(known)}"
+            raise InputError(f"{place} selects no {kind}. {reason}")
+        return Selection(kind, name, name, values, self.registry, place, self.behaviour)
+
+    @functools.cached_property
+    def inner(self) -> Sequence["Selection"]:
+        """The parts that its settings select."""
+        return self.cls.inner_parts(self) if hasattr(self.cls, "inner_parts") else ()
+
+    def changes(self) -> dict[str, Any]:
+        """The entries of `plain` that differ from their defaults. A setting that is added later is not among them."""
+        standard = default_values(self.checked)
+        return {key: value for key, value in self.plain().items() if standard.get(key, ...) != value}
+
+    def plain(self) -> dict[str, Any]:
+        built = "checked" in vars(self)
+        settings = with_references(to_plain(self.checked), self.values) if built else to_plain(self.values)
+        return ({} if self.part == self.name else {"part": self.part}) | dict(settings)
+
+
+@dataclass
+class Config(RunSettings):
+    """A run's config. A part's class is imported, and its settings are checked, when they are first used."""
+
+    selected: dict[str, list[Selection]] = dataclasses.field(default_factory=dict)
+    #: The command line that it was composed from.
+    arguments: tuple[str, ...] = ()
+    #: Whether it runs as a job of a sweep, whose launching side has callbacks of its own.
+    in_sweep: bool = False
+    #: The command that decides how far this run trains, if one does, such as a search.
+    owner: str = ""
+    #: By dotted key, the settings that the user gave for this very run. It is empty in a stored config.
+    given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any], registry: Registry | None = None) -> "Config":
+        """Read the form that `plain` gives and `config.yaml` holds. Without a registry, its plugin files are loaded."""
+        plain = hide_secrets(plain)
+        given = {key: it if key == "behaviours" else reveal(it) for key, it in plain.items() if key not in KINDS}
+        try:
+            own = build_settings(RunSettings, given, owner="a run")
+        except UnknownSettingError as error:
+            raise UnknownSettingError(f"{error}\nSee them all with: runner --help") from None
+        # A stored config lacks the kinds of part that were added since.
+        lacking = {key: {"name": name} for key, name in default_selections().items()}
+        return cls(**vars(own), selected=_select({**lacking, **plain}, registry or load_registry(own.plugins)))
+
+    def plain(self) -> dict[str, Any]:
+        plain = {field.name: to_plain(getattr(self, field.name)) for field in dataclasses.fields(RunSettings)}
+        for key, selections in self.selected.items():
+            if key in SINGLE:
+                plain[key] = {"name": selections[0].name, **selections[0].plain()}
+            else:
+                plain[key] = {"name": [it.name for it in selections], **{it.name: it.plain() for it in selections}}
+        return plain
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Registries do not reach other processes: each loads its own.
+        return Config.from_plain, (self.plain(),), {it: getattr(self, it) for it in ("arguments", "in_sweep", "owner")}
+
+    def refuse_unused(self, *keys: str, because: str) -> None:
+        """Refuse these dotted keys, and any below them, if the user gave them and they differ from their defaults."""
+        for key, value in self.given.items():
+            # The run's parts may serve a behaviour whose entry makes use of them.
+            shared = self.behaviours and key.partition(".")[0] in BEHAVIOUR_KINDS
+            if f"{key}.".startswith(tuple(f"{it}." for it in keys)) and not shared and not self._is_default(key, value):
+                behaviour = self.part("agent").behaviour
+                where = f"behaviours.{behaviour}.{key}" if behaviour else key
+                raise InputError(f"{where} has no effect, because {because}. Leave it out.")
+
+    def _is_default(self, key: str, value: Any) -> bool:
+        if key in KINDS:
+            return value == default_selections()[key]
+        for part in self.selected.get(key.partition(".")[0], ()):
+            prefix = f"{part.key}.{part.name}." if part.key in SEVERAL else f"{part.key}."
+            if key.startswith(prefix):
+                return key.removeprefix(prefix).partition(".")[0] not in part.changes()
+        return True
+
+    def part(self, key: str) -> Selection:
+        return self.selected[key][0]
+
+    def parts(self, key: str) -> list[Selection]:
+        return self.selected[key]
+
+    def selections(self) -> Iterator[Selection]:
+        """The run's parts, and then those of each behaviour that has an entry."""
+        for selections in self.selected.values():
+            for selection in selections:
+                yield from (selection, *selection.inner)
+        for config in self._entries.values():
+            yield from (selection for selection in config.selections() if selection.behaviour)
+
+    def of(self, behaviour: str) -> "Config":
+        """The config as one behaviour sees it."""
+        return self._entries.get(behaviour, self)
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, "Config"]:
+        configs = {}
+        for name, entry in self.behaviours.items():
+            given = {key: entry[key] for key in BEHAVIOUR_KEYS if key in entry}
+            checked = build_settings(RunSettings, given, f"behaviours.{name}")
+            # Its own budget replaces the run's, even in another unit.
+            keys = given.keys() | (BUDGET_KEYS if given.keys() & BUDGET_KEYS else ())
+            own = {key: getattr(checked, key) for key in keys}
+            selected = self.selected | _select(entry, self.registry, name)
+            prefix = f"behaviours.{name}."
+            own["given"] = {key.removeprefix(prefix): it for key, it in self.given.items() if key.startswith(prefix)}
+            configs[name] = dataclasses.replace(self, **own, behaviours={}, selected=selected)
+        return configs
+
+    @property
+    def lessons(self) -> tuple[Any, ...]:
+        """Those of its curriculum, if it has one."""
+        return tuple(lesson for coach in self.parts("coach") for lesson in coach.declared("lessons"))
+
+    @property
+    def learns(self) -> bool:
+        return not self.frozen and self.part("agent").cls.learns
+
+    @property
+    def registry(self) -> Registry:
+        return self.part("agent").registry
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.steps, self.episodes, self.updates)
+
+
+def _select(plain: Mapping[str, Any], registry: Registry, behaviour: str = "") -> dict[str, list[Selection]]:
+    def select(key: str, name: str, node: Mapping[str, Any]) -> Selection:
+        values = {field: value for field, value in node.items() if field not in ("name", "part")}
+        return Selection(key, name, node.get("part", name), values, registry, behaviour=behaviour)
+
+    selected = {key: [select(key, plain[key]["name"], plain[key])] for key in SINGLE if key in plain}
+    for key in (key for key in SEVERAL if key in plain):
+        selected[key] = [select(key, name, plain[key].get(name, {})) for name in plain[key]["name"]]
+    return selected
+
+
+def flatten(plain: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested config by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in plain.items():
+        dotted, is_branch = prefix + _as_text(key), isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{dotted}.") if is_branch else {dotted: value}
+    return flat
+
+
+def with_text_keys(tree: Any) -> Any:
+    """`tree` for JSON, in which the keys 1 and '1' would be the same."""
+    if isinstance(tree, Mapping):
+        return {_as_text(key): with_text_keys(item) for key, item in tree.items()}
+    return [with_text_keys(item) for item in tree] if isinstance(tree, list | tuple) else tree
+
+
+def _as_text(key: Any) -> str:
+    return key if isinstance(key, str) else f"({key})"

@@ -1,0 +1,151 @@
+"""The parts that a config can select, gathered from installed packages and plugin files."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import Any
+
+import pluggy
+
+from runner.core.errors import InputError, suggest
+from runner.system.user_code import forget_changed, import_file, import_object
+from runner.training.events import Registration, plug_in
+
+#: Config keys that select one part, and the kind of that part.
+SINGLE = {
+    "agent": "agent",
+    "updater": "updater",
+    "trainer": "trainer",
+    "env": "env",
+    "encoder": "encoder",
+    "exploration": "exploration",
+    "evaluator": "evaluator",
+    "launcher": "launcher",
+}
+#: Config keys that select a list of parts.
+SEVERAL = {"reward": "reward", "aux": "aux", "coach": "coach", "callbacks": "callback", "evaluators": "evaluator"}
+KINDS = SINGLE | SEVERAL
+#: Kinds that have no key of their own: another part's settings select them.
+INNER = ("cumulant", "continuation", "policy")
+#: Keys whose parts cannot change the weights.
+OBSERVERS = ("evaluator", "evaluators", "callbacks", "launcher")
+
+_NAME = re.compile(r"[a-z][a-z0-9_-]*")
+
+
+@dataclass
+class NoSettings:
+    pass
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A registered part. Its class is imported when first used."""
+
+    kind: str
+    name: str
+    target: type | str
+    package: str
+    declared_settings: type | None = None
+
+    @functools.cached_property
+    def cls(self) -> Any:
+        return import_object(self.target) if isinstance(self.target, str) else self.target
+
+    @property
+    def settings_class(self) -> type:
+        found: type = self.declared_settings or getattr(self.cls, "Settings", NoSettings)
+        if "__dataclass_fields__" not in vars(found) and vars(found).get("__annotations__"):
+            raise InputError(f"The settings of the {self.kind} {self.name} need @dataclass above their class.")
+        return found if dataclasses.is_dataclass(found) else NoSettings
+
+
+class Registry:
+    """What `runner_register` is given."""
+
+    def __init__(self) -> None:
+        self.entries: dict[tuple[str, str], Entry] = {}
+        self.pairings: dict[str, dict[str, Any]] = {}
+        self.packages: dict[tuple[str, str], str] = {}
+        self.broken: dict[str, Exception] = {}
+        self._package = ""
+
+    def add(self, kind: str, name: str, cls: type | str, settings: type | None = None) -> None:
+        """Register a part. `cls` may be "module:Class", to import it only when selected.
+
+        `settings` is a dataclass, by default `cls.Settings`.
+        """
+        self._claim(kind, name)
+        self.entries[kind, name] = Entry(kind, name, cls, self._package, settings)
+
+    def pair(self, name: str, *, agent: str | dict[str, Any], updater: str | dict[str, Any], **more: Any) -> None:
+        """Make `agent=NAME` select an agent, an updater and more. The arguments read like an experiment file."""
+        self._claim("agent", name)
+        self.pairings[name] = {"agent": agent, "updater": updater, **more}
+
+    def names(self, kind: str) -> list[str]:
+        return sorted(name for entry_kind, name in self.entries if entry_kind == kind)
+
+    def get(self, kind: str, name: str) -> Entry:
+        if (kind, name) not in self.entries:
+            raise self.unknown(kind, name, self.names(kind))
+        return self.entries[kind, name]
+
+    def unknown(self, kind: str, name: str, known: Sequence[str], prefix: str = "") -> InputError:
+        """The error for a name that nothing registered. A plugin that failed to load may be why."""
+        lines = [f"There is no {kind} named {name}.{suggest(name, known, prefix)}"]
+        lines.append(f"Choose from: {', '.join(known)}" if known else f"No {kind} is installed.")
+        if _NAME.fullmatch(name) and os.path.isfile(f"{name}/pyproject.toml"):
+            lines.append(f"If it is in the package ./{name}, install that: pip install -e ./{name}")
+        elif _NAME.fullmatch(name) and os.path.isfile(f"{name}.py"):
+            fix = f"env={name}.py:CLASS" if kind == "env" else f"plugins=[{name}.py]"
+            lines.append(f"If it is in {name}.py, give {fix}")
+        lines += [f"{package} failed to load: {type(e).__name__}: {e}" for package, e in self.broken.items()]
+        return InputError("\n".join(lines))
+
+    def _claim(self, kind: str, name: str) -> None:
+        if kind not in (kinds := sorted({*KINDS.values(), *INNER})):
+            hint = suggest(kind, kinds) or f" The kinds are {', '.join(kinds)}."
+            raise InputError(f"{self._package} registers a part of the unknown kind {kind}.{hint}")
+        if not _NAME.fullmatch(name):
+            raise InputError(f"{self._package} registers the name {name!r}. Use lower-case letters, digits, _ and -.")
+        if (kind, name) in self.packages:
+            raise InputError(
+                f"Both {self.packages[kind, name]} and {self._package} register the {kind} {name}. "
+                "Rename one of them, or remove one of the two."
+            )
+        self.packages[kind, name] = self._package
+
+    def _register(self, plugin: object, package: str) -> None:
+        manager = pluggy.PluginManager("runner")
+        manager.add_hookspecs(Registration)
+        plug_in(manager, plugin, package, package)
+        self._package = package
+        manager.hook.runner_register(registry=self)
+
+
+def load_registry(files: Sequence[str] = ()) -> Registry:
+    """Gather the parts of every package with an entry point in the group `runner`, and of these plugin files."""
+    # Every config begins here, so in a long-lived process none is made from old code.
+    forget_changed()
+    registry = Registry()
+    for point in _entry_points():
+        package = point.dist.name if point.dist else point.name
+        try:
+            registry._register(point.load(), package)
+        except InputError:
+            raise
+        except Exception as error:
+            registry.broken[package] = error
+    for file in files:
+        registry._register(import_file(file), file)
+    return registry
+
+
+@functools.cache
+def _entry_points() -> list[Any]:
+    return sorted(entry_points(group="runner"), key=lambda point: point.value)

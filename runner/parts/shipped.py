@@ -1,0 +1,22 @@
+"""The configs that ship with Runner."""
+
+import functools
+import importlib.resources
+from pathlib import Path
+
+from runner.core.documents import read_document
+from runner.parts.registry import KINDS
+
+#: Groups whose files read like experiment files.
+BUNDLES = ("preset", "experiment")
+
+
+def built_in_folder() -> Path:
+    return Path(str(importlib.resources.files("runner_conf").joinpath("config.yaml"))).parent
+
+
+@functools.cache
+def default_selections() -> dict[str, str | list[str]]:
+    """What each key selects unless something says otherwise."""
+    listed = read_document(built_in_folder() / "config.yaml").values["defaults"]
+    return {key: name for entry in listed if isinstance(entry, dict) for key, name in entry.items() if key in KINDS}

@@ -1,0 +1,40 @@
+"""The process behind a `RunHandle`: an ordinary launch whose output goes to `output.log` in its folder."""
+
+import json
+import os
+import sys
+
+from runner.cli.main import exit_status
+from runner.config.compose import compose
+from runner.runs.handle import BEGUN
+from runner.runs.launch import launch
+from runner.runs.restart import restart
+from runner.storage.folder import RunFolder
+from runner.training.events import hookimpl
+from runner.training.view import RunView
+
+
+class OutputToFolder:
+    """Until training begins there may be no folder, so the output goes to a nameless file that the handle holds."""
+
+    @hookimpl
+    def on_train_begin(self, run: RunView) -> None:
+        sys.stdout.flush()
+        with (run.dir / "output.log").open("ab", buffering=0) as log:
+            log.write(os.pread(2, os.fstat(2).st_size, 1))
+            os.pwrite(2, BEGUN, 0)
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
+
+
+def main(text: str) -> None:
+    job = json.loads(text)
+
+    def train() -> None:
+        if "dir" in job:
+            restart(RunFolder(job["dir"]), job["accept_code"], [OutputToFolder()])
+        else:
+            launch(compose(job["arguments"]), [OutputToFolder()])
+
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    sys.exit(exit_status(train))

@@ -1,0 +1,1 @@
+"""Processes, locks, memory, output streams and the user's own code."""

@@ -1,0 +1,76 @@
+"""Requests to stop or to save, which the driver obeys at the next boundary."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from types import FrameType
+
+from runner.core.errors import tell
+
+#: Seconds that a signal waits for a boundary. After that the run exits on its last checkpoint.
+PATIENCE = 10
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the launch."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+def interrupt(number: int, frame: FrameType | None) -> None:
+    """A signal's handler while there is nothing to save."""
+    raise Interrupted(number)
+
+
+class Control:
+    def __init__(self) -> None:
+        #: Why the launch should stop, once it should.
+        self.stop_reason: str | None = None
+        self.save_wanted = False
+        self.signal: int | None = None
+
+    @contextlib.contextmanager
+    def hearing_signals(self) -> Iterator[None]:
+        """The first SIGINT or SIGTERM asks for a stop. A second exits at once."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
+        before = [signal.getsignal(number) for number in numbers]
+        for number in numbers[:2]:
+            signal.signal(number, self._on_signal)
+        try:
+            yield
+        finally:
+            self.reached_boundary()
+            for number, handler in zip(numbers, before, strict=True):
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def reached_boundary(self) -> None:
+        """Saving may take as long as it needs."""
+        if self.signal is not None:
+            signal.alarm(0)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self.signal is not None:
+            _write_unbuffered("\nExiting at once. The last checkpoint stands.\n")
+            os._exit(128 + number)
+        self.signal, self.stop_reason = number, signal.Signals(number).name
+        signal.signal(signal.SIGALRM, self._give_up)
+        signal.alarm(PATIENCE)
+        if number == signal.SIGINT:
+            _write_unbuffered("\nSaving at the next boundary. Press Ctrl-C again to exit at once.\n")
+
+    def _give_up(self, number: int, frame: FrameType | None) -> None:
+        tell(f"No boundary came within {PATIENCE} s of the signal. The last checkpoint stands.", "warning")
+        raise Interrupted(self.signal or number)
+
+
+def _write_unbuffered(text: str) -> None:
+    """A signal may arrive in the middle of a buffered write, or while a progress bar has hidden the cursor."""
+    with contextlib.suppress(OSError):
+        os.write(2, ("\x1b[?25h" if os.isatty(2) else "").encode() + text.encode())
