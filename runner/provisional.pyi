@@ -30,7 +30,7 @@ from .envs.vector.exchange import Exchange as Exchange
 from .envs.vector.resumable import ResumableBatch as ResumableBatch
 from .identity.stored import task_variants as task_variants
 from .parts.config import flatten as flatten
-from .runs.comparing import comparable_settings as comparable_settings
+from .parts.stages import StagePlan as StagePlan
 from .runs.finding import changed_inputs as changed_inputs
 from .runs.playing import frames as frames
 from .runs.saved import open_saved as open_saved
@@ -43,6 +43,7 @@ from .storage.metrics import ROW_KEYS as ROW_KEYS
 from .storage.metrics import weight_of as weight_of
 from .storage.migrations import FORMAT as FORMAT
 from .storage.migrations import migrate as migrate
+from .storage.migrations.settings import comparable_settings as comparable_settings
 from .storage.policies import policy_file as policy_file
 from .storage.policies import read_policy as read_policy
 from .storage.state import capture as capture
@@ -57,6 +58,5 @@ from .system.workers import Worker as Worker
 from .system.workers import WorkerLostError as WorkerLostError
 from .toolkit.mlp import deferred as deferred
 from .toolkit.modules import is_unhooked as is_unhooked
-from .training.stage import StagePlan as StagePlan
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour

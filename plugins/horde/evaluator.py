@@ -114,7 +114,7 @@ class Trial:
             _draw_returns(curves, folder / f"{file_prefix}returns.png")
             for index in chosen if grid is not None else ():
                 name = heads.demons[index].name
-                draw_heatmap(grid, values[:, index], folder / f"{file_prefix}value-{name}.png", name)  # type: ignore[arg-type]
+                draw_heatmap(grid, values[:, index], folder / f"{file_prefix}value-{name}.png", name)
         if values is None:
             return scores, {}
         columns = values.astype(np.float64).round(6).T.tolist()

@@ -2,32 +2,17 @@
 
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from importlib.metadata import EntryPoint, entry_points
+from collections.abc import Sequence
 
+from runner.cli.entry_points import commands
 from runner.core.errors import InputError, suggest
-from runner.system.failures import is_usage_exit, report
+from runner.system.failures import exit_status
 from runner.system.signals import interrupt
 from runner.system.standard_streams import forgive_closed_streams
 
 
-def commands() -> dict[str, EntryPoint]:
-    """Subcommands, from the entry-point group `runner.commands`. Each takes its arguments and may return a status."""
-    return {point.name: point for point in entry_points(group="runner.commands")}
-
-
 def run_command(words: Sequence[str]) -> int:
     return exit_status(lambda: _dispatch(list(words)))
-
-
-def exit_status(work: Callable[[], int | None]) -> int:
-    """Do the work, and report how it ended."""
-    try:
-        return work() or 0
-    except (Exception, KeyboardInterrupt, SystemExit) as error:
-        if is_usage_exit(error):
-            raise
-        return report(error)
 
 
 def main() -> None:

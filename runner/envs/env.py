@@ -12,7 +12,8 @@ from runner.core.settings import setting
 from runner.core.spaces import Spaces
 from runner.core.streams import Streams
 from runner.envs.contract import Meet, Simulator, StandIn
-from runner.envs.copies import Copies, CopyPlan, Move
+from runner.envs.copies import Copies
+from runner.envs.copy import CopyPlan, Move
 from runner.envs.making import SecondCopyError
 from runner.envs.plain import PlainAdapter, are_plain
 from runner.envs.remote import RemoteCopies, make_copies

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from runner.training.events import Episode
+from runner.core.records import Episode
 
 
 @dataclass(eq=False)

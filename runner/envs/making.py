@@ -5,7 +5,8 @@ from typing import Any
 
 from runner.core.errors import RunError
 from runner.core.game import AGENT_NORMALISES
-from runner.envs.copies import Copies, CopyPlan
+from runner.envs.copies import Copies
+from runner.envs.copy import CopyPlan
 from runner.envs.process import ProcessSettings
 from runner.system.failures import cause_of
 

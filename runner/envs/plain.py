@@ -11,7 +11,8 @@ from runner.core.game import DEFAULT, TASK_REWARD, Turn
 from runner.core.observations import ObservationCodec
 from runner.core.spaces import MASK
 from runner.envs.contract import Meet, Observations, Transitions
-from runner.envs.copies import Copies, Copy, Move
+from runner.envs.copies import Copies
+from runner.envs.copy import Copy, Move
 from runner.envs.episodes import Tally
 from runner.envs.turns import TurnAdapter
 

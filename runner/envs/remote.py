@@ -11,7 +11,8 @@ from runner.core.errors import RunError, tell
 from runner.core.game import Turn
 from runner.core.spaces import Spaces
 from runner.envs.chance import imports_torch
-from runner.envs.copies import Copies, CopyPlan, Move
+from runner.envs.copies import Copies
+from runner.envs.copy import CopyPlan, Move
 from runner.envs.history import History
 from runner.envs.making import Maker
 from runner.identity.hashing import code_files

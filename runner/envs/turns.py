@@ -8,10 +8,10 @@ import numpy as np
 
 from runner.core.errors import RunError
 from runner.core.game import Turn
+from runner.core.records import Episode
 from runner.envs.contract import Meet, Observations, StandIn, Transitions
-from runner.envs.copies import Move
+from runner.envs.copy import Move
 from runner.envs.episodes import Tally
-from runner.training.events import Episode
 
 _STATE = ("players", "episodes", "slots", "steps", "total", "ended", "stood_in")
 

@@ -14,7 +14,16 @@ from typing import Any
 from runner.core.credentials import conceal, variables, with_references
 from runner.core.errors import InputError
 from runner.core.settings import declaration, default_values, field_types, to_plain
-from runner.parts.config import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, Config, RunSettings, Selection, flatten, with_text_keys
+from runner.parts.config import (
+    BEHAVIOUR_KEYS,
+    BEHAVIOUR_KINDS,
+    Config,
+    RunSettings,
+    Selection,
+    deciding_parts,
+    flatten,
+    with_text_keys,
+)
 from runner.parts.registry import OBSERVERS, SEVERAL
 from runner.parts.shipped import default_selections
 from runner.storage.folder import RunFolder
@@ -58,12 +67,6 @@ class Identity:
 
     def changed_code(self, earlier: "Identity") -> list[str]:
         return [name for name in sorted(self.code | earlier.code) if self.code.get(name) != earlier.code.get(name)]
-
-
-def deciding_parts(config: Config) -> Iterator[Selection]:
-    for selection in config.selections():
-        if selection.key not in OBSERVERS or (selection.key == "evaluator" and config.stop_at_return is not None):
-            yield selection
 
 
 def code_files(config: Config) -> dict[str, Path]:

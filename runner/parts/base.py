@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from runner.core.stateful import Stateful
 from runner.core.streams import Streams, seed_globals
-from runner.storage.state import Stateful
 from runner.system.memory import refusing_if_too_large
 
 if TYPE_CHECKING:

@@ -7,13 +7,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import runner
 from runner.core.documents import TEXT_KEYS
 from runner.core.errors import InputError
 from runner.core.intervals import Interval
 from runner.core.settings import declaration
-from runner.identity.hashing import deciding_parts
-from runner.parts.config import Config
+from runner.parts.config import Config, deciding_parts
 from runner.parts.settings_classes import check_settings_class
 
 #: A part subclasses the class that is named after its kind, except for these. A callback may be any class.
@@ -41,7 +39,8 @@ def check_declared(config: Config) -> None:
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")
     for selection in config.selections():
         base = _BASES.get(selection.kind, selection.kind.title())
-        if base and getattr(runner, base, object) not in getattr(selection.cls, "__mro__", ()):
+        ancestors = getattr(selection.cls, "__mro__", ())
+        if base and not any(it.__name__ == base and it.__module__.startswith("runner.") for it in ancestors):
             package = selection.entry.package
             raise InputError(f"The {selection.kind} {selection.part}, from {package}, must subclass runner.{base}.")
         check_settings_class(selection.entry)

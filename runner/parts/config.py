@@ -12,7 +12,7 @@ from runner.core.errors import InputError
 from runner.core.intervals import Budget, Interval
 from runner.core.references import hide_secrets, reveal
 from runner.core.settings import UnknownSettingError, build_settings, default_values, setting, to_plain
-from runner.parts.registry import KINDS, SEVERAL, SINGLE, Entry, Registry, load_registry
+from runner.parts.registry import KINDS, OBSERVERS, SEVERAL, SINGLE, Entry, Registry, load_registry
 from runner.parts.shipped import default_selections
 
 BUDGET_KEYS = ("steps", "episodes", "updates")
@@ -270,3 +270,9 @@ def with_text_keys(tree: Any) -> Any:
 
 def _as_text(key: Any) -> str:
     return key if isinstance(key, str) else f"({key})"
+
+
+def deciding_parts(config: Config) -> Iterator[Selection]:
+    for selection in config.selections():
+        if selection.key not in OBSERVERS or (selection.key == "evaluator" and config.stop_at_return is not None):
+            yield selection

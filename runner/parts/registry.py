@@ -12,8 +12,8 @@ from typing import Any
 import pluggy
 
 from runner.core.errors import InputError, suggest
+from runner.parts.hooks import hookspec, plug_in
 from runner.system.user_code import forget_changed, import_file, import_object
-from runner.training.events import Registration, plug_in
 
 #: Config keys that select one part, and the kind of that part.
 SINGLE = {
@@ -126,6 +126,12 @@ class Registry:
         plug_in(manager, plugin, package, package)
         self._package = package
         manager.hook.runner_register(registry=self)
+
+
+class Registration:
+    @hookspec
+    def runner_register(self, registry: Registry) -> None:
+        """Add parts to the registry, and do nothing else. Called once for each plugin."""
 
 
 def load_registry(files: Sequence[str] = ()) -> Registry:

@@ -6,7 +6,6 @@ import re
 import typing
 from typing import Any
 
-import runner
 from runner.core.errors import InputError
 from runner.core.intervals import Interval
 from runner.core.schedules import Schedule
@@ -29,7 +28,7 @@ def check_settings_class(entry: Entry) -> None:
         wanted = field_types(typing.cast(Any, inherited))
         if missing := [name for name in wanted if name not in own and (entry.kind, name) not in _OPTIONAL]:
             owner = base.__name__
-            owner = f"runner.{owner}" if getattr(runner, owner, None) is base else owner
+            owner = f"runner.{owner}" if base.__module__.startswith("runner.") else owner
             raise InputError(
                 f"{whose} lack {', '.join(missing)}, which it has as a {owner}.\n"
                 f"Under @dataclass, write: class Settings({owner}.Settings):"

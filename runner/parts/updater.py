@@ -12,15 +12,15 @@ from torch import Tensor
 from runner.core.errors import RunError
 from runner.core.schedules import Schedule
 from runner.core.settings import setting
+from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.parts.agent import Agent
 from runner.parts.base import Context, Part
-from runner.storage.state import Stateful
 from runner.toolkit import Batch, Loss
 
 if TYPE_CHECKING:
     from runner.parts.config import Selection
-    from runner.training.stage import StagePlan
+    from runner.parts.stages import StagePlan
 
 
 class Learner(Part):

@@ -4,13 +4,13 @@ import json
 import os
 import sys
 
-from runner.cli.main import exit_status
 from runner.config.compose import compose
+from runner.parts.hooks import hookimpl
 from runner.runs.handle import BEGUN
 from runner.runs.launch import launch
 from runner.runs.restart import restart
 from runner.storage.folder import RunFolder
-from runner.training.events import hookimpl
+from runner.system.failures import exit_status
 from runner.training.view import RunView
 
 

@@ -11,13 +11,14 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.config.compose import compose
 from runner.core.errors import InputError
-from runner.identity.hashing import Identity, deciding_parts, folder_for, identify
+from runner.identity.hashing import Identity, folder_for, identify
 from runner.identity.present import Present
 from runner.identity.stored import StoredInputs
-from runner.parts.config import Config
-from runner.runs import earlier_commands
+from runner.parts.config import Config, deciding_parts
 from runner.storage.folder import RunFolder
+from runner.storage.migrations import commands as earlier_commands
 
 #: So many other seeds are asked what their folder stands for.
 _SEEDS_ASKED = 3
@@ -135,7 +136,7 @@ def _of_earlier_release(config: Config, first: RunFolder) -> Found | None:
         and any(it.exists and earlier_commands.began_in_format_1(it.record) for it in itertools.chain([other], others))
         and (not first.exists or changed_settings(first, config, identify(config)))
     ):
-        then = earlier_commands.with_earlier_configs(config)
+        then = earlier_commands.with_earlier_configs(config, compose)
         note = "An earlier Runner began this run, and it keeps the defaults of then. For today's, add fresh=true"
     if not first.exists:
         hashed = earlier_commands.as_hashed(then)

@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from runner.config.compose import working_pairings
 from runner.core.errors import InputError, RunError, redact, tell
+from runner.core.records import Outcome
 from runner.core.streams import OwnGlobals
 from runner.identity.hashing import Identity, folder_for, identify, scoring_digest
 from runner.identity.recording import Recorder, recording
@@ -26,8 +28,9 @@ from runner.system.failures import cause_of
 from runner.system.process_settings import limited_threads, reuse_freed_memory
 from runner.system.signals import Interrupted
 from runner.toolkit import kernels
+from runner.training.behaviour import ActionKindError
 from runner.training.driver import drive
-from runner.training.events import Outcome, announce_end
+from runner.training.events import announce_end
 from runner.training.run import Run
 from runner.training.starting_weights import take_weights
 
@@ -63,7 +66,7 @@ def launch(
     # The caller's own global generators come back as they were.
     with OwnGlobals(0, with_torch=True), limited_threads(config.threads), contextlib.ExitStack() as exits:
         inputs = exits.enter_context(recording(present_inputs(config), folder, relatives(folder, config)))
-        run = Run(config, folder, choose_device(config.device), callbacks, exits)
+        run = _build(config, folder, choose_device(config.device), callbacks, exits)
         _start(run, identity, inputs)
         with run.control.hearing_signals():
             _train(run)
@@ -76,7 +79,7 @@ def rehearse(config: Config) -> None:
     """Raise what a launch would refuse once its env and parts are built. Nothing is trained or written."""
     identity = identify(config)
     with OwnGlobals(0, with_torch=True), limited_threads(1), contextlib.ExitStack() as exits:
-        _start_anew(Run(config, RunFolder(folder_for(config, identity)), "cpu", (), exits), identity)
+        _start_anew(_build(config, RunFolder(folder_for(config, identity)), "cpu", (), exits), identity)
 
 
 def is_done(folder: RunFolder, config: Config) -> bool:
@@ -97,6 +100,17 @@ def choose_device(device: str) -> str:
     if device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise InputError(f"device={device}, but torch sees {torch.cuda.device_count()} GPUs here. Use device=cpu.")
     return device
+
+
+def _build(
+    config: Config, folder: RunFolder, device: str, callbacks: Sequence[object], exits: contextlib.ExitStack
+) -> Run:
+    try:
+        return Run(config, folder, device, callbacks, exits)
+    except ActionKindError as error:
+        pairings = working_pairings(config.registry)
+        names = [f"agent={name}" for name, it in pairings.items() if error.kind in it.part("agent").cls.actions]
+        raise InputError(f"{error}" + (f"\nThese would work: {', '.join(names)}" if names else "")) from None
 
 
 def _start(run: Run, identity: Identity, inputs: Recorder) -> None:

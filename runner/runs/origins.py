@@ -9,8 +9,8 @@ from typing import Any
 from runner.core.errors import InputError, RunError, tell
 from runner.core.schedules import Schedule
 from runner.core.settings import declaration
-from runner.identity.hashing import Identity, deciding_parts, describe_change
-from runner.parts.config import BUDGET_KEYS, Config
+from runner.identity.hashing import Identity, describe_change
+from runner.parts.config import BUDGET_KEYS, Config, deciding_parts
 from runner.runs.finding import changed_settings, present_inputs, stored_identity
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder

@@ -10,7 +10,7 @@ import numpy as np
 from runner.core.errors import InputError
 from runner.core.game import Turn, picture
 from runner.envs.contract import Meet, StandIn
-from runner.envs.copies import Copy, CopyPlan, Move
+from runner.envs.copy import Copy, CopyPlan, Move
 from runner.envs.making import Maker
 from runner.envs.turns import TurnAdapter
 from runner.parts.agent import Agent

@@ -1,24 +1,17 @@
 """The policy file: each behaviour's agent with its spaces and the config that builds it. One portable file."""
 
-from __future__ import annotations
-
-import hashlib
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from runner.core.credentials import conceal
 from runner.core.errors import InputError
+from runner.parts.config import Config
 from runner.storage.archive import read_archive
 from runner.storage.folder import RunFolder
 from runner.storage.shapes import CONFIG, check_shape, count
-
-if TYPE_CHECKING:
-    from runner.parts.config import Config
-    from runner.training.behaviour import Behaviour
 
 _POLICY = {
     "config": CONFIG,
@@ -33,22 +26,6 @@ def stored_config(config: Config) -> dict[str, Any]:
     """The config as files hold it: without credentials, or the keys that concern one launch only."""
     plain = {key: value for key, value in config.plain().items() if key != "launcher"}
     return cast(dict[str, Any], conceal(plain | {"fresh": False, "stop_after": None}))
-
-
-def policy_tree(config: Config, behaviours: Mapping[str, Behaviour], steps: int) -> dict[str, Any]:
-    digest, agents = hashlib.sha256(), {}
-    for name in sorted(behaviours):
-        behaviour = behaviours[name]
-        weights = behaviour.weights()
-        for key in sorted(weights):
-            digest.update(f"{name}/{key}".encode() + weights[key].tobytes())
-        agents[name] = {
-            "config": stored_config(behaviour.context.config),
-            "spaces": behaviour.agent.spaces.plain(),
-            "weights": weights,
-        }
-    tree = {"config": stored_config(config), "steps": steps, "weights_sha256": digest.hexdigest(), "behaviours": agents}
-    return tree | {"early_seeds": any(it.context.early_seeds for it in behaviours.values())}
 
 
 def policy_file(source: str | os.PathLike[str], root: str = "runs") -> Path:

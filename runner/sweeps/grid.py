@@ -8,7 +8,8 @@ from pathlib import Path
 from runner.config.space import Space
 from runner.core.errors import RunError, tell
 from runner.storage.folder import RunFolder
-from runner.sweeps.job import Ending, Job
+from runner.sweeps.ending import Ending
+from runner.sweeps.job import Job
 from runner.sweeps.sweep import Sweep
 
 _MOST_LISTED = 100

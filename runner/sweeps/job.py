@@ -3,43 +3,20 @@
 import copy
 import dataclasses
 import functools
-import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Self
 
 from runner.parts.config import Config
 from runner.runs.finding import find_run
-from runner.storage.archive import write_json
 from runner.storage.folder import RunFolder
 from runner.sweeps.code import PackedCode
-
-if TYPE_CHECKING:
-    from runner.sweeps.processes import JobProcesses
+from runner.sweeps.ending import Ending
+from runner.sweeps.processes import JobProcesses
 
 _OF_ONE_LAUNCH = ("fresh", "stop_after")
-
-
-@dataclass(frozen=True)
-class Ending:
-    """`lost` means that the job's host went away, through no fault of the job. The sweep starts it again."""
-
-    dir: Path
-    status: Literal["finished", "stopped", "failed", "lost"]
-    error: str = ""
-    #: Whether the error is a mistake in the input.
-    refused: bool = False
-
-    def write(self, file: Path) -> None:
-        """For a launcher whose jobs answer through the shared disk. The file does not outlast the sweep."""
-        write_json(file, vars(self) | {"dir": str(self.dir)})
-
-    @classmethod
-    def read(cls, file: Path) -> Self:
-        values = json.loads(file.read_bytes())
-        return cls(**values | {"dir": Path(values["dir"])})
 
 
 @dataclass(frozen=True)
@@ -115,8 +92,6 @@ class Job:
 
 
 @functools.cache
-def _processes_of_this_host() -> "JobProcesses":
+def _processes_of_this_host() -> JobProcesses[Job]:
     """Kept, so that a launcher's worker imports torch once for all its jobs."""
-    from runner.sweeps.processes import JobProcesses
-
     return JobProcesses()

@@ -15,7 +15,8 @@ from runner.core.settings import setting
 from runner.parts.base import Declared
 
 if TYPE_CHECKING:
-    from runner.sweeps.job import Ending, Job
+    from runner.sweeps.ending import Ending
+    from runner.sweeps.job import Job
     from runner.sweeps.processes import JobProcesses
 
 

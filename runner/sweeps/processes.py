@@ -5,12 +5,12 @@ import math
 import os
 import signal
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from runner.core.errors import InputError
 from runner.storage.archive import write_json
 from runner.storage.folder import RunFolder
-from runner.sweeps.job import Ending, Job
+from runner.sweeps.ending import Ending
 from runner.system.workers import Worker, WorkerLostError
 
 
@@ -23,12 +23,20 @@ def usable_cores() -> int:
     return cores
 
 
-class JobProcesses:
+class HasFolder(Protocol):
+    @property
+    def dir(self) -> Path: ...
+
+
+AnyJob = TypeVar("AnyJob", bound=HasFolder)
+
+
+class JobProcesses(Generic[AnyJob]):
     """Each job is forked from a server that has imported torch, and has run no tensor code and none of the user's."""
 
     def __init__(self) -> None:
         self.cores = usable_cores()
-        self.running: dict[int, Job] = {}
+        self.running: dict[int, AnyJob] = {}
         self._server: Worker | None = None
         self._greeted = False
         self._signalled: set[int] = set()
@@ -39,7 +47,7 @@ class JobProcesses:
         if self._server is None:
             self._server, self._greeted = Worker("runner.sweeps.fork_server:ForkServer"), False
 
-    def start(self, job: Job, gpus: str | None = None, rehearsal: bool = False) -> None:
+    def start(self, job: AnyJob, gpus: str | None = None, rehearsal: bool = False) -> None:
         """`gpus` is the job's `CUDA_VISIBLE_DEVICES`. A rehearsal builds the run and writes nothing."""
         try:
             self.running[self._ask("start", job, gpus, rehearsal)] = job
@@ -83,9 +91,10 @@ class JobProcesses:
             raise
 
 
-def _ending(job: Job, status: int, error: str, rehearsal: bool) -> Ending:
+def _ending(job: HasFolder, status: int, error: str, rehearsal: bool) -> Ending:
     # The status 0 alone proves nothing: an env may have called `os._exit`.
-    state = job.folder.state if status == 0 and job.folder.exists else None
+    folder = RunFolder(job.dir)
+    state = folder.state if status == 0 and folder.exists else None
     if state == "finished":
         return Ending(job.dir, "finished")
     if state == "stopped" or status in (128 + signal.SIGINT, 128 + signal.SIGTERM):
@@ -95,7 +104,7 @@ def _ending(job: Job, status: int, error: str, rehearsal: bool) -> Ending:
             f"It was killed by {signal.Signals(-status).name}." if status < 0 else f"It exited with status {status}."
         )
     if not rehearsal and status != 2:
-        record_failure(job.folder, error)
+        record_failure(folder, error)
     return Ending(job.dir, "failed", error, refused=status == 2)
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.core.errors import InputError, RunError
-from runner.sweeps.job import Ending, Job
+from runner.sweeps.ending import Ending
+from runner.sweeps.job import Job
 from runner.sweeps.launcher import Launcher
 from runner.sweeps.processes import JobProcesses
 from runner.sweeps.sealing import Sealed, export_key

@@ -11,7 +11,8 @@ from runner.core.errors import InputError, tell
 from runner.parts.config import Config
 from runner.storage.requests import STOP_ALL, StopMarks
 from runner.sweeps import checks
-from runner.sweeps.job import Ending, Job
+from runner.sweeps.ending import Ending
+from runner.sweeps.job import Job
 from runner.sweeps.launcher import Launcher
 from runner.sweeps.processes import JobProcesses, record_failure
 from runner.sweeps.progress import JobProgress

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runner.core.errors import InputError, RunError, tell
@@ -57,3 +57,13 @@ def traceback_of(error: BaseException) -> str:
 def _is_users(module: dict[str, object]) -> bool:
     file, package = module.get("__file__"), str(module.get("__name__")).partition(".")[0]
     return isinstance(file, str) and package not in OWN_PACKAGES and not is_installed(Path(file).resolve())
+
+
+def exit_status(work: Callable[[], int | None]) -> int:
+    """Do the work, and report how it ended."""
+    try:
+        return work() or 0
+    except (Exception, KeyboardInterrupt, SystemExit) as error:
+        if is_usage_exit(error):
+            raise
+        return report(error)

@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.core.errors import InputError, RunError
 from runner.core.intervals import Counters
+from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.core.streams import seed_globals
 from runner.parts.agent import Agent
@@ -15,7 +16,6 @@ from runner.parts.base import Context
 from runner.parts.checks import alternatives
 from runner.parts.updater import Learner, Updater
 from runner.storage.metrics import as_float
-from runner.storage.state import Stateful
 from runner.system.memory import check_room
 from runner.toolkit import Adam, Moments
 from runner.toolkit.modes import Modes, train_mode
@@ -25,6 +25,14 @@ from runner.training.user_modules import LooseState, non_finite, refuse_change_i
 _ROW_BYTES = 300
 # Nothing waits for the steps of a behaviour that does not learn, so they need end an advance only now and then.
 _IDLE_HORIZON = 128
+
+
+class ActionKindError(InputError):
+    """The agent cannot take actions of this `kind`."""
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class Behaviour(Stateful):
@@ -155,14 +163,10 @@ class Behaviour(Stateful):
         config, action = self.context.config, self.context.spaces.action
         agent = config.part("agent")
         if action.kind not in agent.cls.actions:
-            # Loading a policy must not wait for Hydra's import.
-            from runner.config.compose import working_pairings
-
-            pairings = working_pairings(config.registry)
-            names = [f"agent={name}" for name, it in pairings.items() if action.kind in it.part("agent").cls.actions]
-            raise InputError(
+            raise ActionKindError(
                 f"agent={agent.name} takes {' or '.join(agent.cls.actions)} actions, and this env's are "
-                f"{action.kind}: {action.space}." + (f"\nThese would work: {', '.join(names)}" if names else "")
+                f"{action.kind}: {action.space}.",
+                action.kind,
             )
 
     def _check_batches(self) -> None:

@@ -10,9 +10,9 @@ from runner.parts.base import Context, Part
 
 if TYPE_CHECKING:
     from runner.core.game import Lesson, Turn
+    from runner.core.records import Episode
     from runner.parts.agent import Agent
     from runner.parts.config import Config
-    from runner.training.events import Episode
     from runner.training.stage import Stage
 
 

@@ -5,10 +5,10 @@ import dataclasses
 from collections.abc import Mapping
 
 from runner.core.intervals import Cadence, Counters
+from runner.core.records import Evaluation
 from runner.parts.base import Context
 from runner.storage.metrics import as_float
 from runner.training.behaviour import Behaviour
-from runner.training.events import Evaluation
 from runner.training.trainer import Evaluator
 
 

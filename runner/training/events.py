@@ -1,96 +1,21 @@
-"""The hooks: one that registers parts, and the events that callbacks hear."""
+"""The events that callbacks hear."""
 
 from __future__ import annotations
 
 import contextlib
-import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from runner.core.errors import InputError, suggest
+from runner.core.errors import InputError
+from runner.core.records import Episode, Evaluation, Outcome, Update
+from runner.parts.hooks import hookspec, plug_in
 
 if TYPE_CHECKING:
     from runner.parts.config import Config
-    from runner.parts.registry import Registry
     from runner.storage.folder import RunFolder
     from runner.training.view import RunView
-
-hookimpl = pluggy.HookimplMarker("runner")
-hookspec = pluggy.HookspecMarker("runner")
-
-
-@dataclass(frozen=True)
-class Episode:
-    """One player's finished episode. `total_reward` is the env's own; `step` is the run's count when it ended.
-
-    Those with the same `copy` and `number` were played together. `lesson` is the index of the one that it began in.
-    """
-
-    behaviour: str
-    total_reward: float
-    length: int
-    terminated: bool
-    step: int
-    copy: int = 0
-    player: str = ""
-    number: int = 0
-    team: str = ""
-    lesson: int = 0
-
-
-@dataclass(frozen=True)
-class Update:
-    """One call of an updater's `update`. `metrics` is empty before it."""
-
-    behaviour: str
-    number: int
-    metrics: Mapping[str, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """An evaluator's verdict. `returns` has one entry for each episode, of which `capped` were cut short."""
-
-    returns: tuple[float, ...] = ()
-    lengths: tuple[int, ...] = ()
-    capped: int = 0
-    metrics: Mapping[str, float] = field(default_factory=dict)
-    #: Each named behaviour's own verdict, and the name of the lesson that was played.
-    behaviours: Mapping[str, Evaluation] = field(default_factory=dict)
-    lesson: str | None = None
-
-    @property
-    def mean(self) -> float | None:
-        return float(sum(self.returns) / len(self.returns)) if self.returns else None
-
-    def plain(self) -> dict[str, Any]:
-        """As JSON holds it, though the evaluator gave NumPy's numbers."""
-        more = {"lesson": self.lesson, "behaviours": {name: it.plain() for name, it in self.behaviours.items()}}
-        return {
-            "mean": self.mean,
-            "returns": list(map(float, self.returns)),
-            "lengths": list(map(int, self.lengths)),
-            "capped": int(self.capped),
-            "metrics": {key: float(value) for key, value in self.metrics.items()},
-            **{key: it for key, it in more.items() if it},
-        }
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a launch ended."""
-
-    status: Literal["finished", "stopped", "failed"]
-    error: str | None = None
-
-
-class Registration:
-    @hookspec
-    def runner_register(self, registry: Registry) -> None:
-        """Add parts to the registry, and do nothing else. Called once for each plugin."""
 
 
 class Events:
@@ -138,24 +63,6 @@ class Events:
     @hookspec
     def on_sweep_end(self) -> None:
         """On a sweep's launching side, once its jobs have ended or were stopped."""
-
-
-def plug_in(manager: pluggy.PluginManager, plugin: object, name: str, owner: str) -> None:
-    """Register `plugin`, refusing hooks that would never be called: misspelt, unmarked or with unknown arguments."""
-    known = [hook for hook, caller in vars(manager.hook).items() if caller.has_spec()]
-    for attribute in dir(plugin):
-        marked = manager.parse_hookimpl_opts(plugin, attribute) is not None
-        if marked and attribute not in known:
-            hint = suggest(attribute, known) or f" The hooks are {', '.join(known)}."
-            raise InputError(f"{owner} has a hook {attribute}, which does not exist.{hint}")
-        if attribute in known and not marked:
-            raise InputError(f"{attribute} in {owner} would never be called. Put @runner.hookimpl above it.")
-        if attribute == "on_train_end" and marked and inspect.isgeneratorfunction(getattr(plugin, attribute)):
-            raise InputError(f"{attribute} in {owner} cannot be a wrapper. Use @runner.hookimpl(trylast=True).")
-    try:
-        manager.register(plugin, name)
-    except pluggy.PluginValidationError as error:
-        raise InputError(f"{owner} has a hook with an argument that it is never given.\n{error}") from None
 
 
 def announce_end(bus: Any, run: RunView, outcome: Outcome) -> None:

@@ -2,65 +2,46 @@
 
 import contextlib
 import time
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
-from runner.core.errors import InputError, tell
+from runner.core.errors import tell
 from runner.core.game import DEFAULT
 from runner.core.intervals import Counters
+from runner.core.records import Evaluation
 from runner.core.spaces import Spaces
-from runner.core.streams import Streams
-from runner.parts.base import Context
 from runner.parts.config import Config, Selection
 from runner.parts.registry import NoSettings
+from runner.parts.stages import StagePlan
 from runner.storage.archive import write_archive
 from runner.storage.checkpoints import write_checkpoint
 from runner.storage.folder import RunFolder
-from runner.storage.policies import policy_tree
 from runner.storage.state import capture, restore
-from runner.system.signals import Control
-from runner.training.behaviour import Behaviour
 from runner.training.evaluators import Evaluators
-from runner.training.events import Evaluation, event_bus
-from runner.training.journal import Journal
-from runner.training.stage import TRAIN, Stage, StagePlan, metric_key
-from runner.training.starting_weights import saved_behaviour, take_weights
-from runner.training.timers import Timers
-from runner.training.trained_on import agent_normalises, early_seeds
+from runner.training.events import event_bus
+from runner.training.stage import TRAIN, Stage, metric_key
+from runner.training.state import RunState, policy_tree
 from runner.training.view import RunView
 
 _HOUSEKEEPING_SECONDS = 1.0
 
 
-class Run:
+class Run(RunState):
     """Making one builds every part and touches no folder, so a part that refuses leaves nothing behind."""
+
+    main: Stage
+    stage: Stage
 
     def __init__(
         self, config: Config, folder: RunFolder, device: str, callbacks: Sequence[object], exits: contextlib.ExitStack
     ) -> None:
-        self.config, self.folder, self.exits = config, folder, exits
-        if device.startswith("cuda"):
-            # Its generators take a seed only once they exist.
-            torch.cuda.init()
-        self._clock_start = self._kept_house = time.monotonic()
-        self.timers, self.control, self.journal, self.view = Timers(), Control(), Journal(folder), RunView(self)
-        context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.journal.note)
-        self.context = context.child(
-            agent_normalises=agent_normalises(config, folder), early_seeds=early_seeds(config, folder)
-        )
         self.callbacks = {selection.name: make_callback(selection) for selection in config.parts("callbacks")}
         self.callbacks |= {f"{type(given).__name__}-{index}": given for index, given in enumerate(callbacks)}
-        self.bus = event_bus(self.callbacks)
-        self.behaviours: dict[str, Behaviour] = {}
-        self.recent_returns: deque[float] = deque(maxlen=100)
-        self.evaluation: Evaluation | None = None
+        super().__init__(config, folder, device, event_bus(self.callbacks), exits)
+        self.view, self._kept_house = RunView(self), time.monotonic()
         #: The final evaluation, if it was made before the launch began to write.
         self.evaluation_in_hand: Evaluation | None = None
-        self.reached_return = self._begun = False
+        self.reached_return = False
         self.evaluators = Evaluators(self.context, exits)
         trainer, budget = config.part("trainer"), config.of(DEFAULT).budget
         self.main = self._stage(StagePlan(TRAIN, budget, lambda stage: stage.context.build(trainer, stage)))
@@ -69,44 +50,14 @@ class Run:
         self.stage = self.stages[0]
 
     @property
-    def seconds(self) -> float:
-        """The run's time so far, over all its launches."""
-        return time.monotonic() - self._clock_start
-
-    @property
     def finished(self) -> bool:
         return self.reached_return or self.main.progress >= 1
-
-    @contextlib.contextmanager
-    def off_the_clock(self) -> Iterator[None]:
-        """Time that is not the run's own, such as a pause, counts towards no total and no interval."""
-        seconds = self.seconds
-        yield
-        self._clock_start = time.monotonic() - seconds
 
     def enter_stage(self) -> Stage:
         """The first stage that has budget left."""
         while self.stage.progress >= 1 and self.stage is not self.main:
             self.stage = self.stages[self.stages.index(self.stage) + 1]
         return self.stage
-
-    def add_behaviour(self, name: str, spaces: Spaces) -> Behaviour:
-        config = self.config.of(name)
-        context = self.context.child("behaviour", name, config=config, behaviour=name, spaces=spaces)
-        try:
-            as_saved = config.frozen and config.init_from
-            behaviour = self.behaviours[name] = saved_behaviour(as_saved, context) if as_saved else Behaviour(context)
-            self.exits.callback(behaviour.close)
-            if self._begun:
-                take_weights([behaviour], must_match=config.init_from != self.config.init_from)
-        except InputError as error:
-            raise error if name == DEFAULT else InputError(f"For the behaviour {name}: {error}") from None
-        return behaviour
-
-    def log(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.journal.metrics.write(
-            self.stage.counters.steps if step is None else step, self.stage.name, self.seconds, metrics
-        )
 
     def begin(self) -> None:
         """Start this launch's clocks, once any checkpoint is loaded."""
@@ -163,11 +114,6 @@ class Run:
             **changes,
         )
 
-    def write_policy(self, path: Path) -> dict[str, Any]:
-        policy = policy_tree(self.config, self.behaviours, self.main.counters.steps)
-        write_archive(path, "policy", policy)
-        return policy
-
     def save(self, timer: str = "save") -> None:
         """Write a checkpoint and the policy. Only at a boundary."""
         self.control.save_wanted = False
@@ -216,7 +162,7 @@ class Run:
         }
 
     def _stage(self, plan: StagePlan) -> Stage:
-        stage = Stage(self, plan)
+        stage = Stage(self, self.view, plan)
         self.exits.callback(stage.trainer.close)
         return stage
 

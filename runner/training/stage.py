@@ -1,55 +1,52 @@
 """A stage is a trainer with a budget and counters. It is also all that a trainer sees of the run."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import ClassVar, Protocol
 
 from runner.core.errors import RunError
 from runner.core.game import DEFAULT
-from runner.core.intervals import Budget, Cadence, Counters
+from runner.core.intervals import Cadence, Counters
+from runner.core.records import Episode, Update
+from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.core.streams import seed_globals
+from runner.envs.env import Env
 from runner.envs.episodes import Tally
+from runner.parts.agent import Agent
+from runner.parts.stages import Advancing, StagePlan
 from runner.storage.metrics import as_float
-from runner.storage.state import Stateful
 from runner.training.behaviour import Behaviour
 from runner.training.budgets import joint_progress, refuse_absent
-from runner.training.collector import Collector
+from runner.training.collector import Cast, Collector
 from runner.training.episode_log import LENGTH, RETURN, EpisodeLog, Rows
-from runner.training.events import Update
-
-if TYPE_CHECKING:
-    from runner.envs.env import Env
-    from runner.parts.agent import Agent
-    from runner.training.coach import Coach
-    from runner.training.run import Run
-    from runner.training.trainer import Trainer
+from runner.training.state import RunState
+from runner.training.view import RunView
 
 #: The stage that trains the agents. It is the last.
 TRAIN = "train"
 _ONE_PLAYER = {DEFAULT}
 
 
-@dataclass(frozen=True)
-class StagePlan:
-    name: str
-    budget: Budget
-    make_trainer: Callable[[Stage], Trainer]
-
-
 def metric_key(behaviour: str, key: str) -> str:
     return key if behaviour == DEFAULT else f"{behaviour}/{key}"
 
 
-class Stage(Stateful):
-    transient = ("run", "name", "budget", "timers", "context", "envs")
+class Coaching(Advancing, Cast, Protocol):
+    """What a stage asks of a coach."""
 
-    def __init__(self, run: Run, plan: StagePlan) -> None:
+    casts: ClassVar[bool]
+
+    def observe(self, episode: Episode, stood_in: bool) -> None: ...
+
+
+class Stage(Stateful):
+    transient = ("run", "view", "name", "budget", "timers", "context", "envs")
+
+    def __init__(self, run: RunState, view: RunView, plan: StagePlan) -> None:
+        self.view = view
         self.run, self.name, self.budget, self.timers = run, plan.name, plan.budget, run.timers
         self.context = run.context.child(plan.name)
         self.counters = Counters()
@@ -62,7 +59,7 @@ class Stage(Stateful):
         self.last_acted = 0
         self.envs: list[Env] = []
         coaches = run.config.parts("coach") if self.name == TRAIN else ()
-        self.coaches: dict[str, Coach] = {it.name: self.context.build(it, self) for it in coaches}
+        self.coaches: dict[str, Coaching] = {it.name: self.context.build(it, self) for it in coaches}
         for coach in self.coaches.values():
             run.exits.callback(coach.close)
         self.trainer = plan.make_trainer(self)
@@ -176,7 +173,7 @@ class Stage(Stateful):
         self._has_learned(self.run.behaviours[name])
 
     def before_update(self, behaviour: str) -> None:
-        self.run.bus.before_update(run=self.run.view, update=Update(behaviour, self.counters.updates + 1))
+        self.run.bus.before_update(run=self.view, update=Update(behaviour, self.counters.updates + 1))
 
     def after_update(self, behaviour: str, metrics: Mapping[str, float]) -> None:
         """Count an update and announce it. A trainer that does not call `learn` calls this itself."""
@@ -186,7 +183,7 @@ class Stage(Stateful):
                 raise RunError(f"{key} is {value}. Lower updater.lr, or scale the env's rewards and observations.")
         self.average({metric_key(behaviour, key): value for key, value in metrics.items()})
         self.run.bus.after_update(
-            run=self.run.view, update=Update(behaviour, self.counters.updates, MappingProxyType(metrics))
+            run=self.view, update=Update(behaviour, self.counters.updates, MappingProxyType(metrics))
         )
 
     def average(self, metrics: Mapping[str, float]) -> None:
@@ -223,7 +220,7 @@ class Stage(Stateful):
         for episode in tally.episodes if heard else ():
             self._add_returns(episode.behaviour, [episode.total_reward])
             episode = dataclasses.replace(episode, step=start + episode.step)
-            self.run.bus.on_episode_end(run=self.run.view, episode=episode)
+            self.run.bus.on_episode_end(run=self.view, episode=episode)
         # Whatever the callbacks drew must not reach the parts that observe next.
         seed_globals(self.context.streams.seed("episodes", self.counters.episodes))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from runner.core.errors import InputError
 from runner.parts.config import Config
-from runner.runs.earlier_commands import joins_search_of_format_1
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
+from runner.storage.migrations.commands import joins_search_of_format_1
 from runner.storage.policies import read_policy
 
 

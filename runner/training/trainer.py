@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.core.intervals import Interval
+from runner.core.records import Evaluation
 from runner.core.settings import setting
 from runner.parts.base import Context, Part
-from runner.training.events import Evaluation
 
 if TYPE_CHECKING:
     from runner.training.behaviour import Behaviour

@@ -1,27 +1,22 @@
 """What a callback sees of its run."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from runner.core.intervals import Counters
+from runner.core.records import Evaluation
+from runner.parts.config import Config
 from runner.storage.folder import RunFolder
-from runner.training.events import Evaluation
+from runner.training.behaviour import Behaviour
 from runner.training.shell import in_foreground
-
-if TYPE_CHECKING:
-    from runner.parts.config import Config
-    from runner.training.behaviour import Behaviour
-    from runner.training.run import Run
+from runner.training.state import RunState
 
 
 class RunView:
     """Read-only facts, and the few things that a callback may ask for. None of them changes the weights."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunState) -> None:
         self._run = run
 
     @property

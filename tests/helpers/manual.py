@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support import write
 
-from runner.cli.main import commands
+from runner.cli.entry_points import commands
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), *sorted(CHECKOUT.glob("examples/*/README.md"))]

@@ -18,7 +18,8 @@ from teaching import ranked_games
 
 import runner
 from runner import provisional
-from runner.cli.main import commands, run_command
+from runner.cli.entry_points import commands
+from runner.cli.main import run_command
 from runner.parts import registry
 from runner_plugins.tuning.search import TuneSettings
 

@@ -14,7 +14,7 @@ import yaml
 
 import runner
 from runner.cli.commands.train import main as train
-from runner.cli.main import commands
+from runner.cli.entry_points import commands
 from runner.cli.parsing import parser_of
 from runner.config.catalogue import Catalogue
 from runner.core.settings import choices, field_types

@@ -8,10 +8,10 @@ import torch
 from runner.cli.checking import quiz
 from runner.cli.checking.findings import Finding
 from runner.config.compose import compose
+from runner.parts.hooks import hookimpl
 from runner.runs.launch import launch
 from runner.toolkit import Batch, array
 from runner.training.behaviour import Behaviour
-from runner.training.events import hookimpl
 from runner.training.policy import Policy
 from runner.training.view import RunView, behaviours_of
 

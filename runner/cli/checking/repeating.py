@@ -13,11 +13,11 @@ from runner.cli.checking.findings import Finding, attempt
 from runner.config.compose import compose
 from runner.core.errors import RunError
 from runner.core.spaces import MASK
+from runner.parts.hooks import hookimpl
 from runner.runs.launch import launch
 from runner.storage.folder import RunFolder
 from runner.storage.state import capture
 from runner.training.behaviour import Behaviour
-from runner.training.events import hookimpl
 from runner.training.policy import Policy, load_policy
 from runner.training.view import RunView, behaviours_of
 

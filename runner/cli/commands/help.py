@@ -5,7 +5,7 @@ from pathlib import Path
 from rich.console import Console
 
 from runner.cli.commands.list_parts import settings_table
-from runner.cli.main import commands
+from runner.cli.entry_points import commands
 from runner.config.catalogue import Catalogue
 from runner.parts.config import RunSettings
 from runner.parts.registry import KINDS, SEVERAL, load_registry

@@ -12,7 +12,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from runner.cli.main import commands
+from runner.cli.entry_points import commands
 from runner.cli.parsing import Parser, parser_of
 from runner.core.settings import choices, field_types
 from runner.parts.registry import load_registry

@@ -1,16 +1,12 @@
 """Bringing copies back to a saved moment, and judging whether that is known to have worked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from runner.envs.copy import Copy
 from runner.envs.state.carrier import Carrier
 from runner.envs.state.holdings import Found
 from runner.envs.state.slots import fingerprint
-
-if TYPE_CHECKING:
-    from runner.envs.copies import Copy
 
 STRAYED = "its episodes did not repeat when they were played again with the same seeds and actions"
 UNSEEDED = "its step makes a generator without a seed"

@@ -13,7 +13,7 @@ from runner.core.errors import InputError, tell
 from runner.core.game import DEFAULT, Turn
 from runner.core.spaces import Spaces
 from runner.core.streams import Streams
-from runner.envs.copies import Move
+from runner.envs.copy import Move
 from runner.envs.vector.adapter import VectorAdapter, VectorPlan
 from runner.envs.vector.resumable import ResumableBatch
 from runner.parts.base import Context

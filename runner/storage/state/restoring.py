@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from runner.core.errors import RunError
+from runner.core.stateful import Stateful
 from runner.storage.arrays import StoredArray
-from runner.storage.state.capturing import SEQUENCES, TAG, Inside, Node, Stateful, accessors, capture, version_of
+from runner.storage.state.capturing import SEQUENCES, TAG, Inside, Node, accessors, capture, version_of
 from runner.storage.state.records import RecordClasses, make_record, refuse_renaming
 from runner.storage.state.secrets import MARK, with_secret
 

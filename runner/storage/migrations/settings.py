@@ -8,7 +8,7 @@ from typing import Any
 from runner.core.credentials import FINGERPRINT, conceal
 from runner.core.references import hide_secrets, stands_for
 from runner.parts.config import flatten
-from runner.runs.earlier_commands import began_in_format_1
+from runner.storage.migrations.commands import began_in_format_1
 
 Stored = Mapping[str, Any]
 

@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.config.compose import compose
 from runner.core.errors import InputError
 from runner.core.references import values_of
 from runner.parts.config import Config, Selection
@@ -35,7 +34,7 @@ def uses_changed_config(config: Config) -> bool:
     return any(f"{it.key}/{it.name}" in _CONFIGS for it in config.selections())
 
 
-def with_earlier_configs(config: Config) -> Config:
+def with_earlier_configs(config: Config, compose: Callable[..., Config]) -> Config:
     """The command composed from the configs of then, if the command is all that `config` was made from."""
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(InputError):
         for name, text in _CONFIGS.items():

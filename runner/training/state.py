@@ -1,0 +1,115 @@
+"""What the stages and the callbacks of a live run share: its behaviours, its clock and its folder."""
+
+import contextlib
+import hashlib
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from runner.core.errors import InputError
+from runner.core.game import DEFAULT
+from runner.core.intervals import Counters
+from runner.core.records import Evaluation
+from runner.core.spaces import Spaces
+from runner.core.streams import Streams
+from runner.parts.base import Context
+from runner.parts.config import Config
+from runner.storage.archive import write_archive
+from runner.storage.folder import RunFolder
+from runner.storage.policies import stored_config
+from runner.system.signals import Control
+from runner.training.behaviour import Behaviour
+from runner.training.journal import Journal
+from runner.training.starting_weights import saved_behaviour, take_weights
+from runner.training.timers import Timers
+from runner.training.trained_on import agent_normalises, early_seeds
+
+
+class Position(Protocol):
+    """How far a stage has come."""
+
+    name: str
+    counters: Counters
+
+    @property
+    def progress(self) -> float: ...
+
+
+class RunState:
+    #: The stage that trains the agents, and the present one.
+    main: Position
+    stage: Position
+
+    def __init__(self, config: Config, folder: RunFolder, device: str, bus: Any, exits: contextlib.ExitStack) -> None:
+        self.config, self.folder, self.exits = config, folder, exits
+        if device.startswith("cuda"):
+            # Its generators take a seed only once they exist.
+            torch.cuda.init()
+        self._clock_start = time.monotonic()
+        self.timers, self.control, self.journal = Timers(), Control(), Journal(folder)
+        context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.journal.note)
+        self.context = context.child(
+            agent_normalises=agent_normalises(config, folder), early_seeds=early_seeds(config, folder)
+        )
+        self.bus = bus
+        self.behaviours: dict[str, Behaviour] = {}
+        self.recent_returns: deque[float] = deque(maxlen=100)
+        self.evaluation: Evaluation | None = None
+        self._begun = False
+
+    @property
+    def seconds(self) -> float:
+        """The run's time so far, over all its launches."""
+        return time.monotonic() - self._clock_start
+
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Time that is not the run's own, such as a pause, counts towards no total and no interval."""
+        seconds = self.seconds
+        yield
+        self._clock_start = time.monotonic() - seconds
+
+    def add_behaviour(self, name: str, spaces: Spaces) -> Behaviour:
+        config = self.config.of(name)
+        context = self.context.child("behaviour", name, config=config, behaviour=name, spaces=spaces)
+        try:
+            as_saved = config.frozen and config.init_from
+            behaviour = self.behaviours[name] = saved_behaviour(as_saved, context) if as_saved else Behaviour(context)
+            self.exits.callback(behaviour.close)
+            if self._begun:
+                take_weights([behaviour], must_match=config.init_from != self.config.init_from)
+        except InputError as error:
+            if name != DEFAULT:
+                error.args = (f"For the behaviour {name}: {error}",)
+            raise
+        return behaviour
+
+    def log(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.journal.metrics.write(
+            self.stage.counters.steps if step is None else step, self.stage.name, self.seconds, metrics
+        )
+
+    def write_policy(self, path: Path) -> dict[str, Any]:
+        policy = policy_tree(self.config, self.behaviours, self.main.counters.steps)
+        write_archive(path, "policy", policy)
+        return policy
+
+
+def policy_tree(config: Config, behaviours: Mapping[str, Behaviour], steps: int) -> dict[str, Any]:
+    digest, agents = hashlib.sha256(), {}
+    for name in sorted(behaviours):
+        behaviour = behaviours[name]
+        weights = behaviour.weights()
+        for key in sorted(weights):
+            digest.update(f"{name}/{key}".encode() + weights[key].tobytes())
+        agents[name] = {
+            "config": stored_config(behaviour.context.config),
+            "spaces": behaviour.agent.spaces.plain(),
+            "weights": weights,
+        }
+    tree = {"config": stored_config(config), "steps": steps, "weights_sha256": digest.hexdigest(), "behaviours": agents}
+    return tree | {"early_seeds": any(it.context.early_seeds for it in behaviours.values())}
