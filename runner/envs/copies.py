@@ -8,8 +8,8 @@ from runner.core.game import Game, Turn
 from runner.core.spaces import Spaces
 from runner.envs.chance import InTurn
 from runner.envs.copy import Copy, CopyPlan, Move
+from runner.envs.resuming import STRAYED, UNSEEDED, resume
 from runner.envs.state.carrier import Carrier, carriers
-from runner.envs.state.resuming import STRAYED, UNSEEDED, resume
 
 _TOO_LONG = "the actions of its running episode were not kept"
 

@@ -17,7 +17,7 @@ from runner.envs.copy import CopyPlan, Move
 from runner.envs.making import SecondCopyError
 from runner.envs.plain import PlainAdapter, are_plain
 from runner.envs.remote import RemoteCopies, make_copies
-from runner.envs.state.resuming import advice
+from runner.envs.resuming import advice
 from runner.envs.turns import TurnAdapter
 from runner.envs.vector.copies import VectorCopies
 from runner.parts.base import Context, Part

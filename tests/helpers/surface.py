@@ -20,9 +20,9 @@ from runner.config.catalogue import Catalogue
 from runner.core.settings import choices, field_types
 from runner.core.streams import Streams
 from runner.parts.config import RunSettings
-from runner.parts.registry import INNER, KINDS, Registry
+from runner.parts.registry import INNER, KINDS, Registration, Registry
 from runner.parts.shipped import BUNDLES
-from runner.training.events import Events, Registration
+from runner.training.events import Events
 
 CHECKOUT = Path(__file__).parents[2]
 HELD = CHECKOUT / "tests/promises/interface.yaml"

@@ -16,8 +16,8 @@ from runner.core.arrays import to_host
 from runner.core.errors import RunError
 from runner.core.streams import Streams
 from runner.envs.chance import EnvGlobals
+from runner.envs.resuming import STRAYED, UNSEEDED, advice
 from runner.envs.state.carrier import Carrier, carriers
-from runner.envs.state.resuming import STRAYED, UNSEEDED, advice
 from runner.envs.vector.action_log import ActionLog
 
 #: How large the log of actions may grow, and how large if the env's state looks as if it can be carried instead.
