@@ -169,7 +169,7 @@ def test_a_crash_in_the_users_code_shows_its_traceback_from_that_code_on(capsys,
 def test_a_crash_outside_the_users_code_shows_its_whole_traceback(capsys, monkeypatch):
     monkeypatch.setattr("runner.runs.launch.find_run", None)
     assert run_command(["callbacks=[]"]) == 1
-    assert {"cli.py", "launch.py"} <= set(re.findall(r'(\w+\.py)", line', capsys.readouterr().err))
+    assert {"main.py", "launch.py"} <= set(re.findall(r'(\w+\.py)", line', capsys.readouterr().err))
 
 
 def test_an_odd_name_never_leaves_the_root(tmp_path):
