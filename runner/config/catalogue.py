@@ -26,7 +26,8 @@ _ENV_ID = re.compile(r".*(-v[0-9]+|\.py:\w+)")
 
 class Catalogue:
     def __init__(self, folders: Sequence[Path], registry: Registry) -> None:
-        self.folders = [*folders, built_in_folder()]
+        #: The user's folders. They are searched before those that packages ship.
+        self.own = list(folders)
         self.registry = registry
         #: Documents that stand in no folder: the experiment file and the command line.
         self.given: dict[str, Document] = {"preset/none": Document({}), "preset/auto": Document({})}
@@ -36,14 +37,27 @@ class Catalogue:
         self._read_experiment = functools.cache(read_experiment)
         self._files = functools.cache(_yaml_files)
 
+    @property
+    def shipped(self) -> dict[Path, str]:
+        """The folders of packages, and the name of each package."""
+        return self.registry.config_folders | {built_in_folder(): "rl-runner"}
+
+    @property
+    def folders(self) -> list[Path]:
+        return [*self.own, *self.shipped]
+
+    def shipped_by(self, file: Path) -> str | None:
+        return next((package for folder, package in self.shipped.items() if file.is_relative_to(folder)), None)
+
     def file(self, path: str) -> Path | None:
-        folders = self.folders[-1:] if path == PRIMARY else self.folders
+        if path == PRIMARY:
+            return built_in_folder() / "config.yaml"
         group, _, name = path.rpartition("/")
-        found = next((files for folder in folders if (files := self._files(folder / group).get(name))), [])
-        if len(found) > 1:
+        own = next((files for folder in self.own if (files := self._files(folder / group).get(name))), [])
+        shipped = [file for folder in self.shipped for file in self._files(folder / group).get(name, ())]
+        if len(found := own or shipped) > 1:
             raise InputError(f"Both {found[0]} and {found[1]} are the config {path}. Remove or rename one.")
         # A checkout of Runner has its configs in ./conf, where they are still Runner's and not the user's.
-        shipped = self._files(self.folders[-1] / group).get(name)
         return shipped[0] if shipped and filecmp.cmp(found[0], shipped[0], shallow=False) else next(iter(found), None)
 
     def groups(self) -> list[str]:

@@ -69,7 +69,7 @@ class Composition:
         catalogue.given["experiment_file"] = read_experiment(file) if file else base or Document({})
         catalogue.given["command_line"] = self.arguments.document
         catalogue.given["behaviour_entry"] = entry or Document({})
-        catalogue.folders[-1:-1] = [file.parent] if file else []
+        catalogue.own += [file.parent] if file else []
         catalogue.registry = registry or load_registry(self._plugin_files())
         self.loader = config_loader(catalogue)
         self.overrides = list(self.arguments.for_hydra)
@@ -164,7 +164,7 @@ class Composition:
         layers = [self.catalogue.document(name) for name in ("experiment_file", "command_line")]
         for name in self.choices["experiment"]:
             file = self.catalogue.file(f"experiment/{name}")
-            if file and not file.is_relative_to(self.catalogue.folders[-1]):
+            if file and not self.catalogue.shipped_by(file):
                 layers.insert(0, self.catalogue.document(f"experiment/{name}"))
         return given_settings(layers) | {key: self.choices[key] for key in self.arguments.added}
 
@@ -263,7 +263,7 @@ class Composition:
 
     def _is_users(self, key: str) -> bool:
         places = [place for known, place in self.places.items() if f"{known}.".startswith(f"{key}.")]
-        return any(not place.startswith(str(self.catalogue.folders[-1])) for place in places)
+        return any(not self.catalogue.shipped_by(Path(place)) for place in places)
 
     def _refuse_unselected(self, key: str, nodes: dict[str, Any]) -> None:
         reselected = self.places.get(key) == COMMAND_LINE or key in self.arguments.removed

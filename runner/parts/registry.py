@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 import pluggy
@@ -71,6 +72,8 @@ class Registry:
         self.entries: dict[tuple[str, str], Entry] = {}
         self.pairings: dict[str, dict[str, Any]] = {}
         self.packages: dict[tuple[str, str], str] = {}
+        #: Folders of YAML configs, and the package that ships each.
+        self.config_folders: dict[Path, str] = {}
         self.broken: dict[str, Exception] = {}
         self._package = ""
 
@@ -86,6 +89,12 @@ class Registry:
         """Make `agent=NAME` select an agent, an updater and more. The arguments read like an experiment file."""
         self._claim("agent", name)
         self.pairings[name] = {"agent": agent, "updater": updater, **more}
+
+    def add_configs(self, folder: str | os.PathLike[str]) -> None:
+        """Ship the YAML files in `folder`, which is laid out like `conf`, with `preset/`, `env/` and so on."""
+        if not os.path.isdir(folder):
+            raise InputError(f"{self._package} registers the configs in {folder}, which is not a folder.")
+        self.config_folders[Path(folder).resolve()] = self._package
 
     def names(self, kind: str) -> list[str]:
         return sorted(name for entry_kind, name in self.entries if entry_kind == kind)

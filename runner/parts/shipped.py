@@ -11,6 +11,7 @@ from runner.parts.registry import KINDS
 BUNDLES = ("preset", "experiment")
 
 
+@functools.cache
 def built_in_folder() -> Path:
     return Path(str(importlib.resources.files("runner_conf").joinpath("config.yaml"))).parent
 

@@ -76,7 +76,7 @@ def about(catalogue: Catalogue, key: str, name: str) -> tuple[str, str]:
         comments = [line[1:].strip() for line in read_text(file).splitlines() if line[:1] == "#"]
         node = catalogue.document(f"{key}/{name}").values.get(key)
         fallback = str(node.get("id", "")) if isinstance(node, dict) else ""
-        package = "rl-runner" if file.is_relative_to(catalogue.folders[-1]) else str(file)
+        package = catalogue.shipped_by(file) or str(file)
         return package, next((line for line in comments if not line.startswith("@")), fallback)
     if (kind, name) not in registry.entries:
         return registry.packages[kind, name], ", ".join(
