@@ -1,1 +1,15 @@
 """Envs: adapters for families of tasks."""
+
+import runner
+
+
+@runner.hookimpl
+def runner_register(registry: runner.Registry) -> None:
+    registry.add("env", "gym", f"{__name__}.gym:GymEnv")
+    registry.add("env", "pettingzoo", f"{__name__}.pettingzoo:PettingZooEnv")
+    registry.add("env", "minigrid", f"{__name__}.minigrid:MiniGrid")
+    registry.add("env", "box2d", f"{__name__}.physics:Box2D")
+    registry.add("env", "mujoco", f"{__name__}.physics:MuJoCo")
+    registry.add("env", "atari", f"{__name__}.atari:Atari")
+    registry.add("env", "vector", f"{__name__}.batched:Vector")
+    registry.add("env", "envpool", f"{__name__}.batched:EnvPool")

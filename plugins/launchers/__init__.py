@@ -1,1 +1,8 @@
 """Launchers: where the jobs of a sweep run. Ray's is in `..ray`."""
+
+import runner
+
+
+@runner.hookimpl
+def runner_register(registry: runner.Registry) -> None:
+    registry.add("launcher", "local", f"{__name__}.local:LocalLauncher")

@@ -24,7 +24,6 @@ from runner.parts.config import (
     flatten,
     with_text_keys,
 )
-from runner.parts.registry import OBSERVERS, SEVERAL
 from runner.parts.shipped import default_selections
 from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy
@@ -106,7 +105,7 @@ def identify(config: Config) -> Identity:
         # An inner part follows from the settings of the part that selects it.
         settings |= {} if selection.place else flatten(own, prefix)
         # An evaluator's opponent may still be training. When it has changed, the run is scored again.
-        saved = () if selection.key in OBSERVERS else _files_of_runs(selection, config)
+        saved = () if selection.key in config.registry.observers else _files_of_runs(selection, config)
         if files := [*selection.declared("input_files"), *saved]:
             settings[f"{prefix}files"] = [_file_hash(file) for file in files]
     for name in config.behaviours:
@@ -118,15 +117,15 @@ def identify(config: Config) -> Identity:
 
 def _choices(config: Config) -> Iterator[tuple[str, Any, Any]]:
     """Each key that says which parts are selected, with its value and its default."""
-    standard = default_selections()
+    standard, registry = default_selections(), config.registry
     for selection in deciding_parts(config):
-        named = selection.place or selection.key in SEVERAL
-        yield f"{selection.where}.part", selection.part, selection.name if named else standard[selection.key]
+        named = selection.place or selection.key in registry.several
+        yield f"{selection.where}.part", selection.part, selection.name if named else standard.get(selection.key)
     for name in ("", *config.behaviours):
-        for key in SEVERAL:
-            if key not in OBSERVERS and (not name or key in BEHAVIOUR_KINDS):
+        for key in registry.several:
+            if key in config.selected and key not in registry.observers and (not name or key in BEHAVIOUR_KINDS):
                 names = sorted(selection.name for selection in config.of(name).parts(key))
-                yield f"behaviours.{name}.{key}.name" if name else f"{key}.name", names, sorted(standard[key])
+                yield f"behaviours.{name}.{key}.name" if name else f"{key}.name", names, sorted(standard.get(key, ()))
 
 
 def _with_parents(config: Config, named: Identity) -> Identity:

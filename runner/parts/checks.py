@@ -14,9 +14,6 @@ from runner.core.settings import declaration
 from runner.parts.config import Config, deciding_parts
 from runner.parts.settings_classes import check_settings_class
 
-#: A part subclasses the class that is named after its kind, except for these. A callback may be any class.
-_BASES = {"reward": "RewardSignal", "aux": "AuxiliaryLoss", "policy": "TargetPolicy", "callback": None}
-
 
 def check_config(config: Config) -> None:
     check_declared(config)
@@ -38,11 +35,11 @@ def check_declared(config: Config) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")
     for selection in config.selections():
-        base = _BASES.get(selection.kind, selection.kind.title())
-        ancestors = getattr(selection.cls, "__mro__", ())
-        if base and not any(it.__name__ == base and it.__module__.startswith("runner.") for it in ancestors):
-            package = selection.entry.package
-            raise InputError(f"The {selection.kind} {selection.part}, from {package}, must subclass runner.{base}.")
+        kind, entry = config.registry.kinds[selection.kind], selection.entry
+        if kind.base is not object and kind.base not in getattr(entry.cls, "__mro__", ()):
+            module = kind.base.__module__
+            base = f"{'runner' if module.startswith('runner.') else module}.{kind.base.__name__}"
+            raise InputError(f"The {kind.name} {entry.name}, from {entry.package}, must subclass {base}.")
         check_settings_class(selection.entry)
     for selection in config.selections():
         # Making them checks their values.

@@ -12,7 +12,7 @@ from runner.core.errors import InputError
 from runner.core.intervals import Budget, Interval
 from runner.core.references import hide_secrets, reveal
 from runner.core.settings import UnknownSettingError, build_settings, default_values, setting, to_plain
-from runner.parts.registry import KINDS, OBSERVERS, SEVERAL, SINGLE, Entry, Registry, load_registry
+from runner.parts.registry import Entry, Registry, load_registry
 from runner.parts.shipped import default_selections
 
 BUDGET_KEYS = ("steps", "episodes", "updates")
@@ -67,14 +67,14 @@ class Selection:
 
     @property
     def kind(self) -> str:
-        return KINDS.get(self.key, self.key)
+        return self.registry.keys.get(self.key, self.key)
 
     @property
     def where(self) -> str:
         """The prefix of its settings, such as `updater` or `callbacks.mlflow`."""
         if self.place:
             return self.place
-        own = f"{self.key}.{self.name}" if self.key in SEVERAL else self.key
+        own = f"{self.key}.{self.name}" if self.key in self.registry.several else self.key
         return f"behaviours.{self.behaviour}.{own}" if self.behaviour else own
 
     @property
@@ -149,19 +149,23 @@ class Config(RunSettings):
     def from_plain(cls, plain: Mapping[str, Any], registry: Registry | None = None) -> "Config":
         """Read the form that `plain` gives and `config.yaml` holds. Without a registry, its plugin files are loaded."""
         plain = hide_secrets(plain)
-        given = {key: it if key == "behaviours" else reveal(it) for key, it in plain.items() if key not in KINDS}
+        if registry is None:
+            files = {"plugins": reveal(plain.get("plugins", []))}
+            registry = load_registry(build_settings(RunSettings, files).plugins)
+        given = {key: it for key, it in plain.items() if key not in registry.keys}
+        given = {key: it if key == "behaviours" else reveal(it) for key, it in given.items()}
         try:
             own = build_settings(RunSettings, given, owner="a run")
         except UnknownSettingError as error:
             raise UnknownSettingError(f"{error}\nSee them all with: runner --help") from None
         # A stored config lacks the kinds of part that were added since.
         lacking = {key: {"name": name} for key, name in default_selections().items()}
-        return cls(**vars(own), selected=_select({**lacking, **plain}, registry or load_registry(own.plugins)))
+        return cls(**vars(own), selected=_select({**lacking, **plain}, registry))
 
     def plain(self) -> dict[str, Any]:
         plain = {field.name: to_plain(getattr(self, field.name)) for field in dataclasses.fields(RunSettings)}
         for key, selections in self.selected.items():
-            if key in SINGLE:
+            if key in self.registry.single:
                 plain[key] = {"name": selections[0].name, **selections[0].plain()}
             else:
                 plain[key] = {"name": [it.name for it in selections], **{it.name: it.plain() for it in selections}}
@@ -182,19 +186,22 @@ class Config(RunSettings):
                 raise InputError(f"{where} has no effect, because {because}. Leave it out.")
 
     def _is_default(self, key: str, value: Any) -> bool:
-        if key in KINDS:
-            return value == default_selections()[key]
+        if key in self.registry.keys:
+            return value == default_selections().get(key)
         for part in self.selected.get(key.partition(".")[0], ()):
-            prefix = f"{part.key}.{part.name}." if part.key in SEVERAL else f"{part.key}."
+            prefix = f"{part.key}.{part.name}." if part.key in self.registry.several else f"{part.key}."
             if key.startswith(prefix):
                 return key.removeprefix(prefix).partition(".")[0] not in part.changes()
         return True
 
     def part(self, key: str) -> Selection:
-        return self.selected[key][0]
+        if parts := self.parts(key):
+            return parts[0]
+        names = self.registry.names(self.registry.keys[key])
+        raise InputError(f"{key} selects nothing. Give one of: {', '.join(f'{key}={name}' for name in names)}")
 
     def parts(self, key: str) -> list[Selection]:
-        return self.selected[key]
+        return [] if key not in self.selected and key in self.registry.keys else self.selected[key]
 
     def selections(self) -> Iterator[Selection]:
         """The run's parts, and then those of each behaviour that has an entry."""
@@ -234,7 +241,7 @@ class Config(RunSettings):
 
     @property
     def registry(self) -> Registry:
-        return self.part("agent").registry
+        return self.selected["agent"][0].registry
 
     @property
     def budget(self) -> Budget:
@@ -246,8 +253,10 @@ def _select(plain: Mapping[str, Any], registry: Registry, behaviour: str = "") -
         values = {field: value for field, value in node.items() if field not in ("name", "part")}
         return Selection(key, name, node.get("part", name), values, registry, behaviour=behaviour)
 
-    selected = {key: [select(key, plain[key]["name"], plain[key])] for key in SINGLE if key in plain}
-    for key in (key for key in SEVERAL if key in plain):
+    # A plugin's key that selects nothing is left out, so a run that does not use it never needs its package.
+    keys = plain.keys() - {key for key in registry.optional if not (plain.get(key) or {}).get("name")}
+    selected = {key: [select(key, plain[key]["name"], plain[key])] for key in registry.single if key in keys}
+    for key in (key for key in registry.several if key in keys):
         selected[key] = [select(key, name, plain[key].get(name, {})) for name in plain[key]["name"]]
     return selected
 
@@ -273,6 +282,7 @@ def _as_text(key: Any) -> str:
 
 
 def deciding_parts(config: Config) -> Iterator[Selection]:
+    observers = config.registry.observers
     for selection in config.selections():
-        if selection.key not in OBSERVERS or (selection.key == "evaluator" and config.stop_at_return is not None):
+        if selection.key not in observers or (selection.key == "evaluator" and config.stop_at_return is not None):
             yield selection

@@ -1,8 +1,7 @@
-"""Marking hooks, and registering an object that has some."""
-
-from __future__ import annotations
+"""Declaring hooks, and registering an object that implements some."""
 
 import inspect
+from typing import Any
 
 import pluggy
 
@@ -13,19 +12,42 @@ hookimpl = pluggy.HookimplMarker("runner")
 hookspec = pluggy.HookspecMarker("runner")
 
 
-def plug_in(manager: pluggy.PluginManager, plugin: object, name: str, owner: str) -> None:
-    """Register `plugin`, refusing hooks that would never be called: misspelt, unmarked or with unknown arguments."""
-    known = [hook for hook, caller in vars(manager.hook).items() if caller.has_spec()]
-    for attribute in dir(plugin):
-        marked = manager.parse_hookimpl_opts(plugin, attribute) is not None
-        if marked and attribute not in known:
-            hint = suggest(attribute, known) or f" The hooks are {', '.join(known)}."
-            raise InputError(f"{owner} has a hook {attribute}, which does not exist.{hint}")
-        if attribute in known and not marked:
-            raise InputError(f"{attribute} in {owner} would never be called. Put @runner.hookimpl above it.")
-        if attribute == "on_train_end" and marked and inspect.isgeneratorfunction(getattr(plugin, attribute)):
-            raise InputError(f"{attribute} in {owner} cannot be a wrapper. Use @runner.hookimpl(trylast=True).")
-    try:
-        manager.register(plugin, name)
-    except pluggy.PluginValidationError as error:
-        raise InputError(f"{owner} has a hook with an argument that it is never given.\n{error}") from None
+class HookManager(pluggy.PluginManager):
+    """A plugin manager that refuses hooks which would never be called."""
+
+    def __init__(self) -> None:
+        super().__init__("runner")
+        #: Each declared hook, with the names of its arguments.
+        self.declared: dict[str, set[str]] = {}
+
+    def declare(self, specs: Any, owner: str = "Runner") -> None:
+        """Add the hooks that a class or module declares."""
+        names = [name for name in dir(specs) if self.parse_hookspec_opts(specs, name) is not None]
+        if not names:
+            raise InputError(f"{owner} adds the hooks of {specs!r}, which has none. Put @runner.hookspec above each.")
+        for name in self.declared.keys() & names:
+            raise InputError(f"{owner} declares the hook {name}, which exists already. Rename it.")
+        self.add_hookspecs(specs)
+        for name in names:
+            self.declared[name] = {*inspect.signature(getattr(specs, name)).parameters} - {"self"}
+
+    def plug_in(self, plugin: object, name: str, owner: str) -> None:
+        """Register `plugin`, unless one of its hooks is misspelt, is unmarked or takes an unknown argument."""
+        for attribute in dir(plugin):
+            options = self.parse_hookimpl_opts(plugin, attribute)
+            if options is None:
+                if attribute in self.declared:
+                    raise InputError(f"{attribute} in {owner} would never be called. Put @runner.hookimpl above it.")
+                continue
+            hook = options.get("specname") or attribute
+            if hook not in self.declared and not options.get("optionalhook"):
+                raise InputError(f"{owner} has a hook {hook}, which does not exist.{self.hint(hook)}")
+            if hook == "on_train_end" and inspect.isgeneratorfunction(getattr(plugin, attribute)):
+                raise InputError(f"{attribute} in {owner} cannot be a wrapper. Use @runner.hookimpl(trylast=True).")
+        try:
+            self.register(plugin, name)
+        except pluggy.PluginValidationError as error:
+            raise InputError(f"{owner} has a hook with an argument that it is never given.\n{error}") from None
+
+    def hint(self, unknown: str) -> str:
+        return suggest(unknown, self.declared) or f" The hooks are {', '.join(self.declared)}."

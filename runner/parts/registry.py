@@ -10,10 +10,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-import pluggy
-
 from runner.core.errors import InputError, suggest
-from runner.parts.hooks import hookspec, plug_in
+from runner.parts.hooks import HookManager, hookspec
 from runner.system.user_code import forget_changed, import_file, import_object
 
 #: Config keys that select one part, and the kind of that part.
@@ -32,15 +30,29 @@ SEVERAL = {"reward": "reward", "aux": "aux", "coach": "coach", "callbacks": "cal
 KINDS = SINGLE | SEVERAL
 #: Kinds that have no key of their own: another part's settings select them.
 INNER = ("cumulant", "continuation", "policy")
-#: Keys whose parts cannot change the weights.
-OBSERVERS = ("evaluator", "evaluators", "callbacks", "launcher")
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
+_KEY = re.compile(r"[a-z][a-z0-9_]*")
+_KERNEL = "Runner"
+_RESERVED = ("preset", "experiment", "hydra", "defaults")
 
 
 @dataclass
 class NoSettings:
     pass
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A registered kind of part. Its base class is imported when first used."""
+
+    name: str
+    target: type | str
+    package: str
+
+    @functools.cached_property
+    def base(self) -> Any:
+        return import_object(self.target) if isinstance(self.target, str) else self.target
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,59 @@ class Registry:
         #: Folders of YAML configs, and the package that ships each.
         self.config_folders: dict[Path, str] = {}
         self.broken: dict[str, Exception] = {}
-        self._package = ""
+        self.kinds: dict[str, Kind] = {}
+        #: The config keys that select one part, and those that select a list, each with its kind.
+        self.single: dict[str, str] = {}
+        self.several: dict[str, str] = {}
+        #: Kinds that have no key: another part's settings select them.
+        self.inner: list[str] = []
+        #: The keys, and the kinds without one, whose parts cannot change the weights.
+        self.observers: set[str] = set()
+        #: The classes or modules that declare plugins' own hooks, each with its package.
+        self.hooks: dict[Any, str] = {}
+        self._package = _KERNEL
+        self._add_kernel_kinds()
+        self._plugins = HookManager()
+        self._plugins.declare(Registration)
+        # A historic call is made again for each plugin as it is registered.
+        self._plugins.hook.runner_register.call_historic(kwargs={"registry": self})
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return self.single | self.several
+
+    @property
+    def optional(self) -> list[str]:
+        """The keys that plugins have added. They select nothing by default, so installing a package changes no run."""
+        return [key for key, kind in self.keys.items() if self.kinds[kind].package != _KERNEL]
+
+    def add_kind(
+        self, name: str, base: type | str = object, *, key: str = "", list_key: str = "", decides_weights: bool = True
+    ) -> None:
+        """Register a kind of part, whose parts subclass `base`. That may be "module:Class", to import it later.
+
+        `key=NAME` then selects one such part, and `list_key=[NAME, ...]` several. With neither, the settings of another
+        part select them. Parts that do not decide the weights are left out of a run's identity.
+        """
+        taken = {key: self.kinds[kind].package for key, kind in self.keys.items()}
+        taken |= {it.name: it.package for it in self.kinds.values()} | dict.fromkeys(_RESERVED, _KERNEL)
+        for word in (name, *filter(None, (key, list_key))):
+            if not _KEY.fullmatch(word):
+                raise InputError(f"{self._package} registers the kind {word!r}. Use lower-case letters, digits and _.")
+            if word in taken:
+                raise InputError(f"{self._package} registers {word}, which {taken[word]} has taken. Rename it.")
+        if key and key == list_key:
+            raise InputError(f"{self._package} gives {key} as both key and list_key. Leave one of them out.")
+        self.kinds[name] = Kind(name, base, self._package)
+        self.single |= {key: name} if key else {}
+        self.several |= {list_key: name} if list_key else {}
+        self.inner += [] if key or list_key else [name]
+        if not decides_weights:
+            self.observers |= {key, list_key} - {""} or {name}
+
+    def add_hooks(self, specs: Any) -> None:
+        """Declare events for callbacks: the functions under `@runner.hookspec` in a class or a module."""
+        self.hooks[specs] = self._package
 
     def add(self, kind: str, name: str, cls: type | str, settings: type | None = None) -> None:
         """Register a part. `cls` may be "module:Class", to import it only when selected.
@@ -100,6 +164,9 @@ class Registry:
         return sorted(name for entry_kind, name in self.entries if entry_kind == kind)
 
     def get(self, kind: str, name: str) -> Entry:
+        """A registered part, or the class that a name such as `module:Class` or `file.py:Class` points to."""
+        if ":" in name:
+            return Entry(kind, name, name, name.rpartition(":")[0])
         if (kind, name) not in self.entries:
             raise self.unknown(kind, name, self.names(kind))
         return self.entries[kind, name]
@@ -117,9 +184,6 @@ class Registry:
         return InputError("\n".join(lines))
 
     def _claim(self, kind: str, name: str) -> None:
-        if kind not in (kinds := sorted({*KINDS.values(), *INNER})):
-            hint = suggest(kind, kinds) or f" The kinds are {', '.join(kinds)}."
-            raise InputError(f"{self._package} registers a part of the unknown kind {kind}.{hint}")
         if not _NAME.fullmatch(name):
             raise InputError(f"{self._package} registers the name {name!r}. Use lower-case letters, digits, _ and -.")
         if (kind, name) in self.packages:
@@ -130,17 +194,34 @@ class Registry:
         self.packages[kind, name] = self._package
 
     def _register(self, plugin: object, package: str) -> None:
-        manager = pluggy.PluginManager("runner")
-        manager.add_hookspecs(Registration)
-        plug_in(manager, plugin, package, package)
         self._package = package
-        manager.hook.runner_register(registry=self)
+        if not self._plugins.is_registered(plugin):
+            self._plugins.plug_in(plugin, f"{package} {id(plugin)}", package)
+
+    def _refuse_unknown_kinds(self) -> None:
+        """Last of all, because a plugin may add parts of a kind that a later one registers."""
+        for (kind, _), package in self.packages.items():
+            # A package that failed to load may be the one with the kind, and must break no other run.
+            if kind not in self.kinds and not self.broken:
+                hint = suggest(kind, self.kinds) or f" The kinds are {', '.join(sorted(self.kinds))}."
+                raise InputError(f"{package} registers a part of the unknown kind {kind}.{hint}")
+
+    def _add_kernel_kinds(self) -> None:
+        """Those that the training loop itself builds."""
+        for name in ("agent", "updater", "trainer", "env", "encoder", "exploration"):
+            self.add_kind(name, f"runner:{name.title()}", key=name)
+        self.add_kind("reward", "runner:RewardSignal", list_key="reward")
+        self.add_kind("aux", "runner:AuxiliaryLoss", list_key="aux")
+        self.add_kind("coach", "runner:Coach", list_key="coach")
+        self.add_kind("callback", list_key="callbacks", decides_weights=False)
+        self.add_kind("evaluator", "runner:Evaluator", key="evaluator", list_key="evaluators", decides_weights=False)
+        self.add_kind("launcher", "runner:Launcher", key="launcher", decides_weights=False)
 
 
 class Registration:
-    @hookspec
+    @hookspec(historic=True)
     def runner_register(self, registry: Registry) -> None:
-        """Add parts to the registry, and do nothing else. Called once for each plugin."""
+        """Add parts, kinds, hooks and configs to the registry, and do nothing else. Called once for each plugin."""
 
 
 def load_registry(files: Sequence[str] = ()) -> Registry:
@@ -158,6 +239,7 @@ def load_registry(files: Sequence[str] = ()) -> Registry:
             registry.broken[package] = error
     for file in files:
         registry._register(import_file(file), file)
+    registry._refuse_unknown_kinds()
     return registry
 
 

@@ -6,11 +6,9 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import pluggy
-
 from runner.core.errors import InputError
 from runner.core.records import Episode, Evaluation, Outcome, Update
-from runner.parts.hooks import hookspec, plug_in
+from runner.parts.hooks import HookManager, hookspec
 
 if TYPE_CHECKING:
     from runner.parts.config import Config
@@ -75,8 +73,8 @@ def announce_end(bus: Any, run: RunView, outcome: Outcome) -> None:
 
 def event_bus(callbacks: Mapping[str, object]) -> Any:
     """A bus for one run. Callbacks hear each event in the order given."""
-    manager = pluggy.PluginManager("runner")
-    manager.add_hookspecs(Events)
+    manager = HookManager()
+    manager.declare(Events)
     for name, callback in reversed(list(callbacks.items())):
         owner = f"the callback {getattr(callback, '__name__', name)}"
         if isinstance(callback, type):
@@ -87,7 +85,7 @@ def event_bus(callbacks: Mapping[str, object]) -> Any:
             raise InputError(
                 f"callbacks takes objects. Select one by name among the arguments: '+callbacks={callback}'"
             )
-        plug_in(manager, callback, name, owner)
+        manager.plug_in(callback, name, owner)
         if not manager.get_hookcallers(callback):
             raise InputError(
                 f"{owner} has no hook, so it would never be called.\n"

@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import functools
-import importlib
+import importlib.metadata
 import inspect
 import re
 import textwrap
@@ -47,7 +47,8 @@ def listed():
 def built_in():
     """The catalogue of Runner's own parts and configs, whatever else is installed."""
     registry = Registry()
-    registry._register(importlib.import_module("runner_plugins"), "rl-runner")
+    for point in importlib.metadata.distribution("rl-runner").entry_points.select(group="runner"):
+        registry._register(point.load(), "rl-runner")
     return Catalogue([], registry)
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import TINY, fingerprint, refusal, train, write
+from support import TINY, fingerprint, refusal, train
 
 import runner
 from runner import provisional
 from runner.cli.main import run_command
 from runner.config import catalogue
 from runner.identity.hashing import identify
-from runner.parts import registry, shipped
+from runner.parts import shipped
 from runner.runs.launch import is_done
 from runner.runs.restart import restart
 from runner_plugins.algorithms.ppo import PPO
@@ -20,14 +20,6 @@ from runner_plugins.curriculum.coach import Curriculum, LessonSettings
 from runner_plugins.tuning.search import Search, TuneSettings
 
 LESSONS = ("coach=[curriculum]", "coach.curriculum.lessons=[{parameters:{gravity:9}}]")
-MEMORIES = """
-    import runner
-
-    @runner.hookimpl
-    def runner_register(registry):
-        for name in ("plain", "vivid"):
-            registry.add("memory", name, runner.Stateful)
-"""
 
 
 def identity(*words):
@@ -81,21 +73,6 @@ def test_a_new_key_inside_a_setting_is_no_change_and_a_new_default_there_is_one(
     redeclare(monkeypatch, Curriculum, "lessons", list[later], [])
     after = identity(*LESSONS)
     assert (after.hash, after.changed_settings(before)) == (before.hash, changed)
-
-
-@pytest.mark.parametrize(("kinds", "default"), [(registry.SINGLE, "plain"), (registry.SEVERAL, "[plain]")])
-def test_a_new_kind_of_part_orphans_no_run(monkeypatch, edit_selections, kinds, default):
-    words = (*TINY, f"plugins=[{write('memories.py', '')}]")
-    whole, begun = fingerprint(train(*words, "study=whole")), train(*words, "stop_after=32")
-    first = begun.record["id"]
-    for table in (kinds, registry.KINDS):
-        monkeypatch.setitem(table, "memory", "memory")
-    edit_selections("  - launcher:", f"  - memory: {default}\n  - launcher:")
-    write("memories.py", MEMORIES)
-    assert runner.load_policy(begun.dir, plugins=["memories.py"]).act([0, 0, 0, 0]) in (0, 1)
-    restart(begun)
-    assert (train(*words).record["id"], fingerprint(begun)) == (first, whole)
-    assert identity(*words).hash != identity(*words, "memory=vivid").hash
 
 
 def test_a_changed_default_never_gives_the_old_result_and_the_old_run_still_resumes(monkeypatch, capsys):

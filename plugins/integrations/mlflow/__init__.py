@@ -2,6 +2,8 @@
 
 import os
 
+import runner
+
 _DEFAULTS = {
     # Nothing is sent or fetched but what the user asked for.
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -21,3 +23,8 @@ def configure_mlflow() -> None:
     """Call this before importing MLflow. What the user has set stands."""
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
+
+
+@runner.hookimpl
+def runner_register(registry: runner.Registry) -> None:
+    registry.add("callback", "mlflow", f"{__name__}.callback:MLflow")
