@@ -19,11 +19,11 @@ from .core.settings import build_settings as build_settings
 from .core.settings import reveal as reveal
 from .core.steps import LIFE_LOST as LIFE_LOST
 from .core.streams import OwnGlobals as OwnGlobals
-from .envs.chance import LARGEST_SEED as LARGEST_SEED
-from .envs.chance import EnvGlobals as EnvGlobals
-from .envs.chance import imports_torch as imports_torch
-from .envs.making import Maker as Maker
+from .envs.factory import EnvFactory as EnvFactory
 from .envs.process import import_env_code as import_env_code
+from .envs.randomness import LARGEST_SEED as LARGEST_SEED
+from .envs.randomness import EnvGlobals as EnvGlobals
+from .envs.randomness import imports_torch as imports_torch
 from .envs.spare import spare_env as spare_env
 from .envs.vector.copies import VectorCopies as VectorCopies
 from .envs.vector.exchange import Exchange as Exchange

@@ -80,15 +80,15 @@ class BatchedEnv(runner.Env):
             return super().open(workers)
         settings, context = self.settings, self.context
         make = functools.partial(self._adapted_batch, settings, self.copies, settings.kwargs)
-        maker = provisional.Maker(make, context.agent_normalises)
+        factory = provisional.EnvFactory(make, context.agent_normalises)
         with provisional.EnvGlobals(0, with_torch=True).making(context.streams.seed("make"), context.early_seeds):
-            env, wrapping = maker()
+            env, wrapping = factory()
         spaces = runner.Spaces(env.single_observation_space, env.single_action_space, settings.frame_stack)
         spaces.normalised, extras = wrapping.normalised, (*self.wanted_extras(), *wrapping.own_extras)
         own_code = bool(self.user_code(settings))
         batch = provisional.ResumableBatch(env, context.streams, context.note, own_code, settings.replay_limit)
         facts = (autoreset_mode(env), settings.masks, extras, wrapping.time_limit)
-        return provisional.VectorCopies(maker.guarded(batch), context, spaces, *facts)
+        return provisional.VectorCopies(factory.guarded(batch), context, spaces, *facts)
 
 
 class Vector(BatchedEnv):

@@ -70,8 +70,8 @@ class GymEnv(runner.Env):
     @classmethod
     def make_env(cls, settings: Settings, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         if (name := registered_name(settings.id)) is None:
-            _refuse_none_as_text(maker := provisional.import_env_code(settings.id), kwargs)
-            env = call(maker, "env.kwargs", **kwargs)
+            _refuse_none_as_text(factory := provisional.import_env_code(settings.id), kwargs)
+            env = call(factory, "env.kwargs", **kwargs)
             if not isinstance(env, gym.Env):
                 raise InputError(f"{settings.id} gives a {type(env).__name__}. It must give a gymnasium.Env.")
             return with_time_limit(env, settings.max_episode_steps)
@@ -85,10 +85,10 @@ class GymEnv(runner.Env):
             return gym.make(name, max_episode_steps=settings.max_episode_steps, disable_env_checker=True, **kwargs)
 
 
-def _refuse_none_as_text(maker: Any, kwargs: Mapping[str, Any]) -> None:
+def _refuse_none_as_text(factory: Any, kwargs: Mapping[str, Any]) -> None:
     """The text `none` is true, and is not None. It is taken where the argument's default or type says text."""
     for key in (key for key, value in kwargs.items() if value == "none"):
-        if (parameter := inspect.signature(maker).parameters.get(key)) is None:
+        if (parameter := inspect.signature(factory).parameters.get(key)) is None:
             continue
         unset = parameter.default is None and parameter.annotation is not parameter.empty
         if isinstance(parameter.default, int | float) or (

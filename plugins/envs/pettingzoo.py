@@ -95,10 +95,10 @@ def _maker(settings: PettingZooEnv.Settings) -> Any:
     if not isinstance(found, ModuleType):
         return found
     names = {"auto": ("parallel_env", "env"), "parallel": ("parallel_env",), "turns": ("env",)}[settings.api]
-    maker = next((getattr(found, it) for it in names if hasattr(found, it)), None)
-    if maker is None:
+    factory = next((getattr(found, it) for it in names if hasattr(found, it)), None)
+    if factory is None:
         raise InputError(f"env.id={settings.id} is a module without {' or '.join(names)}.")
-    return maker
+    return factory
 
 
 def _spec(settings: PettingZooEnv.Settings) -> Any:

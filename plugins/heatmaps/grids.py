@@ -47,7 +47,7 @@ def find_grid(context: runner.Context, spaces: runner.Spaces) -> Grid | None:
     selection = context.config.part("env")
     make = functools.partial(selection.cls.make_game, selection.new_settings())
     try:
-        game = provisional.Maker(make, context.agent_normalises).game()
+        game = provisional.EnvFactory(make, context.agent_normalises).game()
     except NotImplementedError:
         return None
     with contextlib.closing(game):

@@ -24,9 +24,9 @@ class LiveGame:
 
     def __init__(self, config: runner.Config, draws: bool) -> None:
         env = config.part("env")
-        maker = provisional.Maker(lambda: env.cls.make_game(env.new_settings(), "rgb_array" if draws else None))
+        factory = provisional.EnvFactory(lambda: env.cls.make_game(env.new_settings(), "rgb_array" if draws else None))
         with provisional.OwnGlobals(0, with_torch=True):
-            self.game: runner.Game = maker.game()
+            self.game: runner.Game = factory.game()
         #: The Gymnasium env behind the game, if it has one.
         self.env: Any = getattr(self.game, "env", None)
         self.start(0)

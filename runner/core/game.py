@@ -135,7 +135,7 @@ class Game:
         return True
 
     def holds_own_state(self) -> bool:
-        """Whether a snapshot holds the task itself, so that a replay which strays does no harm."""
+        """Whether a snapshot holds the task itself, so that a replay which diverges does no harm."""
         return False
 
     def render(self) -> Any:

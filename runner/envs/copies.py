@@ -6,10 +6,10 @@ from typing import Any
 
 from runner.core.game import Game, Turn
 from runner.core.spaces import Spaces
-from runner.envs.chance import InTurn
 from runner.envs.copy import Copy, CopyPlan, Move
-from runner.envs.resuming import STRAYED, UNSEEDED, resume
-from runner.envs.state.carrier import Carrier, carriers
+from runner.envs.randomness import EnvsOnlyBlock
+from runner.envs.resuming import DIVERGED, UNSEEDED, resume
+from runner.envs.state.saver import StateSaver, state_savers
 
 _TOO_LONG = "the actions of its running episode were not kept"
 
@@ -19,7 +19,7 @@ class Copies:
 
     def __init__(self, make_game: Callable[[], Game], indices: Iterable[int], plan: CopyPlan) -> None:
         self._spaces: dict[str, Spaces] = {}
-        self._doubts: dict[int, str] = {}
+        self._problems: dict[int, str] = {}
         self.copies: dict[int, Copy] = {}
         try:
             for index in indices:
@@ -27,20 +27,20 @@ class Copies:
         except BaseException:
             self.close()
             raise
-        self._shared: Carrier | None = None
+        self._shared: StateSaver | None = None
         if watched := [copy for copy in self.copies.values() if copy.remembers and plan.resumable]:
             # No object of the env's may stop a run that is never resumed.
             with contextlib.suppress(Exception):
-                self._shared, own = carriers([copy.game.holders() for copy in watched])
-                for copy, carrier in zip(watched, own, strict=True):
-                    copy.carrier = carrier
+                self._shared, own = state_savers([copy.game.holders() for copy in watched])
+                for copy, saver in zip(watched, own, strict=True):
+                    copy.saver = saver
         self.uses_globals = any(copy.game.uses_globals for copy in self.copies.values())
         #: A block around the stepping of several copies, which halves the cost of their own generators.
-        self.in_turn: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        self.block: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         if drawing := [copy._globals for copy in self.copies.values() if copy._globals]:
-            self.in_turn = in_turn = InTurn(any(it.with_torch for it in drawing))
-            for chance in drawing:
-                chance.in_turn = in_turn
+            self.block = block = EnvsOnlyBlock(any(it.with_torch for it in drawing))
+            for generators in drawing:
+                generators.block = block
 
     def start(self, episodes: Mapping[int, int]) -> list[Turn]:
         return [turn for index, episode in episodes.items() for turn in self.copies[index].start(episode)]
@@ -48,7 +48,7 @@ class Copies:
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
         """A copy begins its next episode as soon as one is over."""
         turns = []
-        with self.in_turn:
+        with self.block:
             for index, move in moves.items():
                 copy = self.copies[index]
                 turns += copy.play(move)
@@ -59,7 +59,7 @@ class Copies:
     def step_alone(self, actions: list[Any], at_end: Callable[[Copy, Any], None]) -> list[Any]:
         """Step every copy by its game's `step_alone`. The caller notes the moves, and hears of an end at once."""
         results = []
-        with self.in_turn:
+        with self.block:
             for copy, action in zip(self.copies.values(), actions):  # noqa: B905
                 if copy._globals is None:
                     results.append(result := copy.game.step_alone(action))  # type: ignore[misc]
@@ -77,8 +77,8 @@ class Copies:
         return {name for copy in self.copies.values() for name in copy.game.possible_behaviours()}
 
     def keeps_to_itself(self) -> bool:
-        carrier = next(iter(self.copies.values())).carrier
-        return bool(carrier and self._shared and carrier.keeps_to_itself(self._shared))
+        saver = next(iter(self.copies.values())).saver
+        return bool(saver and self._shared and saver.keeps_to_itself(self._shared))
 
     def time_limit(self) -> int:
         return max(copy.game.time_limit for copy in self.copies.values())
@@ -99,17 +99,19 @@ class Copies:
             if copy.episode < 0:
                 # An env may open its simulator in its first reset, which no snapshot must make it skip.
                 copy.start(saved[index]["episode"])
-        turns, self._doubts = [], {}
-        for way in resume(list(self.copies.values()), self._shared, saved):
-            turns += way.copy.settle(way.saved, way.arrived)
-            doubt = UNSEEDED if way.copy.unseeded else way.doubt
-            if doubt or not way.arrived:
-                self._doubts[way.copy.index] = _TOO_LONG if way.saved["moves"] is None else doubt or STRAYED
+        turns, self._problems = [], {}
+        for resumption in resume(list(self.copies.values()), self._shared, saved):
+            turns += resumption.copy.settle(resumption.saved, resumption.arrived)
+            problem = UNSEEDED if resumption.copy.unseeded else resumption.problem
+            if problem or not resumption.arrived:
+                self._problems[resumption.copy.index] = (
+                    _TOO_LONG if resumption.saved["moves"] is None else problem or DIVERGED
+                )
         return turns
 
-    def doubts(self) -> dict[int, str]:
+    def problems(self) -> dict[int, str]:
         """By copy, why the last `load` is not known to have been exact."""
-        return self._doubts
+        return self._problems
 
     def close(self) -> None:
         for copy in self.copies.values():

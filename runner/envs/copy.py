@@ -12,8 +12,8 @@ from runner.core.errors import InputError, RunError
 from runner.core.game import DEFAULT, TASK_REWARD, Game, Lesson, Sighting, Turn
 from runner.core.spaces import Spaces
 from runner.core.streams import Streams
-from runner.envs.chance import LARGEST_SEED, EnvGlobals
-from runner.envs.state.carrier import Carrier
+from runner.envs.randomness import LARGEST_SEED, EnvGlobals
+from runner.envs.state.saver import StateSaver
 from runner.storage.state import capture, restore
 
 #: An episode longer than this is not replayed on resume.
@@ -49,14 +49,14 @@ class Copy:
     ) -> None:
         """`spaces` are those of the behaviours met so far, by any copy."""
         self.index = index
-        chance = EnvGlobals(0, with_torch=True)
-        with chance.making(plan.streams.seed(index, "make"), plan.early_seeds):
+        generators = EnvGlobals(0, with_torch=True)
+        with generators.making(plan.streams.seed(index, "make"), plan.early_seeds):
             self.game = make_game()
-        chance.with_torch = self.game.uses_torch
-        self._globals = chance if self.game.uses_globals else None
+        generators.with_torch = self.game.uses_torch
+        self._globals = generators if self.game.uses_globals else None
         # A lesson's parameters stay set after it.
         self.remembers = self.game.remembers or bool(plan.lessons)
-        self.carrier: Carrier | None = None
+        self.saver: StateSaver | None = None
         #: The name of the holder whose opaque objects need no check.
         self.trusted = "env" if self.game.resets_simulator or self.game.holds_own_state() else None
         self.game.extras = plan.extras
@@ -73,9 +73,9 @@ class Copy:
 
     def start(self, episode: int) -> list[Turn]:
         """Begin the episode with this number. Its seed depends on nothing else."""
-        if self.carrier:
+        if self.saver:
             kept = self.episode >= 0 and self._moves is not None
-            self.carrier.between_episodes([self.episode, self.lesson, self._moves, self.earned] if kept else None)
+            self.saver.between_episodes([self.episode, self.lesson, self._moves, self.earned] if kept else None)
         return self._begin(episode, self.next_lesson)
 
     def save(self) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class Copy:
             "lessons": [self.lesson, self.next_lesson],
             "moves": self._moves if self.game.needs_replay() else [],
             "own": capture(own, "env"),
-            "carried": self.carrier and self.carrier.save(),
+            "carried": self.saver and self.saver.save(),
             "shared": None,
         }
 

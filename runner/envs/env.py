@@ -14,7 +14,7 @@ from runner.core.streams import Streams
 from runner.envs.contract import Meet, Simulator, StandIn
 from runner.envs.copies import Copies
 from runner.envs.copy import CopyPlan, Move
-from runner.envs.making import SecondCopyError
+from runner.envs.factory import SecondCopyError
 from runner.envs.plain import PlainAdapter, are_plain
 from runner.envs.remote import RemoteCopies, make_copies
 from runner.envs.resuming import advice
@@ -149,10 +149,10 @@ class Env(Part):
     def load(self, saved: Any) -> list[Turn]:
         """Go back to a saved state. Returns the first turns of any copies that had to begin new episodes instead."""
         turns = self._games.load(saved)
-        doubts = self._games.doubts() if hasattr(self._games, "doubts") else {}
-        for doubt in dict.fromkeys(doubts.values()):
-            copies = [index for index in doubts if doubts[index] == doubt]
-            self.context.note("inexact_copies", copies=copies, cause=advice(doubt))
+        problems = self._games.problems() if hasattr(self._games, "problems") else {}
+        for problem in dict.fromkeys(problems.values()):
+            copies = [index for index in problems if problems[index] == problem]
+            self.context.note("inexact_copies", copies=copies, cause=advice(problem))
         return turns
 
     def close(self) -> None:

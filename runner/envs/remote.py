@@ -10,11 +10,11 @@ import numpy as np
 from runner.core.errors import RunError, tell
 from runner.core.game import Turn
 from runner.core.spaces import Spaces
-from runner.envs.chance import imports_torch
 from runner.envs.copies import Copies
 from runner.envs.copy import CopyPlan, Move
+from runner.envs.factory import EnvFactory
 from runner.envs.history import History
-from runner.envs.making import Maker
+from runner.envs.randomness import imports_torch
 from runner.identity.hashing import code_files
 from runner.parts.config import Config
 from runner.system.workers import Worker, WorkerLostError, request_for
@@ -29,7 +29,7 @@ def make_copies(config: Config, indices: Sequence[int], plan: CopyPlan) -> Copie
     # Its generator can be seeded only once it is loaded, and the env may draw on it as soon as it has imported it.
     if "torch" not in sys.modules and any(map(imports_torch, code_files(config).values())):
         importlib.import_module("torch")
-    return Maker(lambda: env.cls.make_game(env.new_settings()), plan.agent_normalises).copies(indices, plan)
+    return EnvFactory(lambda: env.cls.make_game(env.new_settings()), plan.agent_normalises).copies(indices, plan)
 
 
 class RemoteCopies:
@@ -109,8 +109,8 @@ class RemoteCopies:
         self._restarted.clear()
         return self._hand_over(turns)
 
-    def doubts(self) -> dict[int, str]:
-        return {index: doubt for found in self._ask_all("doubts") for index, doubt in found.items()}
+    def problems(self) -> dict[int, str]:
+        return {index: problem for found in self._ask_all("problems") for index, problem in found.items()}
 
     def close(self) -> None:
         while self._workers:
@@ -183,7 +183,7 @@ class RemoteCopies:
             repeated = not recurs and self._repeats(number)
             if not repeated:
                 self._begin_anew(number)
-            worker.send("doubts")
+            worker.send("problems")
             exact = not worker.receive(timeout) and repeated
         except WorkerLostError as again:
             return self._replace(number, again)
@@ -196,7 +196,7 @@ class RemoteCopies:
         except WorkerLostError:
             raise
         except RunError:
-            # An env that has strayed may refuse an action.
+            # An env that has diverged may refuse an action.
             return False
 
     def _begin_anew(self, number: int) -> None:

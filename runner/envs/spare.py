@@ -15,13 +15,13 @@ _ONLY_ONES: weakref.WeakSet[Env] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
-class _InTurn(Streams):
+class _SequentialStreams(Streams):
     """Gives one copy the episodes that `width` copies would play, so that a score does not depend on which it is."""
 
     width: int = 1
 
     def child(self, *names: str | int) -> Streams:
-        return _InTurn(self.root, self.path + names, self.width)
+        return _SequentialStreams(self.root, self.path + names, self.width)
 
     def seed(self, *names: str | int) -> int:
         match names:
@@ -39,7 +39,7 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     if not (selection.declared("user_code") or source_file(selection.cls.__module__)):
         env: Env = context.build(selection, copies=copies, workers=0)
         return env
-    alone = replace(context, streams=_InTurn(context.streams.root, context.streams.path, copies))
+    alone = replace(context, streams=_SequentialStreams(context.streams.root, context.streams.path, copies))
     here, elsewhere = (alone, 1, 0), (alone, 1, 1)
     # A worker cannot make a class from a notebook, and some simulators cannot be started twice in a process.
     ways = [elsewhere, here] if apart or Env.open_here else [here, elsewhere]

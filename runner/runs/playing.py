@@ -11,7 +11,7 @@ from runner.core.errors import InputError
 from runner.core.game import Turn, picture
 from runner.envs.contract import Meet, StandIn
 from runner.envs.copy import Copy, CopyPlan, Move
-from runner.envs.making import Maker
+from runner.envs.factory import EnvFactory
 from runner.envs.turns import TurnAdapter
 from runner.parts.agent import Agent
 from runner.runs.saved import Saved
@@ -53,8 +53,8 @@ def frames(saved: Saved, episode: int = 0, most_steps: int = 10_000) -> Iterator
     env = saved.context.config.part("env")
     streams, lessons = saved.context.streams.child("play", episode), saved.context.config.lessons
     plan = CopyPlan(streams, env.settings.frame_stack, env.settings.masks, lessons=lessons)
-    maker = Maker(lambda: env.cls.make_game(env.new_settings(), "rgb_array"), saved.context.agent_normalises)
-    copy: Any = _OneEpisode(maker.game, 0, plan)
+    factory = EnvFactory(lambda: env.cls.make_game(env.new_settings(), "rgb_array"), saved.context.agent_normalises)
+    copy: Any = _OneEpisode(factory.game, 0, plan)
 
     def agent_for(name: str) -> Agent:
         agent = saved.behaviours[name].agent

@@ -158,7 +158,7 @@ def test_cutting_one_copy_of_a_batch_joins_no_episodes():
 
 
 def test_a_torch_simulator_is_replayed_with_masks_of_its_own_kind(monkeypatch):
-    monkeypatch.setattr("runner.envs.state.carrier.Carrier.carries_all", lambda *_: False)
+    monkeypatch.setattr("runner.envs.state.saver.StateSaver.carries_all", lambda *_: False)
     settings = (*small("ppo"), *clocks(library="torch", mode="disabled"), "updates=2")
     run = in_pieces(*settings, "run_dir=pieces", stop_after=80)
     assert run.record["resumes"][0]["exact"] and fingerprint(run) == fingerprint(train(*settings))

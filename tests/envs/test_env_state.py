@@ -11,7 +11,7 @@ from support import TINY, fingerprint, train, write
 
 import runner
 from runner.envs import history
-from runner.envs.state import carrier
+from runner.envs.state import saver
 
 SOURCE = Path(__file__).parents[1] / "helpers/remembering_envs.py"
 SHORT = (*TINY, "steps=192", "agent.hidden=[8]")
@@ -39,7 +39,7 @@ def assert_resumes_exactly(name, *words):
 @pytest.fixture(params=["each episode", pytest.param("the first", marks=pytest.mark.slow)])
 def snapshots(request, monkeypatch):
     """How often one is taken depends on the machine's speed, so both extremes are tried."""
-    monkeypatch.setattr(carrier, "_PATIENCE", {"each episode": 0, "the first": 1e9}[request.param])
+    monkeypatch.setattr(saver, "_PATIENCE", {"each episode": 0, "the first": 1e9}[request.param])
 
 
 @pytest.mark.matrix(2)
@@ -97,7 +97,7 @@ def test_a_simulator_under_env_gym_resumes_exactly(words):
     ],
 )
 def test_state_that_cannot_be_carried_makes_the_resume_inexact(name, cause, capsys, monkeypatch):
-    monkeypatch.setattr(carrier, "_PATIENCE", 0)
+    monkeypatch.setattr(saver, "_PATIENCE", 0)
     run, exact = resumed(name)
     assert (run.state, exact) == ("finished", [False, False])
     assert cause in capsys.readouterr().err
@@ -106,7 +106,7 @@ def test_state_that_cannot_be_carried_makes_the_resume_inexact(name, cause, caps
 def test_a_checkpoint_has_neither_an_envs_password_nor_the_data_that_it_never_changes():
     assert_resumes_exactly("Private", "env.kwargs.password=opensesame123")
     saved = runner.provisional.read_archive(max(Path("pieces/checkpoints").glob("state-*")), "checkpoint")
-    text = repr([carrier.unpacked(it) for it in _named(saved, "text")])
+    text = repr([saver.unpacked(it) for it in _named(saved, "text")])
     assert (".level" in text, "opensesame123" in text) == (True, False)
     assert max(file.stat().st_size for file in Path("pieces/checkpoints").iterdir()) < 400_000
 

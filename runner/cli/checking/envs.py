@@ -17,7 +17,7 @@ from runner.core.observations import at, leaves
 from runner.core.spaces import Spaces
 from runner.core.streams import Streams
 from runner.envs.env import Env
-from runner.envs.making import Maker
+from runner.envs.factory import EnvFactory
 from runner.parts.base import Context
 from runner.parts.config import Config
 from runner.storage.archive import read_archive, write_archive
@@ -33,8 +33,8 @@ class Player:
 
     def __init__(self, config: Config, exits: contextlib.ExitStack, seed: int = 0, copies: int = 2) -> None:
         #: Why a load may not have been exact.
-        self.doubts: list[str] = []
-        context = Context(config, Streams(seed), note=lambda _, cause="", **__: self.doubts.append(cause))
+        self.problems: list[str] = []
+        context = Context(config, Streams(seed), note=lambda _, cause="", **__: self.problems.append(cause))
         build = functools.partial(context.build, config.part("env"), copies=copies)
         try:
             self.env: Env = build(workers=0)
@@ -82,7 +82,7 @@ def _check_game(config: Config) -> Iterator[Finding]:
     if env.cls.make_game.__func__ is Env.make_game.__func__:  # type: ignore[attr-defined]
         yield Finding("spaces", "skipped", "this env steps all its copies at once")
         return
-    with contextlib.closing(Maker(lambda: env.cls.make_game(env.new_settings())).game()) as game:
+    with contextlib.closing(EnvFactory(lambda: env.cls.make_game(env.new_settings())).game()) as game:
         sightings, episodes, reused = game.reset(0), 0, False
         known: dict[str, Spaces] = {}
         earlier: list[tuple[Any, Any]] = []
@@ -125,7 +125,9 @@ def _check_copies(config: Config, file: Path, exits: contextlib.ExitStack) -> It
     if _first_difference(alone, play(copies=1, seed=1)):
         yield Finding("seeding", "ok", "the same seed repeats, and another differs")
     else:
-        meaning = "That is right for a task with no chance in it. Otherwise, reset ignores its seed or fixes its own."
+        meaning = (
+            "That is right for a task with no randomness in it. Otherwise, reset ignores its seed or fixes its own."
+        )
         yield Finding("seeding", "warning", "two seeds give the same episodes", meaning)
     whole = play()
     # The copies of a batch may well share one generator.
@@ -148,12 +150,12 @@ def _check_resume(config: Config, file: Path, exits: contextlib.ExitStack, whole
             write_archive(file, "env", capture(original.env.save(), "env"))
         with contextlib.closing(Player(config, exits)) as resumed:
             resumed.turns, resumed.step = original.turns, moment
-            if resumed.env.load(restore(resumed.env.save(), read_archive(file, "env"), "env")) or resumed.doubts:
-                cause = "".join(f" {it.splitlines()[0]}" for it in resumed.doubts[:1])
+            if resumed.env.load(restore(resumed.env.save(), read_archive(file, "env"), "env")) or resumed.problems:
+                cause = "".join(f" {it.splitlines()[0]}" for it in resumed.problems[:1])
                 return Finding("exact resume", "FAILED", f"step {moment} cannot be reached again", meaning + cause)
             step = _first_difference(whole[moment:], resumed.play(_STEPS))
         if step:
-            return Finding("exact resume", "FAILED", f"saved at step {moment}, it strays at {moment + step}", meaning)
+            return Finding("exact resume", "FAILED", f"saved at step {moment}, it diverges at {moment + step}", meaning)
     return Finding("exact resume", "ok", f"it goes on the same from each of {len(_SAVED_AT)} saves")
 
 

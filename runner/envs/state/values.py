@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.envs.chance import Unseeded
+from runner.envs.randomness import Unseeded
 from runner.envs.state.slots import in_order, is_tensor, loaded_class
 
 ATOMS = frozenset({type(None), bool, int, float, str})

@@ -15,9 +15,9 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 from runner.core.arrays import to_host
 from runner.core.errors import RunError
 from runner.core.streams import Streams
-from runner.envs.chance import EnvGlobals
-from runner.envs.resuming import STRAYED, UNSEEDED, advice
-from runner.envs.state.carrier import Carrier, carriers
+from runner.envs.randomness import EnvGlobals
+from runner.envs.resuming import DIVERGED, UNSEEDED, advice
+from runner.envs.state.saver import StateSaver, state_savers
 from runner.envs.vector.action_log import ActionLog
 
 #: How large the log of actions may grow, and how large if the env's state looks as if it can be carried instead.
@@ -34,7 +34,7 @@ class ResumableBatch:
         self.env, self.streams, self.note, self.uses_globals = env, streams, note, own_code
         self._most_steps = float("inf") if replay_limit is None else replay_limit // env.num_envs
         self._globals = EnvGlobals(0, with_torch=True) if own_code else None
-        self._chance = self._globals or contextlib.nullcontext()
+        self._generators = self._globals or contextlib.nullcontext()
         #: The outermost layer that saves itself, if any. The wrappers outside it are carried.
         self._saver = env
         while self._saver is not None and not hasattr(self._saver, "load_state_dict"):
@@ -46,10 +46,10 @@ class ResumableBatch:
         self._resets: list[tuple[int, int | str]] = []
         self._observation: Any = None
         self._earned: Any = 0.0
-        self._carriers: list[Carrier] = []
+        self._savers: list[StateSaver] = []
         with contextlib.suppress(Exception):
-            shared, own = carriers([{"env": env}], any_size=True)
-            self._carriers = [shared, *own]
+            shared, own = state_savers([{"env": env}], any_size=True)
+            self._savers = [shared, *own]
 
     def reset(self, number: int) -> Any:
         """Seed all the copies. The seed depends only on `number`."""
@@ -57,19 +57,19 @@ class ResumableBatch:
         if self._log is not None:
             self._resets.append((self._log.steps, number))
         seed = self.streams.seed("batch", number)
-        with self._globals.resetting(seed, self._early_seeds) if self._globals else self._chance:
+        with self._globals.resetting(seed, self._early_seeds) if self._globals else self._generators:
             # Copies count up from this seed, and some libraries take only 31 bits.
             result = self.env.reset(seed=seed >> 33)
         self._observation = result[0]
-        if first and self._carriers and not any(it.holds_a_simulator() for it in self._carriers):
-            self._most_bytes = _MOST_SPARE_BYTES if self._carriers[-1].is_closed() else _MOST_BYTES
+        if first and self._savers and not any(it.holds_a_simulator() for it in self._savers):
+            self._most_bytes = _MOST_SPARE_BYTES if self._savers[-1].is_closed() else _MOST_BYTES
         return result
 
     def reset_some(self, mask: Any) -> Any:
         if self._log is not None:
             self._resets.append((self._log.steps, np.packbits(to_host(mask)).tobytes().hex()))
             self._log.nbytes += 200
-        with self._chance:
+        with self._generators:
             result = self.env.reset(options={"reset_mask": mask})
         self._observation = result[0]
         return result
@@ -79,7 +79,7 @@ class ResumableBatch:
             log.add(actions)
             if log.nbytes > self._most_bytes or log.steps > self._most_steps:
                 self._log, self._resets = None, []
-        with self._chance:
+        with self._generators:
             result = self.env.step(actions)
         self._observation = result[0]
         if self._log is not None:
@@ -87,8 +87,8 @@ class ResumableBatch:
         return result
 
     def save(self) -> dict[str, Any]:
-        carried = [it.save() for it in self._carriers]
-        whole = bool(carried) and all(it.carries_all(state) for it, state in zip(self._carriers, carried, strict=True))
+        carried = [it.save() for it in self._savers]
+        whole = bool(carried) and all(it.carries_all(state) for it, state in zip(self._savers, carried, strict=True))
         replay = None
         if self._log is not None and not whole:
             resets = [list(it) for it in self._resets]
@@ -113,19 +113,19 @@ class ResumableBatch:
         self._early_seeds = saved["early_seeds"]
         saves = self._saves and saved["own"] is not None
         if saved["replay"] is not None and not saves:
-            arrived, doubt = self._replay(saved, decode, write)
+            arrived, problem = self._replay(saved, decode, write)
         else:
             self._log, self._resets = None, []
-            arrived = saves or (bool(saved["carried"]) and not any(it.holds_a_simulator() for it in self._carriers))
-            doubt = self._restore(saved, self._carriers) if arrived else ""
-            doubt = "" if saves else doubt or ("" if saved["whole"] else _NOT_KEPT)
+            arrived = saves or (bool(saved["carried"]) and not any(it.holds_a_simulator() for it in self._savers))
+            problem = self._restore(saved, self._savers) if arrived else ""
+            problem = "" if saves else problem or ("" if saved["whole"] else _NOT_KEPT)
             if saves:
-                with self._chance:
+                with self._generators:
                     self._saver.load_state_dict(saved["own"])
             if self._globals:
                 self._globals.load_state_dict(saved["globals"])
-        if doubt := UNSEEDED if self._globals and self._globals.unseeded else doubt:
-            self.note("inexact_copies", copies=list(range(self.env.num_envs)), cause=advice(doubt))
+        if problem := UNSEEDED if self._globals and self._globals.unseeded else problem:
+            self.note("inexact_copies", copies=list(range(self.env.num_envs)), cause=advice(problem))
         return arrived
 
     @contextlib.contextmanager
@@ -146,18 +146,18 @@ class ResumableBatch:
             self.streams, self.note = own
 
     def keeps_to_itself(self) -> bool:
-        return bool(self._carriers) and self._carriers[1].keeps_to_itself(self._carriers[0])
+        return bool(self._savers) and self._savers[1].keeps_to_itself(self._savers[0])
 
     def close(self) -> None:
         self.env.close()
 
-    def _restore(self, saved: Mapping[str, Any], wanted: list[Carrier]) -> str:
-        pairs = [(it, state) for it, state in zip(self._carriers, saved["carried"], strict=False) if it in wanted]
-        for carrier, state in pairs:
-            carrier.restore(state["now"])
-            if carrier.holdings.is_shared:
-                carrier.holdings.keep_storing(state["now"])
-        return next(filter(None, (carrier.doubt or carrier.difference(state) for carrier, state in pairs)), "")
+    def _restore(self, saved: Mapping[str, Any], wanted: list[StateSaver]) -> str:
+        pairs = [(it, state) for it, state in zip(self._savers, saved["carried"], strict=False) if it in wanted]
+        for saver, state in pairs:
+            saver.restore(state["now"])
+            if saver.graph.is_shared:
+                saver.graph.keep_storing(state["now"])
+        return next(filter(None, (saver.problem or saver.difference(state) for saver, state in pairs)), "")
 
     def _replay(self, saved: Mapping[str, Any], decode: Any, write: Callable[[np.ndarray], Any]) -> tuple[bool, str]:
         replay = saved["replay"]
@@ -184,18 +184,18 @@ class ResumableBatch:
                     if derives and (ended := np.logical_or(terminated, truncated)).any():
                         self.reset_some(ended)
         except Exception:
-            # An env that has strayed may refuse an action. One that is broken will say so again.
-            return False, STRAYED
+            # An env that has diverged may refuse an action. One that is broken will say so again.
+            return False, DIVERGED
         if encoded is not None:
             return True, "an earlier Runner saved too little to check its replay by" if self.uses_globals else ""
         if self._outcome() != replay["outcome"]:
-            return False, STRAYED
-        if not (self.uses_globals and self._carriers and saved["carried"]):
+            return False, DIVERGED
+        if not (self.uses_globals and self._savers and saved["carried"]):
             return True, ""
         # Evaluation may have changed what all instances share.
-        shared, own = self._carriers
-        doubt = self._restore(saved, [shared]) if shared.difference(saved["carried"][0]) else ""
-        return True, doubt or own.difference(saved["carried"][1])
+        shared, own = self._savers
+        problem = self._restore(saved, [shared]) if shared.difference(saved["carried"][0]) else ""
+        return True, problem or own.difference(saved["carried"][1])
 
     def _has_early_globals(self) -> bool:
         return self._early_seeds and self.uses_globals

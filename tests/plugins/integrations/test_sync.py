@@ -107,7 +107,7 @@ def test_an_inexact_resume_replaces_the_run_and_keeps_its_note_and_tags(store):
     ],
     ids=["another timing", "another value", "another step", "lost rows"],
 )
-def test_a_run_is_replaced_if_it_strays_from_the_points_of_a_launch_that_was_cut_back(store, again, lost, kept):
+def test_a_run_is_replaced_if_it_diverges_from_the_points_of_a_launch_that_was_cut_back(store, again, lost, kept):
     """As when a worker was replaced after the last checkpoint: the resume is exact, and the points are not its own."""
     folder = train(*CARTPOLE, "steps=64")
     rewrite(folder, [{"step": 1, "loss": 1, "update_seconds": 5}, {"step": 2, "loss": 2}], status="failed")

@@ -170,7 +170,7 @@ def test_a_replay_shows_the_frames_that_the_player_saw():
     assert np.array_equal(list(replay(Demos("games"), game.number)), seen) and (seen[0] != seen[-1]).any()
 
 
-def test_a_replay_that_strays_is_refused():
+def test_a_replay_that_diverges_is_refused():
     demos, file = record(*SHORT, "by=random", "episodes=1"), Path("games/data/0/metadata.json")
     file.write_text(json.dumps(json.loads(file.read_text()) | {"seed": 1}))
     with pytest.raises(runner.InputError, match="goes another way"):

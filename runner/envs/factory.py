@@ -17,7 +17,7 @@ class SecondCopyError(RunError):
     """A copy could be made, and another beside it could not."""
 
 
-class Maker:
+class EnvFactory:
     """Calls `make` for each copy, in the env's own `settings` of the process."""
 
     def __init__(self, make: Callable[[], Any], agent_normalises: bool = True) -> None:

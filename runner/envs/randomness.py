@@ -1,4 +1,4 @@
-"""The sources of chance that an env may draw on, besides the seed of its `reset`."""
+"""The sources of randomness that an env may draw on, besides the seed of its `reset`."""
 
 import contextlib
 import functools
@@ -25,7 +25,7 @@ _gymnasium: Any = seeding
 _SYSTEM_BITS, _NP_RANDOM, _PYTHON_SEED = _numpy.randbits, seeding.np_random, random.Random.seed
 
 
-class InTurn(OwnGlobals):
+class EnvsOnlyBlock(OwnGlobals):
     """A block in which only envs draw, one after another. The caller's state is put aside once, for all of them."""
 
     active = False
@@ -50,7 +50,7 @@ class EnvGlobals(OwnGlobals):
 
     #: Whether a step has asked the operating system for a seed, so that it cannot be repeated.
     unseeded = False
-    in_turn = InTurn(with_torch=False)
+    block = EnvsOnlyBlock(with_torch=False)
     _gives_seeds = False
 
     def seed(self, seed: int) -> None:
@@ -91,7 +91,7 @@ class EnvGlobals(OwnGlobals):
         return self._fallback
 
     def __enter__(self) -> None:
-        if self.in_turn.active:
+        if self.block.active:
             self._put(self._other)
         else:
             self._swap()
@@ -100,7 +100,7 @@ class EnvGlobals(OwnGlobals):
 
     def __exit__(self, *error: object) -> None:
         _IN_FORCE[0], _numpy.randbits, _gymnasium.np_random = self._outer
-        if self.in_turn.active:
+        if self.block.active:
             self._other = self._in_force()
         else:
             self._swap()

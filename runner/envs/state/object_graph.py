@@ -1,4 +1,4 @@
-"""All that some objects hold, and how it differs from what they held when they were made.
+"""The objects that an env reaches, and how they have changed since it was made.
 
 Only the difference is stored. So a data set, a port or a password that an env got when it was made stays out of the
 checkpoint, and a later launch keeps its own. An object from that time is named by the path to it, and is changed in
@@ -33,18 +33,18 @@ Snapshot = dict[str, Any]
 
 
 @dataclass
-class Found:
+class GraphNode:
     """An object that a walk has met."""
 
     thing: Any
     kind: Kind
     path: str
-    #: Its path, if it is as old as the holdings, and else its number.
+    #: Its path, if it is as old as the graph, and else its number.
     label: str | int
     slots: dict[str, Any] = field(default_factory=dict)
     encoded: dict[str, Any] = field(default_factory=dict)
     #: By slot, the later objects in it.
-    later: dict[str, list["Found"]] = field(default_factory=dict)
+    later: dict[str, list["GraphNode"]] = field(default_factory=dict)
     #: The slots that have something in them which cannot be stored.
     unstorable: set[str] = field(default_factory=set)
     left: bool = False
@@ -55,14 +55,14 @@ class Found:
         return self.label if isinstance(self.label, str) else f"{self.path}#{self.label}"
 
 
-class Holdings:
+class ObjectGraph:
     """`shared` holds what several of these reach, such as class attributes. Its objects are named, and not entered."""
 
     def __init__(
-        self, roots: Mapping[str, Any], reader: Reader, shared: "Holdings | None" = None, is_shared: bool = False
+        self, roots: Mapping[str, Any], reader: Reader, shared: "ObjectGraph | None" = None, is_shared: bool = False
     ) -> None:
         self.roots, self.reader, self.shared, self.is_shared = roots, reader, shared, is_shared
-        self.first: dict[int, Found] = {}
+        self.first: dict[int, GraphNode] = {}
         self._arrays: dict[str, np.ndarray] = {}
         first = _Walk(self, making=True)
         self.first = first.found
@@ -70,7 +70,7 @@ class Holdings:
         self._by_label = {it.label: it for it in self.first.values()}
         self._restored: set[tuple[Any, str]] = set()
 
-    def walk(self) -> list[Found]:
+    def walk(self) -> list[GraphNode]:
         return list(_Walk(self).found.values())
 
     def snapshot(self) -> Snapshot:
@@ -140,7 +140,7 @@ class Holdings:
         for label, changed in unpacked(snapshot["text"])["old"].items() if snapshot else ():
             self._restored |= {(label, name) for name, value in changed.items() if value != _SAME}
 
-    def _change(self, walk: "_Walk", it: Found, first: Found, name: str) -> Any:
+    def _change(self, walk: "_Walk", it: GraphNode, first: GraphNode, name: str) -> Any:
         same = name in first.encoded and it.encoded[name] == first.encoded[name]
         if same and (it.label, name) not in self._restored:
             return _SAME
@@ -171,19 +171,19 @@ class Holdings:
 class _Walk:
     """Breadth first, so that the same objects get the same paths and numbers in any process."""
 
-    def __init__(self, holdings: Holdings, making: bool = False) -> None:
-        self.holdings, self.making = holdings, making
-        self.found: dict[int, Found] = {}
+    def __init__(self, graph: ObjectGraph, making: bool = False) -> None:
+        self.graph, self.making = graph, making
+        self.found: dict[int, GraphNode] = {}
         self.arrays: dict[str, np.ndarray] = {}
-        self._queue: deque[Found] = deque()
+        self._queue: deque[GraphNode] = deque()
         self._count = self._promised = 0
         self._labels: set[str] = set()
-        self._holder, self._slot = Found(None, Kind.OPEN, "", ""), ""
-        for name, root in holdings.roots.items():
+        self._holder, self._slot = GraphNode(None, Kind.OPEN, "", ""), ""
+        for name, root in graph.roots.items():
             self._encode(root, name)
         while self._queue:
             holder = self._holder = self._queue.popleft()
-            holder.slots = holdings.reader.read(holder.thing)
+            holder.slots = graph.reader.read(holder.thing)
             for name, value in holder.slots.items():
                 self._slot = name
                 holder.encoded[name] = value if type(value) in ATOMS else self._encode(value, holder.path + name)
@@ -218,8 +218,8 @@ class _Walk:
             named = path.endswith("]") and not path.endswith(slots.CONTENT) and self._slot[0] == "["
             encoded = (self._encode(it, path if named else f"{path}/{index}") for index, it in enumerate(items))
             return [kind, *(it for it in encoded if it is not _HARMLESS)]
-        holdings = self.holdings
-        if holdings.shared and (shared := holdings.shared.first.get(id(value))) and shared.kind is not Kind.HARMLESS:
+        graph = self.graph
+        if graph.shared and (shared := graph.shared.first.get(id(value))) and shared.kind is not Kind.HARMLESS:
             return ["shared", shared.label]
         it = self.found.get(id(value)) or self._meet(value, path)
         if isinstance(it.label, str):
@@ -232,15 +232,15 @@ class _Walk:
         self._holder.later.setdefault(self._slot, []).append(it)
         return ["new", it.label]
 
-    def _meet(self, thing: Any, path: str) -> Found:
-        holdings = self.holdings
-        if first := holdings.first.get(id(thing)):
-            it = Found(thing, first.kind, first.path, first.label)
+    def _meet(self, thing: Any, path: str) -> GraphNode:
+        graph = self.graph
+        if first := graph.first.get(id(thing)):
+            it = GraphNode(thing, first.kind, first.path, first.label)
         else:
             path = path if len(path) < 200 else f"{path[:80]}...{zlib.crc32(path.encode()):x}{path[-40:]}"
             kind = self._kind(thing)
             self._count += kind is not Kind.HARMLESS
-            it = Found(thing, kind, path, self._unique(path) if self.making else self._count)
+            it = GraphNode(thing, kind, path, self._unique(path) if self.making else self._count)
         self.found[id(thing)] = it
         if it.kind is Kind.OPEN:
             self._queue.append(it)
@@ -255,11 +255,11 @@ class _Walk:
 
     def _kind(self, thing: Any) -> Kind:
         cls = type(thing)
-        is_copy = id(thing) in self.holdings.reader.copies or (issubclass(cls, gym.Env) and not self.making)
-        if self.holdings.is_shared and is_copy:
-            # In a list of the open envs, say. Each copy has holdings of its own.
+        is_copy = id(thing) in self.graph.reader.copies or (issubclass(cls, gym.Env) and not self.making)
+        if self.graph.is_shared and is_copy:
+            # In a list of the open envs, say. Each copy has a graph of its own.
             return Kind.HARMLESS
-        kind = self.holdings.reader.kind(thing)
+        kind = self.graph.reader.kind(thing)
         if kind is Kind.OPEN and cls in (list, dict, set, deque):
             items = thing.values() if cls is dict else thing
             size = len(thing) if cls is dict or not ATOMS.issuperset(map(type, items)) else 0
@@ -267,7 +267,7 @@ class _Walk:
                 return Kind.OPAQUE
             self._promised += size
         large = kind is Kind.OPEN and (cls is np.ndarray or slots.is_tensor(thing)) and thing.nbytes > _MOST_BYTES
-        return Kind.OPAQUE if large and not (self.making or self.holdings.reader.any_size) else kind
+        return Kind.OPAQUE if large and not (self.making or self.graph.reader.any_size) else kind
 
     def _with_digests(self, data: Any) -> Any:
         if isinstance(data, np.ndarray):
@@ -281,7 +281,7 @@ class _Walk:
     def _leave_behind(self) -> None:
         """A later object that cannot be made anew takes with it all the later ones that it is linked with."""
         later = [it for it in self.found.values() if isinstance(it.label, int)]
-        links: dict[int, list[Found]] = {id(it): [] for it in later}
+        links: dict[int, list[GraphNode]] = {id(it): [] for it in later}
         for it in later:
             for other in (other for others in it.later.values() for other in others):
                 links[id(it)].append(other)
