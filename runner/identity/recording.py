@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from runner.identity.present import Present
+from runner.identity.current import CurrentInputs
 from runner.identity.sources import Sources
 from runner.identity.stored import StoredInputs
 from runner.storage.folder import RunFolder
@@ -22,9 +22,9 @@ _read_before: dict[str, dict[str, Access]] = {}
 
 
 class Recorder:
-    def __init__(self, present: Present, folder: RunFolder, news: Callable[[], list[Access]]) -> None:
-        self.present, self.folder, self._news = present, folder, news
-        self.sources = present.sources
+    def __init__(self, current: CurrentInputs, folder: RunFolder, news: Callable[[], list[Access]]) -> None:
+        self.current, self.folder, self._news = current, folder, news
+        self.sources = current.sources
         self._env = Sources([it for it in self.sources.parts if it.key == "env"])
         self._stored = StoredInputs()
         self._seen: dict[str, Access] = {}
@@ -37,15 +37,15 @@ class Recorder:
         self._modules, self._guessed_from, self._unwritten = 0, -1, True
         self._has_folder = self._runs_programs = False
         # Before any part is built: that may write files, and change the objects that a notebook's class refers to.
-        self._changed_at_start = present.changed(folder) if folder.exists and not present.config.fresh else []
-        env = present.config.part("env").plain()
+        self._changed_at_start = current.changed(folder) if folder.exists and not current.config.fresh else []
+        env = current.config.part("env").plain()
         self._earlier = _read_before.setdefault(repr((os.getcwd(), sorted(self.sources.named), env)), {})
 
     def begin(self, relatives: Sequence[StoredInputs]) -> None:
         """`relatives` are other runs of this config, which know what the code writes and what big files hold."""
         for stored in relatives:
             self._outputs |= set(stored.outputs)
-            self.present.trust_stamps(stored)
+            self.current.trust_stamps(stored)
         earlier = [it for it in self._earlier.values() if digests.stamp(it.path) == it.stamp]
         remembered = self.sources.remembered()
         held = file_access.as_imported(self.sources.code(remembered)[0]) if self.sources.is_users else []
@@ -126,15 +126,15 @@ class Recorder:
         self._stored.inputs = self.sources.stated(self._code) | self._stored.inputs
         self._unwritten |= len(self._stored.inputs) != before
         files = [Access.of("code", str(file)) for file in self.sources.code(self._code)[0]]
-        new = [it for it in files if f"code:{self.present.name_of(it)}" not in self._seen]
+        new = [it for it in files if f"code:{self.current.name_of(it)}" not in self._seen]
         self._take(new)
         if len(self._code) != self._guessed_from:
             self._guessed_from = len(self._code)
-            root = RunFolder(self.present.config.root).dir
+            root = RunFolder(self.current.config.root).dir
             for access, outright in self.sources.guesses(self._code):
                 if not outright and Path(access.path).is_relative_to(root):
                     continue
-                if f"file:{self.present.name_of(access)}" not in self._seen:
+                if f"file:{self.current.name_of(access)}" not in self._seen:
                     self._take([access if outright else access._replace(kind="update")], guessed=True)
 
     def _take(self, accesses: Sequence[Access], guessed: bool = False) -> None:
@@ -142,7 +142,7 @@ class Recorder:
             if access.kind == "start":
                 self._runs_programs = True
                 continue
-            name = self.present.name_of(access)
+            name = self.current.name_of(access)
             key = f"{access.kind if access.kind in ('code', 'list') else 'file'}:{name}"
             if Path(access.path).is_relative_to(self.folder.dir) and access.kind not in ("code", "loaded"):
                 continue
@@ -152,7 +152,7 @@ class Recorder:
                     self._read(f"code:{name}", access)
             elif access.kind == "write":
                 # The code may name one file both from the working folder and from its own.
-                self._outputs |= {name, self.present.name_of(access._replace(relative=not access.relative))}
+                self._outputs |= {name, self.current.name_of(access._replace(relative=not access.relative))}
             elif access.kind == "list":
                 self._seen.setdefault(key, access)
             elif name not in self._outputs or access.kind == "code":
@@ -178,7 +178,7 @@ class Recorder:
 
     def _settle_listings(self) -> None:
         """A folder that the code only writes to is listed to find a free name."""
-        inputs, path_of = self._stored.inputs, self.present.path_of
+        inputs, path_of = self._stored.inputs, self.current.path_of
         read = {os.path.dirname(path_of(key.partition(":")[2])) for key in inputs if key.startswith("file:")}
         written = {os.path.dirname(path_of(name)) for name in self._outputs}
         for key, access in self._seen.items():
@@ -187,7 +187,7 @@ class Recorder:
                 if folder in written - read:
                     inputs.pop(key, None)
                 elif key not in inputs or folder in written:
-                    inputs[key] = self.present.listing(key.partition(":")[2], self._stored.outputs, self.folder)
+                    inputs[key] = self.current.listing(key.partition(":")[2], self._stored.outputs, self.folder)
 
     def _not_of_env(self) -> list[str]:
         of_env = self._env.code(self._env.remembered())[0]
@@ -198,10 +198,10 @@ class Recorder:
 
 
 @contextlib.contextmanager
-def recording(present: Present, folder: RunFolder, relatives: Sequence[StoredInputs]) -> Iterator[Recorder]:
-    sources = present.sources
+def recording(current: CurrentInputs, folder: RunFolder, relatives: Sequence[StoredInputs]) -> Iterator[Recorder]:
+    sources = current.sources
     with file_access.logging(sources.packages) if sources.is_users else contextlib.nullcontext(list) as news:
-        recorder = Recorder(present, folder, news)
+        recorder = Recorder(current, folder, news)
         recorder.begin(relatives)
         try:
             yield recorder

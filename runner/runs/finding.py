@@ -13,8 +13,8 @@ from pathlib import Path
 
 from runner.config.compose import compose
 from runner.core.errors import InputError
+from runner.identity.current import CurrentInputs
 from runner.identity.hashing import Identity, folder_for, identify
-from runner.identity.present import Present
 from runner.identity.stored import StoredInputs
 from runner.parts.config import Config, deciding_parts
 from runner.storage.folder import RunFolder
@@ -43,8 +43,8 @@ def find_run(config: Config) -> Found:
     return Found(config, identity, first) if config.run_dir else _by_inputs(config, identity, first)
 
 
-def present_inputs(config: Config) -> Present:
-    return Present(config, list(deciding_parts(config)))
+def current_inputs(config: Config) -> CurrentInputs:
+    return CurrentInputs(config, list(deciding_parts(config)))
 
 
 def stored_identity(folder: RunFolder) -> Identity:
@@ -65,9 +65,9 @@ def changed_inputs(study: Path) -> list[str]:
     """What has changed, in words, of all that the runs of a study have read."""
     for folder in {it.dir.parent: it for it in RunFolder.under(study)}.values():
         with contextlib.suppress(InputError):
-            present = present_inputs(Config.from_plain(folder.config))
-            if changed := present.changed(folder):
-                return list(map(present.shown, changed))
+            current = current_inputs(Config.from_plain(folder.config))
+            if changed := current.changed(folder):
+                return list(map(current.shown, changed))
     return []
 
 
@@ -82,18 +82,18 @@ def relatives(folder: RunFolder, config: Config) -> list[StoredInputs]:
 
 
 def _by_inputs(config: Config, identity: Identity, first: RunFolder) -> Found:
-    present, groups, note = present_inputs(config), _groups(first.dir.parent), ""
+    current, groups, note = current_inputs(config), _groups(first.dir.parent), ""
     free, unreadable = list[RunFolder](), list[RunFolder]()
     for group in groups.values():
         own = RunFolder(group / first.dir.name)
         try:
-            changes = {it: _changes(present, it) for it in ([own] if own.exists else _some_seeds(group))}
+            changes = {it: _changes(current, it) for it in ([own] if own.exists else _some_seeds(group))}
         except InputError:
             # The launch says what is wrong with it.
             (unreadable if own.exists else free).append(own)
             continue
         if other := next((it for it in changes if changes[it]), None):
-            what = ", ".join(dict.fromkeys(map(present.shown, changes[other][:5])))
+            what = ", ".join(dict.fromkeys(map(current.shown, changes[other][:5])))
             note = f"This is a new run: {what} is not known to be as it was for {os.path.relpath(other.dir)}."
         elif own.exists:
             return Found(config, identity, own)
@@ -105,9 +105,9 @@ def _by_inputs(config: Config, identity: Identity, first: RunFolder) -> Found:
     return Found(config, identity, RunFolder(group / first.dir.name), note)
 
 
-def _changes(present: Present, folder: RunFolder) -> list[str]:
+def _changes(current: CurrentInputs, folder: RunFolder) -> list[str]:
     """A run that was resumed on other inputs is the result for neither."""
-    return present.changed(folder) or (StoredInputs.read(folder) or StoredInputs()).mixed
+    return current.changed(folder) or (StoredInputs.read(folder) or StoredInputs()).mixed
 
 
 def _groups(group: Path) -> dict[int, Path]:
@@ -148,7 +148,7 @@ def _of_earlier_release(config: Config, first: RunFolder) -> Found | None:
     then = earlier_commands.with_earlier_limit(then, folder.record)
     if changed_settings(folder, then, identity := identify(then)):
         return None
-    if not config.run_dir and _changes(present_inputs(then), folder):
+    if not config.run_dir and _changes(current_inputs(then), folder):
         return None
     return Found(then, identity, folder, note)
 

@@ -18,7 +18,7 @@ from runner.identity.hashing import Identity, folder_for, identify, scoring_dige
 from runner.identity.recording import Recorder, recording
 from runner.parts.config import Config, Selection
 from runner.runs import origins
-from runner.runs.finding import Found, find_run, present_inputs, relatives, stored_identity
+from runner.runs.finding import Found, current_inputs, find_run, relatives, stored_identity
 from runner.runs.first_step import try_first_step
 from runner.storage.checkpoints import list_checkpoints, read_checkpoint
 from runner.storage.folder import RunFolder
@@ -65,7 +65,7 @@ def launch(
     reuse_freed_memory()
     # The caller's own global generators come back as they were.
     with OwnGlobals(0, with_torch=True), limited_threads(config.threads), contextlib.ExitStack() as exits:
-        inputs = exits.enter_context(recording(present_inputs(config), folder, relatives(folder, config)))
+        inputs = exits.enter_context(recording(current_inputs(config), folder, relatives(folder, config)))
         run = _build(config, folder, choose_device(config.device), callbacks, exits)
         _start(run, identity, inputs)
         with run.control.hearing_signals():

@@ -11,7 +11,7 @@ from runner.core.schedules import Schedule
 from runner.core.settings import declaration
 from runner.identity.hashing import Identity, describe_change
 from runner.parts.config import BUDGET_KEYS, Config, deciding_parts
-from runner.runs.finding import changed_settings, present_inputs, stored_identity
+from runner.runs.finding import changed_settings, current_inputs, stored_identity
 from runner.storage.checkpoints import read_checkpoint
 from runner.storage.folder import RunFolder
 from runner.training.run import Run
@@ -40,14 +40,14 @@ def refuse_other_run(folder: RunFolder, config: Config, identity: Identity, acce
     if not folder.exists:
         return
     try:
-        earlier, present = stored_identity(folder), present_inputs(config)
-        inputs = [] if accept_code else present.changed(folder)
+        earlier, current = stored_identity(folder), current_inputs(config)
+        inputs = [] if accept_code else current.changed(folder)
     except InputError as error:
         raise InputError(f"{error}\nTo start again and keep this folder, add fresh=true") from None
     settings = changed_settings(folder, config, identity)
     lines = [describe_change(key, folder.config, config.plain()) for key in settings]
     lines += [f"  {name}: the code differs" for name in identity.changed_code(earlier) if not accept_code]
-    lines = lines or [f"  {present.shown(key)}: not known to be the same" for key in inputs[:20]]
+    lines = lines or [f"  {current.shown(key)}: not known to be the same" for key in inputs[:20]]
     if lines:
         shown = shlex.quote(os.path.relpath(folder.dir))
         fix = "Choose another run_dir, or add fresh=true to move that run aside."

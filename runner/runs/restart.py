@@ -10,7 +10,7 @@ from runner.core.errors import InputError
 from runner.identity.hashing import identify
 from runner.parts.checks import check_config
 from runner.parts.config import Config
-from runner.runs.finding import changed_settings, present_inputs, stored_identity
+from runner.runs.finding import changed_settings, current_inputs, stored_identity
 from runner.runs.launch import launch
 from runner.storage.folder import RunFolder
 
@@ -41,10 +41,10 @@ def restart(folder: RunFolder, accept_code: bool = False, callbacks: Sequence[ob
                 f"The code of {', '.join(changed)} has changed since this run began. What it ran is in {shown}/code.\n"
                 f"To go on with the code as it is now: runner resume {shown} --accept-code"
             )
-        present = present_inputs(config)
-        if not accept_code and (inputs := present.changed(folder)):
+        current = current_inputs(config)
+        if not accept_code and (inputs := current.changed(folder)):
             raise InputError(
-                f"Not known to be as when this run began: {', '.join(map(present.shown, inputs[:20]))}.\n"
+                f"Not known to be as when this run began: {', '.join(map(current.shown, inputs[:20]))}.\n"
                 f"Its own command starts a new run. To go on all the same: runner resume {shown} --accept-code"
             )
         return launch(config, callbacks, accept_code, folder)

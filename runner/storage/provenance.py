@@ -54,7 +54,7 @@ def other_arithmetic(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> li
     return [key for key, value in facts(later).items() if before.get(key, value) != value]
 
 
-def doubts(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> list[str]:
+def inexact_reasons(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> list[str]:
     """Why a launch may compute other numbers than the one before it would have, on the same machine."""
     found = []
     if earlier.get("runner_sha256") != later["runner_sha256"]:

@@ -18,7 +18,7 @@ from runner.storage.archive import replacing, write_json
 from runner.storage.folder import FORMAT, RunFolder
 from runner.storage.metrics import MetricsWriter
 from runner.storage.policies import stored_config
-from runner.storage.provenance import doubts, other_arithmetic, provenance
+from runner.storage.provenance import inexact_reasons, other_arithmetic, provenance
 
 #: What `replacing` and safetensors leave behind when their process is killed.
 _LEFTOVER = re.compile(r"\..+\.[0-9]+\.partial|\.tmp[A-Za-z0-9]{6}")
@@ -90,9 +90,9 @@ class Journal:
             "changed_code": list(changed_code),
             "changed_arithmetic": other_arithmetic(last, self.launch),
             "changed_inputs": list(changed_inputs),
-            "doubts": doubts(last, self.launch),
+            "inexact_reasons": inexact_reasons(last, self.launch),
         }
-        if reasons := changes["doubts"]:
+        if reasons := changes["inexact_reasons"]:
             tell(f"This resume is not known to be exact: {', and '.join(reasons)}.", "note")
         if differing := changes["changed_arithmetic"]:
             tell(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import awkward, refusal, toy, write
 
-from runner.cli.checking import quiz
+from runner.cli.checking import probe_env
 from runner.cli.main import run_command
 from runner.parts.shipped import built_in_folder
 
@@ -85,19 +85,23 @@ def plant(edits):
     return "plugins=[planted.py]", "agent=demo"
 
 
-def test_the_quizs_answers_are_those_of_value_iteration():
-    env, values = quiz.Quiz(), dict.fromkeys(quiz.STATES, 0.0)
+def test_the_probe_envs_answers_are_those_of_value_iteration():
+    env, values = probe_env.ProbeEnv(), dict.fromkeys(probe_env.STATES, 0.0)
 
     def worth(state, action):
         env.shares = {state: 1.0}
         following, reward, terminated, _, _ = env.step(action)
-        return reward + 0.5 * values[quiz.STATES[following.argmax()]] * (not terminated)
+        return reward + 0.5 * values[probe_env.STATES[following.argmax()]] * (not terminated)
 
     for _ in range(40):
         values = {state: max(worth(state, 0), worth(state, 1)) for state in values}
-    assert [values[f"{name}+"] for name in quiz.VALUES] == pytest.approx([1, 0.5, 2]) == list(quiz.VALUES.values())
-    for name in quiz.CHOICES:
-        assert [np.argmax([worth(name + twin, action) for action in (0, 1)]) for twin in "+-"] == [1, 0]
+    assert (
+        [values[f"{name}+"] for name in probe_env.VALUES]
+        == pytest.approx([1, 0.5, 2])
+        == list(probe_env.VALUES.values())
+    )
+    for name in probe_env.CHOICES:
+        assert [np.argmax([worth(name + variant, action) for action in (0, 1)]) for variant in "+-"] == [1, 0]
 
 
 def test_a_sound_plugin_passes_every_check_and_nothing_is_left(capsys):

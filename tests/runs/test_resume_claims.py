@@ -35,7 +35,7 @@ def test_a_resume_under_other_code_of_runners_is_not_called_exact(monkeypatch, t
 def test_a_resume_of_a_run_whose_code_was_not_recorded_is_not_called_exact():
     edit_record(train(*TINY, "stop_after=32"), lambda record: record.pop("runner_sha256"))
     (resume,) = train(*TINY).record["resumes"]
-    assert (resume["exact"], resume["doubts"]) == (False, ["Runner's own code has changed"])
+    assert (resume["exact"], resume["inexact_reasons"]) == (False, ["Runner's own code has changed"])
 
 
 def test_a_resume_whose_inputs_are_lost_is_not_called_exact():

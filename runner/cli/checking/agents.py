@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.cli.checking.findings import Finding, Section, attempt
 from runner.cli.checking.learning import check_learning
-from runner.cli.checking.quiz import Quiz
+from runner.cli.checking.probe_env import ProbeEnv
 from runner.cli.checking.repeating import check_repeating
 from runner.config.compose import Composition, compose
 from runner.core.errors import InputError
@@ -21,7 +21,7 @@ _WIDEST_LAYER = 64
 
 
 def check_agent(words: Sequence[str], own_env: Sequence[str], scratch: Path) -> list[Section]:
-    """`own_env` selects an env for an algorithm that cannot take the quiz, if the user has named one."""
+    """`own_env` selects an env for an algorithm that cannot take the probe env, if the user has named one."""
     words = ["preset=none", *words, *_QUIET]
     config = Composition(words).unchecked()
     check_declared(config)
@@ -33,11 +33,11 @@ def check_agent(words: Sequence[str], own_env: Sequence[str], scratch: Path) -> 
     sections: list[Section] = []
     refusals: list[InputError] = []
     for kind in [kind for kind in ("discrete", "continuous") if kind in agent.cls.actions] or ["discrete"]:
-        tasks = (Quiz(kind == "continuous", pixels) for pixels in (False, True))
+        tasks = (ProbeEnv(kind == "continuous", pixels) for pixels in (False, True))
         if task := next((it for it in tasks if _takes([*words, *it.words()], scratch, refusals)), None):
-            # Episodes longer than the quiz's are stopped in the middle, where there is more to lose.
+            # Episodes longer than the probe env's are stopped in the middle, where there is more to lose.
             longer = task.words() if task.pixels else ["env=pendulum" if task.continuous else "env=cartpole"]
-            learning = functools.partial(check_learning, [*words, f"run_dir={scratch / kind / 'quiz'}"], task)
+            learning = functools.partial(check_learning, [*words, f"run_dir={scratch / kind / 'probe'}"], task)
             repeating = functools.partial(check_repeating, [*words, *longer], scratch / kind)
             findings = itertools.chain(attempt("learning", learning), attempt("same seed", repeating))
             sections.append((f"{title}, with {kind} actions{' from images' * task.pixels}", findings))

@@ -1,11 +1,11 @@
-"""Whether an algorithm learns the right thing: it trains on the quiz, and its choices and values are read."""
+"""Whether an algorithm learns the right thing: it trains on the probe env, and its choices and values are read."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
-from runner.cli.checking import quiz
+from runner.cli.checking import probe_env
 from runner.cli.checking.findings import Finding
 from runner.config.compose import compose
 from runner.parts.hooks import hookimpl
@@ -49,10 +49,10 @@ _CHECKS = {
 }
 
 
-class Examiner:
+class LearningMonitor:
     """Takes readings ever further apart, and stops the run once they have been right for half of its updates."""
 
-    def __init__(self, task: quiz.Quiz) -> None:
+    def __init__(self, task: probe_env.ProbeEnv) -> None:
         self.task = task
         self.readings: list[dict[str, float]] = []
         self.updates: list[int] = []
@@ -79,20 +79,20 @@ class Examiner:
         return [name for name in _CHECKS if self.bootstraps or name != "time limits"]
 
 
-def check_learning(words: Sequence[str], task: quiz.Quiz) -> Iterator[Finding]:
+def check_learning(words: Sequence[str], task: probe_env.ProbeEnv) -> Iterator[Finding]:
     if not compose(words).part("updater").cls.seeks_reward:
         yield Finding("learning", "skipped", "this updater does not seek the reward")
         return
-    known_rewards = (f"updater.gamma={quiz.GAMMA}", "reward=[env]", "reward.env={scale:false,clip:null,weight:1}")
-    run = launch(compose([*_BUDGET, *words, *task.words(), *known_rewards]), [examiner := Examiner(task)])
-    if not examiner.readings:
+    known_rewards = (f"updater.gamma={probe_env.GAMMA}", "reward=[env]", "reward.env={scale:false,clip:null,weight:1}")
+    run = launch(compose([*_BUDGET, *words, *task.words(), *known_rewards]), [monitor := LearningMonitor(task)])
+    if not monitor.readings:
         yield Finding("learning", "FAILED", f"no update in {run.record['steps']:,} steps", "ready() is never true.")
         return
-    last = examiner.readings[-_FEWEST_READINGS:]
+    last = monitor.readings[-_FEWEST_READINGS:]
     reading = {key: float(np.mean([it[key] for it in last])) for key in last[0]}
     learns = _judge("learning", reading).verdict == "ok"
     for name in _CHECKS:
-        if name not in examiner.checks():
+        if name not in monitor.checks():
             yield Finding(name, "skipped", "it learns from whole episodes and has no critic")
         elif learns or name == "learning":
             yield _judge(name, reading)
@@ -100,29 +100,29 @@ def check_learning(words: Sequence[str], task: quiz.Quiz) -> Iterator[Finding]:
             yield Finding(name, "skipped", "it needs an agent that learns")
 
 
-def _read(behaviour: Behaviour, task: quiz.Quiz) -> dict[str, float]:
-    """The leaning in each state with a choice, and half the gap between the values of each pair of twins."""
+def _read(behaviour: Behaviour, task: probe_env.ProbeEnv) -> dict[str, float]:
+    """The preference in each state with a choice, and half the gap between the values of each state's two variants."""
     agent, policy, reading = behaviour.agent, Policy(behaviour.agent), {}
-    for state in quiz.STATES[len(quiz.FIXED) :]:
+    for state in probe_env.STATES[len(probe_env.FIXED) :]:
         policy.reset()
-        reading[state] = quiz.leaning(state, policy.act(task.show({state: 1})))
-    observation = np.array([agent.spaces.observation.encode(task.show({state: 1})) for state in quiz.FIXED])
+        reading[state] = probe_env.preference(state, policy.act(task.show({state: 1})))
+    observation = np.array([agent.spaces.observation.encode(task.show({state: 1})) for state in probe_env.FIXED])
     memory = np.zeros((len(observation), agent.memory_size + agent.noise_size), np.float32)
     action, extras = agent.act(observation, memory)
     batch = Batch({"observation": observation, "action": action, "reward": np.zeros(len(action)), **extras})
     with torch.no_grad():
         estimates = behaviour.updater.estimate_values(batch) if behaviour.updater else None
     if estimates is not None:
-        values = dict(zip(quiz.FIXED, array(estimates).reshape(-1).tolist(), strict=True))
-        reading |= {name: (values[f"{name}+"] - values[f"{name}-"]) / 2 for name in quiz.VALUES}
+        values = dict(zip(probe_env.FIXED, array(estimates).reshape(-1).tolist(), strict=True))
+        reading |= {name: (values[f"{name}+"] - values[f"{name}-"]) / 2 for name in probe_env.VALUES}
     return reading
 
 
 def _judge(name: str, reading: dict[str, float]) -> Finding:
     choices, state, meaning = _CHECKS[name]
-    right = [reading[choice + twin] > 0 for choice in choices for twin in "+-"]
+    right = [reading[choice + variant] > 0 for choice in choices for variant in "+-"]
     passed, seen = all(right), f"the better action in {sum(right)} of {len(right)} states"
     if state is not None and state in reading:
-        passed &= abs(reading[state] - quiz.VALUES[state]) <= _TOLERANCE * quiz.VALUES[state]
-        seen += f"; a value of {reading[state]:.2f} where it is {quiz.VALUES[state]:g}"
+        passed &= abs(reading[state] - probe_env.VALUES[state]) <= _TOLERANCE * probe_env.VALUES[state]
+        seen += f"; a value of {reading[state]:.2f} where it is {probe_env.VALUES[state]:g}"
     return Finding.of(name, passed, seen, meaning)

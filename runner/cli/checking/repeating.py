@@ -27,7 +27,7 @@ _FEWEST_UPDATES = 4
 _OBSERVATIONS = 200
 
 
-class Witness:
+class StateRecorder:
     """Keeps the live behaviour, notes its attributes as a launch begins and ends, and may stop it part of the way."""
 
     def __init__(self, stop_at_update: int = sys.maxsize) -> None:
@@ -58,16 +58,16 @@ class Witness:
 
 
 def check_repeating(words: Sequence[str], folder: Path) -> Iterator[Finding]:
-    def train(name: str, budget: Sequence[str], witness: Witness) -> RunFolder:
-        return launch(compose([*words, *budget, f"run_dir={folder}/{name}"]), [witness])
+    def train(name: str, budget: Sequence[str], recorder: StateRecorder) -> RunFolder:
+        return launch(compose([*words, *budget, f"run_dir={folder}/{name}"]), [recorder])
 
     budget: Sequence[str] = _BUDGET
-    first = train("first", budget, live := Witness())
+    first = train("first", budget, live := StateRecorder())
     if first.record["updates"] < _FEWEST_UPDATES:
         budget = ("steps=200000", f"updates={_FEWEST_UPDATES}")
-        first = train("longer", budget, live := Witness())
+        first = train("longer", budget, live := StateRecorder())
     updates, weights = first.record["updates"], first.record["weights_sha256"]
-    repeats = train("second", budget, Witness()).record["weights_sha256"] == weights
+    repeats = train("second", budget, StateRecorder()).record["weights_sha256"] == weights
     yield Finding.of(
         "same seed",
         repeats,
@@ -77,8 +77,8 @@ def check_repeating(words: Sequence[str], folder: Path) -> Iterator[Finding]:
     )
 
     def resume() -> Iterator[Finding]:
-        train("pieces", budget, before := Witness(stop_at_update=updates // 2))
-        exact = train("pieces", budget, after := Witness()).record["weights_sha256"] == weights
+        train("pieces", budget, before := StateRecorder(stop_at_update=updates // 2))
+        exact = train("pieces", budget, after := StateRecorder()).record["weights_sha256"] == weights
         lost = [name for name, digest in before.at_end.items() if after.at_start.get(name) != digest]
         yield Finding.of(
             "exact resume",

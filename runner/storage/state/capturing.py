@@ -30,7 +30,7 @@ class Node:
     tree: Any
 
 
-class Inside(dict[str, Any]):
+class Contents(dict[str, Any]):
     """What an object or a record holds, for `migrate_state`. It is captured as `outer[key]`."""
 
     outer: dict[str, Any]
@@ -128,7 +128,7 @@ def _capture_new(value: Any, path: str, seen: _Seen) -> Any:
     def children(items: Any) -> dict[str, Any]:
         return {name: _capture(item, f"{path}.{name}", seen) for name, item in items}
 
-    if isinstance(value, Inside):
+    if isinstance(value, Contents):
         return value.outer | {value.key: _capture(dict(value), path, seen)}
     if isinstance(value, dict):
         if all(isinstance(name, str) and not name.startswith(TAG) for name in value):

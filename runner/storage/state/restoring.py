@@ -14,7 +14,7 @@ import numpy as np
 from runner.core.errors import RunError
 from runner.core.stateful import Stateful
 from runner.storage.arrays import StoredArray
-from runner.storage.state.capturing import SEQUENCES, TAG, Inside, Node, accessors, capture, version_of
+from runner.storage.state.capturing import SEQUENCES, TAG, Contents, Node, accessors, capture, version_of
 from runner.storage.state.records import RecordClasses, make_record, refuse_renaming
 from runner.storage.state.secrets import MARK, with_secret
 
@@ -183,7 +183,7 @@ class _Restore:
         key = "fields" if kind == "record" else "state"
         if key not in tree or not isinstance(found := self._opened(tree[key], path, own), dict):
             return Node(tree)
-        inside = Inside(found)
+        inside = Contents(found)
         inside.outer, inside.key = tree, key
         return inside
 

@@ -24,7 +24,7 @@ _CODE = "$CODE"
 _COPYING = 60
 
 
-class Present:
+class CurrentInputs:
     def __init__(self, config: Config, parts: Sequence[Selection]) -> None:
         self.config, self.working_dir = config, os.getcwd()
         self._parts = sorted(parts, key=lambda it: it.key != "env")

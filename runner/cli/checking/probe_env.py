@@ -1,6 +1,6 @@
-"""A task made of tiny ones, each with a known answer. An episode starts in any state and lasts a few steps at most.
+"""A probe env: tiny tasks with known answers. An episode starts in any state and lasts a few steps at most.
 
-Every answer is a comparison of twins that differ only in their rewards, so a bonus for entropy cancels out.
+Every answer compares two variants that differ only in their rewards, so a bonus for entropy cancels out.
 """
 
 from dataclasses import dataclass
@@ -25,18 +25,18 @@ class Branch:
 
 #: States in which the action does not matter.
 FIXED = {
-    name + twin: Branch(sign * reward, following + twin, end)  # type: ignore[arg-type]
+    name + variant: Branch(sign * reward, following + variant, end)  # type: ignore[arg-type]
     for name, reward, following, end in (
         ("once", 1, "once", "terminated"),
         ("later", 0, "once", ""),
         ("forever", 1, "forever", "truncated"),
     )
-    for twin, sign in (("+", 1), ("-", -1))
+    for variant, sign in (("+", 1), ("-", -1))
 }
-#: The value of each one's + twin.
+#: The value of each one's + variant.
 VALUES = {"once": 1.0, "later": GAMMA, "forever": 1 / (1 - GAMMA)}
 
-#: States with a choice: the better branch, then the worse. In the + twin the better is action 1, or one above 0.
+#: States with a choice: the better branch, then the worse. In the + variant the better is action 1, or one above 0.
 CHOICES = {
     "cue": (Branch(0.25, "once+", "terminated"), Branch(-0.25, "once-", "terminated")),
     # Worth 0.5 against 0. Without the future, 0 against 0.5.
@@ -48,14 +48,14 @@ CHOICES = {
     # Worth 0.5 against 0. If the end were a time limit, −0.5 against 1.
     "end": (Branch(0.5, "forever-", "terminated"), Branch(0, "forever+", "terminated")),
 }
-STATES = [*FIXED, *(name + twin for name in CHOICES for twin in "+-")]
+STATES = [*FIXED, *(name + variant for name in CHOICES for variant in "+-")]
 
 
-class Quiz(gym.Env[np.ndarray, Any]):
+class ProbeEnv(gym.Env[np.ndarray, Any]):
     """The observation is the state, one-hot: as a vector, or with `pixels` as a 4×4 image.
 
-    A continuous action takes a share of each branch, and the state is then a blend of twins. Drawing one branch would
-    hide the action's effect in noise from an agent that explores only nearby.
+    A continuous action takes a share of each branch, and the state is then a blend of variants. Drawing one branch
+    would hide the action's effect in noise from an agent that explores only nearby.
     """
 
     def __init__(self, continuous: bool = False, pixels: bool = False) -> None:
@@ -72,11 +72,11 @@ class Quiz(gym.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         state, cost = next(iter(self.shares)), 0.0
         if state in FIXED:
-            branches = [(FIXED[twin], share) for twin, share in self.shares.items()]
+            branches = [(FIXED[variant], share) for variant, share in self.shares.items()]
         else:
-            (better, worse), lean = CHOICES[state[:-1]], leaning(state, action)
-            branches = [(better, (1 + lean) / 2), (worse, (1 - lean) / 2)]
-            cost = _ACTION_COST * lean**2 if self.continuous else 0.0
+            (better, worse), bias = CHOICES[state[:-1]], preference(state, action)
+            branches = [(better, (1 + bias) / 2), (worse, (1 - bias) / 2)]
+            cost = _ACTION_COST * bias**2 if self.continuous else 0.0
         self.shares = {branch.state: share for branch, share in branches}
         reward, end = sum(branch.reward * share for branch, share in branches) - cost, branches[0][0].end
         self.steps_left -= 1
@@ -88,15 +88,15 @@ class Quiz(gym.Env[np.ndarray, Any]):
         return (vector * 255).astype(np.uint8).reshape(4, 4) if self.pixels else vector
 
     def words(self) -> list[str]:
-        """The arguments that select this form of the quiz."""
+        """The arguments that select this form of the probe env."""
         return [
             "env=gym",
-            f"env.id={__name__}:Quiz",
+            f"env.id={__name__}:ProbeEnv",
             f"env.kwargs={{continuous:{self.continuous},pixels:{self.pixels}}}",
         ]
 
 
-def leaning(state: str, action: Any) -> float:
+def preference(state: str, action: Any) -> float:
     """From 1 for the better branch to −1 for the worse."""
     side = float(action[0]) if np.ndim(action) else 2.0 * action - 1
     return side if state.endswith("+") else -side
