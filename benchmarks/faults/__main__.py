@@ -19,10 +19,10 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2] / "tests/helpers"))
 from disk import Disk, own_mounts
-from ordeal import HIDDEN, KINDS, Ordeal
 from probing import VALID, small
 from server import Server
 from support import ENVS, toy
+from trial import HIDDEN, KINDS, Trial
 
 STEPS, SAVES = 2000, 10
 DISCRETE = (("env=cartpole",), ("env=acrobot",), toy("Untidy"))
@@ -72,18 +72,18 @@ def campaign(faults: int, seed: int, folder: Path, disk: Disk, server: Server) -
     while left := wanted():
         on_workers = left["dead worker"] + left["hung worker"]
         words = draw_run(rng, with_workers=rng.random() < 1.3 * on_workers / left.total())
-        ordeal = Ordeal(f"run-{runs.total()}", words, rng.random(), left, folder, disk, server)
-        verdict, problems = ordeal.undergo()
-        struck.update(ordeal.struck)
+        trial = Trial(f"run-{runs.total()}", words, rng.random(), left, folder, disk, server)
+        verdict, problems = trial.run()
+        struck.update(trial.struck)
         runs[verdict] += 1
-        faults_in[verdict] += len(ordeal.struck)
+        faults_in[verdict] += len(trial.struck)
         wrong += bool(problems)
-        print(f"{ordeal.name}  {ordeal.title}: {verdict}, after {len(ordeal.struck)} faults", flush=True)
+        print(f"{trial.name}  {trial.title}: {verdict}, after {len(trial.struck)} faults", flush=True)
         for problem in problems:
             print(f"    {problem}", flush=True)
-        if problems and ordeal.folder.dir.exists():
-            shutil.copytree(ordeal.folder.dir, folder / ordeal.name)
-        shutil.rmtree(ordeal.folder.dir, ignore_errors=True)
+        if problems and trial.folder.dir.exists():
+            shutil.copytree(trial.folder.dir, folder / trial.name)
+        shutil.rmtree(trial.folder.dir, ignore_errors=True)
         if wrong >= 5:
             break
     moments = sorted({moment for _, moment in struck})

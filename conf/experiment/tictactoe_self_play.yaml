@@ -1,4 +1,4 @@
-# Tic-tac-toe by self-play, scored against a random player from both seats.
+# Tic-tac-toe by self-play, scored against a random player as first and as second player.
 env: {name: tictactoe, copies: 32}
 agent: {name: ppo, hidden: [128, 128], activation: relu}
 updater: {horizon: 32, batch_size: 256, epochs: 4, lr: "linear:2e-3:0", entropy: 0.1}

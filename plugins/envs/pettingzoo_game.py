@@ -126,7 +126,7 @@ class ZooGame(runner.Game):
         self.elapsed += 1
         return self.elapsed == self.settings.max_episode_steps
 
-    def _sighting(
+    def _timestep(
         self, agent: Any, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> Sighting:
         self.seen[agent] = observation
@@ -134,11 +134,11 @@ class ZooGame(runner.Game):
             del self.seen[agent]
         return self._name(agent), observation, reward, terminated, truncated, info or {}
 
-    def _with_state(self, sightings: list[Sighting]) -> list[Sighting]:
-        if _STATE not in self.extras or not sightings:
-            return sightings
-        state = self._state({self.ids[it[0]]: it[1] for it in sightings})
-        return [(*it[:5], {**it[5], _STATE: state}) for it in sightings]
+    def _with_state(self, timesteps: list[Sighting]) -> list[Sighting]:
+        if _STATE not in self.extras or not timesteps:
+            return timesteps
+        state = self._state({self.ids[it[0]]: it[1] for it in timesteps})
+        return [(*it[:5], {**it[5], _STATE: state}) for it in timesteps]
 
     def _state(self, news: Mapping[Any, Any] | None = None) -> np.ndarray:
         """The env's own, or else every player's latest observation, with zeros for those that are absent."""
@@ -167,23 +167,23 @@ class ParallelGame(ZooGame):
             raise InputError("The env's reset must return (observations, infos), as PettingZoo's parallel envs do.")
         if not self.env.agents:
             raise InputError("The env has no agents after its reset. Set self.agents there.")
-        return self._sightings(result[0], {}, {}, {}, result[1], False)
+        return self._timesteps(result[0], {}, {}, {}, result[1], False)
 
     def step(self, actions: Mapping[str, Any]) -> list[Sighting]:
         result = self.env.step({self.ids[player]: action for player, action in actions.items()})
         if not isinstance(result, tuple) or len(result) != 5:
             raise InputError("The env's step must return (observations, rewards, terminations, truncations, infos).")
         observations, rewards, terminations, truncations, infos = result
-        return self._sightings(observations, rewards, terminations, truncations, infos, self._out_of_time())
+        return self._timesteps(observations, rewards, terminations, truncations, infos, self._out_of_time())
 
-    def _sightings(
+    def _timesteps(
         self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any, out_of_time: bool
     ) -> list[Sighting]:
         for agent, reward in rewards.items():
             self.owed[agent] = self.owed.get(agent, 0.0) + reward
         present = dict.fromkeys(it for it in self.env.agents if not (terminations.get(it) or truncations.get(it)))
         self.over = out_of_time or not present
-        sightings = []
+        timesteps = []
         for agent in dict.fromkeys([*self.seen, *present]):
             stays = agent in present
             # One that leaves the list without a flag has terminated.
@@ -192,8 +192,8 @@ class ParallelGame(ZooGame):
             if agent in observations or (agent in self.seen and (terminated or truncated)):
                 observation = observations[agent] if agent in observations else self.seen[agent]
                 reward = self.owed.pop(agent, 0.0)
-                sightings.append(self._sighting(agent, observation, reward, terminated, truncated, infos.get(agent)))
-        return self._with_state(sightings)
+                timesteps.append(self._timestep(agent, observation, reward, terminated, truncated, infos.get(agent)))
+        return self._with_state(timesteps)
 
 
 class TurnGame(ZooGame):
@@ -212,20 +212,20 @@ class TurnGame(ZooGame):
 
     def _until_a_move(self, out_of_time: bool) -> list[Sighting]:
         """Retire the players that are done, until one must act or none is left."""
-        env, sightings, retired = self.env, [], set()
+        env, timesteps, retired = self.env, [], set()
         while env.agents:
             agent = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
             if not (terminated or truncated):
                 if not out_of_time:
-                    sightings += self._with_state([self._sighting(agent, observation, reward, False, False, info)])
+                    timesteps += self._with_state([self._timestep(agent, observation, reward, False, False, info)])
                 break
             if agent in retired:
                 raise InputError(f"{agent} is done, but step(None) did not remove it. Call self._was_dead_step there.")
             retired.add(agent)
             # The env may write the next player's observation into the same array.
-            last = self._sighting(agent, copy.deepcopy(observation), reward, terminated, truncated, info)
-            sightings += self._with_state([last])
+            last = self._timestep(agent, copy.deepcopy(observation), reward, terminated, truncated, info)
+            timesteps += self._with_state([last])
             env.step(None)
         self.over = out_of_time or not env.agents
         for agent in [it for it in self.seen if out_of_time or it not in env.agents]:
@@ -234,8 +234,8 @@ class TurnGame(ZooGame):
                 facts = (observation, self._unpaid(agent), terminated, not terminated, env.infos[agent])
             else:
                 facts = (self.seen[agent], 0.0, True, False, {})
-            sightings += self._with_state([self._sighting(agent, *facts)])
-        return sightings
+            timesteps += self._with_state([self._timestep(agent, *facts)])
+        return timesteps
 
     def _unpaid(self, agent: Any) -> Any:
         """What `last` would give a player whose turn it is not."""

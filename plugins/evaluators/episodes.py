@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import runner
 
-from .games import Arena, GameSettings, check_lesson
+from .games import EvaluationGames, GameSettings, check_lesson
 
 
 class Episodes(runner.Evaluator):
@@ -17,5 +17,5 @@ class Episodes(runner.Evaluator):
         check_lesson(settings, config)
 
     def evaluate(self, behaviours: Mapping[str, runner.Behaviour]) -> runner.Evaluation:
-        with Arena.open(self, behaviours) as arena:
-            return arena.verdict(arena.play(self.settings.episodes))
+        with EvaluationGames.open(self, behaviours) as evaluation:
+            return evaluation.result(evaluation.play(self.settings.episodes))

@@ -4,7 +4,7 @@ import contextlib
 import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import runner
 from runner import InputError, provisional, setting
@@ -48,7 +48,7 @@ def unmet_agent(context: runner.Context, known: Collection[str]) -> runner.Agent
     return Random(Random.Settings(), context)
 
 
-class Arena:
+class EvaluationGames:
     """An evaluator's own env, and the agents that play in it."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Arena:
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, evaluator: runner.Evaluator, behaviours: Mapping[str, runner.Behaviour]) -> Iterator["Arena"]:
+    def open(cls, evaluator: runner.Evaluator, behaviours: Mapping[str, runner.Behaviour]) -> Iterator[Self]:
         context, copies = evaluator.context, min(evaluator.settings.copies, evaluator.settings.episodes)
         with contextlib.closing(provisional.spare_env(context, copies)) as env:
             yield cls(evaluator, env, behaviours)
@@ -93,7 +93,7 @@ class Arena:
             games += self._play_round(collector, min(self.env.copies, count - len(games)))
         return games
 
-    def verdict(self, games: Sequence[GameResult], metrics: Mapping[str, float] | None = None) -> runner.Evaluation:
+    def result(self, games: Sequence[GameResult], metrics: Mapping[str, float] | None = None) -> runner.Evaluation:
         """A game's return is the mean of its players', and so is each behaviour's."""
         if capped := sum(game.capped for game in games):
             limit = self.max_steps
@@ -104,24 +104,24 @@ class Arena:
 
     def _play_round(self, collector: runner.Collector, count: int) -> list[GameResult]:
         playing = _play_on(collector, set(range(count)), self.max_steps)
-        tallies, running = [collector.drain()], [collector.simulator.running(copy) for copy in sorted(playing)]
+        drained, running = [collector.drain()], [collector.simulator.running(copy) for copy in sorted(playing)]
         if playing and self._may_end_later:
             # A task may count its steps without saying so. One copy finds out, unless all are stepped anyway.
             self._may_end_later, more = False, _FOLLOWED - self.max_steps
             followed = {min(playing)} if self.env.steps_subsets else playing
             if (left := _play_on(collector, followed, more)) != followed:
                 self.max_steps, playing = _FOLLOWED, left | _play_on(collector, playing - followed, more)
-                tallies.append(collector.drain())
+                drained.append(collector.drain())
                 running = [collector.simulator.running(copy) for copy in sorted(playing)]
         # A batch begins each round with a reset, as its copies have gone on for different times.
         for copy in sorted(playing) if self.env.steps_subsets else range(count):
             collector.cut(copy)
         collector.drain()
         games = [GameResult([], [], copy in playing) for copy in range(count)]
-        for tally in tallies + running:
-            for episode in tally.episodes:
+        for counts in drained + running:
+            for episode in counts.episodes:
                 games[episode.copy].own.append(episode)
-            for episode in tally.stood_in:
+            for episode in counts.stood_in:
                 games[episode.copy].others.append(episode)
         return games
 

@@ -14,7 +14,7 @@ from runner_plugins.imitation.learned import refuse_leak
 from .declarations import Demon, HordeSettings, demons_of, parts_of
 from .heads import Heads
 from .recent import Recent
-from .training import Teacher
+from .training import DemonTraining
 
 
 class Horde(runner.AuxiliaryLoss):
@@ -52,7 +52,7 @@ class Horde(runner.AuxiliaryLoss):
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.heads = Heads(agent.encoder.size, context)
-        self.teacher = Teacher(self.heads, agent, context, settings.correction)
+        self.demon_training = DemonTraining(self.heads, agent, context, settings.correction)
         replays = context.config.part("updater").cls.max_lag is None
         self.recent = Recent(settings.buffer_size, agent.spaces.observation) if replays else None
         # In the updater's optimiser, these demons would still reach the agent, through the cut of the gradient's norm.
@@ -67,7 +67,7 @@ class Horde(runner.AuxiliaryLoss):
         if self.recent is not None:
             self.recent.add(steps)
             return
-        targets = self.teacher.rollout_targets(Rollout(steps))
+        targets = self.demon_training.rollout_targets(Rollout(steps))
         by_slot = np.zeros((*steps.valid.T.shape, targets.shape[1]), np.float32)
         by_slot[steps.valid.T] = targets
         steps.extras[self.column] = by_slot.swapaxes(0, 1)
@@ -80,7 +80,9 @@ class Horde(runner.AuxiliaryLoss):
             batch = self.recent.sequences(-(-len(batch) // length), length, self.rng)
             features = self.agent.features(batch)
             outputs = array(self.heads(features.detach()))
-            targets = self.teacher.targets(batch, outputs, batch.following(outputs, self.teacher.outputs), batch.count)
+            targets = self.demon_training.targets(
+                batch, outputs, batch.following(outputs, self.demon_training.outputs), batch.count
+            )
         losses = {group: self.heads.loss(group, features, batch, targets) for group in self.heads.nets}
         if self.optimiser is not None:
             lr = self.settings.lr or self.context.config.part("updater").settings.lr
@@ -90,7 +92,7 @@ class Horde(runner.AuxiliaryLoss):
 
     def update(self) -> dict[str, float]:
         losses, self.losses = self.losses, []
-        return {"loss": float(np.mean(losses)), **self.teacher.metrics} if losses else {}
+        return {"loss": float(np.mean(losses)), **self.demon_training.metrics} if losses else {}
 
 
 def _shaped_by_reward(demons: Sequence[Demon]) -> str | None:

@@ -145,7 +145,7 @@ class Trial:
 
     def play_lesson(self, demon: int, lesson: int) -> Rollout | None:
         context, copies = self.context, self.settings.episodes
-        agents: dict[str, Any] = self.agents | {self.name: Following(self, demon)}
+        agents: dict[str, Any] = self.agents | {self.name: PolicyFollower(self, demon)}
         with contextlib.closing(context.build(context.config.part("env"), copies=copies, workers=0)) as env:
 
             def agent_for(name: str) -> Any:
@@ -166,7 +166,7 @@ class Trial:
             return Rollout(collector.take(self.name)) if rows else None
 
 
-class Following:
+class PolicyFollower:
     """Stands in for an agent, and takes the actions of a demon's policy. The agent still keeps the memory."""
 
     def __init__(self, trial: Trial, demon: int) -> None:

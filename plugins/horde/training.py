@@ -14,7 +14,7 @@ from .questions import Questions
 _MOST_LOGGED = 20
 
 
-class Teacher(runner.Stateful):
+class DemonTraining(runner.Stateful):
     transient = ("heads", "agent")
 
     def __init__(self, heads: Heads, agent: runner.Agent, context: runner.Context, correction: bool) -> None:

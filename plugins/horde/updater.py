@@ -7,7 +7,7 @@ import runner
 from runner import InputError, Schedule, setting
 from runner.toolkit import Adam, Loss, Rollout
 
-from .training import Teacher
+from .training import DemonTraining
 
 
 class Horde(runner.Updater):
@@ -41,14 +41,14 @@ class Horde(runner.Updater):
         super().__init__(settings, agent, context)
         if not agent.memory_size:
             context.config.refuse_unused("updater.sequence", because="the encoder has no memory")
-        self.teacher = Teacher(agent.heads, agent, context, agent.settings.correction)
+        self.demon_training = DemonTraining(agent.heads, agent, context, agent.settings.correction)
         self.optimiser = Adam(agent, self.aux, max_norm=settings.max_grad_norm)
 
     def update(self) -> dict[str, Any]:
         settings, agent, heads = self.settings, self.agent, self.agent.heads
         lr, losses = settings.lr(self.progress), []
         rollout = Rollout(self.steps)
-        rollout.add(targets=self.teacher.rollout_targets(rollout))
+        rollout.add(targets=self.demon_training.rollout_targets(rollout))
         sequence = settings.sequence if agent.memory_size else 1
         for _ in range(settings.epochs):
             for batch in rollout.minibatches(settings.batch_size, self.rng, sequence):
@@ -56,4 +56,4 @@ class Horde(runner.Updater):
                 loss = sum((heads.loss(group, features, batch, batch.targets) for group in heads.nets), Loss())
                 self.optimiser.minimise(loss + self.aux(batch, features), lr)
                 losses.append(float(loss))
-        return {"loss": sum(losses) / len(losses), **self.teacher.metrics, "lr": lr}
+        return {"loss": sum(losses) / len(losses), **self.demon_training.metrics, "lr": lr}

@@ -73,7 +73,7 @@ class SelfPlay(runner.Coach):
         self.matches: dict[tuple[int, int], Match] = {}
         #: The teams that have been seen, in order, and the learning behaviours in each.
         self.teams: dict[str, list[str]] = {}
-        #: The learning team of each copy's game until it takes a seat, and the teams that then never did.
+        #: The learning team of each copy's game until it has a player, and the teams that then never did.
         self.awaited: dict[int, str] = {}
         self.absent: set[str] = set()
         intervals = (settings.save_every, settings.swap_every, settings.change_team_every)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import runner
 from runner import InputError, provisional, setting
-from runner_plugins.evaluators.games import Arena, GameResult, GameSettings, check_lesson
+from runner_plugins.evaluators.games import EvaluationGames, GameResult, GameSettings, check_lesson
 
 from .ratings import score
 
@@ -13,11 +13,11 @@ _RANDOM = "random"
 
 
 class Versus(runner.Evaluator):
-    """Plays a fixed opponent from each team's seat in turn, and counts wins, draws and losses."""
+    """Plays a fixed opponent as each team in turn, and counts wins, draws and losses."""
 
     @dataclass
     class Settings(GameSettings):
-        episodes: int = setting(100, "Games in each evaluation, shared evenly among the seats.", low=2)
+        episodes: int = setting(100, "Games in each evaluation, shared evenly among the teams.", low=2)
         opponent: str = setting(_RANDOM, "random, or a run or policy file.")
 
     @classmethod
@@ -38,27 +38,27 @@ class Versus(runner.Evaluator):
         return [provisional.read_policy(settings.opponent, root)["weights_sha256"].encode()]
 
     def evaluate(self, behaviours: Mapping[str, runner.Behaviour]) -> runner.Evaluation:
-        with Arena.open(self, behaviours) as arena:
-            opponent = Opponent(arena, self.settings.opponent)
-            # A first round, with the opponent in every seat, shows which teams there are.
-            arena.play(arena.env.copies, opponent)
+        with EvaluationGames.open(self, behaviours) as evaluation:
+            opponent = Opponent(evaluation, self.settings.opponent)
+            # A first round, with the opponent in every team, shows which teams there are.
+            evaluation.play(evaluation.env.copies, opponent)
             teams = list(opponent.teams)
             if len(teams) < 2:
                 raise InputError(f"evaluator=versus needs two teams, and saw only {teams[0]}. Set env.teams.")
-            games, by_seat = list[GameResult](), dict[str, float]()
-            for seat, team in enumerate(teams):
+            games, by_team = list[GameResult](), dict[str, float]()
+            for index, team in enumerate(teams):
                 opponent.faces = team
-                played = arena.play(len(range(seat, self.settings.episodes, len(teams))), opponent)
-                by_seat |= {f"{team}/{key}": count for key, count in _results(played).items()}
+                played = evaluation.play(len(range(index, self.settings.episodes, len(teams))), opponent)
+                by_team |= {f"{team}/{key}": count for key, count in _results(played).items()}
                 games += played
-            return arena.verdict(games, _results(games) | by_seat)
+            return evaluation.result(games, _results(games) | by_team)
 
 
 class Opponent:
     """Stands in for every player outside the team that it `faces`."""
 
-    def __init__(self, arena: Arena, source: str) -> None:
-        self.arena, self.source = arena, source
+    def __init__(self, games: EvaluationGames, source: str) -> None:
+        self.games, self.source = games, source
         self.faces: str | None = None
         self.teams: dict[str, None] = {}
         self.agents: dict[str, runner.Agent] = {}
@@ -71,9 +71,9 @@ class Opponent:
         if name not in self.agents:
             behaviour = name.rpartition("@")[0]
             if self.source == _RANDOM:
-                self.agents[name] = self.arena.random_agent(behaviour)
+                self.agents[name] = self.games.random_agent(behaviour)
             else:
-                self.agents[name] = provisional.saved_behaviour(self.source, self.arena.context_of(behaviour)).agent
+                self.agents[name] = provisional.saved_behaviour(self.source, self.games.context_of(behaviour)).agent
         return self.agents[name]
 
 

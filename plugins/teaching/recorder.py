@@ -35,10 +35,10 @@ class LiveGame:
         self.seed, self.over, self.play = seed, False, Play([], [], [], [])
         self._globals = provisional.OwnGlobals(seed + 1, self.game.uses_torch) if self.game.uses_globals else None
         with self._globals or contextlib.nullcontext():
-            sightings = self.game.reset(seed)
-        self.player = sightings[0][0]
+            timesteps = self.game.reset(seed)
+        self.player = timesteps[0][0]
         self.spaces = runner.Spaces(*self.game.spaces(self.player))
-        self._see(sightings)
+        self._see(timesteps)
 
     def step(self, action: Any) -> None:
         """Make a move, given in the env's own form. A real value outside its bounds is cut to them."""
@@ -52,9 +52,9 @@ class LiveGame:
         if self.over:
             raise InputError("The game is over. Finish it, and begin another.")
         with self._globals or contextlib.nullcontext():
-            sightings = self.game.step({self.player: copy.deepcopy(fitted)})
+            timesteps = self.game.step({self.player: copy.deepcopy(fitted)})
         self.play.actions.append(fitted)
-        self.play.rewards.append(self._see(sightings))
+        self.play.rewards.append(self._see(timesteps))
 
     @property
     def observation(self) -> Any:
@@ -71,10 +71,10 @@ class LiveGame:
     def close(self) -> None:
         self.game.close()
 
-    def _see(self, sightings: list[runner.Sighting]) -> float:
-        if [sighting[0] for sighting in sightings] != [self.player]:
+    def _see(self, timesteps: list[runner.Sighting]) -> float:
+        if [timestep[0] for timestep in timesteps] != [self.player]:
             raise InputError("This env has several players, and only games of one player can be recorded.")
-        _, observation, reward, terminated, truncated, info = sightings[0]
+        _, observation, reward, terminated, truncated, info = timesteps[0]
         reward = float(np.asarray(reward).item())
         if not (math.isfinite(reward) and self.spaces.observation.finite(self.spaces.observation.encode(observation))):
             raise runner.RunError(f"The env gave NaN or infinity, at step {len(self.play.actions)} of its game.")

@@ -29,7 +29,7 @@ class EpisodeBatch:
     """Episodes that have been played, and how many of them were capped."""
 
     steps: dict[str, runner.Steps]
-    tally: runner.Tally
+    counts: runner.Tally
     capped: int
 
 
@@ -90,13 +90,13 @@ def sample_and_learn(stage: runner.Stage, settings: BatchSettings, sample: Calla
     if batch.capped and not stage.counters.episodes:
         runner.tell(f"Episodes are being cut at trainer.max_steps={settings.max_steps}. See batch/capped.", "warning")
     sampled = time.perf_counter()
-    stage.count(batch.tally)
+    stage.count(batch.counts)
     for name, steps in batch.steps.items():
         stage.learn(name, steps)
     metrics = {"batch/sample_seconds": sampled - start, "batch/update_seconds": time.perf_counter() - sampled}
-    metrics |= {"batch/steps": batch.tally.total, "batch/episodes": len(batch.tally.episodes)}
+    metrics |= {"batch/steps": batch.counts.total, "batch/episodes": len(batch.counts.episodes)}
     returns: dict[str, list[float]] = {}
-    for episode in batch.tally.episodes:
+    for episode in batch.counts.episodes:
         returns.setdefault(episode.behaviour, []).append(episode.total_reward)
     for name, found in returns.items():
         scores = {"min": min(found), "mean": sum(found) / len(found), "max": max(found)}

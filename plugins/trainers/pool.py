@@ -101,12 +101,12 @@ class PoolTrainer(runner.Trainer):
     def _keep(self, copy: int, played: Played, batch: EpisodeBatch) -> None:
         self.episodes[copy] += 1
         batch.capped += played.capped
-        tally = batch.tally
-        ended = (dataclasses.replace(it, copy=copy, step=tally.total + it.step) for it in played.tally.episodes)
-        tally.episodes = [*tally.episodes, *ended]
-        tally.total += played.tally.total
+        counts = batch.counts
+        ended = (dataclasses.replace(it, copy=copy, step=counts.total + it.step) for it in played.counts.episodes)
+        counts.episodes = [*counts.episodes, *ended]
+        counts.total += played.counts.total
         for name, steps in played.steps.items():
-            tally.steps[name] = tally.steps.get(name, 0) + len(steps)
+            counts.steps[name] = counts.steps.get(name, 0) + len(steps)
             rows, ends = steps.rows(), steps.lengths.cumsum().tolist()
             for slot, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
                 piece = {key: column[start:end] for key, column in rows.items()}

@@ -43,7 +43,7 @@ class Pool:
         self._current: set[int] = set()
         #: The lesson that each worker was last told of.
         self._lessons: dict[int, int | None] = {}
-        self._strangers: dict[str, runner.Spaces] = {}
+        self._new_spaces: dict[str, runner.Spaces] = {}
         self._restarts = 0
         #: By worker, how often it has been lost since it last answered a new call.
         self._losses = Counter[int]()
@@ -51,7 +51,7 @@ class Pool:
         self._forget()
 
     def spaces(self, behaviour: str) -> runner.Spaces:
-        return self._strangers[behaviour]
+        return self._new_spaces[behaviour]
 
     def set_lesson(self, lesson: int) -> None:
         self.lesson = lesson
@@ -70,12 +70,12 @@ class Pool:
             for number, share in self._split(saved).items():
                 self._remember(number, "load", share, {copy: [] for copy in share})
         played: dict[int, Played] = self._ask("play", episodes)
-        while strangers := {copy: it.stranger for copy, it in played.items() if it.stranger}:
-            for name, spaces in strangers.values():
-                self._strangers[name] = spaces
+        while unknown := {copy: it.new_behaviour for copy, it in played.items() if it.new_behaviour}:
+            for name, spaces in unknown.values():
+                self._new_spaces[name] = spaces
                 self.stage.behaviour(name, self)  # type: ignore[arg-type]
             self.send_weights()
-            played |= self._ask("play", {copy: episodes[copy] for copy in strangers})
+            played |= self._ask("play", {copy: episodes[copy] for copy in unknown})
         return played
 
     def save(self) -> dict[int, Any]:
@@ -186,7 +186,7 @@ class Pool:
 
 def _outcome(answer: Mapping[int, Any]) -> list[Any]:
     """Enough of a worker's answer to compare another with."""
-    played = (it.tally.episodes if isinstance(it, Played) else it for it in answer.values())
+    played = (it.counts.episodes if isinstance(it, Played) else it for it in answer.values())
     return [[it if isinstance(it, str) else (it.total_reward, it.length) for it in items] for items in played]
 
 

@@ -12,15 +12,15 @@ from .actors import Weights, make_actor
 
 @dataclass
 class Played:
-    """One episode of one copy. If it met a behaviour that the worker has no actor for, only `stranger` is set."""
+    """One episode of one copy. If it met a behaviour that the worker has no actor for, only `new_behaviour` is set."""
 
     steps: dict[str, runner.Steps] = field(default_factory=dict)
-    tally: runner.Tally = field(default_factory=runner.Tally)
+    counts: runner.Tally = field(default_factory=runner.Tally)
     capped: bool = False
-    stranger: tuple[str, runner.Spaces] | None = None
+    new_behaviour: tuple[str, runner.Spaces] | None = None
 
 
-class _StrangerError(Exception):
+class _UnknownBehaviourError(Exception):
     pass
 
 
@@ -50,10 +50,10 @@ class PoolWorker:
         for copy, episode in episodes.items():
             try:
                 played[copy] = self._play(copy, episode)
-            except _StrangerError as error:
+            except _UnknownBehaviourError as error:
                 self.collectors.pop(copy, None)
                 name, env = error.args
-                played[copy] = Played(stranger=(name, env.spaces(name)))
+                played[copy] = Played(new_behaviour=(name, env.spaces(name)))
                 env.close()
         return played
 
@@ -81,7 +81,7 @@ class PoolWorker:
 
         def actor(name: str) -> runner.Agent:
             if name not in self.actors:
-                raise _StrangerError(name, env)
+                raise _UnknownBehaviourError(name, env)
             return self.actors[name]
 
         self.collectors[copy] = runner.Collector(env, actor, context.streams.generator("explore"), episode=episode)

@@ -44,8 +44,8 @@ class ThreadedTrainer(runner.Trainer):
 
     def advance(self) -> None:
         stage = self.stage
-        rollouts, tally = self.chunk or self._collect_here(self._brief_actors(), "first")
-        stage.count(tally)
+        rollouts, counts = self.chunk or self._collect_here(self._brief_actors(), "first")
+        stage.count(counts)
         self.chunk, wanted, more = None, self._brief_actors(), stage.progress < 1
         self.learned.clear()
         collecting = self.thread.submit(self._collect, wanted) if more and self.overlaps else None

@@ -21,13 +21,14 @@ LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner", "runner_plugins", "bui
 #: While a game is made: whether it may leave its wrappers' normalising to the agent. See `Game.normalised`.
 AGENT_NORMALISES = ContextVar("agent_normalises", default=True)
 
-#: What a game tells one player: (player, observation, reward since it last acted, terminated, truncated, info).
+#: One player's result of a reset or a step: (player, observation, reward since it last acted, terminated, truncated,
+#: info).
 Sighting = tuple[str, Any, float, bool, bool, Mapping[str, Any]]
 
 
 @dataclass(slots=True)
 class Turn:
-    """A player's move to make, or its last word. Either completes the row that its previous move opened."""
+    """One player's encoded observation, with the reward and end flags of its previous action."""
 
     copy: int
     episode: int
@@ -63,7 +64,7 @@ class Lesson(Protocol):
 
 
 class Game:
-    """An adapter for one library's envs. Each sighting that ends no episode asks its player for an action."""
+    """An adapter for one library's envs. Each timestep that ends no episode asks its player for an action."""
 
     #: False if the game is known never to draw from `np.random`, `random` or torch, which saves swapping them.
     uses_globals = True

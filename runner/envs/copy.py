@@ -133,10 +133,10 @@ class Copy:
             if self.plan.lessons:
                 rng = self.plan.streams.generator(self.index, episode, "lesson")
                 self.game.configure(self.plan.lessons[lesson].draw(rng))
-            sightings = self.game.reset(seed >> 31 if early else seed >> 31 & LARGEST_SEED)
+            timesteps = self.game.reset(seed >> 31 if early else seed >> 31 & LARGEST_SEED)
             for player in () if self._players else self.game.players():
                 self._meet(player)
-            return [self._turn(sighting) for sighting in sightings]
+            return [self._turn(timestep) for timestep in timesteps]
 
     def _play_again(self, episode: int, lesson: int, moves: Sequence[Move]) -> float:
         self._begin(episode, lesson)
@@ -179,8 +179,8 @@ class Copy:
         self._players[player] = (behaviour, self.spaces[behaviour], self.game.team(player))
         return self._players[player]
 
-    def _turn(self, sighting: Sighting) -> Turn:
-        player, raw, reward, terminated, truncated, info = sighting
+    def _turn(self, timestep: Sighting) -> Turn:
+        player, raw, reward, terminated, truncated, info = timestep
         behaviour, spaces, team = self._players.get(player) or self._meet(player)
         previous = self.latest.get(player)
         try:

@@ -49,7 +49,10 @@ class EpisodeArrays(Sequence[Episode]):
 
 @dataclass
 class Tally:
-    """Steps by behaviour, and finished episodes, whose `step` counts from the tally's start."""
+    """What has been collected since the last `drain`: steps by behaviour, and finished episodes.
+
+    An episode's `step` counts from that `drain`.
+    """
 
     total: int = 0
     steps: dict[str, int] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from runner.system import digests
 from runner.system.digests import ABSENT, UNKNOWN, file_digest, library_digest, listing_digest
 from runner.system.file_access import Access
 from runner.system.source_code import read_code
-from runner.system.user_code import mirrored, original
+from runner.system.user_code import original, unpacked_path
 
 _CODE = "$CODE"
 #: Seconds by which files that were copied together may differ in age.
@@ -133,7 +133,7 @@ class CurrentInputs:
         kind, _, name = key.partition(":")
         if kind in ("file", "code"):
             # A sweep's job may run a copy of the code.
-            copy = mirrored(Path(path := self.path_of(name)))
+            copy = unpacked_path(Path(path := self.path_of(name)))
             return file_digest(str(copy) if copy.is_file() else path)
         if kind == "list":
             return self.listing(name, outputs, folder)

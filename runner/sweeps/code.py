@@ -12,7 +12,14 @@ from typing import Self
 from runner.parts.config import Config
 from runner.system.digests import is_installed
 from runner.system.source_code import imported_by
-from runner.system.user_code import MIRROR, import_root, mirrored, name_from_root, source_file, with_local_imports
+from runner.system.user_code import (
+    UNPACKED_CODE,
+    import_root,
+    name_from_root,
+    source_file,
+    unpacked_path,
+    with_local_imports,
+)
 
 
 @dataclass(frozen=True)
@@ -38,14 +45,14 @@ class PackedCode:
             sys.path += [str(root) for root in self.import_roots if str(root) not in sys.path]
             os.chdir(self.working_dir)
             return
-        os.environ[MIRROR] = tempfile.mkdtemp(prefix="runner-code-")
-        atexit.register(shutil.rmtree, os.environ[MIRROR], ignore_errors=True)
+        os.environ[UNPACKED_CODE] = tempfile.mkdtemp(prefix="runner-code-")
+        atexit.register(shutil.rmtree, os.environ[UNPACKED_CODE], ignore_errors=True)
         for file, data in self.files.items():
-            mirrored(file).parent.mkdir(parents=True, exist_ok=True)
-            mirrored(file).write_bytes(data)
-        sys.path[:0] = [str(mirrored(root)) for root in self.import_roots]
-        mirrored(self.working_dir).mkdir(parents=True, exist_ok=True)
-        os.chdir(self.working_dir if self.working_dir.is_dir() else mirrored(self.working_dir))
+            unpacked_path(file).parent.mkdir(parents=True, exist_ok=True)
+            unpacked_path(file).write_bytes(data)
+        sys.path[:0] = [str(unpacked_path(root)) for root in self.import_roots]
+        unpacked_path(self.working_dir).mkdir(parents=True, exist_ok=True)
+        os.chdir(self.working_dir if self.working_dir.is_dir() else unpacked_path(self.working_dir))
 
 
 def _holds(file: Path, data: bytes) -> bool:

@@ -19,7 +19,7 @@ from runner.system.file_access import OWN_PACKAGES
 from runner.system.source_code import imported_by, read_code
 
 #: Names a folder of copies, each under its original's whole path, that are read in place of the originals.
-MIRROR = "RUNNER_CODE_MIRROR"
+UNPACKED_CODE = "RUNNER_UNPACKED_CODE"
 
 #: Each file that was imported by path: what it and its local imports held then, and its module.
 _loaded: dict[Path, tuple[dict[Path, bytes], ModuleType]] = {}
@@ -29,20 +29,20 @@ _read: dict[frozenset[Path], dict[str, str]] = {}
 _added: set[str] = set()
 
 
-def mirrored(path: Path) -> Path:
+def unpacked_path(path: Path) -> Path:
     """Where the copy of an absolute path lies."""
-    return Path(os.environ.get(MIRROR, path.anchor), *path.parts[1:])
+    return Path(os.environ.get(UNPACKED_CODE, path.anchor), *path.parts[1:])
 
 
 def original(path: Path) -> Path:
     """The path that a copy stands for. Any other is its own."""
-    mirror = os.path.realpath(os.environ.get(MIRROR, path.anchor))
-    return Path(path.anchor, path.relative_to(mirror)) if path.is_relative_to(mirror) else path
+    folder = os.path.realpath(os.environ.get(UNPACKED_CODE, path.anchor))
+    return Path(path.anchor, path.relative_to(folder)) if path.is_relative_to(folder) else path
 
 
 def _locate(path: str | Path) -> Path:
     file = Path(os.path.expanduser(path)).resolve()
-    return mirrored(file).resolve() if mirrored(file).is_file() else file
+    return unpacked_path(file).resolve() if unpacked_path(file).is_file() else file
 
 
 def import_file(path: str | Path) -> ModuleType:

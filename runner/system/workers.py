@@ -166,7 +166,7 @@ def serve(pipe_descriptor: int, shared_descriptor: int, stack_descriptor: int, p
     """The worker's side."""
     die_with(parent)
     forgive_closed_streams()
-    # Otherwise, woken by its orders, it can push the parent off its core before the other workers have theirs.
+    # Otherwise, woken by a request, it can push the parent off its core before the other workers have theirs.
     with contextlib.suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     faulthandler.enable(stack_descriptor, all_threads=False)

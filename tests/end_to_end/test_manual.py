@@ -47,8 +47,8 @@ def readers_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def seated(readers_folder, monkeypatch):
-    with reader.seated(readers_folder, monkeypatch):
+def as_reader(readers_folder, monkeypatch):
+    with reader.as_reader(readers_folder, monkeypatch):
         yield
 
 
@@ -62,7 +62,7 @@ def test_a_shell_can_read_every_command():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_command_is_accepted(command, seated):
+def test_a_command_is_accepted(command, as_reader):
     reader.check(manual.words_of(command))
 
 
@@ -74,7 +74,7 @@ def test_a_wrong_command_would_be_noticed(command):
         reader.check(manual.words_of(command))
 
 
-def test_every_yaml_block_composes(seated):
+def test_every_yaml_block_composes(as_reader):
     blocks = [it for page in PAGES for it in manual.blocks(page, "yaml")]
     assert len(blocks) > 6
     for block in blocks:
@@ -118,7 +118,7 @@ def test_every_link_leads_somewhere_and_the_readme_to_every_page():
 @pytest.mark.parametrize(
     "command", [it if it in QUICK else pytest.param(it, marks=pytest.mark.slow) for it in COMMANDS]
 )
-def test_a_command_runs(command, seated, offline_ray, monkeypatch, capsys):
+def test_a_command_runs(command, as_reader, offline_ray, monkeypatch, capsys):
     reader.run(manual.words_of(command), offline_ray, monkeypatch, capsys)
 
 
@@ -126,5 +126,5 @@ def test_a_command_runs(command, seated, offline_ray, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "code", [pytest.param(it, id=page.stem) for page in PAGES for it in manual.blocks(page, "python")]
 )
-def test_a_python_example_runs(code, seated, monkeypatch):
+def test_a_python_example_runs(code, as_reader, monkeypatch):
     python_examples.run(code, monkeypatch)

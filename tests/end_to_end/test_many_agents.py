@@ -72,7 +72,7 @@ def test_self_play_beats_a_random_player_at_tictactoe_without_an_illegal_move(mo
     run = train(experiment, callbacks=[Fork()])
     score = {key: it for key, it in run.record["eval"]["metrics"].items() if key.endswith(("wins", "draws", "losses"))}
     print(score, f"in {time.process_time() - start:.0f} s of CPU", coaching(run)[-2:], flush=True)
-    assert [sum(it for key, it in score.items() if key.startswith(seat)) for seat in ("player_1", "player_2")] == [
+    assert [sum(it for key, it in score.items() if key.startswith(team)) for team in ("player_1", "player_2")] == [
         500
     ] * 2
     assert score["wins"] >= 800

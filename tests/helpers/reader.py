@@ -32,7 +32,7 @@ def make_run_and_games():
 
 
 @contextlib.contextmanager
-def seated(folder, monkeypatch):
+def as_reader(folder, monkeypatch):
     """With a copy of `folder` as the working folder, and the packages in it installed."""
     shutil.copytree(folder, ".", dirs_exist_ok=True)
     paths = [Path("site").absolute(), *(it.parent for it in Path.cwd().glob("*/pyproject.toml"))]

@@ -73,11 +73,11 @@ def run_and_games(tmp_path_factory):
 
 
 @pytest.fixture
-def seated(version, run_and_games, monkeypatch):
+def as_reader(version, run_and_games, monkeypatch):
     files = freeze.HERE / version / "reader"
     for file in (it for it in files.rglob("*") if it.is_file() and it.suffix != ".pyc"):
         write(file.relative_to(files), upgraded(file.read_text()))
-    with reader.seated(run_and_games, monkeypatch):
+    with reader.as_reader(run_and_games, monkeypatch):
         yield
 
 
@@ -134,7 +134,7 @@ def test_a_break_needs_a_step_that_names_it(changelog, entry, missing):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_every_command_and_yaml_block_is_accepted(version, seated):
+def test_every_command_and_yaml_block_is_accepted(version, as_reader):
     programs = commands(version) | {name: reader.command_for(it) for name, it in blocks(version, "yaml").items()}
     refused = {}
     for name, words in programs.items():
@@ -153,18 +153,18 @@ def test_every_python_example_has_a_scene_and_finds_what_it_imports(version):
 
 
 @pytest.mark.parametrize(("version", "words"), cases(commands, lambda written, _: written in QUICK_COMMANDS))
-def test_a_command_runs(version, words, seated, offline_ray, monkeypatch, capsys):
+def test_a_command_runs(version, words, as_reader, offline_ray, monkeypatch, capsys):
     reader.run(words, offline_ray, monkeypatch, capsys)
 
 
 @pytest.mark.parametrize(("version", "block"), block_cases("yaml"))
-def test_a_yaml_block_runs(version, block, seated, offline_ray, monkeypatch, capsys):
+def test_a_yaml_block_runs(version, block, as_reader, offline_ray, monkeypatch, capsys):
     reader.run(reader.command_for(block), offline_ray, monkeypatch, capsys)
 
 
 @pytest.mark.matrix
 @pytest.mark.parametrize(("version", "code"), block_cases("py"))
-def test_a_python_example_runs(version, code, seated, monkeypatch):
+def test_a_python_example_runs(version, code, as_reader, monkeypatch):
     python_examples.run(code, monkeypatch)
 
 

@@ -61,14 +61,14 @@ def _write(agents: dict[str, runner.Agent], path: Path, saved: Any) -> list[Path
 
 def _log(files: list[Path], address: Address, folder: runner.RunFolder, study: str, name: str | None) -> None:
     configure_mlflow()
-    from runner_plugins.integrations.mlflow.mirror import Mirror
     from runner_plugins.integrations.mlflow.models import log_model
+    from runner_plugins.integrations.mlflow.run_sync import RunSync
     from runner_plugins.integrations.mlflow.store import describe, experiment_id
 
     try:
-        mirror = Mirror(folder, address)
-        mirror.update()
+        sync = RunSync(folder, address)
+        sync.update()
         for file in files:
-            print(log_model(address, experiment_id(address, study), mirror.run_id, file, name))
+            print(log_model(address, experiment_id(address, study), sync.run_id, file, name))
     except Exception as error:
         raise runner.RunError(f"The model was not logged in MLflow at {address}. {describe(error)}") from None

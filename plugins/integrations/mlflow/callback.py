@@ -6,7 +6,7 @@ import runner
 from runner import setting
 
 from .address import Address, check_model_name
-from .feed import Feed
+from .uploader_process import UploaderProcess
 
 
 class MLflow:
@@ -27,7 +27,7 @@ class MLflow:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.feed: Feed | None = None
+        self.uploader: UploaderProcess | None = None
 
     @runner.hookimpl
     def on_train_begin(self, run: runner.RunView) -> None:
@@ -38,13 +38,13 @@ class MLflow:
     @runner.hookimpl
     def on_sweep_job(self, folder: runner.RunFolder, config: runner.Config) -> None:
         address = Address.choose(self.settings.uri, config.root)
-        self.feed = self.feed or Feed()
-        self.feed.follow(folder, address)
+        self.uploader = self.uploader or UploaderProcess()
+        self.uploader.follow(folder, address)
 
     @runner.hookimpl
     def on_sweep_end(self) -> None:
-        if self.feed is not None:
-            self.feed.close()
+        if self.uploader is not None:
+            self.uploader.close()
 
     @runner.hookimpl(trylast=True)
     def on_train_end(self) -> None:

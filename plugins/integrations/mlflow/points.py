@@ -38,7 +38,7 @@ def points_of(row: Mapping[str, Any]) -> Iterator[Metric]:
             yield Metric(valid_key(name), float(value), row.get("timestamp", 0), row["step"])
 
 
-class StrayError(Exception):
+class DivergedError(Exception):
     """MLflow holds points from a launch that was cut back, and the run has gone another way since."""
 
 
@@ -54,7 +54,7 @@ class Points:
         self.reached: dict[str, int] = {}
 
     def send(self, launch: int, state: str, strict: bool) -> None:
-        """`launch` counts the run's resumes. With `strict`, points that the file lacks raise a StrayError."""
+        """`launch` counts the run's resumes. With `strict`, points that the file lacks raise a DivergedError."""
         try:
             while self._send_batch(launch, state, strict):
                 pass
@@ -124,7 +124,7 @@ class Points:
         for place in [it for it in self.ahead if finished or it[1] < self.reached[it[0]]]:
             # A key that the file lacks is someone else's, and a run that was scored again keeps its earlier scores.
             if strict and self.reached[place[0]] >= 0 and "final/" not in place[0]:
-                raise StrayError
+                raise DivergedError
             del self.ahead[place]
 
     def _digest(self, offset: int) -> str:

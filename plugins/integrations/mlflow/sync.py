@@ -22,7 +22,7 @@ def main(words: Sequence[str]) -> int:
         raise runner.InputError(provisional.no_runs_under(root))
     Address.choose(options.uri, root, "--uri")
     configure_mlflow()
-    from .mirror import Mirror
+    from .run_sync import RunSync
     from .store import describe, is_unreachable
 
     sent: Counter[Address] = Counter()
@@ -31,7 +31,7 @@ def main(words: Sequence[str]) -> int:
         address = None
         try:
             if (address := Address.of_run(folder, options.uri)) not in unreachable:
-                Mirror(folder, address).update()
+                RunSync(folder, address).update()
                 sent[address] += 1
         except Exception as error:
             target = "MLflow" if address is None else f"MLflow at {address}"

@@ -15,10 +15,10 @@ import runner
 
 from . import configure_mlflow
 from .address import Address
-from .feed import END, PATIENCE
+from .uploader_process import END, PATIENCE
 
 if TYPE_CHECKING:
-    from .mirror import Mirror
+    from .run_sync import RunSync
 
 _PERIOD = 3.0
 _LONGEST_BACK_OFF = 60.0
@@ -26,7 +26,7 @@ _LONGEST_BACK_OFF = 60.0
 _EMBEDDED_PATIENCE = 600.0
 
 
-class Orders:
+class Inbox:
     """What the launching side has said so far."""
 
     def __init__(self) -> None:
@@ -57,18 +57,18 @@ def main() -> None:
     os.nice(19 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 else 10)
     # A scheduler signals every process of a job, and this one has yet to record how the job ended.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    orders = Orders()
-    threading.Thread(target=orders.listen, daemon=True).start()
+    inbox = Inbox()
+    threading.Thread(target=inbox.listen, daemon=True).start()
     configure_mlflow()
     # Importing MLflow makes many objects and no garbage: collecting meanwhile takes a quarter of the time.
     gc.disable()
-    importlib.import_module(f"{__package__}.mirror")
-    orders.sending.set()
-    mirrors: dict[Path, Mirror] = {}
+    importlib.import_module(f"{__package__}.run_sync")
+    inbox.sending.set()
+    syncs: dict[Path, RunSync] = {}
     pause = _PERIOD
     while True:
-        last = orders.over.is_set()
-        faults = _send(dict(orders.folders), mirrors)
+        last = inbox.over.is_set()
+        faults = _send(dict(inbox.folders), syncs)
         if last:
             runner.tell(faults[0] if faults else "")
             os._exit(bool(faults))
@@ -76,20 +76,20 @@ def main() -> None:
             gc.freeze()
             gc.enable()
         pause = min(2 * pause, _LONGEST_BACK_OFF) if faults else _PERIOD
-        orders.over.wait(pause)
+        inbox.over.wait(pause)
 
 
-def _send(folders: dict[Path, Address], mirrors: "dict[Path, Mirror]") -> list[str]:
+def _send(folders: dict[Path, Address], syncs: "dict[Path, RunSync]") -> list[str]:
     """One round over every folder. A fault in one does not hold up the others."""
-    from .mirror import Mirror
+    from .run_sync import RunSync
     from .store import describe
 
     faults = []
     for path, address in folders.items():
-        if path not in mirrors or mirrors[path].address != address:
-            mirrors[path] = Mirror(runner.RunFolder(path), address)
+        if path not in syncs or syncs[path].address != address:
+            syncs[path] = RunSync(runner.RunFolder(path), address)
         try:
-            mirrors[path].update()
+            syncs[path].update()
         except Exception as error:
             faults.append(describe(error))
     return faults

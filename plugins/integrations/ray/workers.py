@@ -24,7 +24,7 @@ class RayWorkers:
 
     def start(self, factory: str, *arguments: Any) -> "RayWorker":
         self.ray = self.ray or self.exits.enter_context(self.connection)
-        worker = RayWorker(self.ray, self.ray.remote(num_cpus=1)(Host).remote(self.code))
+        worker = RayWorker(self.ray, self.ray.remote(num_cpus=1)(WorkerActor).remote(self.code))
         worker.send(factory, *arguments)
         return worker
 
@@ -60,7 +60,7 @@ class RayWorker:
         self.ray.kill(self.actor)
 
 
-class Host:
+class WorkerActor:
     """The actor. Its first call makes the object, and later ones call that object's methods."""
 
     def __init__(self, code: provisional.PackedCode) -> None:

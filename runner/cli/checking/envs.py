@@ -83,12 +83,12 @@ def _check_game(config: Config) -> Iterator[Finding]:
         yield Finding("spaces", "skipped", "this env steps all its copies at once")
         return
     with contextlib.closing(EnvFactory(lambda: env.cls.make_game(env.new_settings())).game()) as game:
-        sightings, episodes, reused = game.reset(0), 0, False
+        timesteps, episodes, reused = game.reset(0), 0, False
         known: dict[str, Spaces] = {}
         earlier: list[tuple[Any, Any]] = []
         for step in range(_STEPS):
             actions, given = {}, []
-            for player, observation, _, terminated, truncated, info in sightings:
+            for player, observation, _, terminated, truncated, info in timesteps:
                 spaces = known.get(player) or known.setdefault(player, Spaces(*game.spaces(player)))
                 if fault := _outside(spaces.observation.space, observation):
                     yield Finding("spaces", "FAILED", f"at step {step}, {fault}", "Correct the space, or the values.")
@@ -99,7 +99,7 @@ def _check_game(config: Config) -> Iterator[Finding]:
             reused |= any(not np.array_equal(value, kept) for value, kept in earlier)
             earlier = [(value, copy.deepcopy(value)) for value in given]
             episodes += bool(game.over)
-            sightings = game.reset(episodes) if game.over else game.step(actions)
+            timesteps = game.reset(episodes) if game.over else game.step(actions)
     yield Finding("spaces", "ok", f"{_STEPS:,} steps of random actions stay in {next(iter(known.values()))}")
     advice = "Runner copies each observation, but wrappers that keep one do not. Return a copy."
     changed = Finding("reused arrays", "warning", "an observation changed after it was returned", advice)

@@ -12,7 +12,7 @@ def _checkpoint(tree: dict[str, Any]) -> dict[str, Any]:
     from runner.storage.migrations.collectors_1 import with_batched_collectors, with_slots_as_arrays
 
     state = tree["state"]
-    for change in (_without_class_path, _with_carried_state, with_slots_as_arrays):
+    for change in (_without_class_path, _with_carried_state, _with_demon_training, with_slots_as_arrays):
         state = _each_mapping(state, change)
     return tree | {"policy": _policy(tree["policy"]), "state": with_batched_collectors(state)}
 
@@ -46,6 +46,14 @@ def _with_carried_state(node: dict[str, Any]) -> dict[str, Any]:
         return {"position": node["position"], "batch": batch}
     if node.keys() == {"numpy", "python", "torch"}:
         return node | {"spare": None, "gpus": [], "fallback": None, "unseeded": False}
+    return node
+
+
+def _with_demon_training(node: dict[str, Any]) -> dict[str, Any]:
+    """The attribute was called `teacher`, as one of a user's own part may be."""
+    held = node.get("teacher")
+    if isinstance(held, dict) and held.get("$") == "object" and "untried" in held["state"]:
+        return {"demon_training" if key == "teacher" else key: value for key, value in node.items()}
     return node
 
 

@@ -76,8 +76,8 @@ def test_behaviours_and_teams_follow_from_names_unless_the_config_says_otherwise
     names = "['striker_0?team=1','striker_12?team=2',goalie_a_3,7]"
 
     def seen(*more):
-        seats = played(*game("Crowd", names=names), *more, ticks=0).simulator.players[0].values()
-        return [(seat.turn.behaviour, seat.turn.team) for seat in seats]
+        players = played(*game("Crowd", names=names), *more, ticks=0).simulator.players[0].values()
+        return [(player.turn.behaviour, player.turn.team) for player in players]
 
     assert seen() == [("striker", "1"), ("striker", "2"), ("goalie_a", "goalie_a"), ("agent", "agent")]
     assert seen("env.behaviours={goalie_*:keeper}", "env.teams.agent_7=2")[2:] == [("keeper", "keeper"), ("agent", "2")]
@@ -148,5 +148,5 @@ def test_without_a_state_of_its_own_the_state_is_every_observation():
 
 
 def test_without_possible_agents_a_team_is_a_behaviour():
-    seats = played(*game("Comings"), ticks=0).simulator.players[0].values()
-    assert [seat.turn.team for seat in seats] == ["early", "slow", "quiet", "steady"]
+    players = played(*game("Comings"), ticks=0).simulator.players[0].values()
+    assert [player.turn.team for player in players] == ["early", "slow", "quiet", "steady"]

@@ -87,15 +87,15 @@ def test_a_broken_tracker_holds_nothing_up_and_its_password_is_never_stored(faul
 def test_sixteen_runs_on_a_new_store_make_one_experiment():
     """Sixteen uploaders race to create the store and the experiment."""
     from runner_plugins.integrations.mlflow.address import Address
-    from runner_plugins.integrations.mlflow.feed import Feed
+    from runner_plugins.integrations.mlflow.uploader_process import UploaderProcess
 
     folders = [train(*QUICK, "steps=300", f"seed={seed}") for seed in range(16)]
-    feeds = [Feed() for _ in folders]
-    for feed, folder in zip(feeds, folders, strict=True):
-        feed.follow(folder, Address.choose(None, "runs"))
+    uploaders = [UploaderProcess() for _ in folders]
+    for uploader, folder in zip(uploaders, folders, strict=True):
+        uploader.follow(folder, Address.choose(None, "runs"))
     store, runs = arrived(16)
-    for feed in feeds:
-        feed.close()
+    for uploader in uploaders:
+        uploader.close()
     assert sorted(int(run.data.params["seed"]) for run in runs) == list(range(16))
     assert sorted(it.name for it in store.search_experiments()) == ["Default", "default"]
 

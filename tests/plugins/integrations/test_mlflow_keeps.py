@@ -11,7 +11,7 @@ from trackers import client, curve_in, empty_store, rewrite, runs_in, store, syn
 
 import runner
 from runner.cli.main import run_command
-from runner_plugins.integrations.mlflow import feed
+from runner_plugins.integrations.mlflow import uploader_process
 from runner_plugins.integrations.mlflow.address import Address
 
 # ruff: noqa: F811
@@ -134,10 +134,10 @@ class BusyUploader:
 
 @pytest.mark.parametrize("made", [False, True])
 def test_mlflow_ui_is_named_only_once_its_store_exists(made, monkeypatch, capsys):
-    monkeypatch.setattr(feed.subprocess, "Popen", BusyUploader)
+    monkeypatch.setattr(uploader_process.subprocess, "Popen", BusyUploader)
     if made:
         Path("mlflow.db").touch()
-    uploader = feed.Feed()
+    uploader = uploader_process.UploaderProcess()
     uploader.follow(runner.RunFolder("run"), Address.choose(None, "."))
     uploader.close()
     said = capsys.readouterr().err
@@ -159,7 +159,7 @@ def test_an_inherited_address_that_cannot_work_gives_way_to_the_roots_store(uri,
 
 def test_training_goes_on_under_an_inherited_file_store(store, monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("mlruns").absolute().as_uri())
-    monkeypatch.setattr(feed, "PATIENCE", 600)
+    monkeypatch.setattr(uploader_process, "PATIENCE", 600)
     assert train(*TINY, "callbacks=[mlflow]").record["status"] == "finished"
     assert capsys.readouterr().err.count("Runner uses runs/mlflow.db instead") == 1
     assert [run.info.status for run in runs_in(store)] == ["FINISHED"]

@@ -94,7 +94,7 @@ def test_snapshots_and_ratings_resume_exactly_and_no_move_is_illegal(learner, mo
     assert len(set(series(whole, "self_play/elo"))) > 2
 
 
-def test_versus_counts_results_from_each_seat():
+def test_versus_counts_results_as_each_team():
     # The second player of Alternate always gets less, whatever is played.
     verdict = train(*game("Alternate"), *QUICK, "steps=32", "evaluator=versus", "evaluator.episodes=7").record["eval"]
     assert [verdict["metrics"][key] for key in ("wins", "draws", "losses")] == [4, 0, 3]

@@ -14,9 +14,9 @@ from mlflow.entities import Param, Run, RunTag
 import runner
 from runner import provisional
 
-from .additions import Mirrored, retire
+from .additions import SyncedNames, retire
 from .address import Address
-from .points import CURSOR, Points, StrayError, points_of, valid_key
+from .points import CURSOR, DivergedError, Points, points_of, valid_key
 from .store import connect, experiment_id
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "dead": "KILLED"}
@@ -29,7 +29,7 @@ _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
 Stamps = dict[str, tuple[int, int]]
 
 
-class Mirror:
+class RunSync:
     """`update` may be called at any time, from any process, and sends only what MLflow lacks."""
 
     def __init__(self, folder: runner.RunFolder, address: Address) -> None:
@@ -53,7 +53,7 @@ class Mirror:
             record, config = self.folder.record, self.folder.config
             try:
                 run = self._send_run(record, config, state)
-            except StrayError:
+            except DivergedError:
                 self._replace_run(config)
                 run = self._send_run(record, config, state)
             status = _STATUS.get(state, "RUNNING")
@@ -99,27 +99,27 @@ class Mirror:
         client, experiment = connect(self.address), experiment_id(self.address, config["study"])
         if found := client.search_runs([experiment], f"tags.`{_ID}` = '{record['id']}'"):
             # MLflow's client repeats a request whose answer is lost, and so may have made the run twice.
-            run, *twins = sorted(found, key=lambda it: (CURSOR not in it.data.tags, it.info.run_id))
-            for twin in twins:
-                retire(client, twin.info.run_id, run.info.run_id, self._mirrored(config))
-            return client.get_run(run.info.run_id) if twins else run
+            run, *duplicates = sorted(found, key=lambda it: (CURSOR not in it.data.tags, it.info.run_id))
+            for duplicate in duplicates:
+                retire(client, duplicate.info.run_id, run.info.run_id, self._synced(config))
+            return client.get_run(run.info.run_id) if duplicates else run
         name = self.folder.dir.name if config["run_dir"] else f"{self.folder.dir.parent.name}/{self.folder.dir.name}"
         tags, created = {_ID: record["id"]}, _milliseconds(record["created"])
         return client.create_run(experiment, created, tags, _text(name)[-_LONGEST_NAME:])
 
     def _replace_run(self, config: Mapping[str, Any]) -> None:
-        """MLflow cannot forget a point. If this is cut short, the next update finds twins, and begins again."""
+        """MLflow cannot forget a point. If this is cut short, the next update finds duplicates, and begins again."""
         client = connect(self.address)
         old = client.get_run(str(self.run_id))
-        heir = client.create_run(
+        successor = client.create_run(
             old.info.experiment_id, old.info.start_time, {_ID: old.data.tags[_ID]}, old.info.run_name
         )
-        retire(client, old.info.run_id, heir.info.run_id, self._mirrored(config))
+        retire(client, old.info.run_id, successor.info.run_id, self._synced(config))
 
-    def _mirrored(self, config: Mapping[str, Any]) -> Mirrored:
-        """A metric that the file has yet to reach is copied too. The heir is then compared with the file in turn."""
+    def _synced(self, config: Mapping[str, Any]) -> SyncedNames:
+        """A metric that the file has yet to reach is copied too. The successor is then compared with the file."""
         keys = {point.key for row, _ in self.folder.metrics() for point in points_of(row)}
-        return Mirrored({CURSOR, _FILES, "runner.command"}, _params(config), keys, self._stamps(self._files()))
+        return SyncedNames({CURSOR, _FILES, "runner.command"}, _params(config), keys, self._stamps(self._files()))
 
     def _send_facts(self, run: Run, record: Mapping[str, Any], config: Mapping[str, Any], state: str) -> None:
         settings, logged = _params(config), run.data.params

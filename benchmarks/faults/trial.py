@@ -50,7 +50,7 @@ def wait_for(condition: Callable[[], object], what: str) -> None:
         time.sleep(0.2)
 
 
-class Ordeal:
+class Trial:
     launch: Launch
 
     def __init__(
@@ -71,7 +71,7 @@ class Ordeal:
         self._uploaders: set[psutil.Process] = set()
         self._outage_left = 0
 
-    def undergo(self) -> tuple[str, list[str]]:
+    def run(self) -> tuple[str, list[str]]:
         """Returns a verdict, and all that is wrong."""
         try:
             whole = self._unbroken()

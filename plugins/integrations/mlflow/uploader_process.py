@@ -21,7 +21,7 @@ END = b"end\n"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-class Feed:
+class UploaderProcess:
     """One uploader for any number of runs. Unlike a worker it outlives a killed launch, for long enough to say so."""
 
     def __init__(self) -> None:
