@@ -145,19 +145,19 @@ def _start(run: Run, identity: Identity, inputs: Recorder) -> None:
             raise InputError(f"{folder.dir} was just started by another process. Run the command again to resume it.")
     changed_code = identity.changed_code(stored_identity(folder)) if resuming else []
     if changed_code or any(key.startswith("code:") for key in changed_inputs):
-        run.journal.set_code_aside()
-    run.journal.open(config, identity, run.context.device, inputs)
+        run.writer.set_code_aside()
+    run.writer.open(config, identity, run.context.device, inputs)
     kept_bytes = checkpoint["metrics_bytes"] if checkpoint else 0
     if parent is not None:
         # A continued run's curves begin with its parent's.
         shutil.copyfile(parent.metrics_file, folder.metrics_file)
-        run.journal.record["parent"] = {"dir": str(parent.dir), "step": run.main.counters.steps, "exact": exact}
-    run.journal.metrics = run.exits.enter_context(contextlib.closing(MetricsWriter(folder.metrics_file, kept_bytes)))
-    if not run.journal.metrics.whole:
+        run.writer.record["parent"] = {"dir": str(parent.dir), "step": run.main.counters.steps, "exact": exact}
+    run.writer.metrics = run.exits.enter_context(contextlib.closing(MetricsWriter(folder.metrics_file, kept_bytes)))
+    if not run.writer.metrics.whole:
         tell(f"{folder.metrics_file} has lost rows from before the checkpoint. Training is not affected.", "warning")
-        run.journal.record["lost_metrics"] = True
+        run.writer.record["lost_metrics"] = True
     if resuming and not had_finished:
-        run.journal.resumed(run.stage.counters.steps, exact, changed_code, changed_inputs)
+        run.writer.resumed(run.stage.counters.steps, exact, changed_code, changed_inputs)
     if kernels.BUILD == "numpy" and run.context.device == "cpu":
         tell(
             "Runner was installed without its compiled kernels, so training is slower.\n"
@@ -215,7 +215,7 @@ def _record_break(run: Run, error: BaseException) -> Outcome:
     else:
         outcome = Outcome("failed", redact(f"{cause_of(error)}\nThe run was at {run.view.place}."))
     with contextlib.suppress(OSError, RunError):
-        run.journal.record["weights_sha256"] = run.write_policy(run.folder.policy_file)["weights_sha256"]
+        run.writer.record["weights_sha256"] = run.write_policy(run.folder.policy_file)["weights_sha256"]
     with contextlib.suppress(OSError):
         run.write_record(status=outcome.status, error=outcome.error)
     return outcome

@@ -97,11 +97,11 @@ class Run(RunState):
     def write_record(self, **changes: Any) -> None:
         counters = self.main.counters
         if self.main.by_behaviour:
-            scores = (changes.get("eval") or self.journal.record.get("eval") or {}).get("behaviours", {})
+            scores = (changes.get("eval") or self.writer.record.get("eval") or {}).get("behaviours", {})
             changes["behaviours"] = {
                 name: it.record() | {"eval": scores.get(name)} for name, it in self.behaviours.items()
             }
-        self.journal.write(
+        self.writer.write(
             self.timers.tree(self.seconds),
             stage=self.stage.name,
             progress=self.stage.progress,
@@ -119,8 +119,8 @@ class Run(RunState):
         self.control.save_wanted = False
         with self.timers[timer]:
             policy = policy_tree(self.config, self.behaviours, self.main.counters.steps)
-            launch = {"seconds": self.seconds, "timers": self.timers.totals(), "notes": self.journal.notes}
-            launch["metrics_bytes"] = self.journal.metrics.flush(durable=True)
+            launch = {"seconds": self.seconds, "timers": self.timers.totals(), "notes": self.writer.notes}
+            launch["metrics_bytes"] = self.writer.metrics.flush(durable=True)
             write_checkpoint(self.folder.checkpoints, {"policy": policy, "state": self.capture(), **launch})
             write_archive(self.folder.policy_file, "policy", policy)
         self.write_record(weights_sha256=policy["weights_sha256"], checkpointed=True)
@@ -133,7 +133,7 @@ class Run(RunState):
         for name in checkpoint["state"]["behaviours"]:
             if name not in self.behaviours:
                 self.add_behaviour(name, Spaces.from_plain(checkpoint["policy"]["behaviours"][name]["spaces"]))
-        self.journal.notes = dict(checkpoint["notes"])
+        self.writer.notes = dict(checkpoint["notes"])
         stored = checkpoint["state"]["callbacks"]
         kept = {name: state for name, state in stored.items() if callbacks and name in self._state()["callbacks"]}
         state = restore(self._state(), checkpoint["state"] | {"callbacks": kept}, "run")
@@ -144,7 +144,7 @@ class Run(RunState):
         self._clock_start -= checkpoint["seconds"]
         self.timers.add(checkpoint["timers"])
         self.enter_stage()
-        inexact = self.journal.notes.pop("inexact_copies", None)
+        inexact = self.writer.notes.pop("inexact_copies", None)
         if inexact and not self.finished:
             copies = sorted({copy for note in inexact for copy in note["copies"]})
             causes = dict.fromkeys(note["cause"] for note in inexact if "cause" in note)

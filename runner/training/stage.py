@@ -234,7 +234,7 @@ class Stage(Stateful):
     def _write_episodes(self, name: str, rows: list[Rows]) -> None:
         for steps, columns in rows:
             named = {metric_key(name, key): column for key, column in columns.items()}
-            self.run.journal.metrics.write_many(steps, self.name, self.run.seconds, columns | named)
+            self.run.writer.metrics.write_many(steps, self.name, self.run.seconds, columns | named)
 
     def _has_learned(self, behaviour: Behaviour) -> None:
         if self.by_behaviour:

@@ -23,7 +23,7 @@ from runner.storage.folder import RunFolder
 from runner.storage.policies import stored_config
 from runner.system.signals import Control
 from runner.training.behaviour import Behaviour
-from runner.training.journal import Journal
+from runner.training.run_writer import RunWriter
 from runner.training.starting_weights import saved_behaviour, take_weights
 from runner.training.timers import Timers
 from runner.training.trained_on import agent_normalises, early_seeds
@@ -50,8 +50,8 @@ class RunState:
             # Its generators take a seed only once they exist.
             torch.cuda.init()
         self._clock_start = time.monotonic()
-        self.timers, self.control, self.journal = Timers(), Control(), Journal(folder)
-        context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.journal.note)
+        self.timers, self.control, self.writer = Timers(), Control(), RunWriter(folder)
+        context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.writer.note)
         self.context = context.child(
             agent_normalises=agent_normalises(config, folder), early_seeds=early_seeds(config, folder)
         )
@@ -89,7 +89,7 @@ class RunState:
         return behaviour
 
     def log(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.journal.metrics.write(
+        self.writer.metrics.write(
             self.stage.counters.steps if step is None else step, self.stage.name, self.seconds, metrics
         )
 

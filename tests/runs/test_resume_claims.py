@@ -48,7 +48,7 @@ def test_a_gpu_is_trusted_only_with_deterministic_algorithms(monkeypatch, determ
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: deterministic)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Stand-in")
     monkeypatch.setattr(
-        "runner.training.journal.provenance", lambda words, _, *rest: provenance.provenance(words, "cuda", *rest)
+        "runner.training.run_writer.provenance", lambda words, _, *rest: provenance.provenance(words, "cuda", *rest)
     )
     train(*TINY, "stop_after=32")
     assert [it["exact"] for it in train(*TINY).record["resumes"]] == [deterministic]

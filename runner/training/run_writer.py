@@ -28,7 +28,7 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
-class Journal:
+class RunWriter:
     metrics: MetricsWriter
     inputs: Recorder
 
