@@ -7,7 +7,7 @@ from setuptools import Extension, setup
 
 NATIVE = Path("runner/toolkit/native")
 #: One source, built for each instruction set. A build that the compiler cannot make is left out.
-BUILDS = {"avx512": ["-mavx512f", "-mavx512dq", "-mfma"], "avx2": ["-mavx2", "-mfma"], "portable": []}
+BUILDS = {"avx512": ["-mavx512f", "-mavx512dq", "-mfma"], "avx2": ["-mavx2", "-mfma", "-mbmi"], "portable": []}
 
 setup(
     ext_modules=[

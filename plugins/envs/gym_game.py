@@ -53,10 +53,8 @@ class GymGame(runner.Game):
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
         if type(self) is GymGame and self._masks is None:
             self.step_alone = self._step_warily if self.uses_globals else env.step
-        for layer in () if self.remembers else self.layers:
-            # Runner always resets first, and this wrapper's two calls cost a tenth of a small task's step.
-            if type(layer) is gym.wrappers.OrderEnforcing:
-                layer.step = layer.env.step  # type: ignore[method-assign]
+        if not self.remembers:
+            _cheapen_checks(self.layers)
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise InputError(f"{type(env.unwrapped).__name__} must set self.{space} to a Gymnasium space.")
@@ -139,6 +137,20 @@ class GymGame(runner.Game):
 
     def _with_mask(self, info: Any) -> Any:
         return info if self._masks is None else {**info, "action_mask": self._masks()}
+
+
+class _Discrete(gym.spaces.Discrete):
+    def contains(self, x: Any) -> bool:
+        return (type(x) is type(self.n) and 0 <= int(x) - int(self.start) < int(self.n)) or super().contains(x)
+
+
+def _cheapen_checks(stack: list[Any]) -> None:
+    """For Gymnasium's own small tasks, which spend a third of a step on checking their action and that it was reset."""
+    for layer in stack:
+        if type(layer) is gym.wrappers.OrderEnforcing:
+            layer.step = layer.env.step  # type: ignore[method-assign]
+    if type(space := vars(stack[-1]).get("action_space")) is gym.spaces.Discrete:
+        space.__class__ = _Discrete
 
 
 def _five(result: Any) -> tuple[Any, ...]:

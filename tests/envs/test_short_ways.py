@@ -1,5 +1,6 @@
 """A library's env, and an agent with no encoder, are served by shorter ways. Those give what the long ones do."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -79,3 +80,9 @@ def test_the_short_way_names_what_an_env_got_wrong(observation, reward, message)
     env._games.copies[1].game.step_alone = lambda action: (observation, reward, False, False, {})
     with pytest.raises(runner.RunError, match=f"{message}.* in copy 1 at step 2 of its episode 0"):
         collector.tick()
+
+
+@pytest.mark.parametrize("action", [0, 1, 2, -1, np.int64(1), np.int64(2), np.int64(-1), np.uint64(1), 0.0, "0"])
+def test_a_stock_task_still_checks_its_action_as_gymnasium_does(action):
+    game = GymGame(gym.make("CartPole-v1"))
+    assert game.env.action_space.contains(action) == gym.spaces.Discrete(2).contains(action)

@@ -66,6 +66,23 @@ def test_a_network_has_the_outputs_and_gradients_of_torch(build, rows, sizes, ki
         np.testing.assert_allclose(found, truth, atol=2e-5 * np.abs(truth).max(initial=1), rtol=0)
 
 
+@pytest.mark.parametrize("build", [it for it in BUILDS.values() if it is not kernels], ids=list(BUILDS)[:-1])
+@given(hidden=st.lists(st.sampled_from([64, 128, 192]), min_size=2, max_size=3), seed=st.integers(0, 99))
+def test_a_rows_output_and_gradient_do_not_depend_on_the_size_of_its_batch(build, hidden, seed):
+    """A large batch skips each row's zeros, and a small one does not."""
+    rng = np.random.default_rng(seed)
+    layers = network(rng, [5, *hidden, 2], [RELU] * len(hidden) + [LINEAR])
+    inputs, gradient = rng.standard_normal((200, 5), np.float32), rng.standard_normal((200, 2), np.float32)
+    gradient[rng.random(200) < 0.5] = 0
+
+    def both_ways(rows):
+        outputs, kept = build.forwards(layers, inputs[rows], True)
+        return np.hstack([outputs, build.backwards(layers, kept, gradient[rows], (None,) * 2 * len(layers), True)])
+
+    pieces = [both_ways(slice(start, start + 64)) for start in range(0, 200, 64)]
+    np.testing.assert_array_equal(both_ways(slice(None)), np.vstack(pieces))
+
+
 @every_build
 @pytest.mark.parametrize("kind", [TANH, RELU])
 @pytest.mark.parametrize("rows", [1, 20, 64])

@@ -51,11 +51,18 @@ static Py_ssize_t kept_bytes(const Network *net, size_t rows) {
 }
 
 /* Runs every block, forwards from `given` to `found`, or backwards. With no `kept`, one block's worth is used again. */
-static int run(const Network *net, const float *given, float *found, size_t rows, float *kept, int backwards) {
+static int run(Network *net, const float *given, float *found, size_t rows, float *kept, int backwards) {
     size_t widest = net->widest, block = widest * BLOCK, own = kept ? 0 : net->lines * BLOCK;
-    void *memory = malloc(64 + 4 * (2 * block + own + (STRIP + 4) * widest));
+    /* Packing a weight takes as long as a fifth of a block's product. */
+    size_t packed = rows < 2 * BLOCK ? 0 : (net->weights + 15) / 16 * 16;
+    void *memory = malloc(64 + 4 * (packed + 2 * block + own + (STRIP + 4) * widest));
     if (!memory) return PyErr_NoMemory(), 0;
-    float *start = aligned(memory), *panel = start + 2 * block + own;
+    float *unused = aligned(memory), *start = unused + packed, *panel = start + 2 * block + own;
+    for (Layer *layer = net->layers + 1; packed && layer < net->layers + net->depth; layer++) {
+        size_t from = backwards ? layer->outputs : layer->inputs, to = backwards ? layer->inputs : layer->outputs;
+        if ((backwards ? layer : layer - 1)->kind == RELU && suits_sparse(from, to))
+            pack(layer->packed = unused, layer->weight, from, to, backwards), unused += from * to;
+    }
     int *lists = (int *)(panel + STRIP * widest);
     /* Whether what is kept is too large to stay in a core's own cache. */
     int streams = kept && rows * net->lines > 1 << 16;

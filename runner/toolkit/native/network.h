@@ -1,12 +1,14 @@
 /* A multi-layer perceptron, forwards and backwards, one block of the batch at a time so that it stays in the cache. */
 #include "products.h"
+#include "sparse.h"
 
 enum { LINEAR, TANH, RELU };
 
-/* `weight` is [outputs][inputs]. The totals are where the gradients are added, or NULL. */
+/* `weight` is [outputs][inputs]. The totals are where the gradients are added, and `packed` is the weight for
+ * `multiply_sparse`. Each may be NULL. */
 typedef struct {
     int inputs, outputs, kind;
-    float *weight, *bias, *weight_total, *bias_total;
+    float *weight, *bias, *weight_total, *bias_total, *packed;
 } Layer;
 
 /* Scratch memory: two blocks and a panel as tall as the widest layer, and three lists as long. `every` counts from 0. */
@@ -44,8 +46,10 @@ static void block_forwards(const Layer *layers, int depth, const float *inputs, 
     transpose(kept, BLOCK, inputs, size, rows, size);
     for (const Layer *layer = layers; layer < layers + depth; size = layer++->outputs) {
         float *next = kept + (size_t)size * BLOCK;
-        multiply(next, (Matrix){layer->weight, size, 1}, (List){layer->outputs, room.every}, kept,
-                 (List){size, room.every}, width, room.panel, layer > layers && layer[-1].kind == TANH);
+        List outer = {layer->outputs, room.every}, inner = {size, room.every};
+        if (!(layer->packed && width == BLOCK && multiply_sparse(next, layer->packed, outer, outer.count, kept, inner, size)))
+            multiply(next, (Matrix){layer->weight, size, 1}, outer, kept, inner, width, room.panel,
+                     layer > layers && layer[-1].kind == TANH);
         if (layer->kind == TANH) activate(next, layer, width, TANH);
         else if (layer->kind == RELU) activate(next, layer, width, RELU);
         else activate(next, layer, width, LINEAR);
@@ -142,7 +146,8 @@ static void block_backwards(const Layer *layers, int depth, const float *kept, c
         if (layer == layers && !back) return;
         List below = {size, room.every};
         if (layer > layers && layer[-1].kind == RELU) below.at = room.outer, list_busy(&below, kept, size, width);
-        multiply(room.other, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel, layer->kind == TANH);
+        if (!(layer->packed && width == BLOCK && multiply_sparse(room.other, layer->packed, below, size, room.one, lines, layer->outputs)))
+            multiply(room.other, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel, layer->kind == TANH);
         room = (Room){room.other, room.one, room.every, room.inner, room.outer, room.panel}, lines = below;
     }
     transpose(back, size, room.one, BLOCK, size, rows);
