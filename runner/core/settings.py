@@ -1,4 +1,8 @@
-"""Settings are dataclasses. Each field states its default, meaning and range once; values are checked against it."""
+"""Settings are dataclasses. Each field states its default, meaning and range once; values are checked against it.
+
+The checks are not a library's. They read what people type: `study=5` is text, and `yes`, `Tanh`, `none` and `1_000` are
+a truth value, a choice, null and a number. msgspec refuses each of those, and pydantic adds 0.1 s to every start.
+"""
 
 import copy
 import dataclasses

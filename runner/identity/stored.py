@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
+import msgspec
+
 from runner.storage.archive import write_json
 from runner.storage.folder import RunFolder
 from runner.storage.shapes import DamagedFileError, check_shape
 from runner.system.digests import UNKNOWN, text_digest
 
 FILE = "inputs.json"
-_SHAPE = {"inputs": {"*": str}, "not_of_env": [str], "outputs": [str], "stamps": {"*": str}, "mixed": [str]}
 
 
 @dataclass
@@ -38,11 +39,15 @@ class StoredInputs:
             return None
         except (OSError, ValueError, RecursionError) as error:
             raise DamagedFileError(f"{file} cannot be read: {error}") from None
-        check_shape(stored, _SHAPE, file)
-        return cls(**{key: stored[key] for key in _SHAPE})
+        check_shape(stored, _REQUIRED, file)
+        return msgspec.convert(stored, cls)
 
     def write(self, folder: RunFolder) -> None:
         write_json(folder.dir / FILE, asdict(self))
+
+
+#: In the file, no field may be left to its default.
+_REQUIRED = msgspec.defstruct("Required", StoredInputs.__annotations__.items())
 
 
 def task_variants(folders: Sequence[RunFolder]) -> list[str]:

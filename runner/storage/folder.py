@@ -15,7 +15,7 @@ from runner.storage.metrics import reaches, read_metrics, warn_of_gaps
 from runner.storage.migrations import FORMAT as FORMAT
 from runner.storage.migrations import migrate
 from runner.storage.requests import waiting_requests
-from runner.storage.shapes import CONFIG, FINISHED, RECORD, check_shape
+from runner.storage.shapes import FinishedRecord, Record, StoredConfig, Versioned, check_shape
 from runner.system import liveness
 
 State = Literal["running", "paused", "stopped", "finished", "failed", "dead"]
@@ -85,10 +85,11 @@ class RunFolder:
             record: dict[str, Any] = json.loads(file.read_bytes())
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{file} cannot be read: {error}") from None
-        check_shape(record, {"format": int}, file)
+        check_shape(record, Versioned, file)
         record = migrate("run", record, record["format"], self.dir) | {"format": FORMAT}
-        check_shape(record, RECORD, file)
-        check_shape(record, FINISHED if record["status"] == "finished" else {}, file)
+        check_shape(record, Record, file)
+        if record["status"] == "finished":
+            check_shape(record, FinishedRecord, file)
         return record
 
     @property
@@ -110,7 +111,7 @@ class RunFolder:
     def config(self) -> dict[str, Any]:
         """`config.yaml`, the resolved config."""
         config = read_document(self.dir / "config.yaml").values
-        check_shape(config, CONFIG, self.dir / "config.yaml")
+        check_shape(config, StoredConfig, self.dir / "config.yaml")
         return config
 
     def metrics(self, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:

@@ -10,13 +10,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from runner.core.errors import RunError, tell
-from runner.storage.shapes import count, number
+from runner.storage.shapes import Count
 
 #: The keys of a row that say where it stands. Every other key is a metric.
 ROW_KEYS = ("step", "stage", "seconds", "timestamp")
 #: In a row whose `episode/` metrics are means, the number of episodes. Without it, a row is one episode.
 COUNT = "episode/count"
+_NUMBERS = dict[str, float]
+
+
+class _Place(msgspec.Struct):
+    step: Count
+    timestamp: Count = 0
+    stage: str = ""
 
 
 def weight_of(row: Mapping[str, Any], key: str) -> float:
@@ -102,13 +111,14 @@ def read_metrics(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], 
                 return
             offset += len(line)
             try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                row = None
-            if isinstance(row, dict) and _is_whole(row):
+                row = msgspec.json.decode(line)
+                msgspec.convert(row, _Place)
+                msgspec.convert(row | {"stage": 0}, _NUMBERS)
+            except (msgspec.DecodeError, ValueError, RecursionError):
+                if not is_cut:
+                    warn_of_gaps(path.absolute())
+            else:
                 yield row, offset
-            elif not is_cut:
-                warn_of_gaps(path.absolute())
             is_cut = False
 
 
@@ -124,11 +134,6 @@ def reaches(path: Path, size: int) -> bool:
 @functools.cache
 def warn_of_gaps(path: Path) -> None:
     tell(f"{path} has damaged lines, or has lost some. They are left out of its curves.", "warning")
-
-
-def _is_whole(row: dict[str, Any]) -> bool:
-    placed = count(row.get("step")) and count(row.get("timestamp", 0)) and isinstance(row.get("stage", ""), str)
-    return placed and all(number(value) for key, value in row.items() if key != "stage")
 
 
 def _end_of_last_line(path: Path, limit: int) -> int:

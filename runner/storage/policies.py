@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
 import numpy as np
 
 from runner.core.credentials import conceal
@@ -11,15 +12,21 @@ from runner.core.errors import InputError
 from runner.parts.config import Config
 from runner.storage.archive import read_archive
 from runner.storage.folder import RunFolder
-from runner.storage.shapes import CONFIG, check_shape, count
+from runner.storage.shapes import Count, StoredConfig, check_shape
 
-_POLICY = {
-    "config": CONFIG,
-    "steps": count,
-    "weights_sha256": str,
-    "early_seeds": bool,
-    "behaviours": {"*": {"config": CONFIG, "spaces": dict, "weights": {"*": np.ndarray}}},
-}
+
+class _Behaviour(msgspec.Struct):
+    config: StoredConfig
+    spaces: dict
+    weights: dict[str, np.ndarray]
+
+
+class _Policy(msgspec.Struct):
+    config: StoredConfig
+    steps: Count
+    weights_sha256: str
+    early_seeds: bool
+    behaviours: dict[str, _Behaviour]
 
 
 def stored_config(config: Config) -> dict[str, Any]:
@@ -43,5 +50,5 @@ def read_policy(source: str | os.PathLike[str], root: str = "runs") -> dict[str,
     path = policy_file(source, root)
     tree = read_archive(path, "policy", "checkpoint")
     tree = tree.get("policy", tree) if isinstance(tree, dict) else None
-    check_shape(tree, _POLICY, path)
+    check_shape(tree, _Policy, path)
     return cast(dict[str, Any], tree)

@@ -1,117 +1,156 @@
 """What the stored files must hold. They are checked once, as they are read, so that no command trips over a key.
 
-A shape is a type, a test, a list of one shape, or a mapping of shapes. In a mapping, `key?` may be absent, `key??` may
-be null too, and `*` stands for every key. Other keys are left alone: a later version may add some.
+A field with a default may be absent. Other keys are allowed, as a later version may add some.
 """
 
 import datetime
+import re
 import sys
 from pathlib import Path
-from types import FunctionType
-from typing import Any
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from runner.core.errors import InputError
 
-_LARGEST = sys.float_info.max
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+#: A list of parts: their names under `name`, and the settings of each under its own.
+_Parts = dict[str, dict | list[str]]
 
 
 class DamagedFileError(InputError):
     """A stored file is not what was written."""
 
 
-def count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 2**63
-
-
-def number(value: Any) -> bool:
-    return type(value) in (int, float) and -_LARGEST <= value <= _LARGEST
-
-
-def _score(value: Any) -> bool:
-    return isinstance(value, float | None) or number(value)
-
-
-def _moment(value: Any) -> bool:
+def check_shape(value: Any, shape: type, file: Path) -> None:
     try:
-        return bool(datetime.datetime.fromisoformat(value))
-    except (TypeError, ValueError):
-        return False
+        msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        path = "".join(re.findall(r"at `\$(.*)`$", str(error))).replace("...", "*")
+        keys = ".".join(re.findall(r"[^][.]+", path) + re.findall(r"required field `(.*?)`", str(error)))
+        what = f"{keys} is missing or wrong" if keys else "it holds no mapping"
+        raise DamagedFileError(f"{file} is damaged: {what}.") from None
 
 
-def _status(value: Any) -> bool:
-    return value in ("running", "paused", "stopped", "finished", "failed")
+class Versioned(Struct):
+    format: int
 
 
-_EVALUATION = {"mean?": _score, "returns?": [_score], "capped??": count, "behaviours?": {"*": dict}}
-_LAUNCH = {"command?": str, "versions?": {"*": str}, "hardware?": {"cpu?": str, "device?": str}}
-RECORD = {
-    "id": str,
-    "status": _status,
-    "created": _moment,
-    "updated?": _moment,
-    "steps": count,
-    "weights_sha256": str | None,
-    "error": str | None,
-    "identity": {"settings": dict, "code": {"*": str}, "values": dict},
-    "resumes": [{"exact": bool, **_LAUNCH}],
-    "eval": dict | None,
-    "eval??": _EVALUATION,
-    "seconds?": {"total": number, "train": number},
-    "git??": {"commit": str, "dirty": bool},
-    "notes?": {"*": list},
-    "progress?": number,
-    "metrics_bytes?": count,
-    "recent_return?": _score,
-    **dict.fromkeys(("scored_with?", "parent?"), dict),
-    **dict.fromkeys(("working_dir?", "host?", "owner?", "stage?", "stopped_by??"), str),
-    **_LAUNCH,
-}
-FINISHED = {"eval": {"mean": _score}, "seconds": dict}
-
-# These are the kinds that format 1 began with. A kind that is added to the registry is absent from older runs.
-_ONE, _SEVERAL = {"name": str, "part?": str}, {"name": [str], "*": dict | list}
-_LEARNER = {
-    **dict.fromkeys(("agent", "updater", "encoder", "exploration"), _ONE),
-    **dict.fromkeys(("reward", "aux"), _SEVERAL),
-}
-CONFIG = {
-    "seed": int,
-    **dict.fromkeys(("root", "study", "preset"), str),
-    "run_dir": str | None,
-    **dict.fromkeys(("steps?", "episodes?", "updates?"), int | None),
-    **dict.fromkeys(("init_from?", "continue_from?"), str | None),
-    "stop_at_return??": number,
-    "selection_seeds??": [int],
-    **_LEARNER,
-    "behaviours": {"*": _LEARNER},
-    **dict.fromkeys(("env", "trainer", "evaluator"), _ONE),
-    **dict.fromkeys(("coach", "callbacks", "evaluators"), _SEVERAL),
-}
+class _Hardware(Struct):
+    cpu: str = ""
+    device: str = ""
 
 
-def check_shape(value: Any, shape: Any, file: Path) -> None:
-    if (keys := _misfit(value, shape)) is not None:
-        what = f"{'.'.join(keys)} is missing or wrong" if keys else "it holds no mapping"
-        raise DamagedFileError(f"{file} is damaged: {what}.")
+class _Launch(Struct, kw_only=True):
+    command: str = ""
+    versions: dict[str, str] = {}
+    hardware: _Hardware | UnsetType = UNSET
 
 
-def _is_a(value: Any, kind: Any) -> bool:
-    """To Python, `true` is an integer."""
-    return kind is bool if isinstance(value, bool) else isinstance(value, kind)
+class _Resume(_Launch):
+    exact: bool
 
 
-def _misfit(value: Any, shape: Any) -> list[str] | None:
-    """The keys that lead to the first value which does not fit."""
-    if not isinstance(shape, dict | list):
-        return None if (shape(value) if isinstance(shape, FunctionType) else _is_a(value, shape)) else []
-    if not isinstance(value, type(shape)):
-        return []
-    if isinstance(shape, list):
-        value, shape = dict(enumerate(value)), {"*": shape[0]}
-    for written, inner in shape.items():
-        for key in value if written == "*" else [written.rstrip("?")]:
-            if written.endswith("?") and (key not in value or (written.endswith("??") and value[key] is None)):
-                continue
-            if (keys := _misfit(value[key], inner) if key in value else []) is not None:
-                return [str(key), *keys]
-    return None
+class _Identity(Struct):
+    settings: dict
+    code: dict[str, str]
+    values: dict
+
+
+class _Evaluation(Struct, kw_only=True):
+    mean: float | None = None
+    returns: list[float | None] = []
+    capped: Count | None = None
+    behaviours: dict[str, dict] = {}
+
+
+class _Seconds(Struct):
+    total: _Finite
+    train: _Finite
+
+
+class _Git(Struct):
+    commit: str
+    dirty: bool
+
+
+class Record(_Launch):
+    """`run.json`."""
+
+    id: str
+    status: Literal["running", "paused", "stopped", "finished", "failed"]
+    created: datetime.datetime
+    steps: Count
+    weights_sha256: str | None
+    error: str | None
+    identity: _Identity
+    resumes: list[_Resume]
+    eval: _Evaluation | None
+    updated: datetime.datetime | UnsetType = UNSET
+    seconds: _Seconds | UnsetType = UNSET
+    git: _Git | None = None
+    notes: dict[str, list] = {}
+    progress: _Finite = 0
+    metrics_bytes: Count = 0
+    recent_return: float | None = None
+    scored_with: dict = {}
+    parent: dict = {}
+    working_dir: str = ""
+    host: str = ""
+    owner: str = ""
+    stage: str = ""
+    stopped_by: str | None = None
+
+
+class _Score(Struct):
+    mean: float | None
+
+
+class FinishedRecord(Struct):
+    eval: _Score
+    seconds: dict
+
+
+class _Part(Struct):
+    name: str
+    part: str = ""
+
+
+class _Learner(Struct):
+    agent: _Part
+    updater: _Part
+    encoder: _Part
+    exploration: _Part
+    reward: _Parts
+    aux: _Parts
+
+    def __post_init__(self) -> None:
+        for key in ("reward", "aux", "coach", "callbacks", "evaluators"):
+            if hasattr(self, key) and not isinstance(getattr(self, key).get("name"), list):
+                raise ValueError(f"missing required field `{key}.name`")
+
+
+class StoredConfig(_Learner):
+    """`config.yaml`, with the kinds that format 1 began with. A kind that is added later is absent from older runs."""
+
+    seed: int
+    root: str
+    study: str
+    preset: str
+    run_dir: str | None
+    behaviours: dict[str, _Learner]
+    env: _Part
+    trainer: _Part
+    evaluator: _Part
+    coach: _Parts
+    callbacks: _Parts
+    evaluators: _Parts
+    steps: int | None = None
+    episodes: int | None = None
+    updates: int | None = None
+    init_from: str | None = None
+    continue_from: str | None = None
+    stop_at_return: _Finite | None = None
+    selection_seeds: list[int] | None = None
