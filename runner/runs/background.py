@@ -15,7 +15,10 @@ from runner.training.view import RunView
 
 
 class OutputToFolder:
-    """Until training begins there may be no folder, so the output goes to a nameless file that the handle holds."""
+    """Until training begins there may be no folder, so the output goes to a nameless file that the handle holds.
+
+    A pipe would not do: the run must go on when nothing reads it, or when the process that started it has exited.
+    """
 
     @hookimpl
     def on_train_begin(self, run: RunView) -> None:

@@ -1,21 +1,23 @@
 """The process that jobs are forked from, and what a job does once it is forked.
 
 Forking is safe here because the server only imports: it starts no thread pool, touches no GPU, and loads no user code.
+It is not `multiprocessing`'s own fork server, whose children import `__main__` again, and so would repeat a script that
+calls `runner.sweep` without a guard. Those children also outlive a parent that is killed.
 """
 
 import atexit
 import faulthandler
 import gc
+import multiprocessing.connection
 import os
 import signal
 import sys
 import tempfile
-import time
-from typing import IO, NoReturn
+from typing import IO, Any, NoReturn
 
 from runner.core.errors import InputError, redact
 from runner.identity.hashing import identify
-from runner.parts.registry import KINDS, SEVERAL, load_registry
+from runner.parts.registry import load_registry
 from runner.runs.launch import launch, rehearse
 from runner.sweeps.job import Job
 from runner.system.failures import cause_of, report
@@ -27,55 +29,50 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 class ForkServer:
     def __init__(self) -> None:
-        #: For each child, the file in which it leaves its error, and whether it only rehearses.
-        self.children: dict[int, tuple[IO[bytes], bool]] = {}
+        #: For each child process, the file in which it leaves its error.
+        self.children: dict[Any, IO[bytes]] = {}
         self.registry = load_registry()
 
-    def start(self, job: Job, gpus: str | None, rehearsal: bool) -> int:
+    def start(self, job: Job, gpus: str | None, rehearsal: bool) -> int | None:
         self._import_built_in_parts(job)
         # A child's collector would otherwise walk, and so copy, every page that it shares with this process.
         gc.freeze()
-        error_file, server = tempfile.TemporaryFile(), os.getpid()  # noqa: SIM115
+        error_file = tempfile.TemporaryFile()  # noqa: SIM115
+        arguments = (job, gpus, rehearsal, os.getpid(), error_file)
+        child = multiprocessing.get_context("fork").Process(target=_run_job, args=arguments)
         # A signal that comes before the child has its handlers must wait for them.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
         try:
-            if (pid := os.fork()) == 0:
-                _be_job(job, gpus, rehearsal, server, error_file)
+            child.start()
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
-        self.children[pid] = (error_file, rehearsal)
-        return pid
+        self.children[child] = error_file
+        return child.pid
 
-    def reap(self, seconds: float) -> list[tuple[int, int, str, bool]]:
-        """Each ended child's id, exit status and error, and whether it only rehearsed."""
-        deadline = time.monotonic() + seconds
-        while True:
-            statuses = [os.waitpid(pid, os.WNOHANG) for pid in self.children]
-            if ended := [self._result(pid, status) for pid, status in statuses if pid]:
-                return ended
-            if time.monotonic() >= deadline:
-                return []
-            time.sleep(0.02)
+    def reap(self, seconds: float) -> list[tuple[int, int, str]]:
+        """Each ended child's id, exit status and error. Waits up to `seconds` for one."""
+        multiprocessing.connection.wait([child.sentinel for child in self.children], seconds)
+        ended = []
+        for child in [it for it in self.children if not it.is_alive()]:
+            with self.children.pop(child) as error_file:
+                error_file.seek(0)
+                ended.append((child.pid, child.exitcode, error_file.read().decode(errors="replace")))
+        return ended
 
     def close(self) -> None:
         pass
 
-    def _result(self, pid: int, status: int) -> tuple[int, int, str, bool]:
-        error_file, rehearsal = self.children.pop(pid)
-        with error_file:
-            error_file.seek(0)
-            return pid, os.waitstatus_to_exitcode(status), error_file.read().decode(errors="replace"), rehearsal
-
     def _import_built_in_parts(self, job: Job) -> None:
-        for key in KINDS.keys() & job.settings.keys():
+        for key in self.registry.keys.keys() & job.settings.keys():
             node = job.settings[key]
-            for name in node["name"] if key in SEVERAL else [node.get("part", node["name"])]:
-                entry = self.registry.entries.get((KINDS[key], name))
+            for name in node["name"] if key in self.registry.several else [node.get("part", node["name"])]:
+                entry = self.registry.entries.get((self.registry.keys[key], name))
                 if entry is not None and entry.package == "rl-runner":
                     _ = entry.cls
 
 
-def _be_job(job: Job, gpus: str | None, rehearsal: bool, server: int, error_file: IO[bytes]) -> NoReturn:
+def _run_job(job: Job, gpus: str | None, rehearsal: bool, server: int, error_file: IO[bytes]) -> NoReturn:
+    """Ends with `os._exit`, so that a thread which the env leaves behind cannot hold up the sweep."""
     status = 1
     try:
         status, error = _launch(job, gpus, rehearsal, server)
@@ -91,6 +88,8 @@ def _be_job(job: Job, gpus: str | None, rehearsal: bool, server: int, error_file
 def _launch(job: Job, gpus: str | None, rehearsal: bool, server: int) -> tuple[int, str]:
     try:
         die_with(server)
+        # The user's code is still free to choose one.
+        multiprocessing.set_start_method(None, force=True)
         for number in _STOPPING:
             signal.signal(number, interrupt)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)

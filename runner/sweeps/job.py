@@ -92,6 +92,6 @@ class Job:
 
 
 @functools.cache
-def _processes_of_this_host() -> JobProcesses[Job]:
+def _processes_of_this_host() -> JobProcesses:
     """Kept, so that a launcher's worker imports torch once for all its jobs."""
     return JobProcesses()

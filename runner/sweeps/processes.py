@@ -5,7 +5,7 @@ import math
 import os
 import signal
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from runner.core.errors import InputError
 from runner.storage.archive import write_json
@@ -23,23 +23,26 @@ def usable_cores() -> int:
     return cores
 
 
-class HasFolder(Protocol):
+class Runnable(Protocol):
+    """What is read here of a `Job`, whose `run` uses this module."""
+
     @property
     def dir(self) -> Path: ...
 
+    @property
+    def cpus(self) -> int: ...
 
-AnyJob = TypeVar("AnyJob", bound=HasFolder)
 
-
-class JobProcesses(Generic[AnyJob]):
+class JobProcesses:
     """Each job is forked from a server that has imported torch, and has run no tensor code and none of the user's."""
 
     def __init__(self) -> None:
         self.cores = usable_cores()
-        self.running: dict[int, AnyJob] = {}
+        self.running: dict[int, Runnable] = {}
         self._server: Worker | None = None
         self._greeted = False
         self._signalled: set[int] = set()
+        self._rehearsing: dict[int, bool] = {}
         self._endings: list[Ending] = []
 
     def warm_up(self) -> None:
@@ -47,19 +50,20 @@ class JobProcesses(Generic[AnyJob]):
         if self._server is None:
             self._server, self._greeted = Worker("runner.sweeps.fork_server:ForkServer"), False
 
-    def start(self, job: AnyJob, gpus: str | None = None, rehearsal: bool = False) -> None:
+    def start(self, job: Runnable, gpus: str | None = None, rehearsal: bool = False) -> None:
         """`gpus` is the job's `CUDA_VISIBLE_DEVICES`. A rehearsal builds the run and writes nothing."""
         try:
-            self.running[self._ask("start", job, gpus, rehearsal)] = job
+            pid = self._ask("start", job, gpus, rehearsal)
+            self.running[pid], self._rehearsing[pid] = job, rehearsal
         except WorkerLostError as error:
             self._endings.append(Ending(job.dir, "lost", str(error)))
 
     def ended(self, seconds: float) -> list[Ending]:
         """The jobs that have ended since the last call. Waits up to `seconds` for one."""
         with contextlib.suppress(WorkerLostError):
-            for pid, status, error, rehearsal in self._ask("reap", seconds) if self.running else ():
+            for pid, status, error in self._ask("reap", seconds) if self.running else ():
                 self._signalled.discard(pid)
-                self._endings.append(_ending(self.running.pop(pid), status, error, rehearsal))
+                self._endings.append(_ending(self.running.pop(pid), status, error, self._rehearsing.pop(pid)))
         endings, self._endings = self._endings, []
         return endings
 
@@ -91,7 +95,7 @@ class JobProcesses(Generic[AnyJob]):
             raise
 
 
-def _ending(job: HasFolder, status: int, error: str, rehearsal: bool) -> Ending:
+def _ending(job: Runnable, status: int, error: str, rehearsal: bool) -> Ending:
     # The status 0 alone proves nothing: an env may have called `os._exit`.
     folder = RunFolder(job.dir)
     state = folder.state if status == 0 and folder.exists else None
