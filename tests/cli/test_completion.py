@@ -34,6 +34,8 @@ PLUGIN = """
     def runner_register(registry):
         registry.add("updater", "mine", Mine)
         registry.add("updater", "broken", "absent_module:Broken")
+        registry.add_kind("gadget", list_key="gadgets")
+        registry.add("gadget", "lever", Mine)
         registry.pair("mine", agent="stochastic", updater="mine")
 
     def command(words):
@@ -110,6 +112,7 @@ def test_a_package_is_noticed_when_it_comes_and_when_it_is_edited(monkeypatch, t
     monkeypatch.syspath_prepend(tmp_path / "site")
     assert run_command(["completion", "--line=runner agent=mine updater."]) == 0
     assert capsys.readouterr().out == "updater.zeal=\n"
+    assert complete("runner +gad") == ["+gadgets="]
     assert complete("runner wi") == ["wipe"] and not Path("ran").exists()
     write(file, PLUGIN.replace("zeal", "ardour"))
     del sys.modules["mine"]

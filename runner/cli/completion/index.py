@@ -61,7 +61,10 @@ def _gather() -> dict[str, Any]:
         modules.add(point.module)
     files = _times(filter(None, map(_file, modules)))
     found = {"run": _settings(RunSettings), "parts": parts, "pairings": registry.pairings, "commands": grammars}
-    return {"files": files, **found}
+    added: dict[str, dict[str, str]] = {name: {} for name in registry.inner}
+    for key in registry.optional:
+        added.setdefault(registry.keys[key], {})["list_key" if key in registry.several else "key"] = key
+    return {"files": files, "kinds": added, "configs": list(registry.config_folders), **found}
 
 
 def _settings(cls: type, prefix: str = "") -> dict[str, list[str]]:

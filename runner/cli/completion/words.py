@@ -1,6 +1,7 @@
 """The words that can end a command line. No part, env or plugin file is imported to find them."""
 
 import glob
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,10 +9,8 @@ from typing import Any
 
 from runner.cli.completion.index import load_index
 from runner.core.errors import InputError
-from runner.parts.registry import INNER, KINDS, SEVERAL, Registry
+from runner.parts.registry import Registry
 from runner.parts.shipped import BUNDLES
-
-_SELECTING = (*KINDS, *BUNDLES)
 
 
 def complete(line: str) -> list[str]:
@@ -22,7 +21,8 @@ def complete(line: str) -> list[str]:
 
 class _Line:
     def __init__(self, index: Mapping[str, Any], words: Sequence[str]) -> None:
-        self.index, self.first = index, not words
+        self.index, self.first, self.registry = index, not words, _names_only(index)
+        self.selecting = (*self.registry.keys, *BUNDLES)
         self.command = words[0] if words and words[0] in index["commands"] else ""
         self.words, self.grammar = words[bool(self.command) :], index["commands"][self.command]
 
@@ -34,7 +34,9 @@ class _Line:
             return values
         given = [it for it in self.words if not it.startswith("-")]
         if self.command == "list":
-            return self._options(given[0]) if len(given) == 1 else () if given else (*_SELECTING, *INNER)
+            return (
+                self._options(given[0]) if len(given) == 1 else () if given else (*self.selecting, *self.registry.inner)
+            )
         name, values = places[min(len(given), len(places) - 1)] if places else ("", ())
         if "KEY=VALUE" not in name:
             return values
@@ -46,22 +48,22 @@ class _Line:
     def _keys(self, word: str) -> list[str]:
         """Each is cut after the next dot, so that `updater.` stands for all its settings."""
         if word[:1] in ("+", "~"):
-            return [f"{word[0]}{key}=" for key in SEVERAL]
-        keys = [f"{key}=" for key in (*_SELECTING, *self._settings(word))]
-        keys += [] if "." in word else [f"{key}." for key in KINDS]
+            return [f"{word[0]}{key}=" for key in self.registry.several]
+        keys = [f"{key}=" for key in (*self.selecting, *self._settings(word))]
+        keys += [] if "." in word else [f"{key}." for key in self.registry.keys]
         return [key[: key.find(".", len(word)) + 1] or key for key in keys]
 
     def _values(self, word: str) -> list[str]:
         """In a sweep or a list, the last one is completed."""
         key = word.partition("=")[0].lstrip("+~")
-        values = self._options(key) if key in _SELECTING else self._settings(key).get(key, ())
+        values = self._options(key) if key in self.selecting else self._settings(key).get(key, ())
         start = max(map(word.rfind, "=,[")) + 1
         return [word[:start] + it for it in values]
 
     def _settings(self, word: str) -> dict[str, list[str]]:
         """The choices for each key. Those of parts are looked up only if `word` has come to them."""
         found: dict[str, list[str]] = self.index["run"] | self.grammar["settings"]
-        if "." not in word or word.partition(".")[0] not in KINDS:
+        if "." not in word or word.partition(".")[0] not in self.registry.keys:
             return found
         from runner.config.compose import Composition
 
@@ -69,10 +71,10 @@ class _Line:
         selecting = [
             it if "[" in it else it.partition(",")[0]
             for it in self.words
-            if it.partition("=")[0].lstrip("+~") in _SELECTING or ("=" not in it and Path(it).is_file())
+            if it.partition("=")[0].lstrip("+~") in self.selecting or ("=" not in it and Path(it).is_file())
         ]
         try:
-            config = Composition(selecting, registry=self._registry()).unchecked()
+            config = Composition(selecting, registry=self.registry).unchecked()
         except InputError:
             return found
         parts = {(kind, name): settings for kind, name, settings in self.index["parts"]}
@@ -83,13 +85,18 @@ class _Line:
     def _options(self, key: str) -> list[str]:
         from runner.config.catalogue import Catalogue
 
-        return Catalogue([Path("conf")], self._registry()).options(key)
+        return Catalogue([Path("conf")], self.registry).options(key)
 
-    def _registry(self) -> Registry:
-        """Every name, with nothing behind it."""
-        registry = Registry()
-        for kind, name, _ in self.index["parts"]:
-            registry.add(kind, name, object)
-        for name, pairing in self.index["pairings"].items():
-            registry.pair(name, **pairing)
-        return registry
+
+def _names_only(index: Mapping[str, Any]) -> Registry:
+    """Every name, with no class behind it."""
+    registry = Registry()
+    for name, keys in index["kinds"].items():
+        registry.add_kind(name, **keys)
+    for kind, name, _ in index["parts"]:
+        registry.add(kind, name, object)
+    for name, pairing in index["pairings"].items():
+        registry.pair(name, **pairing)
+    for folder in filter(os.path.isdir, index["configs"]):
+        registry.add_configs(folder)
+    return registry
