@@ -25,8 +25,8 @@ from .envs.randomness import LARGEST_SEED as LARGEST_SEED
 from .envs.randomness import EnvGlobals as EnvGlobals
 from .envs.randomness import imports_torch as imports_torch
 from .envs.spare import spare_env as spare_env
+from .envs.vector.converter import ArrayConverter as ArrayConverter
 from .envs.vector.copies import VectorCopies as VectorCopies
-from .envs.vector.exchange import Exchange as Exchange
 from .envs.vector.resumable import ResumableBatch as ResumableBatch
 from .identity.stored import task_variants as task_variants
 from .parts.config import flatten as flatten

@@ -36,14 +36,14 @@ class SingleCopy(runner.Game):
         observations, info = self.env.reset(seed=seed % 2**31)
         arrays: list[Any] = []
         _each(arrays.append, observations)
-        self.exchange, self.over = provisional.Exchange(arrays[0], None), False
+        self.converter, self.over = provisional.ArrayConverter(arrays[0], None), False
         return [(PLAYER, _each(self._own, observations), 0.0, False, False, self._info(info))]
 
     def step(self, actions: Mapping[str, Any]) -> list[runner.Sighting]:
         observations, *outcome, info = self.env.step(
-            _each(lambda it: self.exchange.write(np.array([it])), actions[PLAYER])
+            _each(lambda it: self.converter.write(np.array([it])), actions[PLAYER])
         )
-        reward, terminated, truncated = (self.exchange.read(it).item() for it in outcome)
+        reward, terminated, truncated = (self.converter.read(it).item() for it in outcome)
         self.over = bool(terminated or truncated)
         if self.over and self.same_step:
             observations, info = info["final_obs"], info.get("final_info", {})
@@ -54,13 +54,13 @@ class SingleCopy(runner.Game):
 
     def render(self) -> Any:
         frames = self.env.render()
-        return None if frames is None else self.exchange.read(frames[0])
+        return None if frames is None else self.converter.read(frames[0])
 
     def close(self) -> None:
         self.env.close()
 
     def _own(self, values: Any) -> Any:
-        return self.exchange.read(values)[0]
+        return self.converter.read(values)[0]
 
     def _info(self, info: Mapping[str, Any]) -> dict[str, Any]:
         return {key: self._own(info[key]) for key in _KEYS if key in info and info.get(f"_{key}", [True])[0]}

@@ -84,10 +84,10 @@ class EvaluationGames:
             raise InputError(f"The policy has {agent.spaces}, and this env has {self.env.spaces(name)}.")
         return agent
 
-    def play(self, count: int, cast: Any = None) -> list[GameResult]:
+    def play(self, count: int, stand_ins: Any = None) -> list[GameResult]:
         """The same seeded games each time. Each copy plays a fixed number, so short ones are not favoured."""
         rng = self.context.streams.generator("explore") if self.settings.explore else None
-        collector = runner.Collector(self.env, self.agent, rng, record=False, cast=cast)
+        collector = runner.Collector(self.env, self.agent, rng, record=False, stand_ins=stand_ins)
         games: list[GameResult] = []
         while len(games) < count:
             games += self._play_round(collector, min(self.env.copies, count - len(games)))

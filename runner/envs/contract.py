@@ -1,6 +1,6 @@
 """The one contract between envs and agents: arrays with a row for each slot.
 
-A slot holds one player for an episode. A role is who chooses the actions: a behaviour, or a stand-in for one.
+A slot holds one player for an episode. An actor chooses the actions: a behaviour, or a stand-in for one.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -22,12 +22,12 @@ StandIn = Callable[[Turn], str | None]
 
 @dataclass(slots=True)
 class Observations:
-    """What one role must act on. `first` is true where an episode begins."""
+    """What one actor must act on. `first` is true where an episode begins."""
 
     observation: Array
     first: Array
     mask: Array | None = None
-    #: The slot of each row. None if these are all of the role's slots, in order.
+    #: The slot of each row. None if these are all of the actor's slots, in order.
     slots: np.ndarray | None = None
     stand_in: bool = False
 
@@ -60,7 +60,7 @@ class Simulator(Protocol):
         """The number of slots of each behaviour that has had a player."""
 
     def observe(self, copies: Collection[int] | None = None) -> Mapping[str, Observations]:
-        """By role, the players that must act, in all copies or in these. `step` follows."""
+        """By actor, the players that must act, in all copies or in these. `step` follows."""
 
     def step(self, actions: Mapping[str, Array]) -> Mapping[str, Transitions]: ...
 

@@ -22,7 +22,7 @@ class Player:
 
     turn: Turn
     #: Who plays: the behaviour's name, or a stand-in's.
-    role: str
+    actor: str
     slot: int
     #: Whether it has acted on `turn`.
     acted: bool = False
@@ -32,7 +32,7 @@ class Player:
 
 @dataclass
 class Slots:
-    """One role's. A slot is free again when its player's episode ends."""
+    """One actor's. A slot is free again when its player's episode ends."""
 
     stand_in: bool
     width: int = 0
@@ -65,27 +65,27 @@ class TurnAdapter:
         self.receive(env.start(episode))
 
     def widths(self) -> dict[str, int]:
-        return {role: it.width for role, it in self.slots.items() if not it.stand_in}
+        return {actor: it.width for actor, it in self.slots.items() if not it.stand_in}
 
     def observe(self, copies: Collection[int] | None = None) -> dict[str, Observations]:
         self._copies, self._asked = range(self.env.copies) if copies is None else sorted(copies), {}
         for copy in self._copies:
             for player in self.players[copy].values():
                 if not player.acted:
-                    self._asked.setdefault(player.role, []).append(player)
+                    self._asked.setdefault(player.actor, []).append(player)
         found = {}
-        for role, players in self._asked.items():
-            turns, slots = [it.turn for it in players], self.slots[role]
+        for actor, players in self._asked.items():
+            turns, slots = [it.turn for it in players], self.slots[actor]
             observation, mask = np.array([it.observation for it in turns]), _masks(turns)
             self._check(turns, observation, mask)
             index = slots.index([it.slot for it in players])
-            found[role] = Observations(observation, np.array([it.first for it in turns]), mask, index, slots.stand_in)
+            found[actor] = Observations(observation, np.array([it.first for it in turns]), mask, index, slots.stand_in)
         return found
 
     def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, Transitions]:
         moves: dict[int, Move] = {copy: {} for copy in self._copies}
-        for role, players in self._asked.items():
-            for player, action in zip(players, actions[role].tolist(), strict=True):
+        for actor, players in self._asked.items():
+            for player, action in zip(players, actions[actor].tolist(), strict=True):
                 player.acted, moves[player.turn.copy][player.turn.player] = True, action
         return self.receive(self.env.step(moves))
 
@@ -104,7 +104,7 @@ class TurnAdapter:
     def running(self, copy: int) -> Tally:
         own, others = list[Episode](), list[Episode]()
         for player in self.players[copy].values():
-            (others if self.slots[player.role].stand_in else own).append(self._episode(player))
+            (others if self.slots[player.actor].stand_in else own).append(self._episode(player))
         return Tally(episodes=own, stood_in=others)
 
     def cut(self, copy: int) -> dict[str, Transitions]:
@@ -114,9 +114,9 @@ class TurnAdapter:
         return self.receive(self.env.start(self.episodes[copy] + 1, [copy]))
 
     def drain(self) -> Tally:
-        tally = Tally(self.total, self.steps, self.ended, self.stood_in)
+        counts = Tally(self.total, self.steps, self.ended, self.stood_in)
         self.total, self.steps, self.ended, self.stood_in = 0, {}, [], []
-        return tally
+        return counts
 
     def save(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _STATE} | {"copies": self.env.save()}
@@ -132,22 +132,22 @@ class TurnAdapter:
     def _join(self, turn: Turn) -> None:
         self.meet(turn.behaviour)
         stand_in = self.stand_in and self.stand_in(turn)
-        role = stand_in or turn.behaviour
-        slots = self.slots.get(role) or self.slots.setdefault(role, Slots(bool(stand_in)))
+        actor = stand_in or turn.behaviour
+        slots = self.slots.get(actor) or self.slots.setdefault(actor, Slots(bool(stand_in)))
         if not slots.free:
             slots.free.append(slots.width)
             slots.width += 1
         # What a player got before its first move belongs to its return, and to no row.
-        self.players[turn.copy][turn.player] = Player(turn, role, slots.free.pop(0), total_reward=turn.reward)
+        self.players[turn.copy][turn.player] = Player(turn, actor, slots.free.pop(0), total_reward=turn.reward)
 
     def _go_on(self, player: Player, turn: Turn, news: dict[str, _News]) -> None:
-        role, slots = player.role, self.slots[player.role]
+        actor, slots = player.actor, self.slots[player.actor]
         if player.acted:
             player.length += 1
             if not slots.stand_in:
-                (news.get(role) or news.setdefault(role, _News())).rows.append((player.slot, player.turn, turn))
+                (news.get(actor) or news.setdefault(actor, _News())).rows.append((player.slot, player.turn, turn))
                 self.total += 1
-                self.steps[role] = self.steps.get(role, 0) + 1
+                self.steps[actor] = self.steps.get(actor, 0) + 1
         player.turn, player.acted = turn, False
         player.total_reward += turn.reward if turn.task_reward is None else turn.task_reward
         if turn.terminated or turn.truncated:
@@ -160,16 +160,16 @@ class TurnAdapter:
         """A copy began a new episode without ending the last."""
         while self.players[copy]:
             _, player = self.players[copy].popitem()
-            if not self.slots[player.role].stand_in:
-                news.setdefault(player.role, _News()).abandoned.append(player.slot)
+            if not self.slots[player.actor].stand_in:
+                news.setdefault(player.actor, _News()).abandoned.append(player.slot)
             self._free(player, 0)
 
     def _free(self, player: Player, place: int) -> None:
-        slots = self.slots[player.role]
+        slots = self.slots[player.actor]
         slots.free.insert(place, player.slot)
         # Self-play has ever new stand-ins.
         if slots.stand_in and len(slots.free) == slots.width:
-            del self.slots[player.role]
+            del self.slots[player.actor]
 
     def _episode(self, player: Player) -> Episode:
         turn = player.turn

@@ -19,7 +19,7 @@ from runner.training.rollout_buffer import RolloutBuffer
 from runner.training.timers import Timers
 
 
-class Cast(Protocol):
+class StandIns(Protocol):
     """Chooses stand-ins: agents that play an episode in a behaviour's place, and whose steps are not kept."""
 
     def stand_in(self, turn: Turn) -> str | None: ...
@@ -28,7 +28,7 @@ class Cast(Protocol):
 
 
 @dataclass(slots=True)
-class Role:
+class ActorState:
     """What is kept for each slot between steps: the agent's memory, and its latest action with the extras."""
 
     memory: Array | None = None
@@ -45,16 +45,18 @@ class Collector:
         rng: np.random.Generator | None = None,
         timers: Timers | None = None,
         record: bool = True,
-        cast: Cast | None = None,
+        stand_ins: StandIns | None = None,
         episode: int = 0,
     ) -> None:
-        self.env, self.agent_for, self.rng, self.record, self.cast = env, agent_for, rng, record, cast
+        self.env, self.agent_for, self.rng, self.record, self.stand_ins = env, agent_for, rng, record, stand_ins
         timers = Timers() if timers is None else timers
         self._acting, self._stepping = timers["train/collect/act"], timers["train/collect/env"]
         self.agents: dict[str, Agent] = {}
-        self.roles: dict[str, Role] = {}
+        self.actors: dict[str, ActorState] = {}
         self.buffers: dict[str, RolloutBuffer] = {}
-        self.simulator = env.batched(lambda name: self._agent(name).spaces, cast.stand_in if cast else None, episode)
+        self.simulator = env.batched(
+            lambda name: self._agent(name).spaces, stand_ins.stand_in if stand_ins else None, episode
+        )
 
     @property
     def episodes(self) -> list[int]:
@@ -69,8 +71,8 @@ class Collector:
     def tick(self, copies: Collection[int] | None = None) -> None:
         """Let every waiting player act, in all copies or in these, and step them."""
         start, actions = perf_counter(), {}
-        for role, seen in self.simulator.observe(copies).items():
-            actions[role] = self._act(role, seen)
+        for actor, seen in self.simulator.observe(copies).items():
+            actions[actor] = self._act(actor, seen)
         acted = perf_counter()
         completed = self.simulator.step(actions)
         self._acting.add(acted - start)
@@ -106,11 +108,11 @@ class Collector:
 
     def state_dict(self) -> dict[str, Any]:
         buffers = {name: it.state_dict() for name, it in self.buffers.items()}
-        own = {"rng": self.rng, "roles": self.roles, "buffers": buffers}
+        own = {"rng": self.rng, "actors": self.actors, "buffers": buffers}
         return own | {"env": self.env, "simulator": self.simulator.save()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rng, self.roles = state["rng"], state["roles"]
+        self.rng, self.actors = state["rng"], state["actors"]
         self.buffers = {name: RolloutBuffer() for name in state["buffers"]}
         for name, buffer in self.buffers.items():
             buffer.load_state_dict(state["buffers"][name])
@@ -122,26 +124,26 @@ class Collector:
         return self.agents[behaviour]
 
     def _act(self, name: str, seen: Observations) -> Array:
-        agent = self.cast.agent(name) if seen.stand_in and self.cast else self._agent(name)
+        agent = self.stand_ins.agent(name) if seen.stand_in and self.stand_ins else self._agent(name)
         size, slots = agent.memory_size + agent.noise_size, seen.slots
-        role = self.roles.get(name) or self.roles.setdefault(name, Role())
-        memory = _recalled(role.memory, seen, size) if size else None
+        actor = self.actors.get(name) or self.actors.setdefault(name, ActorState())
+        memory = _recalled(actor.memory, seen, size) if size else None
         action, extras = agent.act(seen.observation, memory, seen.mask, self.rng)
         agent.spaces.action.check(action, seen.observation)
         if size:
-            role.memory = _updated(role.memory, slots, memory)
+            actor.memory = _updated(actor.memory, slots, memory)
         if self.record and not seen.stand_in:
             choice = {"action": action, **extras}
             if slots is not None:
-                choice = role.choice | {key: _updated(role.choice.get(key), slots, it) for key, it in choice.items()}
-            role.choice = choice
+                choice = actor.choice | {key: _updated(actor.choice.get(key), slots, it) for key, it in choice.items()}
+            actor.choice = choice
         return action
 
     def _keep(self, completed: Mapping[str, Transitions]) -> None:
         for name, new in completed.items() if self.record else ():
             buffer = self.buffers.get(name) or self.buffers.setdefault(name, RolloutBuffer())
             if new.columns:
-                choice, slots = self.roles[name].choice, new.slots
+                choice, slots = self.actors[name].choice, new.slots
                 choice = choice if slots is None else {key: it[slots] for key, it in choice.items()}
                 buffer.write(new.columns | choice, new.width, slots, new.valid)
             if new.abandoned:

@@ -20,7 +20,7 @@ from runner.parts.stages import Advancing, StagePlan
 from runner.storage.metrics import as_float
 from runner.training.behaviour import Behaviour
 from runner.training.budgets import joint_progress, refuse_absent
-from runner.training.collector import Cast, Collector
+from runner.training.collector import Collector, StandIns
 from runner.training.episode_log import LENGTH, RETURN, EpisodeLog, Rows
 from runner.training.state import RunState
 from runner.training.view import RunView
@@ -34,7 +34,7 @@ def metric_key(behaviour: str, key: str) -> str:
     return key if behaviour == DEFAULT else f"{behaviour}/{key}"
 
 
-class Coaching(Advancing, Cast, Protocol):
+class Coaching(Advancing, StandIns, Protocol):
     """What a stage asks of a coach."""
 
     casts: ClassVar[bool]
@@ -110,8 +110,8 @@ class Stage(Stateful):
         def own_agent(name: str) -> Agent:
             return self.behaviour(name, env).agent
 
-        rng, cast = self.context.streams.generator("explore"), (it for it in self.coaches.values() if it.casts)
-        collector = Collector(env, agent_for or own_agent, rng, self.timers, cast=next(cast, None))
+        rng, stand_ins = self.context.streams.generator("explore"), (it for it in self.coaches.values() if it.casts)
+        collector = Collector(env, agent_for or own_agent, rng, self.timers, stand_ins=next(stand_ins, None))
         # A run that has begun can always go on.
         if self.run.config.behaviours and (self.run.config.fresh or not self.run.folder.exists):
             refuse_absent(self.run.config, env.possible_behaviours(), self.behaviours)
@@ -207,17 +207,17 @@ class Stage(Stateful):
         for name, log in self.episode_logs.items():
             self._write_episodes(name, log.flush())
 
-    def _count_episodes(self, tally: Tally, start: int) -> None:
+    def _count_episodes(self, counts: Tally, start: int) -> None:
         """They become objects only for a callback that listens, which finds the counters as they were at each."""
         logged = {name: it.counters.episodes for name, it in self.run.behaviours.items()}
         heard = bool(self.run.bus.on_episode_end.get_hookimpls())
-        for name, steps, returns, lengths in tally.columns():
+        for name, steps, returns, lengths in counts.columns():
             log, columns = self.episode_logs.setdefault(name, EpisodeLog()), {RETURN: returns, LENGTH: lengths}
             self._write_episodes(name, log.add(logged[name], start + steps, columns))
             logged[name] += len(steps)
             if not heard:
                 self._add_returns(name, returns.tolist())
-        for episode in tally.episodes if heard else ():
+        for episode in counts.episodes if heard else ():
             self._add_returns(episode.behaviour, [episode.total_reward])
             episode = dataclasses.replace(episode, step=start + episode.step)
             self.run.bus.on_episode_end(run=self.view, episode=episode)

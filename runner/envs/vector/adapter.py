@@ -19,7 +19,7 @@ from runner.core.spaces import Spaces
 from runner.envs.contract import Observations, Transitions
 from runner.envs.episodes import Tally
 from runner.envs.vector.codecs import BatchDecoder
-from runner.envs.vector.exchange import Exchange
+from runner.envs.vector.converter import ArrayConverter
 from runner.envs.vector.reader import Reading, VectorReader, chosen
 from runner.envs.vector.resumable import ResumableBatch
 from runner.envs.vector.statistics import EpisodeStatistics
@@ -55,16 +55,16 @@ class VectorAdapter:
         raw, info = batch.reset(episode)
         with self._reading():
             path, _ = next(leaves(plan.spaces.observation.space, "observation"))
-            self.exchange = Exchange(at(raw, path), plan.device)
-        self.reader = VectorReader(plan.spaces, plan.copies, plan.masks, plan.extras, self.exchange)
-        self.decoder = BatchDecoder(plan.spaces.action, self.exchange.write)
-        self._all = self.exchange.read(np.ones(plan.copies, bool))
-        self.tally = EpisodeStatistics(plan.spaces, self._all, episode)
+            self.converter = ArrayConverter(at(raw, path), plan.device)
+        self.reader = VectorReader(plan.spaces, plan.copies, plan.masks, plan.extras, self.converter)
+        self.decoder = BatchDecoder(plan.spaces.action, self.converter.write)
+        self._all = self.converter.read(np.ones(plan.copies, bool))
+        self.statistics = EpisodeStatistics(plan.spaces, self._all, episode)
         self._begin(raw, info)
 
     @property
     def episodes(self) -> list[int]:
-        return self.tally.numbers.tolist()
+        return self.statistics.numbers.tolist()
 
     def widths(self) -> dict[str, int]:
         return {DEFAULT: self.plan.copies}
@@ -79,7 +79,7 @@ class VectorAdapter:
             result = self.batch.step(self.decoder.decode(actions[DEFAULT]))
         except Exception:
             # The cause may be an action that followed from a NaN or from an empty mask.
-            self.tally.settle()
+            self.statistics.settle()
             raise
         with self._reading():
             transitions = self._complete(*result)
@@ -87,28 +87,32 @@ class VectorAdapter:
         return {DEFAULT: transitions}
 
     def running(self, copy: int) -> Tally:
-        return Tally(episodes=self.tally.running(copy))
+        return Tally(episodes=self.statistics.running(copy))
 
     def cut(self, copy: int) -> dict[str, Transitions]:
-        self.tally.cut(copy)
+        self.statistics.cut(copy)
         self._left_out = (np.arange(self.plan.copies) == copy) | (False if self._left_out is None else self._left_out)
         return {DEFAULT: Transitions({}, self.plan.copies, abandoned=[copy])}
 
     def drain(self) -> Tally:
-        return self.tally.drain()
+        return self.statistics.drain()
 
     def save(self) -> dict[str, Any]:
         extras = {key: to_host(it) for key, it in self._latest.extras.items()}
         flags = {"first": to_host(self._first), "resetting": to_host(self._resetting), "left_out": self._left_out}
         latest = {"observation": to_host(self._observation), "extras": extras}
-        return latest | flags | {"seeded_at": self._seeded_at, "tally": self.tally.save(), "batch": self.batch.save()}
+        return (
+            latest
+            | flags
+            | {"seeded_at": self._seeded_at, "statistics": self.statistics.save(), "batch": self.batch.save()}
+        )
 
     def load(self, saved: Mapping[str, Any]) -> dict[str, Transitions]:
         self._seeded_at = saved["seeded_at"]
-        self.tally.load(saved["tally"])
+        self.statistics.load(saved["statistics"])
         if not self.batch.load(saved["batch"], self._decoded, self._written):
-            self.tally.numbers[:] += ~saved["resetting"]
-            self._seeded_at += int(self.tally.numbers.max())
+            self.statistics.numbers[:] += ~saved["resetting"]
+            self._seeded_at += int(self.statistics.numbers.max())
             self._reset()
             return {DEFAULT: Transitions({}, self.plan.copies, abandoned=range(self.plan.copies))}
         codec = self.plan.spaces.observation
@@ -125,7 +129,7 @@ class VectorAdapter:
             yield self.decoder.decode(beside(actions, self._all))
 
     def _written(self, mask: np.ndarray) -> Any:
-        return self.exchange.write(beside(mask, self._all))
+        return self.converter.write(beside(mask, self._all))
 
     def _begin(self, raw: Any, info: Any) -> None:
         with self._reading():
@@ -136,7 +140,7 @@ class VectorAdapter:
 
     def _reset(self) -> None:
         self._seeded_at += 1
-        self.tally.forget_running()
+        self.statistics.forget_running()
         self._begin(*self.batch.reset(self._seeded_at))
 
     def _leave_out(self, copies: Collection[int] | None) -> None:
@@ -150,7 +154,7 @@ class VectorAdapter:
         self._latest, self._first = latest, first
         self._observation = self.reader.encoder.joined(latest.fields) if observation is None else observation
         if observation is None:
-            self.tally.watch(self._observation, latest.extras.get("mask"))
+            self.statistics.watch(self._observation, latest.extras.get("mask"))
 
     def _complete(self, raw: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Transitions:
         reader, before, mode, xp = self.reader, self._latest, self.plan.mode, library(self._all)
@@ -170,7 +174,7 @@ class VectorAdapter:
         else:
             valid, after = None, reader.read(raw, info, before)
             if ended.any():
-                raw, info = self.batch.reset_some(self.exchange.write(cast(ended, copy=True)))
+                raw, info = self.batch.reset_some(self.converter.write(cast(ended, copy=True)))
                 following = chosen(ended, reader.read(raw, info, None), after)
         if (mask := after.extras.get("mask")) is not None:
             # Many games allow nothing once they are over, but a bootstrap after a time limit needs an action.
@@ -178,7 +182,7 @@ class VectorAdapter:
         if self._left_out is not None:
             valid = beside(~self._left_out, ended) & (True if valid is None else valid)
             ended = ended & valid
-        self.tally.add(self._all if valid is None else valid, ended, terminated, reward, earned)
+        self.statistics.add(self._all if valid is None else valid, ended, terminated, reward, earned)
 
         columns = {"observation": self._observation, "first": self._first, "terminated": terminated}
         columns |= {"next_observation": reader.encoder.joined(after.fields), "truncated": truncated}
@@ -186,12 +190,12 @@ class VectorAdapter:
         for key, like in (before.extras | after.extras).items():
             for name, extras in ((key, before.extras), (f"next_{key}", after.extras)):
                 columns[name] = extras[key] if key in extras else filled(like.shape, absent(like), like)
-        self.tally.watch(columns["next_observation"], after.extras.get("mask"))
+        self.statistics.watch(columns["next_observation"], after.extras.get("mask"))
         self._move_to(following or after, first, None if following else columns["next_observation"])
         return Transitions(columns, self.plan.copies, valid=valid)
 
     def _column(self, values: Any, dtype: Any) -> Array:
-        values = self.exchange.read(values)
+        values = self.converter.read(values)
         return cast(values, dtype=dtype, copy=True).reshape(self.plan.copies)
 
     def _earned(self, info: Any, ended: Array, reward: Array) -> Array:

@@ -45,7 +45,7 @@ class VectorCopies:
 
     def adapter(self, episode: int) -> VectorAdapter:
         self._adapter = VectorAdapter(self.batch, self.plan, episode)
-        if self._obstacle and self._adapter.exchange.elsewhere and self._trains:
+        if self._obstacle and self._adapter.converter.elsewhere and self._trains:
             tell(f"Each step is copied from the simulator's device to the host, as {self._obstacle}.", "note")
         return self._adapter
 

@@ -13,7 +13,7 @@ from runner.core.arrays import Array, absent, by_row, cast, library, to_host
 from runner.core.observations import Path, at
 from runner.core.spaces import MASK, Spaces
 from runner.envs.vector.codecs import BatchEncoder, Fields, Leaves
-from runner.envs.vector.exchange import Exchange
+from runner.envs.vector.converter import ArrayConverter
 
 
 @dataclass(slots=True)
@@ -25,8 +25,10 @@ class Reading:
 
 
 class VectorReader:
-    def __init__(self, spaces: Spaces, copies: int, masks: bool, keys: Sequence[str], exchange: Exchange) -> None:
-        self.spaces, self.copies, self.keys, self.exchange = spaces, copies, keys, exchange
+    def __init__(
+        self, spaces: Spaces, copies: int, masks: bool, keys: Sequence[str], converter: ArrayConverter
+    ) -> None:
+        self.spaces, self.copies, self.keys, self.converter = spaces, copies, keys, converter
         self.masks = masks and bool(spaces.action.choices)
         self.encoder = BatchEncoder(spaces.observation)
 
@@ -34,7 +36,7 @@ class VectorReader:
         """The observations that follow `previous`, except where an episode is at its `first`."""
 
         def leaves(path: Path) -> Array:
-            return self.exchange.read(at(raw, path))
+            return self.converter.read(at(raw, path))
 
         frames = self.encoder.frames(leaves, self.copies)
         return Reading(
@@ -59,10 +61,10 @@ class VectorReader:
         if getattr(values, "dtype", None) == np.dtype(object):
             given = np.array([it is not None for it in values])
             values = [np.hstack(it) if isinstance(it, tuple | list) else it for it in _spread(values, given)]
-        values = self.exchange.read(values)
+        values = self.converter.read(values)
         xp = library(values)
         values = cast(values, dtype=getattr(xp, dtype), copy=True)
-        return values if given is None else xp.where(by_row(self.exchange.read(given), values), values, missing)
+        return values if given is None else xp.where(by_row(self.converter.read(given), values), values, missing)
 
     def _extras(self, leaves: Leaves, info: Mapping[str, Any]) -> dict[str, Array]:
         extras = {f"info/{key}": self.value(info, key, math.nan) for key in self.keys if key in info}
@@ -80,10 +82,10 @@ class VectorReader:
         items = _spread(final, ended)
         for key in path:
             items = list(map(operator.itemgetter(key), items))
-        return self.exchange.read(library(items[0]).stack(items) if hasattr(items[0], "is_cpu") else np.array(items))
+        return self.converter.read(library(items[0]).stack(items) if hasattr(items[0], "is_cpu") else np.array(items))
 
     def _of_batch(self, final: Any, ended: Array, path: Path) -> Array:
-        values = self.exchange.read(at(final, path))
+        values = self.converter.read(at(final, path))
         # The other rows may hold anything, which the checks on the host would refuse.
         return values[np.where(ended, np.arange(self.copies), ended.argmax())] if library(values) is np else values
 

@@ -61,8 +61,8 @@ def _collector(old: dict[str, Any]) -> dict[str, Any]:
     for seat in (it for it in everyone if it["role"] not in tables):
         own = slots.setdefault(seat["role"], {"stand_in": True, "width": 0, "free": []})
         seat["slot"], own["width"] = own["width"], own["width"] + 1
-    roles = {
-        name: _role([it for it in everyone if it["role"] == name], own["width"], tables.get(name))
+    actors = {
+        name: _actor([it for it in everyone if it["role"] == name], own["width"], tables.get(name))
         for name, own in slots.items()
     }
     tally, copies = old["tally"]["fields"], old["copies"]
@@ -78,20 +78,26 @@ def _collector(old: dict[str, Any]) -> dict[str, Any]:
             "copies": copies,
         }
     buffers = _mapping({name: _buffer(table) for name, table in tables.items()})
-    return {"rng": old["rng"], "roles": _mapping(roles), "buffers": buffers, "env": old["env"], "simulator": simulator}
+    return {
+        "rng": old["rng"],
+        "actors": _mapping(actors),
+        "buffers": buffers,
+        "env": old["env"],
+        "simulator": simulator,
+    }
 
 
 def _player(seat: dict[str, Any]) -> dict[str, Any]:
-    fields = {key: seat[key] for key in ("turn", "role", "slot", "total_reward", "length")}
-    return _record("Player", "runner.envs.turns", fields | {"acted": seat["choice"] is not None})
+    fields = {key: seat[key] for key in ("turn", "slot", "total_reward", "length")}
+    return _record("Player", "runner.envs.turns", fields | {"actor": seat["role"], "acted": seat["choice"] is not None})
 
 
-def _role(seats: list[dict[str, Any]], width: int, table: dict[str, Any] | None) -> dict[str, Any]:
+def _actor(seats: list[dict[str, Any]], width: int, table: dict[str, Any] | None) -> dict[str, Any]:
     chosen = {seat["slot"]: seat["choice"]["items"] for seat in seats if seat["choice"] is not None}
     names = table["choice_names"]["items"] if table and chosen else []
     choice = {name: _by_slot({at: it[index] for at, it in chosen.items()}, width) for index, name in enumerate(names)}
     memory = _by_slot({seat["slot"]: seat["memory"] for seat in seats}, width)
-    return _record("Role", "runner.training.collector", {"memory": memory, "choice": choice})
+    return _record("ActorState", "runner.training.collector", {"memory": memory, "choice": choice})
 
 
 def _buffer(table: dict[str, Any]) -> dict[str, Any]:
@@ -148,7 +154,7 @@ def _vector(seats: list[Any], tally: dict[str, Any], copies: dict[str, Any]) -> 
         "first": np.array([bool(seat and seat["turn"]["fields"]["first"]) for seat in seats]),
         "resetting": resetting,
         "left_out": None,
-        "tally": counts,
+        "statistics": counts,
         "batch": copies["batch"],
     }
 

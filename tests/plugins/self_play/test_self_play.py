@@ -46,19 +46,19 @@ def test_one_team_learns_at_a_time_and_only_its_steps_count():
 
 
 def test_opponents_come_from_the_window_or_are_the_latest_as_often_as_asked(monkeypatch):
-    cast, stand_in = [], SelfPlay.stand_in
+    chosen, stand_in = [], SelfPlay.stand_in
 
     def spy(coach, turn):
         if (name := stand_in(coach, turn)) and coach.saved:
-            cast.append((int(name.partition("@")[2]), coach.saved, len(coach.snapshots)))
+            chosen.append((int(name.partition("@")[2]), coach.saved, len(coach.snapshots)))
         return name
 
     monkeypatch.setattr(SelfPlay, "stand_in", spy)
     settings = self_play(window=3, latest=0.25, save_every=128, swap_every=1)
     train(*DUEL, *settings, "env.copies=32", "updater.horizon=4", "updater.epochs=1", "steps=2048")
-    assert {saved - number for number, saved, _ in cast if number} == {0, 1, 2}
-    assert sum(not number for number, _, _ in cast) / len(cast) == pytest.approx(0.25, abs=0.06)
-    assert max(kept for _, _, kept in cast) <= 4
+    assert {saved - number for number, saved, _ in chosen if number} == {0, 1, 2}
+    assert sum(not number for number, _, _ in chosen) / len(chosen) == pytest.approx(0.25, abs=0.06)
+    assert max(kept for _, _, kept in chosen) <= 4
 
 
 def test_the_rating_rises_against_a_past_that_stays_as_it_was():

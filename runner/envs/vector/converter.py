@@ -12,7 +12,7 @@ from runner.core.arrays import Array
 _CPU = 1
 
 
-class Exchange:
+class ArrayConverter:
     """Arrays in the host's memory are read as NumPy's, which share it. Others become tensors on `device`."""
 
     def __init__(self, sample: Any, device: str | None) -> None:
