@@ -29,6 +29,7 @@ from .envs.vector.converter import ArrayConverter as ArrayConverter
 from .envs.vector.copies import VectorCopies as VectorCopies
 from .envs.vector.resumable import ResumableBatch as ResumableBatch
 from .identity.stored import task_variants as task_variants
+from .parts.checks import refuse_reward_leak as refuse_reward_leak
 from .parts.config import flatten as flatten
 from .parts.stages import StagePlan as StagePlan
 from .runs.finding import changed_inputs as changed_inputs

@@ -8,7 +8,7 @@ from runner import Schedule, setting
 from runner.toolkit import Adam, Batch, Rollout, ValueCritic, mean_entropy, policy_gradient, standardise
 
 
-class A2C(runner.Updater):
+class A2C(runner.Updater[runner.StochasticPolicy]):
     """One policy-gradient step on each short rollout, with a critic that bootstraps."""
 
     @dataclass
@@ -22,13 +22,11 @@ class A2C(runner.Updater):
         standardise: bool = setting(False, "Standardise advantages in each rollout.")
         critic_hidden: list[int] | None = setting(None, "The critic's hidden layers; the agent's if null.", low=1)
 
-    needs = "distributions"
     takes_tensors = True
     recurrent = True
     settings: Settings
-    agent: Any
 
-    def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden)
         # Adam without momentum is the paper's RMSProp, with its first steps corrected for bias.

@@ -12,17 +12,16 @@ from runner.toolkit import ActionCritics, Batch, Sample, mean, squared_error, td
 from .actor_critic import optimisers
 
 
-class DDPG(runner.ReplayUpdater):
+class DDPG(runner.ReplayUpdater[runner.DeterministicPolicy]):
     """A critic learns the value of actions, and the policy climbs its gradient."""
 
     @dataclass
     class Settings(runner.ReplayUpdater.Settings):
         lr: Schedule = setting(1e-3)
 
-    needs = "actions"
     takes_tensors = True
 
-    def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.DeterministicPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ActionCritics(agent, count=1)
         self.critic_optimiser, self.policy_optimiser = optimisers(agent, self.critic, self.aux)

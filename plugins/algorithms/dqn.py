@@ -10,7 +10,7 @@ from runner import Interval, Schedule, setting
 from runner.toolkit import Adam, Batch, Sample, best_value, detached, huber, td_target
 
 
-class DQN(runner.ReplayUpdater):
+class DQN(runner.ReplayUpdater[runner.QFunction]):
     """Moves each action's value towards the reward plus the target network's value of the best next action."""
 
     @dataclass
@@ -24,10 +24,9 @@ class DQN(runner.ReplayUpdater):
         double: bool = setting(True, "The online network picks the next action (van Hasselt et al. 2016).")
         max_grad_norm: float | None = setting(10, "The gradient's norm is cut to this.", low=0)
 
-    needs = "action values"
     takes_tensors = True
 
-    def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.QFunction, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.optimiser = Adam(agent, self.aux, max_norm=settings.max_grad_norm)
         self.lagging = self.target(agent)

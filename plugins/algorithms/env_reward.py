@@ -17,6 +17,7 @@ class EnvReward(runner.RewardSignal):
         scale: bool = setting(False, "Divide by the running spread of the discounted return, and cut to ±10.")
         clip: float | None = setting(None, "Cut each reward to ± this.", low=0)
 
+    source = "env"
     takes_tensors = True
     settings: Settings
 

@@ -18,7 +18,7 @@ from runner.toolkit import (
 )
 
 
-class PPO(runner.Updater):
+class PPO(runner.Updater[runner.StochasticPolicy]):
     """Several epochs of clipped policy-gradient steps on each rollout."""
 
     @dataclass
@@ -36,12 +36,10 @@ class PPO(runner.Updater):
         central_critic: bool = setting(False, "The critic also sees the global state of a game with many players.")
         sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1)
 
-    needs = "distributions"
     takes_tensors = True
     max_lag = 1
     recurrent = True
     settings: Settings
-    agent: Any
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
@@ -55,7 +53,7 @@ class PPO(runner.Updater):
     def env_extras(cls, settings: Settings) -> tuple[str, ...]:
         return ("state",) if settings.central_critic else ()
 
-    def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         if not agent.memory_size:
             context.config.refuse_unused("updater.sequence", because="the encoder has no memory")

@@ -18,7 +18,7 @@ from runner.toolkit import (
 )
 
 
-class Reinforce(runner.Updater):
+class Reinforce(runner.Updater[runner.StochasticPolicy]):
     """One policy-gradient step on each batch of whole episodes."""
 
     @dataclass
@@ -32,17 +32,15 @@ class Reinforce(runner.Updater):
         standardise: bool = setting(True, "Standardise advantages in each batch.")
         critic_hidden: list[int] | None = setting(None, "The baseline's hidden layers; the agent's if null.", low=1)
 
-    needs = "distributions"
     whole_episodes = True
     settings: Settings
-    agent: Any
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
         if not settings.baseline:
             config.refuse_unused("updater.value_weight", "updater.critic_hidden", because="updater.baseline is false")
 
-    def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden) if settings.baseline else None
         self.optimiser = Adam(agent, *filter(None, [self.critic]), self.aux, eps=1e-5, max_norm=settings.max_grad_norm)

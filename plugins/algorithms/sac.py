@@ -13,7 +13,7 @@ from runner.toolkit import ActionCritics, Batch, Sample, detached, mean, mean_lo
 from .actor_critic import optimisers
 
 
-class SAC(runner.ReplayUpdater):
+class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
     """Maximises reward plus entropy, judged by the lower of two critics."""
 
     @dataclass
@@ -23,7 +23,6 @@ class SAC(runner.ReplayUpdater):
         learn_temperature: bool = setting(True, "Move it so that the entropy meets its target.")
         target_entropy: float | None = setting(None, "That target; minus the number of actions if null.")
 
-    needs = "differentiable samples"
     takes_tensors = True
 
     @classmethod
@@ -32,7 +31,7 @@ class SAC(runner.ReplayUpdater):
         if not settings.learn_temperature:
             config.refuse_unused("updater.target_entropy", because="updater.learn_temperature is false")
 
-    def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.ReparameterisedPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critics = ActionCritics(agent, count=2)
         self.log_temperature = torch.nn.Parameter(torch.tensor([math.log(settings.temperature)]))

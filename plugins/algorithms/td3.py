@@ -13,7 +13,7 @@ from runner.toolkit import ActionCritics, Batch, Sample, mean, squared_error, td
 from .actor_critic import optimisers
 
 
-class TD3(runner.ReplayUpdater):
+class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
     """DDPG with the lower of two critics, noise on the target's action, and a policy that learns less often."""
 
     @dataclass
@@ -23,10 +23,9 @@ class TD3(runner.ReplayUpdater):
         target_noise: float = setting(0.2, "The standard deviation of the noise on the target's action.", low=0)
         target_noise_clip: float = setting(0.5, "That noise is cut to ± this.", low=0)
 
-    needs = "actions"
     takes_tensors = True
 
-    def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.DeterministicPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critics = ActionCritics(agent, count=2)
         self.critic_optimiser, self.policy_optimiser = optimisers(agent, self.critics, self.aux)

@@ -13,7 +13,7 @@ from runner import RunError, Schedule, setting
 from runner.toolkit import Adam, Batch, Loss, Rollout, ValueCritic, eval_mode, plain_torch, squared_error, standardise
 
 
-class TRPO(runner.Updater):
+class TRPO(runner.Updater[runner.StochasticPolicy]):
     """One natural-gradient step on each rollout, as long as a limit on the KL divergence allows.
 
     Only that step changes the agent, so the limit holds for its encoder too. Auxiliary losses join its gradient, and
@@ -35,9 +35,7 @@ class TRPO(runner.Updater):
         batch_size: int = setting(128, "Rows in one of the critic's gradient steps.", low=1)
         critic_hidden: list[int] | None = setting(None, "The critic's hidden layers; the agent's if null.", low=1)
 
-    needs = "distributions"
     settings: Settings
-    agent: Any
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
@@ -48,7 +46,7 @@ class TRPO(runner.Updater):
                     "Use updater=ppo or a2c, or only demons that have trains_encoder: false"
                 )
 
-    def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden)
         self.optimiser = Adam(self.critic, self.aux, eps=1e-5)

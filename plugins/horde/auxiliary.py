@@ -7,9 +7,8 @@ import numpy as np
 from torch import Tensor
 
 import runner
-from runner import Schedule, setting
+from runner import Schedule, provisional, setting
 from runner.toolkit import Adam, Batch, Loss, Rollout, array
-from runner_plugins.imitation.learned import refuse_leak
 
 from .declarations import Demon, HordeSettings, demons_of, parts_of
 from .heads import Heads
@@ -47,7 +46,9 @@ class Horde(runner.AuxiliaryLoss):
             raise runner.InputError("aux=[horde] adds demons to another agent. Declare this one's in agent.demons")
         for horde in (it for it in config.parts("aux") if it.cls is cls):
             if name := _shaped_by_reward(demons_of(horde)):
-                refuse_leak(config, f"The demon {name}", "Give it trains_encoder: false, or another cumulant.")
+                provisional.refuse_reward_leak(
+                    config, f"The demon {name}", "Give it trains_encoder: false, or another cumulant."
+                )
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -7,10 +7,11 @@ import runner
 from runner import InputError, Schedule, setting
 from runner.toolkit import Adam, Loss, Rollout
 
+from .agent import Horde as HordeAgent
 from .training import DemonTraining
 
 
-class Horde(runner.Updater):
+class Horde(runner.Updater[HordeAgent]):
     """Moves every demon towards its return on each rollout."""
 
     @dataclass
@@ -28,7 +29,6 @@ class Horde(runner.Updater):
     recurrent = True
     seeks_reward = False
     settings: Settings
-    agent: Any
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
@@ -37,7 +37,7 @@ class Horde(runner.Updater):
         if any(it.part != "env" or it.settings != type(it.settings)() for it in config.parts("reward")):
             raise InputError("reward does nothing in a horde, as each demon has its own cumulant. Leave it out.")
 
-    def __init__(self, settings: Settings, agent: Any, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: HordeAgent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         if not agent.memory_size:
             context.config.refuse_unused("updater.sequence", because="the encoder has no memory")

@@ -10,7 +10,7 @@ from runner import Schedule, setting
 from runner.toolkit import Adam, Batch, mean_entropy, policy_gradient
 
 
-class BC(runner.Updater):
+class BC(runner.Updater[runner.StochasticPolicy]):
     """Raises the likelihood of the recorded actions, by one gradient step in each update."""
 
     @dataclass
@@ -20,11 +20,9 @@ class BC(runner.Updater):
         batch_size: int = setting(128, "Rows in a gradient step.", low=1)
         entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
 
-    needs = "distributions"
     offline = True
     max_lag = None
     settings: Settings
-    agent: Any
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
@@ -37,7 +35,7 @@ class BC(runner.Updater):
                 )
         config.refuse_unused("reward", because="updater=bc copies actions and uses no reward")
 
-    def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.optimiser = Adam(agent, self.aux)
         self.rows: dict[str, np.ndarray] = {}

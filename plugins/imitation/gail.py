@@ -50,6 +50,7 @@ class GAIL(runner.RewardSignal):
         buffer_size: int = setting(4096, "The agent's latest steps that it is trained against.", low=1, high=10**7)
         smoothing: float = setting(0.01, "The weight of the squared log-odds in its loss.", low=0)
 
+    source = "learned"
     transient = ("demos", "gamma")
     settings: Settings
 

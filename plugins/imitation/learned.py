@@ -54,15 +54,6 @@ def draw_reward(context: runner.Context, name: str, reward: Callable[[np.ndarray
         draw_heatmap(grid, np.mean(values, 0), file, f"The learned reward ({name}) in each place")
 
 
-def refuse_leak(config: runner.Config, what: str, fix: str) -> None:
-    """For a part that trains the agent on the env's reward, which a learned reward promises to keep from it."""
-    rewards = [it.part for it in config.parts("reward")]
-    if "env" not in rewards and (learned := [it for it in rewards if it in ("trex", "gail")]):
-        raise runner.InputError(
-            f"{what} trains the encoder on the env's reward, which reward=[{learned[0]}] keeps from the agent.\n{fix}"
-        )
-
-
 def own_name(context: runner.Context, name: str) -> str:
     """A name that no other behaviour of the run uses."""
     behaviour = "".join(it if it.isalnum() else "_" for it in context.behaviour)

@@ -37,6 +37,7 @@ class TRex(runner.RewardSignal):
         actions: bool = setting(False, "Let the reward see the action, and not only the observation after it.")
         scale: bool = setting(True, "Give it to the agent over the running spread of its discounted return.")
 
+    source = "learned"
     transient = ("written",)
     settings: Settings
 

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 import runner
-from runner import InputError, setting
+from runner import InputError, provisional, setting
 from runner.toolkit import MLP, Batch, Categorical, Loss, ValueCritic, array, policy_gradient, squared_error
 from runner_plugins.horde.cumulants import pixel_change
 from runner_plugins.horde.recent import Recent
-from runner_plugins.imitation.learned import refuse_leak
 
 
 class Replayed(runner.AuxiliaryLoss):
@@ -111,7 +110,7 @@ class RewardPrediction(Replayed):
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
-        refuse_leak(config, "aux=[reward_prediction]", "Leave it out with '~aux=reward_prediction'")
+        provisional.refuse_reward_leak(config, "aux=[reward_prediction]", "Leave it out with '~aux=reward_prediction'")
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -24,8 +24,9 @@ from runner.core.documents import Document, read_experiment
 from runner.core.errors import InputError, require, suggest
 from runner.core.references import values_of
 from runner.core.settings import defaults, field_types, takes_text
-from runner.parts.config import BUDGET_KEYS, DEFAULT_STEPS, Config, RunSettings
+from runner.parts.config import BUDGET_KEYS, Config
 from runner.parts.registry import KINDS, SEVERAL, SINGLE, Registry, load_registry
+from runner.parts.run_settings import DEFAULT_STEPS, RunSettings
 from runner.parts.shipped import BUNDLES
 
 _EVALUATE_EVERY = 10_000

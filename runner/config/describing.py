@@ -7,8 +7,8 @@ from typing import Any
 
 from runner.config.compose import Composition
 from runner.core.settings import choices, declaration, field_types, to_plain
-from runner.parts.config import RunSettings
 from runner.parts.registry import KINDS, SEVERAL
+from runner.parts.run_settings import RunSettings
 
 
 def describe(words: Sequence[str] = ()) -> dict[str, Any]:

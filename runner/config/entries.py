@@ -7,8 +7,9 @@ from runner.config.catalogue import Catalogue
 from runner.core.documents import Document
 from runner.core.errors import InputError, suggest
 from runner.core.settings import defaults
-from runner.parts.config import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS, RunSettings
+from runner.parts.config import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS
 from runner.parts.registry import KINDS
+from runner.parts.run_settings import RunSettings
 
 
 def entry_document(name: str, entry: Any, catalogue: Catalogue) -> Document:

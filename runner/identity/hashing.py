@@ -18,12 +18,12 @@ from runner.parts.config import (
     BEHAVIOUR_KEYS,
     BEHAVIOUR_KINDS,
     Config,
-    RunSettings,
     Selection,
     deciding_parts,
     flatten,
     with_text_keys,
 )
+from runner.parts.run_settings import RunSettings
 from runner.parts.shipped import default_selections
 from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy

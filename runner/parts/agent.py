@@ -10,6 +10,7 @@ from torch import Tensor
 from runner.core.errors import RunError
 from runner.core.settings import setting
 from runner.parts.base import Context, Declared
+from runner.parts.protocols import NAMES, missing_members
 from runner.toolkit import Batch, alike, eval_mode, tensor
 from runner.toolkit.devices import DeviceGenerator
 from runner.toolkit.modules import LightModule
@@ -68,7 +69,7 @@ class Agent(Declared, LightModule):
     class Settings:
         normalise: bool = setting(False, "Standardise vector observations by their running mean and variance.")
 
-    #: What updaters find on it. An updater names this in `needs`.
+    #: What updaters find on it, in words. By default, the name of the protocol that it implements.
     offers: ClassVar[str] = ""
     #: The outputs that it hands to `self.exploration`; empty if it explores by itself.
     explores: ClassVar[str] = ""
@@ -80,8 +81,13 @@ class Agent(Declared, LightModule):
     noise_size: int = 0
     warming: Tensor
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls.offers = cls.offers or next((name for it, name in NAMES.items() if not missing_members(cls, it)), "")
+
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__()
+        context.adopt(type(self), settings)
         self.settings = settings
         self.spaces = context.spaces
         # `settings` would import the env's class, which a deployed policy may lack.

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from runner.parts.config import Config, Selection
 
 
-def _ignore(topic: str, **facts: Any) -> None:
+def _ignore(topic: str, /, **facts: Any) -> None:
     pass
 
 
@@ -46,6 +46,8 @@ class Context:
     resumable: bool = True
     #: A run that began with Runner 0.1 keeps its envs' seeds: 32 bits for `reset`, and PCG64 behind `np.random`.
     early_seeds: bool = False
+    #: `emit(hook, **arguments)` calls the run's callbacks, for a hook that a plugin has declared with `add_hooks`.
+    emit: Callable[..., None] = _ignore
 
     def child(self, *names: str, **changes: Any) -> Context:
         return dataclasses.replace(self, streams=self.streams.child(*names), **changes)
@@ -60,6 +62,9 @@ class Context:
         # What the owner draws next, such as its own weights, must not depend on which parts it has built.
         seed_globals(self.streams.seed("built"))
         return part
+
+    def adopt(self, cls: type, settings: Any) -> None:
+        """Called as a part is made. Outside a run, this checks and converts settings that were written by hand."""
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """`array` on the run's device. It may share the array's memory."""
@@ -82,6 +87,8 @@ class Declared:
     #: Whether it also works on tensors where its methods take and give arrays. If every part of a behaviour does, the
     #: observations of a simulator on a GPU stay there.
     takes_tensors: ClassVar[bool] = False
+    #: The keys, of those that plugins have added, whose parts it builds. A key that no part uses is refused.
+    uses: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:
@@ -132,6 +139,7 @@ class Part(Declared, Stateful):
     transient: ClassVar[tuple[str, ...]] = ("settings", "context")
 
     def __init__(self, settings: Any, context: Context) -> None:
+        context.adopt(type(self), settings)
         self.settings = settings
         self.context = context
         self.rng = context.streams.generator("rng")

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from runner.core.documents import TEXT_KEYS
-from runner.core.errors import InputError
+from runner.core.errors import InputError, suggest
 from runner.core.intervals import Interval
 from runner.core.settings import declaration
-from runner.parts.config import Config, deciding_parts
+from runner.parts.base import Declared
+from runner.parts.config import Config, Selection, deciding_parts
 from runner.parts.settings_classes import check_settings_class
 
 
@@ -35,12 +36,8 @@ def check_declared(config: Config) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")
     for selection in config.selections():
-        kind, entry = config.registry.kinds[selection.kind], selection.entry
-        if kind.base is not object and kind.base not in getattr(entry.cls, "__mro__", ()):
-            module = kind.base.__module__
-            base = f"{'runner' if module.startswith('runner.') else module}.{kind.base.__name__}"
-            raise InputError(f"The {kind.name} {entry.name}, from {entry.package}, must subclass {base}.")
-        check_settings_class(selection.entry)
+        check_part(selection, config)
+    _check_used(config)
     for selection in config.selections():
         # Making them checks their values.
         _ = selection.settings
@@ -63,34 +60,94 @@ def check_declared(config: Config) -> None:
             raise InputError(f"behaviours.{name} cannot work: {error}") from None
 
 
+def check_part(selection: Selection, config: Config) -> None:
+    """Its class is of its kind, and the keys that it uses exist."""
+    registry, entry = config.registry, selection.entry
+    kind = registry.kinds[selection.kind]
+    if kind.base is not object and kind.base not in getattr(entry.cls, "__mro__", ()):
+        module = kind.base.__module__
+        base = f"{'runner' if module.startswith('runner.') else module}.{kind.base.__name__}"
+        raise InputError(f"The {kind.name} {entry.name}, from {entry.package}, must subclass {base}.")
+    check_settings_class(entry)
+    for key in _uses(entry.cls):
+        if key not in registry.keys:
+            hint = suggest(key, registry.keys) or " Install the package that adds it."
+            raise InputError(f"The {kind.name} {entry.name} uses the key {key}, which does not exist.{hint}")
+
+
+def _uses(cls: Any) -> tuple[str, ...]:
+    return cls.uses if isinstance(cls, type) and issubclass(cls, Declared) else ()
+
+
+def _check_used(config: Config) -> None:
+    used = {key for selection in config.selections() for key in _uses(selection.cls)}
+    if idle := next((key for key in config.registry.optional if config.parts(key) and key not in used), None):
+        users = [it for key in config.registry.keys for it in _options(config, key, lambda cls: idle in _uses(cls))]
+        fix = f"These do: {', '.join(users)}" if users else f'A part that builds it declares: uses = ("{idle}",)'
+        raise InputError(f"{idle} has no effect, because no selected part uses it.\n{fix}")
+
+
+def check_updater(config: Config) -> None:
+    """The agent is one that the updater can train."""
+    agent, updater = config.part("agent"), config.part("updater")
+    if lacking := _lacking(agent.cls, updater.cls):
+        raise InputError(
+            f"updater={updater.name} needs an agent that offers {updater.cls.needs}, and agent={agent.name} {lacking}."
+            + alternatives(config, "updater", lambda cls: not _lacking(agent.cls, cls))
+            + alternatives(config, "agent", lambda cls: not _lacking(cls, updater.cls))
+        )
+
+
+def _lacking(agent: Any, updater: Any) -> str:
+    """An agent's `offers` is taken at its word, because a class does not show what its `__init__` will set."""
+    # Here, because it loads torch.
+    from runner.parts.protocols import missing_members
+
+    if updater.needs in ("", agent.offers):
+        return ""
+    if updater.agent_type is None:
+        return f"offers {agent.offers or 'none'}"
+    missing = ", ".join(missing_members(agent, updater.agent_type))
+    return missing and f"is no {updater.agent_type.__name__}: its class lacks {missing}"
+
+
+def check_exploration(config: Config) -> None:
+    agent, exploration = config.part("agent"), config.part("exploration")
+    if exploration.cls.needs == agent.cls.explores:
+        return
+    fitting = alternatives(config, "exploration", lambda cls: cls.needs == agent.cls.explores)
+    if exploration.cls.needs:
+        raise InputError(
+            f"exploration={exploration.name} works on {exploration.cls.needs}, "
+            f"and agent={agent.name} explores by {agent.cls.explores or 'its own policy'}.{fitting}"
+        )
+    pairing = config.registry.pairings.get(agent.name)
+    default = f'\nTo make one its default: registry.pair("{agent.name}", ..., exploration="NAME")'
+    raise InputError(
+        f"agent={agent.name} needs an exploration that works on its {agent.cls.explores}.{fitting}"
+        + (default if pairing and "exploration" not in pairing else "")
+    )
+
+
+def refuse_reward_leak(config: Config, what: str, fix: str) -> None:
+    """For a part that trains the agent on the env's reward, which a learned reward promises to keep from it."""
+    sources = {it.cls.source: it.name for it in reversed(config.parts("reward"))}
+    if "learned" in sources and "env" not in sources:
+        raise InputError(
+            f"{what} trains the encoder on the env's reward, which reward=[{sources['learned']}] keeps from the agent."
+            f"\n{fix}"
+        )
+
+
 def _check_pairing(config: Config) -> None:
-    agent, updater, trainer, env = (config.part(key) for key in ("agent", "updater", "trainer", "env"))
+    updater, trainer, env = (config.part(key) for key in ("updater", "trainer", "env"))
     if not config.learns:
         if trainer.cls.offline:
             raise InputError(f"trainer={trainer.name} does nothing but learn, and this agent is frozen or random.")
         _refuse_unused_without_learning(config)
         return
-    if updater.cls.needs not in ("", agent.cls.offers):
-        raise InputError(
-            f"updater={updater.name} needs an agent that offers {updater.cls.needs}, "
-            f"and agent={agent.name} offers {agent.cls.offers or 'none'}."
-            + alternatives(config, "updater", lambda cls: cls.needs in ("", agent.cls.offers))
-            + alternatives(config, "agent", lambda cls: cls.offers == updater.cls.needs)
-        )
-    exploration = config.part("exploration")
-    if exploration.cls.needs != agent.cls.explores:
-        fitting = alternatives(config, "exploration", lambda cls: cls.needs == agent.cls.explores)
-        if exploration.cls.needs:
-            raise InputError(
-                f"exploration={exploration.name} works on {exploration.cls.needs}, "
-                f"and agent={agent.name} explores by {agent.cls.explores or 'its own policy'}.{fitting}"
-            )
-        pairing = config.registry.pairings.get(agent.name)
-        default = f'\nTo make one its default: registry.pair("{agent.name}", ..., exploration="NAME")'
-        raise InputError(
-            f"agent={agent.name} needs an exploration that works on its {agent.cls.explores}.{fitting}"
-            + (default if pairing and "exploration" not in pairing else "")
-        )
+    check_updater(config)
+    check_exploration(config)
     if reason := _mismatch(updater.cls, trainer.cls):
         raise InputError(
             f"updater={updater.name} {reason[0]}, and trainer={trainer.name} {reason[1]}."
@@ -124,16 +181,17 @@ def _mismatch(updater: Any, trainer: Any) -> tuple[str, str] | None:
     return None
 
 
-def alternatives(config: Config, kind: str, works: Callable[[Any], bool]) -> str:
+def alternatives(config: Config, key: str, works: Callable[[Any], bool]) -> str:
     """A line that lists the registered parts which would work."""
-    names = [f"{kind}={name}" for name, cls in _loadable(config, kind).items() if works(cls)]
+    names = _options(config, key, works)
     return f"\nThese would work: {', '.join(names)}" if names else ""
 
 
-def _loadable(config: Config, kind: str) -> dict[str, Any]:
-    """The classes of one kind, by name. Someone else's broken plugin is no concern of this run."""
-    classes = {}
-    for name in config.registry.names(kind):
+def _options(config: Config, key: str, works: Callable[[Any], bool]) -> list[str]:
+    """Someone else's broken plugin is no concern of this run, and is left out."""
+    registry, found = config.registry, []
+    for name in registry.names(registry.keys[key]):
         with contextlib.suppress(Exception):
-            classes[name] = config.registry.get(kind, name).cls
-    return classes
+            if works(registry.get(registry.keys[key], name).cls):
+                found.append(f"{key}=[{name}]" if key in registry.several else f"{key}={name}")
+    return found

@@ -22,11 +22,13 @@ class HookManager(pluggy.PluginManager):
 
     def declare(self, specs: Any, owner: str = "Runner") -> None:
         """Add the hooks that a class or module declares."""
-        names = [name for name in dir(specs) if self.parse_hookspec_opts(specs, name) is not None]
+        names = {name: it for name in dir(specs) if (it := self.parse_hookspec_opts(specs, name)) is not None}
         if not names:
             raise InputError(f"{owner} adds the hooks of {specs!r}, which has none. Put @runner.hookspec above each.")
         for name in self.declared.keys() & names:
             raise InputError(f"{owner} declares the hook {name}, which exists already. Rename it.")
+        for name in (name for name, options in names.items() if options["firstresult"]):
+            raise InputError(f"{owner} declares {name} with firstresult, but parts get no results. Leave it out.")
         self.add_hookspecs(specs)
         for name in names:
             self.declared[name] = {*inspect.signature(getattr(specs, name)).parameters} - {"self"}

@@ -12,6 +12,7 @@ from typing import Any
 
 from runner.core.errors import InputError, suggest
 from runner.parts.hooks import HookManager, hookspec
+from runner.parts.run_settings import RunSettings
 from runner.system.user_code import forget_changed, import_file, import_object
 
 #: Config keys that select one part, and the kind of that part.
@@ -34,7 +35,7 @@ INNER = ("cumulant", "continuation", "policy")
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 _KEY = re.compile(r"[a-z][a-z0-9_]*")
 _KERNEL = "Runner"
-_RESERVED = ("preset", "experiment", "hydra", "defaults")
+_RESERVED = ("experiment", "hydra", "defaults", *(it.name for it in dataclasses.fields(RunSettings)))
 
 
 @dataclass

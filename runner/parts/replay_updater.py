@@ -13,10 +13,9 @@ from runner.core.intervals import Cadence, Counters, Interval
 from runner.core.schedules import Schedule
 from runner.core.settings import setting
 from runner.core.steps import Steps
-from runner.parts.agent import Agent
 from runner.parts.base import Context
 from runner.parts.config import Config
-from runner.parts.updater import Updater
+from runner.parts.updater import AgentT, Updater
 from runner.system.memory import check_room
 from runner.toolkit import Replay, Sample, Target, array, eval_mode
 from runner.toolkit.priorities import Priorities
@@ -25,7 +24,7 @@ from runner.toolkit.priorities import Priorities
 _BYTES_AT_ONCE = 1 << 20
 
 
-class ReplayUpdater(Updater):
+class ReplayUpdater(Updater[AgentT]):
     """A subclass implements `learn`, one gradient step, and makes its target networks with `target`."""
 
     @dataclass
@@ -44,7 +43,6 @@ class ReplayUpdater(Updater):
 
     max_lag: ClassVar[int | None] = None
     settings: Any
-    agent: Any
 
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:
@@ -54,7 +52,7 @@ class ReplayUpdater(Updater):
             keys = ("updater.priority_alpha", "updater.priority_beta")
             config.refuse_unused(*keys, because="updater.prioritised is false")
 
-    def __init__(self, settings: Any, agent: Agent, context: Context) -> None:
+    def __init__(self, settings: Any, agent: AgentT, context: Context) -> None:
         super().__init__(settings, agent, context)
         self.replay = self._make_replay()
         self.targets: list[Target] = []

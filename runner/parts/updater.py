@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, SupportsFloat
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, SupportsFloat, TypeVar, get_args, get_origin
 
 import numpy as np
 from torch import Tensor
@@ -16,19 +16,22 @@ from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.parts.agent import Agent
 from runner.parts.base import Context, Part
+from runner.parts.protocols import NAMES, AgentProtocol
 from runner.toolkit import Batch, Loss
 
 if TYPE_CHECKING:
     from runner.parts.config import Selection
     from runner.parts.stages import StagePlan
 
+AgentT = TypeVar("AgentT", bound=AgentProtocol)
 
-class Learner(Part):
+
+class Learner(Part, Generic[AgentT]):
     """A part that serves one agent and sees its steps. `progress` is the share of the budget that is spent."""
 
     transient: ClassVar[tuple[str, ...]] = ("agent",)
 
-    def __init__(self, settings: Any, agent: Agent, context: Context) -> None:
+    def __init__(self, settings: Any, agent: AgentT, context: Context) -> None:
         super().__init__(settings, context)
         self.agent = agent
 
@@ -40,12 +43,15 @@ class Learner(Part):
         """Take in new steps."""
 
 
-class RewardSignal(Learner):
+class RewardSignal(Learner[Agent]):
     """A reward for each row of a batch. It is asked when the batch is drawn, so replayed rewards are never stale."""
 
     @dataclass
     class Settings:
         weight: float = setting(1.0, "Its factor in the sum of the reward signals.")
+
+    #: Whether it is the env's reward, is learned to take that one's place, or is added to either.
+    source: ClassVar[Literal["env", "learned", "intrinsic"]] = "intrinsic"
 
     def __call__(self, batch: Batch) -> np.ndarray:
         raise NotImplementedError
@@ -59,7 +65,7 @@ class RewardSignal(Learner):
         return ()
 
 
-class AuxiliaryLoss(Learner):
+class AuxiliaryLoss(Learner[Agent]):
     """Owns its heads and adds a loss to the updater's own, before the one optimiser step."""
 
     @dataclass
@@ -120,15 +126,20 @@ class AuxiliaryLosses(Stateful):
         return total
 
 
-class Updater(Learner):
-    """A subclass implements `update`. By default it is called once for each Steps, which it finds in `self.steps`."""
+class Updater(Learner[AgentT]):
+    """A subclass implements `update`. By default it is called once for each Steps, which it finds in `self.steps`.
+
+    Its type argument is what it needs of the agent, as in `Updater[StochasticPolicy]`.
+    """
 
     @dataclass
     class Settings:
         gamma: float = setting(0.99, "The discount.", low=0, high=1)
         lr: Schedule = setting(3e-4, "The learning rate.", low=0)
 
-    #: What it needs the agent to offer; empty if any agent will do.
+    #: Its type argument, if it has one.
+    agent_type: ClassVar[type | None] = None
+    #: What it needs of the agent, in words; empty if any agent will do. An agent that `offers` the same is accepted.
     needs: ClassVar[str] = ""
     #: How many updates old the policy behind its steps may be; None for any age.
     max_lag: ClassVar[int | None] = 0
@@ -141,7 +152,16 @@ class Updater(Learner):
     #: Whether it can train an encoder that has memory.
     recurrent: ClassVar[bool] = False
 
-    def __init__(self, settings: Any, agent: Agent, context: Context) -> None:
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        bases = [it for it in vars(cls).get("__orig_bases__", ()) if issubclass(get_origin(it) or object, Updater)]
+        wanted = next((it for base in bases for it in get_args(base) if isinstance(it, type) and it is not Any), None)
+        if wanted is not None:
+            cls.agent_type, cls.needs = wanted, vars(cls).get("needs") or NAMES.get(wanted, wanted.__name__)
+        elif "needs" in vars(cls):
+            cls.agent_type = next((it for it, name in NAMES.items() if name == cls.needs), None)
+
+    def __init__(self, settings: Any, agent: AgentT, context: Context) -> None:
         super().__init__(settings, agent, context)
         self.reward = Rewards({it.name: context.build(it, agent) for it in context.config.parts("reward")})
         self.aux = AuxiliaryLosses({it.name: context.build(it, agent) for it in context.config.parts("aux")})

@@ -14,7 +14,7 @@ def try_first_step(run: Run, identity: Identity) -> None:
     """Step a spare copy of the user's env once. Any fault but bad input is left for the run to meet and record."""
     if not identity.code:
         return
-    context = run.context.child("first step", note=lambda *_, **__: None)
+    context = run.context.child("first step", note=lambda *_, **__: None, emit=lambda *_, **__: None)
     try:
         env = spare_env(context, 1, apart=bool(run.config.part("env").settings.workers))
     except Exception as error:

@@ -18,7 +18,7 @@ from runner.sweeps.processes import JobProcesses, record_failure
 from runner.sweeps.progress import JobProgress
 from runner.sweeps.stock import StockLauncher
 from runner.system.signals import Control, Interrupted
-from runner.training.events import event_bus
+from runner.training.events import callback_manager
 
 _TICK = 0.25
 #: How often one job is started again after losing its host.
@@ -124,7 +124,9 @@ class Sweep:
         for selection in config.parts("callbacks"):
             if any(hasattr(selection.cls, hook) for hook in ("on_sweep_job", "on_sweep_end")):
                 if (key := repr((selection.name, selection.plain()))) not in self._buses:
-                    self._buses[key] = event_bus({selection.name: make_callback(selection)})
+                    self._buses[key] = callback_manager(
+                        {selection.name: make_callback(selection)}, config.registry
+                    ).hook
                 self._buses[key].on_sweep_job(folder=job.folder, config=config)
 
     def wait(self) -> list[Ending]:

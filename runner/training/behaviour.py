@@ -35,13 +35,23 @@ class ActionKindError(InputError):
         self.kind = kind
 
 
+def check_actions(context: Context) -> None:
+    agent, action = context.config.part("agent"), context.spaces.action
+    if action.kind not in agent.cls.actions:
+        raise ActionKindError(
+            f"agent={agent.name} takes {' or '.join(agent.cls.actions)} actions, and this env's are "
+            f"{action.kind}: {action.space}.",
+            action.kind,
+        )
+
+
 class Behaviour(Stateful):
     transient = ("context", "name", "modes", "constants")
 
     def __init__(self, context: Context, learns: bool = True) -> None:
         self.context = context
         self.name = context.behaviour
-        self._check_actions()
+        check_actions(context)
         self.agent: Agent = context.build(context.config.part("agent"))
         #: By their owner's id, the switch of its modules between eval and train mode.
         self.modes: dict[int, Modes] = {id(self.agent): Modes([self.agent])}
@@ -158,16 +168,6 @@ class Behaviour(Stateful):
     def _learners(self) -> tuple[Learner, ...]:
         updater = self.updater
         return () if updater is None else (*updater.reward.parts.values(), *updater.aux.parts.values(), updater)
-
-    def _check_actions(self) -> None:
-        config, action = self.context.config, self.context.spaces.action
-        agent = config.part("agent")
-        if action.kind not in agent.cls.actions:
-            raise ActionKindError(
-                f"agent={agent.name} takes {' or '.join(agent.cls.actions)} actions, and this env's are "
-                f"{action.kind}: {action.space}.",
-                action.kind,
-            )
 
     def _check_batches(self) -> None:
         """Refuse a batch that this machine could never hold."""

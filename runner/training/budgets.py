@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 from runner.core.errors import InputError, suggest, tell
 from runner.core.game import DEFAULT
 from runner.core.intervals import Budget, Counters
-from runner.parts.config import DEFAULT_STEPS, Config
+from runner.parts.config import Config
+from runner.parts.run_settings import DEFAULT_STEPS
 from runner.training.behaviour import Behaviour
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from runner.core.errors import InputError
+from runner.core.errors import InputError, suggest
 from runner.core.records import Episode, Evaluation, Outcome, Update
+from runner.core.streams import OwnGlobals
 from runner.parts.hooks import HookManager, hookspec
 
 if TYPE_CHECKING:
     from runner.parts.config import Config
+    from runner.parts.registry import Registry
     from runner.storage.folder import RunFolder
     from runner.training.view import RunView
 
@@ -71,10 +73,12 @@ def announce_end(bus: Any, run: RunView, outcome: Outcome) -> None:
             calls.callback(hook.function, *(given[name] for name in hook.argnames))
 
 
-def event_bus(callbacks: Mapping[str, object]) -> Any:
-    """A bus for one run. Callbacks hear each event in the order given."""
+def callback_manager(callbacks: Mapping[str, object], registry: Registry) -> HookManager:
+    """The plugin manager of one run. Callbacks hear each event in the order given."""
     manager = HookManager()
     manager.declare(Events)
+    for specs, package in registry.hooks.items():
+        manager.declare(specs, package)
     for name, callback in reversed(list(callbacks.items())):
         owner = f"the callback {getattr(callback, '__name__', name)}"
         if isinstance(callback, type):
@@ -91,4 +95,22 @@ def event_bus(callbacks: Mapping[str, object]) -> Any:
                 f"{owner} has no hook, so it would never be called.\n"
                 "A callback is an object with methods such as on_episode_end, each under @runner.hookimpl."
             )
-    return manager.hook
+    return manager
+
+
+def emitter(manager: HookManager, run: RunView | None) -> Callable[..., None]:
+    """A context's `emit`. Callbacks are no part of a run's identity, so nothing of theirs may reach the part."""
+    own = {name: arguments - {"run"} for name, arguments in manager.declared.items() if name not in vars(Events)}
+    callbacks_globals = OwnGlobals(0, with_torch=True) if own else contextlib.nullcontext()
+
+    def emit(name: str, /, **arguments: Any) -> None:
+        if name not in own:
+            hint = suggest(name, own) or " Declare it with registry.add_hooks."
+            raise InputError(f"A part emits {name}, which is no hook of a plugin.{hint}")
+        if arguments.keys() != own[name]:
+            raise InputError(f"{name} is declared with the arguments {sorted(own[name])}, not {sorted(arguments)}.")
+        if (hook := getattr(manager.hook, name)).get_hookimpls():
+            with callbacks_globals:
+                hook(run=run, **arguments)
+
+    return emit

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 from runner.core.errors import InputError, suggest
+from runner.core.settings import defaults
 from runner.core.spaces import MASK, Spaces
 from runner.core.streams import OwnGlobals, Streams
 from runner.parts.agent import Agent
 from runner.parts.base import Context
 from runner.parts.config import Config
 from runner.parts.registry import Registry, load_registry
+from runner.parts.run_settings import RunSettings
 from runner.storage.policies import read_policy
 from runner.training.behaviour import Behaviour
 
@@ -66,7 +68,9 @@ def load_policy(path: str | os.PathLike[str], behaviour: str | None = None, plug
 
 def load_behaviour(name: str, saved: Mapping[str, Any], registry: Registry, device: str = "cpu") -> Behaviour:
     """One entry of a policy file, as a behaviour that acts and does not learn."""
-    config = Config.from_plain(saved["config"], registry)
+    # A package that added a key for training need not be installed where the policy acts.
+    known = {*registry.keys, *defaults(RunSettings)}
+    config = Config.from_plain({key: it for key, it in saved["config"].items() if key in known}, registry)
     try:
         spaces = Spaces.from_plain(saved["spaces"])
     except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:

@@ -18,7 +18,7 @@ from runner.storage.checkpoints import write_checkpoint
 from runner.storage.folder import RunFolder
 from runner.storage.state import capture, restore
 from runner.training.evaluators import Evaluators
-from runner.training.events import event_bus
+from runner.training.events import callback_manager, emitter
 from runner.training.stage import TRAIN, Stage, metric_key
 from runner.training.state import RunState, policy_tree
 from runner.training.view import RunView
@@ -37,8 +37,10 @@ class Run(RunState):
     ) -> None:
         self.callbacks = {selection.name: make_callback(selection) for selection in config.parts("callbacks")}
         self.callbacks |= {f"{type(given).__name__}-{index}": given for index, given in enumerate(callbacks)}
-        super().__init__(config, folder, device, event_bus(self.callbacks), exits)
+        manager = callback_manager(self.callbacks, config.registry)
+        super().__init__(config, folder, device, manager.hook, exits)
         self.view, self._kept_house = RunView(self), time.monotonic()
+        self.context = self.context.child(emit=emitter(manager, self.view))
         #: The final evaluation, if it was made before the launch began to write.
         self.evaluation_in_hand: Evaluation | None = None
         self.reached_return = False

@@ -35,7 +35,7 @@ BUGS = {
     "the same, with no values shown": (TIME_LIMIT_ENDS | NO_VALUES, "time limits", "treated as terminal"),
     "a flipped advantage": ({"standardise(rollout.advantage)": "-standardise(rollout.advantage)"}, "learning", "sign"),
     "state left out": (
-        {'needs = "distributions"': 'needs = "distributions"\n    transient = ("critic_optimiser",)'},
+        {"    def update(": '    transient = ("critic_optimiser",)\n\n    def update('},
         "exact resume",
         "not restored: updater.critic_optimiser\n",
     ),

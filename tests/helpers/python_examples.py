@@ -116,11 +116,16 @@ def callback(code):
     assert 10 <= run.record["episodes"] < 20
 
 
-@_scene("(runner.ReplayUpdater)")
+@_scene("(runner.ReplayUpdater")
 def replay_updater(code):
     write("esarsa.py", code)
     run = _resumes_exactly("agent=esarsa", "plugins=[esarsa.py]", "updater.warmup=16", *SMALL, "steps=128")
     assert run.curve("train/value_loss")
+
+
+@_scene("make_context(")
+def unit_test(code):
+    assert "policy_loss" in _execute(code)["printed"][0]
 
 
 @_scene("DemoUpdater")

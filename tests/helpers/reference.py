@@ -10,8 +10,9 @@ from surface import CHECKOUT, RENEW, built_in, parsers
 import runner
 from runner.cli.commands.list_parts import about
 from runner.core.settings import choices, declaration, defaults, field_types, written
-from runner.parts.config import RunSettings, flatten
+from runner.parts.config import flatten
 from runner.parts.registry import INNER, KINDS, SEVERAL
+from runner.parts.run_settings import RunSettings
 from runner.parts.shipped import default_selections
 
 PAGE = CHECKOUT / "docs/reference.md"

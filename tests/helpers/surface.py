@@ -19,8 +19,8 @@ from runner.cli.parsing import parser_of
 from runner.config.catalogue import Catalogue
 from runner.core.settings import choices, field_types
 from runner.core.streams import Streams
-from runner.parts.config import RunSettings
 from runner.parts.registry import INNER, KINDS, Registration, Registry
+from runner.parts.run_settings import RunSettings
 from runner.parts.shipped import BUNDLES
 from runner.training.events import Events
 

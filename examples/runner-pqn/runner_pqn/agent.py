@@ -17,8 +17,10 @@ class LayerNormValues(runner.Agent):
     class Settings(runner.Agent.Settings):
         hidden: list[int] = setting([128, 128], "Hidden layers, after the encoder.", low=1)
 
-    offers = explores = "action values"
+    explores = "action values"
     actions = ("discrete",)
+    # Declared here, so that the class is seen to be a runner.QFunction before any is made.
+    values: nn.Sequential
 
     def __init__(self, settings, context):
         super().__init__(settings, context)

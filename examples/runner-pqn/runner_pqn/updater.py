@@ -9,7 +9,7 @@ from runner import Schedule, setting
 from runner.toolkit import Rollout
 
 
-class PQN(runner.Updater):
+class PQN(runner.Updater[runner.QFunction]):
     """Regresses action values on the λ-returns of each fresh rollout."""
 
     @dataclass
@@ -20,8 +20,6 @@ class PQN(runner.Updater):
         epochs: int = setting(4, "Passes over each rollout.", low=1)
         q_lambda: float = setting(0.65, "λ of the returns.", low=0, high=1)
         max_grad_norm: float = setting(10, "The gradient's norm is cut to this.", low=0)
-
-    needs = "action values"
 
     def __init__(self, settings, agent, context):
         super().__init__(settings, agent, context)

@@ -24,7 +24,7 @@ class ActionValues(runner.Agent):
         activation: Activation = setting("relu", "Their activation.")
         dueling: bool = setting(False, "Learn a state's value and each action's advantage (Wang et al. 2016).")
 
-    offers = explores = "action values"
+    explores = "action values"
     actions = ("discrete",)
     takes_tensors = True
 

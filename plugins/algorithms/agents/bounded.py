@@ -1,7 +1,7 @@
 """Agents whose continuous actions pass through tanh, so that a critic's gradient can reach them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from torch import Tensor
@@ -21,7 +21,7 @@ class Deterministic(runner.Agent):
     """One action for each observation."""
 
     Settings = Settings
-    offers = explores = "actions"
+    explores: ClassVar[Literal["actions"]] = "actions"
     actions = ("continuous",)
     takes_tensors = True
 
@@ -42,7 +42,6 @@ class Squashed(runner.Agent):
     """A Gaussian whose mean and spread both depend on the observation."""
 
     Settings = Settings
-    offers = "differentiable samples"
     actions = ("continuous",)
     takes_tensors = True
 

@@ -25,7 +25,6 @@ class Stochastic(runner.Agent):
             0.0, "The log of the first spread of continuous actions, which run from −1 to 1.", initial=True
         )
 
-    offers = "distributions"
     takes_tensors = True
 
     def __init__(self, settings: Settings, context: runner.Context) -> None:

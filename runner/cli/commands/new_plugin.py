@@ -24,6 +24,7 @@ def main(words: Sequence[str]) -> None:
     module = f"runner_{name.replace('-', '_')}"
     fields = {"name": name, "module": module, "cls": re.sub("[_-]", "", name.title()) + "Updater"}
     files = {"algorithm.py": f"{module}.py", "pyproject.toml": "pyproject.toml", "README.md": "README.md"}
+    files["test_algorithm.py"] = f"test_{module.removeprefix('runner_')}.py"
     try:
         Path(name).mkdir()
     except FileExistsError:

@@ -41,7 +41,7 @@ def load_index() -> dict[str, Any]:
 
 def _gather() -> dict[str, Any]:
     from runner.cli.commands.train import main as train
-    from runner.parts.config import RunSettings
+    from runner.parts.run_settings import RunSettings
 
     registry, parts = load_registry(), []
     modules = {__name__, RunSettings.__module__, train.__module__, *(it.module for it in entry_points(group="runner"))}
