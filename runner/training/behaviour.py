@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.core.streams import seed_globals
 from runner.parts.agent import Agent
-from runner.parts.base import Context
+from runner.parts.base import Context, Part
 from runner.parts.checks import alternatives
 from runner.parts.updater import Learner, Updater
 from runner.storage.metrics import as_float
@@ -45,6 +45,15 @@ def check_actions(context: Context) -> None:
         )
 
 
+def _attributes(part: Part) -> Iterator[object]:
+    """Its attributes, with those of the parts that it has built. Another learner's modules are that one's to switch."""
+    for value in Stateful.state_dict(part).values():
+        yield value
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        for inner in (it for it in items if isinstance(it, Part) and not isinstance(it, Learner)):
+            yield from _attributes(inner)
+
+
 class Behaviour(Stateful):
     transient = ("context", "name", "modes", "constants")
 
@@ -67,7 +76,7 @@ class Behaviour(Stateful):
             self._check_batches()
             for part in self.updater.aux.parts.values():
                 part.attach(self.updater)
-            self.modes |= {id(part): Modes(Stateful.state_dict(part).values()) for part in self._learners()}
+            self.modes |= {id(part): Modes(_attributes(part)) for part in self._learners()}
         self.loose_state = LooseState(root for it in self.modes.values() for root in it.roots)
         self.counters = Counters()
         #: Its counters when it last learned. The budget is spent by these, so that its last steps are not lost.

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from support import write
 
 import runner
 from runner.cli.main import run_command
@@ -158,3 +159,31 @@ def test_mypy_rejects_the_wrong_pairings_and_no_others():
     report = subprocess.run(words, cwd=CHECKOUT, capture_output=True, text=True, check=False).stdout
     found = {int(line.split(":")[1]) for line in report.splitlines() if "bare.py" in line and ": error:" in line}
     assert found == {number for number, line in enumerate(marked.splitlines(), 1) if "# type: ignore" in line}
+
+
+def test_the_modules_of_a_part_that_another_has_built_are_in_eval_mode_outside_an_update():
+    write(
+        "nested.py",
+        """
+        import runner, torch
+
+        class Inner(runner.Part):
+            def __init__(self, settings, context):
+                super().__init__(settings, context)
+                self.dropout = torch.nn.Dropout()
+
+        class Outer(runner.RewardSignal):
+            def __init__(self, settings, agent, context):
+                super().__init__(settings, agent, context)
+                self.inner = context.build(context.config.part("inner"))
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add_kind("inner", Inner, key="inner")
+            registry.add("inner", "plain", Inner)
+            registry.add("reward", "outer", Outer)
+        """,
+    )
+    parts = {"agent": "stochastic", "updater": "ppo", "reward": "outer", "inner": "plain"}
+    behaviour = runner.Behaviour(runner.make_context(VECTORS, CHOICES, plugins=["nested.py"], **parts))
+    assert not behaviour.updater.reward.parts["outer"].inner.dropout.training
