@@ -130,13 +130,13 @@ def _assignments(
             key = ast.dump(node)
             return fixed.get(key) or known.get(key) or self.generic_visit(node)
 
-    doubtful: dict[str, list[ast.expr]] = {}
+    conditional: dict[str, list[ast.expr]] = {}
     for target, value, tests in statements:
         names = [it.id for it in ast.walk(value) if isinstance(it, ast.Name)]
         value, *conditions = (Replacer().visit(copy.deepcopy(it)) for it in (value, *tests))
-        conditions += [test for name in names for test in doubtful.get(name, ())]
+        conditions += [test for name in names for test in conditional.get(name, ())]
         if isinstance(target, ast.Name):
-            known[ast.dump(_load(target.id))], doubtful[target.id] = value, conditions
+            known[ast.dump(_load(target.id))], conditional[target.id] = value, conditions
         else:
             yield Replacer().generic_visit(copy.deepcopy(target)), value, conditions  # type: ignore[misc]
 

@@ -13,7 +13,8 @@ from gymnasium.envs.registration import load_env_creator
 import runner
 from runner import InputError, provisional, setting
 
-from .gym_game import LIBRARIES, GymGame, layers
+from .gym_game import LIBRARIES, GymGame
+from .probing import layers
 from .simulators import gym_task
 from .wrappers import Wrapping
 

@@ -14,6 +14,7 @@ import runner
 from runner import InputError, provisional
 
 from . import parameters
+from .probing import layers
 
 PLAYER = provisional.DEFAULT
 LIBRARIES = provisional.LIBRARIES
@@ -28,11 +29,6 @@ _STATELESS = (
 
 #: By the start of their names, other wrappers in which nothing outlives an episode.
 _FORGETFUL = ("runner_plugins.", "minigrid.wrappers.RGBImg", "minigrid.wrappers.ImgObs", "minigrid.wrappers.FullyObs")
-
-
-def layers(env: Any) -> list[Any]:
-    """The wrappers, outermost first, and then the env itself."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
 class GymGame(runner.Game):
@@ -80,7 +76,7 @@ class GymGame(runner.Game):
         return [(PLAYER, result[0], 0.0, False, False, self._with_mask(result[1]))]
 
     def step(self, actions: Mapping[str, Any]) -> list[runner.Sighting]:
-        observation, reward, terminated, truncated, info = _five(self.env.step(actions[PLAYER]))
+        observation, reward, terminated, truncated, info = _checked_step(self.env.step(actions[PLAYER]))
         self.over = terminated or truncated
         info = info if self._masks is None else self._with_mask(info)
         return [(PLAYER, observation, reward, terminated, truncated, info)]
@@ -132,7 +128,7 @@ class GymGame(runner.Game):
 
     def _step_warily(self, action: Any) -> tuple[Any, ...]:
         """A user's copies may all write into one array."""
-        observation, *others = _five(self.env.step(action))
+        observation, *others = _checked_step(self.env.step(action))
         return observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation), *others
 
     def _with_mask(self, info: Any) -> Any:
@@ -153,7 +149,7 @@ def _cheapen_checks(stack: list[Any]) -> None:
         space.__class__ = _Discrete
 
 
-def _five(result: Any) -> tuple[Any, ...]:
+def _checked_step(result: Any) -> tuple[Any, ...]:
     if not isinstance(result, tuple) or len(result) != 5:
         raise InputError("The env's step must return (observation, reward, terminated, truncated, info).")
     return result

@@ -33,9 +33,9 @@ class MiniGrid(GymEnv):
         env, full = super().make_env(settings, kwargs), settings.view == "full"
         if not hasattr(env.unwrapped, "gen_obs"):
             raise InputError(f"env.id={settings.id} is not a MiniGrid env. Use env=gym for it.")
-        from .minigrid_view import hasten
+        from .minigrid_view import speed_up
 
-        hasten(env.unwrapped)
+        speed_up(env.unwrapped)
         if settings.pixels:
             draw = wrappers.RGBImgObsWrapper if full else wrappers.RGBImgPartialObsWrapper
             return wrappers.ImgObsWrapper(draw(env, settings.tile_size))

@@ -16,7 +16,7 @@ _UNSEEN, _EMPTY = (bytes([OBJECT_TO_IDX[name], 0, 0]) for name in ("unseen", "em
 _UP = 3
 
 
-def hasten(env: Any) -> None:
+def speed_up(env: Any) -> None:
     """What an env does in a way of its own is left as it is."""
     if type(env).step.__module__.startswith("minigrid."):
         env.step = functools.partial(_step, env.step)

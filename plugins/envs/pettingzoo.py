@@ -63,7 +63,7 @@ class PettingZooEnv(runner.Env):
         with making(settings.id, bool(cls.user_code(settings)), settings.kwargs), warnings.catch_warnings():
             # Each of PettingZoo's own modules asks to be made through its registry instead.
             warnings.filterwarnings("ignore", category=DeprecationWarning)
-            env = call(_maker(settings) if _names_code(settings.id) else _spec(settings).make, "env.kwargs", **kwargs)
+            env = call(_factory(settings) if _names_code(settings.id) else _spec(settings).make, "env.kwargs", **kwargs)
         if isinstance(env, zoo.ParallelEnv | zoo.AECEnv):
             at_once = isinstance(env, zoo.ParallelEnv)
             game = ParallelGame(env, settings) if at_once else TurnGame(env, settings)
@@ -80,7 +80,7 @@ def _names_code(env_id: str) -> bool:
     return ":" in env_id or "." in env_id
 
 
-def _maker(settings: PettingZooEnv.Settings) -> Any:
+def _factory(settings: PettingZooEnv.Settings) -> Any:
     """A class or function, or a module's `parallel_env` or `env`."""
     where, _, name = settings.id.rpartition(":")
     if settings.id.endswith(".py"):

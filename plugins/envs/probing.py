@@ -14,8 +14,6 @@ import numpy as np
 
 from runner import provisional
 
-from .gym_game import LIBRARIES
-
 _STATISTICS = re.compile(r"mean|rms|running|variance|(?<![a-z])((var|mu)(?![a-z])|std|norm|m2|scaler)", re.IGNORECASE)
 _OF_NORMALISERS = re.compile(r"rms|normali[sz]|variance|(?<![a-z])std", re.IGNORECASE)
 _TRACES = (
@@ -59,7 +57,7 @@ def layers(env: Any) -> list[Any]:
 
 def is_users(thing: Any) -> bool:
     """Whether an object's class, or a function, is from outside the libraries that Runner knows."""
-    return str(getattr(thing, "__module__", "")).partition(".")[0] not in LIBRARIES
+    return str(getattr(thing, "__module__", "")).partition(".")[0] not in provisional.LIBRARIES
 
 
 def overrides(layer: Any, *methods: str) -> bool:
@@ -97,14 +95,14 @@ def play(layer: Any, *episodes: Script) -> Outcome | None:
         return None
     try:
         with provisional.OwnGlobals(0, with_torch=True), np.errstate(all="ignore"):
-            scripted, twin = _Scripted(layer.env), object.__new__(type(layer))
-            known = {id(layer): twin} | {id(inner): scripted for inner in layers(layer.env)}
-            vars(twin).update(copy.deepcopy(vars(layer), known))
+            scripted, clone = _Scripted(layer.env), object.__new__(type(layer))
+            known = {id(layer): clone} | {id(inner): scripted for inner in layers(layer.env)}
+            vars(clone).update(copy.deepcopy(vars(layer), known))
             action = _any_of(layer.action_space)
             for scripted.script in episodes:
-                twin.reset(seed=0)
+                clone.reset(seed=0)
                 for _ in range(_LENGTH):
-                    observation, reward, *_ = twin.step(action)
+                    observation, reward, *_ = clone.step(action)
             return Outcome(_arrays(scripted.observation()), _arrays(observation), np.array(reward, float))
     except Exception:
         return None

@@ -159,7 +159,7 @@ class Demos:
             _decoded.clear()
             digest, _decoded[key] = hashlib.sha256(), self.plays(numbers)
             for play in _decoded[key]:
-                _feed(digest, (play.observations, play.actions, play.masks, play.terminated))
+                _hash_into(digest, (play.observations, play.actions, play.masks, play.terminated))
             _digests[key] = digest.digest()
         return _digests[key]
 
@@ -209,12 +209,12 @@ def _place(number: int, games: Sequence[Summary | None], end: int) -> int | None
     return None
 
 
-def _feed(digest: Any, value: Any) -> None:
+def _hash_into(digest: Any, value: Any) -> None:
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value)]
     if isinstance(value, list | tuple):
         digest.update(f"[{len(value)}".encode())
         for item in value:
-            _feed(digest, item)
+            _hash_into(digest, item)
     else:
         digest.update(np.asarray(value).tobytes())

@@ -20,7 +20,7 @@ _OF_THE_SEARCH = ("root", "study", "run_dir", "fresh", "stop_after")
 _CHECKSUM = b"# Checksum: "
 
 
-def leg(first: Job, folder: Path, number: int, values: Values, parent: str | None) -> Job:
+def rung_job(first: Job, folder: Path, number: int, values: Values, parent: str | None) -> Job:
     """One rung of a chain of runs. Its folder is named after what it is, so a resumed search finds it again."""
     digest = hashlib.sha256(json.dumps([values, parent], sort_keys=True).encode()).hexdigest()[:6]
     origin = {"continue_from": parent, "init_from": None} if parent else {}
@@ -37,7 +37,9 @@ def confirm(search: Search, sweep: provisional.Sweep, winner: Winner) -> list[Jo
             jobs = [
                 job
                 if number > 1 and job.folder.state == "finished"
-                else leg(first, search.dir / f"winner-{seed}", number, values, str(job.dir) if number > 1 else None)
+                else rung_job(
+                    first, search.dir / f"winner-{seed}", number, values, str(job.dir) if number > 1 else None
+                )
                 for first, job, seed in zip(firsts, jobs, search.new_seeds, strict=True)
             ]
         _train(sweep, jobs, share, winner)

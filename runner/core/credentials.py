@@ -28,7 +28,7 @@ _CREDENTIAL_KEY = re.compile(
     r"|(?:AUTH|ACCESS|API|BEARER|REFRESH|SESSION)_?TOKEN)(?:_?[0-9]+)?|(?:\w*_)?PWD",
     re.IGNORECASE,
 )
-_DOUBTFUL_KEY = re.compile(r"TOKEN|SECRET|AUTH|\w*LICEN[CS]E_?KEY", re.IGNORECASE)
+_AMBIGUOUS_KEY = re.compile(r"TOKEN|SECRET|AUTH|\w*LICEN[CS]E_?KEY", re.IGNORECASE)
 
 # A password may hold any sign, even a slash. Without one, only a web address has a credential before its @.
 _USER = re.compile(
@@ -93,9 +93,9 @@ def is_secret_setting(key: str, value: str) -> bool:
         return False
     if _CREDENTIAL_KEY.fullmatch(key):
         return not (value.isdigit() and len(value) < 4) and not os.path.isfile(value)
-    if _DOUBTFUL_KEY.fullmatch(key) and len(value) > 3 and not value.isdigit():
+    if _AMBIGUOUS_KEY.fullmatch(key) and len(value) > 3 and not value.isdigit():
         return not os.path.isfile(value)
-    return (is_secret_variable(key) or bool(_DOUBTFUL_KEY.fullmatch(key))) and is_unmistakable(value)
+    return (is_secret_variable(key) or bool(_AMBIGUOUS_KEY.fullmatch(key))) and is_unmistakable(value)
 
 
 def withhold(name: str, value: str | None = None) -> None:

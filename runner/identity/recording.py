@@ -30,7 +30,7 @@ class Recorder:
         self._seen: dict[str, Access] = {}
         self._outputs: set[str] = set()
         #: Files that are inputs only while they stay as they were: whoever changes them may be the user's code.
-        self._doubtful: set[str] = set()
+        self._opened_for_update: set[str] = set()
         #: Outputs that were read. One that then stays as it is, such as data made on first use, is an input.
         self._made: dict[str, Access] = {}
         self._code: list[Access] = []
@@ -114,10 +114,10 @@ class Recorder:
         for name, access in self._made.items():
             if access.kind == "read" and digests.stamp(access.path) != access.stamp:
                 self._made[name], self._unwritten = access._replace(kind="write"), True
-        for key in list(self._doubtful):
+        for key in list(self._opened_for_update):
             access = self._seen[key]
             if digests.stamp(access.path) != access.stamp and file_digest(access.path) != self._stored.inputs.get(key):
-                self._doubtful.remove(key)
+                self._opened_for_update.remove(key)
                 self._outputs.add(key.partition(":")[2])
                 self._unwritten = True
 
@@ -165,9 +165,9 @@ class Recorder:
         if access.kind == "code" and first is access:
             self._code.append(access)
         if access.kind == "update":
-            self._doubtful.add(key)
+            self._opened_for_update.add(key)
         elif access.kind == "read" and first.kind == "update" and first.stamp == access.stamp != digests.ABSENT:
-            self._doubtful.discard(key)
+            self._opened_for_update.discard(key)
         # A run that has read two versions of a file is the result for neither.
         if inputs.setdefault(key, contents := access.contents()) != contents:
             inputs[key] = UNKNOWN

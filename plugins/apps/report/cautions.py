@@ -9,12 +9,12 @@ from .searches import SELECTION
 
 
 def cautions(comparison: Comparison) -> list[str]:
-    checks = [_in_doubt, _selection, _left_out, _cut_short, _few_seeds, _related_seeds, _uneven_ground]
+    checks = [_stale_scores, _selection, _left_out, _cut_short, _few_seeds, _related_seeds, _unequal_conditions]
     checks += [_mixed_code, _too_many]
     return [text for check in checks for text in check(comparison)]
 
 
-def _in_doubt(comparison: Comparison) -> Iterator[str]:
+def _stale_scores(comparison: Comparison) -> Iterator[str]:
     if stale := [entry for entry in comparison.counted if entry.record.get("scored_from") == ""]:
         yield f"These scores may not be the task's own. Run their commands again to renew them: {_seeds(stale)}."
 
@@ -72,11 +72,11 @@ def _few_seeds(comparison: Comparison) -> Iterator[str]:
 
 def _related_seeds(comparison: Comparison) -> Iterator[str]:
     alike = grouped(comparison.counted, lambda it: (it.task, it.group, it.record["weights_sha256"]))
-    if twins := [it for (*_, weights), same in alike.items() if weights and same[1:] for it in same]:
-        yield f"Seeds that end with the same weights, and so differ only in their evaluation: {_seeds(twins)}."
+    if duplicates := [it for (*_, weights), same in alike.items() if weights and same[1:] for it in same]:
+        yield f"Seeds that end with the same weights, and so differ only in their evaluation: {_seeds(duplicates)}."
 
 
-def _uneven_ground(comparison: Comparison) -> Iterator[str]:
+def _unequal_conditions(comparison: Comparison) -> Iterator[str]:
     aspects: dict[str, Callable[[Entry], str]] = {
         "Unequal budgets": lambda it: it.budget,
         "Unequal tuning": lambda it: (

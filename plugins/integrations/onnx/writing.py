@@ -152,7 +152,7 @@ def _samples(graph: Graph, rows: int, seed: int) -> tuple[list[Any], dict[str, n
     """Observations from the space, and the graph's inputs for them."""
     space = copy.deepcopy(graph.spaces.observation.space)
     space.seed(seed)
-    observations = [_each_leaf(_tamed, space.sample()) for _ in range(rows)]
+    observations = [_each_leaf(_bounded, space.sample()) for _ in range(rows)]
     for observation in observations if graph.spaces.mask_in_observation else ():
         # A sampled mask may allow nothing.
         observation[MASK] = _each_leaf(np.ones_like, observation[MASK])
@@ -173,7 +173,7 @@ def _each_leaf(change: Callable[[Any], Any], sample: Any) -> Any:
     return tuple(_each_leaf(change, value) for value in sample) if isinstance(sample, tuple) else change(sample)
 
 
-def _tamed(values: Any) -> Any:
+def _bounded(values: Any) -> Any:
     """Many envs write the largest float for no bound, and a sample of that size overflows any network."""
     return np.where(abs(values) > _HUGE, np.sign(values), values) if values.dtype.kind == "f" else values
 

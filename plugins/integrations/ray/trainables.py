@@ -11,7 +11,7 @@ from ray import tune
 
 from runner import Ending, Job, Schedule
 from runner_plugins.tuning import rates, rungs
-from runner_plugins.tuning.winner import leg
+from runner_plugins.tuning.winner import rung_job
 
 from .launcher import run_on_node
 
@@ -109,5 +109,7 @@ def member_job(plan: Plan, seed_of: int, legs: list[dict[str, Any]]) -> Job:
     job = first = plan.jobs[seed_of][0]
     for index, it in enumerate(legs):
         values = rates.shaped(it["values"], plan.schedules)
-        job = leg(first, plan.folder / f"member-{it['number']}", it["rung"], values, str(job.dir) if index else None)
+        job = rung_job(
+            first, plan.folder / f"member-{it['number']}", it["rung"], values, str(job.dir) if index else None
+        )
     return job

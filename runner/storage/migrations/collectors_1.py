@@ -1,4 +1,7 @@
-"""Format 1 kept a collector's players and rows as an object each. Format 2 keeps arrays, with a row for each slot."""
+"""Format 1 kept a collector's players and rows as an object each. Format 2 keeps arrays, with a row for each slot.
+
+Format 1's words are kept here: a seat is a player, a table holds a behaviour's rows, and a role is an actor.
+"""
 
 import zlib
 from collections.abc import Iterator

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from minigrid.envs import EmptyEnv
 
-from runner_plugins.envs.minigrid_view import hasten
+from runner_plugins.envs.minigrid_view import speed_up
 
 QUICK = [
     ("MiniGrid-DoorKey-5x5-v0", {}),
@@ -27,7 +27,7 @@ def assert_same(ours, theirs):
 @pytest.mark.parametrize(("name", "kwargs"), [*QUICK, *(pytest.param(it, {}, marks=pytest.mark.slow) for it in EVERY)])
 def test_symbols_and_pixels_equal_minigrids_own(name, kwargs):
     env, rng = gym.make(name, **kwargs).unwrapped, np.random.default_rng(0)
-    hasten(env)
+    speed_up(env)
     assert "gen_obs" in vars(env)
     over = True
     for step, action in enumerate(rng.choice([0, 1, 2, 2, 2, 3, 3, 4, 5, 5], 200)):
@@ -45,12 +45,12 @@ def test_an_env_with_its_own_way_of_seeing_keeps_it():
             grid, visible = super().gen_obs_grid(agent_view_size)
             return grid, ~visible
 
-    hasten(env := Blind())
+    speed_up(env := Blind())
     assert not env.reset(seed=0)[0]["image"].any()
 
 
 def test_a_copy_sees_its_own_grid():
-    hasten(env := EmptyEnv())
+    speed_up(env := EmptyEnv())
     before, _ = env.reset(seed=0)
     twin = copy.deepcopy(env)
     env.step(env.actions.left)
