@@ -1,6 +1,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -41,6 +43,13 @@ def test_jobs_that_crash_harm_no_other_and_are_tried_again():
     Path("armed").unlink()
     runner.sweep(*sweep, "callbacks=[]")
     assert len(hashes()) == 5
+
+
+@pytest.mark.slow
+def test_a_script_without_a_main_guard_runs_once():
+    write("script.py", f"import runner\nopen('ran', 'a').write('once')\nrunner.sweep(*{SMALL}, 'steps=32', 'seed=0,1')")
+    subprocess.run([sys.executable, "script.py"], check=True, timeout=120)
+    assert Path("ran").read_text() == "once" and len(hashes()) == 2
 
 
 def test_each_job_keeps_to_its_threads_whatever_the_environment_asks_for(monkeypatch):
