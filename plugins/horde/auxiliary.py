@@ -81,9 +81,8 @@ class Horde(runner.AuxiliaryLoss):
             batch = self.recent.sequences(-(-len(batch) // length), length, self.rng)
             features = self.agent.features(batch)
             outputs = array(self.heads(features.detach()))
-            targets = self.demon_training.targets(
-                batch, outputs, batch.following(outputs, self.demon_training.outputs), batch.count
-            )
+            next_outputs = batch.following(outputs, self.demon_training.outputs)
+            targets = self.demon_training.targets(batch, outputs, next_outputs, batch.count)
         losses = {group: self.heads.loss(group, features, batch, targets) for group in self.heads.nets}
         if self.optimiser is not None:
             lr = self.settings.lr or self.context.config.part("updater").settings.lr

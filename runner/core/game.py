@@ -21,8 +21,7 @@ LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner", "runner_plugins", "bui
 #: While a game is made: whether it may leave its wrappers' normalising to the agent. See `Game.normalised`.
 AGENT_NORMALISES = ContextVar("agent_normalises", default=True)
 
-#: One player's result of a reset or a step: (player, observation, reward since it last acted, terminated, truncated,
-#: info).
+#: One player's timestep: (player, observation, reward since it last acted, terminated, truncated, info).
 Sighting = tuple[str, Any, float, bool, bool, Mapping[str, Any]]
 
 

@@ -100,13 +100,11 @@ class Copies:
                 # An env may open its simulator in its first reset, which no snapshot must make it skip.
                 copy.start(saved[index]["episode"])
         turns, self._problems = [], {}
-        for resumption in resume(list(self.copies.values()), self._shared, saved):
-            turns += resumption.copy.settle(resumption.saved, resumption.arrived)
-            problem = UNSEEDED if resumption.copy.unseeded else resumption.problem
-            if problem or not resumption.arrived:
-                self._problems[resumption.copy.index] = (
-                    _TOO_LONG if resumption.saved["moves"] is None else problem or DIVERGED
-                )
+        for it in resume(list(self.copies.values()), self._shared, saved):
+            turns += it.copy.settle(it.saved, it.arrived)
+            problem = UNSEEDED if it.copy.unseeded else it.problem
+            if problem or not it.arrived:
+                self._problems[it.copy.index] = _TOO_LONG if it.saved["moves"] is None else problem or DIVERGED
         return turns
 
     def problems(self) -> dict[int, str]:

@@ -122,11 +122,7 @@ def _restore_shared(shared: StateSaver, stored: Mapping[str, Any], resumptions: 
     shared.problem, entangled = "", False
     if (differs := shared.difference(stored)) or any(resumption.wants_state for resumption in resumptions):
         later = shared.later_objects()
-        entangled = any(
-            later & resumption.copy.saver.later_objects()
-            for resumption in resumptions
-            if later and resumption.copy.saver
-        )
+        entangled = any(later & it.copy.saver.later_objects() for it in resumptions if later and it.copy.saver)
     if differs:
         shared.restore(stored["now"])
     shared.graph.keep_storing(stored["now"])

@@ -54,9 +54,8 @@ class Collector:
         self.agents: dict[str, Agent] = {}
         self.actors: dict[str, ActorState] = {}
         self.buffers: dict[str, RolloutBuffer] = {}
-        self.simulator = env.batched(
-            lambda name: self._agent(name).spaces, stand_ins.stand_in if stand_ins else None, episode
-        )
+        stand_in = stand_ins.stand_in if stand_ins else None
+        self.simulator = env.batched(lambda name: self._agent(name).spaces, stand_in, episode)
 
     @property
     def episodes(self) -> list[int]:

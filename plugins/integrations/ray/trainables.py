@@ -109,7 +109,6 @@ def member_job(plan: Plan, seed_of: int, legs: list[dict[str, Any]]) -> Job:
     job = first = plan.jobs[seed_of][0]
     for index, it in enumerate(legs):
         values = rates.shaped(it["values"], plan.schedules)
-        job = rung_job(
-            first, plan.folder / f"member-{it['number']}", it["rung"], values, str(job.dir) if index else None
-        )
+        parent = str(job.dir) if index else None
+        job = rung_job(first, plan.folder / f"member-{it['number']}", it["rung"], values, parent)
     return job

@@ -125,9 +125,7 @@ def _check_copies(config: Config, file: Path, exits: contextlib.ExitStack) -> It
     if _first_difference(alone, play(copies=1, seed=1)):
         yield Finding("seeding", "ok", "the same seed repeats, and another differs")
     else:
-        meaning = (
-            "That is right for a task with no randomness in it. Otherwise, reset ignores its seed or fixes its own."
-        )
+        meaning = "That is right for a deterministic task. Otherwise, reset ignores its seed or fixes its own."
         yield Finding("seeding", "warning", "two seeds give the same episodes", meaning)
     whole = play()
     # The copies of a batch may well share one generator.

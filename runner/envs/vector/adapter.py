@@ -101,11 +101,8 @@ class VectorAdapter:
         extras = {key: to_host(it) for key, it in self._latest.extras.items()}
         flags = {"first": to_host(self._first), "resetting": to_host(self._resetting), "left_out": self._left_out}
         latest = {"observation": to_host(self._observation), "extras": extras}
-        return (
-            latest
-            | flags
-            | {"seeded_at": self._seeded_at, "statistics": self.statistics.save(), "batch": self.batch.save()}
-        )
+        saved = {"seeded_at": self._seeded_at, "statistics": self.statistics.save(), "batch": self.batch.save()}
+        return latest | flags | saved
 
     def load(self, saved: Mapping[str, Any]) -> dict[str, Transitions]:
         self._seeded_at = saved["seeded_at"]

@@ -81,13 +81,8 @@ def _collector(old: dict[str, Any]) -> dict[str, Any]:
             "copies": copies,
         }
     buffers = _mapping({name: _buffer(table) for name, table in tables.items()})
-    return {
-        "rng": old["rng"],
-        "actors": _mapping(actors),
-        "buffers": buffers,
-        "env": old["env"],
-        "simulator": simulator,
-    }
+    kept = {"rng": old["rng"], "env": old["env"]}
+    return kept | {"actors": _mapping(actors), "buffers": buffers, "simulator": simulator}
 
 
 def _player(seat: dict[str, Any]) -> dict[str, Any]:
