@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import math
 import os
+import shlex
 import statistics
 import sys
 import time
@@ -121,11 +122,15 @@ class Progress:
             lines += _details(run.evaluation)
         if curve := sparkline((row for row, _ in run.folder.metrics()), record["steps"]):
             lines.append(f"  curve   {curve}")
-        lines.append(f"  folder  {os.path.relpath(run.dir)}")
+        shown = str(run.dir) if run.config.chdir else os.path.relpath(run.dir)
+        lines.append(f"  folder  {shown}")
         if written := [name for name in ("predictions.json", "figures") if (run.dir / name).exists()]:
             lines.append(f"  see     {' and '.join(written)}, in that folder")
         if outcome.status != "finished":
-            lines.append(f"  resume  run the same command{' without fresh=true' if run.config.fresh else ''}")
+            same = f"run the same command{' without fresh=true' if run.config.fresh else ''}"
+            # With ${now:...} the same command names another folder or another run.
+            timed = any(word.startswith("--now=") for word in run.config.arguments)
+            lines.append(f"  resume  {f'runner resume {shlex.quote(shown)}' if timed else same}")
         runner.tell("\n".join(lines))
 
     def _start_stage(self, run: runner.RunView) -> None:

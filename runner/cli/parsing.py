@@ -35,6 +35,16 @@ class Parser(argparse.ArgumentParser):
         lines = [f"  {key:20} {meaning}" for key, meaning in shown.items()]
         self.epilog = "\n".join(["settings:", *lines, *(["", self.epilog] if self.epilog else [])])
 
+    def add_config_flags(self) -> None:
+        """Hydra's flags for where configs are. `config_flags` gives them as words that a composition takes."""
+        for *names, metavar, meaning in (
+            ("--config-path", "-cp", "DIR", "the folder of your configs, in place of ./conf"),
+            ("--config-name", "-cn", "NAME", "your primary config, in place of config.yaml"),
+            ("--config-dir", "-cd", "DIR", "one more folder of configs"),
+            ("--now", "TIME", "the time that ${now:...} gives"),
+        ):
+            self.add_argument(*names, dest="config_flags", action="append", default=[], metavar=metavar, help=meaning, type=f"{names[0]}={{}}".format)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}\nSee: {self.prog} --help")
 

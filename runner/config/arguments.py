@@ -5,60 +5,91 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from decimal import Decimal
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser, create_functions
-from hydra.core.override_parser.types import Override, RangeSweep
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
+from runner.config.hydra_keys import FOLDER_KEYS
 from runner.core.ambiguity import other_reading, refuse_split_numbers
 from runner.core.documents import MOST_DEPTH, TEXT_KEYS, Document, beyond_limits, parse_document
 from runner.core.errors import InputError, suggest
-from runner.parts.registry import KINDS, SEVERAL
+from runner.parts.registry import Registry
+from runner.parts.shipped import BUNDLES
 
 COMMAND_LINE = "the command line"
+#: The word that leaves the user's primary config out.
+NO_PRIMARY = "--config-name="
 
-_ASSIGNMENT = re.compile(r"(\+{0,2}|~)([\w?/-][\w.?/@-]*)=(.*)", re.DOTALL)
+_OVERRIDE = re.compile(r"(\+{0,2}|~)([\w?/][\w.?/@-]*)(?:=(.*))?", re.DOTALL)
+_FLAGS = {"-cp": "--config-path", "-cn": "--config-name", "-cd": "--config-dir", "--now": "--now"}
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+
+_parser = functools.cache(OverridesParser.create)
 
 
 @dataclass
 class Arguments:
-    file: Path | None = None
     document: Document = field(default_factory=lambda: Document({}))
     #: Names added to and removed from the keys that select several parts.
     added: dict[str, list[str]] = field(default_factory=dict)
     removed: dict[str, list[str]] = field(default_factory=dict)
-    #: Overrides of Hydra's own config and of the user's own groups, which Hydra is given as they are.
+    #: The top-level keys that `+` has declared.
+    own: set[str] = field(default_factory=set)
+    #: The keys that `~` deletes, each with the text of the value that it must have, if one is given.
+    deleted: dict[str, str | None] = field(default_factory=dict)
+    #: Overrides of Hydra's groups and of the user's own, which Hydra is given as they are.
     for_hydra: list[str] = field(default_factory=list)
 
 
-def parse_arguments(words: Sequence[str], groups: Sequence[str] = ()) -> Arguments:
+def split_words(words: Sequence[str]) -> tuple[list[str], Path | None, list[str]]:
+    """The flags, each as one word `--flag=VALUE`; the experiment file; and the overrides."""
+    flags, file, overrides, rest = [], None, [], iter(words)
+    for word in rest:
+        flag, has_value, value = word.partition("=")
+        match = _OVERRIDE.fullmatch(word)
+        if (flag := _FLAGS.get(flag, flag)) in _FLAGS.values():
+            flags.append(f"{flag}={value if has_value else next(rest, '')}")
+        elif word.lower().endswith((".yaml", ".yml")) and (not has_value or os.path.isfile(word)):
+            file = _experiment_file(word, file)
+        elif match and (has_value or match[1] == "~"):
+            overrides.append(word)
+        else:
+            file = _experiment_file(word, file)
+    return flags, file, overrides
+
+
+def parse_overrides(words: Sequence[str], registry: Registry, groups: Container[str] = ()) -> Arguments:
     """`groups` are the user's own config groups."""
-    arguments = Arguments()
-    for word in words:
-        match = _ASSIGNMENT.fullmatch(word)
-        if match is None or (word.lower().endswith((".yaml", ".yml")) and Path(word).is_file()):
-            arguments.file = _experiment_file(word, arguments.file)
-            continue
+    arguments, keys = Arguments(), registry.keys
+    document = arguments.document
+    for match in filter(None, map(_OVERRIDE.fullmatch, words)):
         sign, key, text = match.groups()
-        if re.split(r"[./@]", key)[0] == "hydra" or key in groups:
-            arguments.for_hydra.append(word)
-        elif key in SEVERAL and sign in ("+", "~"):
-            names = parse_value(key, text)
+        if key in groups or re.match(r"[^.]*[/@]", key):
+            if sign == "+" and not key.startswith("hydra/"):
+                # Hydra would put the group last of all, where it would beat the values on the command line.
+                document.values.setdefault("defaults", []).append({key: parse_value(key, text)})
+            else:
+                arguments.for_hydra.append(match[0])
+        elif key in registry.several and sign in ("+", "~") and text is not None:
+            names = parse_value(key, text, registry=registry)
             changes = arguments.added if sign == "+" else arguments.removed
             changes.setdefault(key, []).extend(map(str, names if isinstance(names, list) else [names]))
-        elif sign == "~":
-            raise InputError(
-                f"{word}: ~ removes a part from one of {', '.join(SEVERAL)}. Set {key} to a value instead."
-            )
+        elif sign == "~" and key not in (*registry.several, *registry.optional, *BUNDLES):
+            if key in keys or key.startswith("hydra."):
+                raise InputError(f"{key} cannot be removed. Set it to a value instead.")
+            arguments.deleted[key] = text
         else:
-            arguments.document.unclear.pop(key, None)
-            set_dotted(arguments.document.values, key, parse_value(key, text, arguments.document.unclear))
-            arguments.document.places[key] = COMMAND_LINE
+            arguments.own |= {key.partition(".")[0]} if "+" in sign else set()
+            for earlier in (document.unclear, document.places, arguments.deleted):
+                earlier.pop(key, None)
+            value = None if sign == "~" else parse_value(key, text, document.unclear, registry)
+            set_dotted(document.values, key, value, keys)
+            document.places[key] = COMMAND_LINE
     return arguments
 
 
@@ -70,21 +101,22 @@ def parse_override(word: str) -> Override | None:
         return None
 
 
-def parse_value(key: str, text: str, unclear: dict[str, str] | None = None) -> Any:
+def parse_value(key: str, text: str, unclear: dict[str, str] | None = None, registry: Registry | None = None) -> Any:
     """`unclear` gains what could be read in another way, as a document's does."""
     unclear = {} if unclear is None else unclear
-    if re.sub(r"^behaviours\.[^.]+\.", "", key) in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
+    is_text = re.sub(r"^behaviours\.[^.]+\.", "", key) in (*TEXT_KEYS, *FOLDER_KEYS)
+    if is_text and text != "null" and not text.startswith(("'", '"')):
         return text
     if max(itertools.accumulate((it in "[{(") - (it in "]})") for it in text), default=0) > MOST_DEPTH:
         raise beyond_limits(key)
-    for listed in re.findall(r"\[[^][]*\]", re.sub(r"'[^']*'|\"[^\"]*\"", "''", text)):
+    for listed in re.findall(r"\[[^][]*\]", unquoted := _QUOTED.sub("''", text)):
         refuse_split_numbers(listed, key)
     override = parse_override(f"key={text}")
     if override is not None and not override.is_sweep_override():
-        unclear |= _unclear(key, override._value, text)
+        unclear |= _unclear(key, override.value(), unquoted)
         return override.value()
-    if override is not None and key in KINDS:
-        fix = f"To select several, write {key}=[{text}]" if key in SEVERAL else "To try each, add -m"
+    if override is not None and registry and key in registry.keys:
+        fix = f"To select several, write {key}=[{text}]" if key in registry.several else "To try each, add -m"
         raise InputError(f"{key}={text} names more than one. {fix}")
     if text.startswith("[") and text.endswith("]") and not any(mark in text[1:-1] for mark in "[]{}'\""):
         items = enumerate(text[1:-1].split(","))
@@ -109,7 +141,7 @@ def _parse_as_yaml(key: str, text: str, unclear: dict[str, str]) -> Any:
 
 
 def _unclear(key: str, value: Any, text: str) -> dict[str, str]:
-    """`value` is Hydra's, in which quoted text is no `str`."""
+    """`text` is as it was typed, without what stood in quotes."""
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return {name: it for inner, item in items for name, it in _unclear(f"{key}.{inner}", item, text).items()}
@@ -119,8 +151,8 @@ def _unclear(key: str, value: Any, text: str) -> dict[str, str]:
     return {key: written} if is_written and written != "none" and other_reading(written) else {}
 
 
-def set_dotted(values: dict[str, Any], key: str, value: Any) -> None:
-    """Set a dotted key. A bare name and settings for the same part become one mapping, with the name in `name`."""
+def set_dotted(values: dict[str, Any], key: str, value: Any, parts: Container[str] = ()) -> None:
+    """Set a dotted key. A bare name and settings for one of `parts` become one mapping, with the name in `name`."""
     *branches, leaf = key.split(".")
     if len(branches) > MOST_DEPTH:
         raise beyond_limits(f"{key[:40]}...")
@@ -128,7 +160,7 @@ def set_dotted(values: dict[str, Any], key: str, value: Any) -> None:
         if not isinstance(values.setdefault(branch, {}), dict):
             values[branch] = {"name": values[branch]}
         values = values[branch]
-    if isinstance(values.get(leaf), dict) and (leaf in KINDS or isinstance(value, dict)):
+    if isinstance(values.get(leaf), dict) and (leaf in parts or isinstance(value, dict)):
         values[leaf].update(value if isinstance(value, dict) else {"name": value})
     else:
         values[leaf] = value
@@ -141,31 +173,6 @@ def code_hint(word: str) -> str:
         return ""
     plugin = "" if match[2] else f", and for a plugin's agent, plugins=[{word}] agent=NAME"
     return f" For an env, give env={match[1]}{match[2] or ':CLASS'}{plugin}"
-
-
-@functools.cache
-def _parser() -> OverridesParser:
-    functions = create_functions()
-    hydras_sort = functions.functions["sort"]
-
-    def sort(*values: Any, reverse: bool = False, **named: Any) -> Any:
-        given = [*values, *named.values()]
-        if len(given) == 1 and isinstance(given[0], RangeSweep):
-            return _sorted_range(given[0], reverse)
-        return hydras_sort(*values, reverse=reverse, **named)
-
-    functions.functions["sort"] = sort
-    return OverridesParser(functions)
-
-
-def _sorted_range(sweep: Any, reverse: bool) -> Any:
-    """Hydra turns a range round at its stop, which gives other values unless the step divides it."""
-    start, stop, step = (Decimal(str(it)) for it in (sweep.start, sweep.stop, sweep.step))
-    if (step < 0) == reverse:
-        return sweep
-    number = float if any(isinstance(it, float) for it in (sweep.start, sweep.stop, sweep.step)) else int
-    last = start + (math.ceil((stop - start) / step) - 1) * step
-    return replace(sweep, start=number(last), stop=number(start - step), step=number(-step))
 
 
 def _experiment_file(word: str, earlier: Path | None) -> Path:

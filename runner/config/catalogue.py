@@ -14,28 +14,43 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.arguments import set_dotted
+from runner.config.targets import name_of, target_of
 from runner.core.documents import Document, read_document, read_experiment
 from runner.core.errors import InputError, suggest
-from runner.parts.registry import KINDS, SEVERAL, Registry
+from runner.parts.registry import Registry
 from runner.parts.shipped import BUNDLES, built_in_folder
 
-PRIMARY = "config"
+#: What Hydra is asked to compose: Runner's own config.yaml, whose defaults list has the user's layers in it.
+ROOT = "runner_defaults"
+#: The user's layers, from the weakest to the strongest.
+LAYERS = PRIMARY, FILE, TYPED, ENTRY = ("primary_config", "experiment_file", "command_line", "behaviour_entry")
 
 _ENV_ID = re.compile(r".*(-v[0-9]+|\.py:\w+)")
+_GROUP_DEFAULT = re.compile(r"(?:override |optional )*(/?)(\w+)")
+#: An empty folder name stands for Runner's own, which follows from the run's identity.
+_OUTPUT = {"run": {"dir": ""}, "sweep": {"dir": "${root}/${study}", "subdir": ""}, "job": {"name": "runner", "num": 0}}
 
 
 class Catalogue:
     def __init__(self, folders: Sequence[Path], registry: Registry) -> None:
         #: The user's folders. They are searched before those that packages ship.
         self.own = list(folders)
+        #: The folders on Hydra's search path, with their providers. They are searched last.
+        self.searched: dict[Path, str] = {}
         self.registry = registry
-        #: Documents that stand in no folder: the experiment file and the command line.
-        self.given: dict[str, Document] = {"preset/none": Document({}), "preset/auto": Document({})}
+        #: Documents that stand in no folder, such as the user's layers.
+        self.given = {name: Document({}) for name in ("preset/none", "preset/auto", *LAYERS)}
+        self.given["hydra/output/default"] = Document(_OUTPUT, package="hydra")
         #: What each key selects in the end, once that is known.
         self.choices: dict[str, list[str]] | None = None
         self._read = functools.cache(read_document)
         self._read_experiment = functools.cache(read_experiment)
         self._files = functools.cache(_yaml_files)
+
+    @property
+    def keys(self) -> list[str]:
+        """Runner's own groups."""
+        return [*self.registry.keys, *BUNDLES]
 
     @property
     def shipped(self) -> dict[Path, str]:
@@ -44,79 +59,109 @@ class Catalogue:
 
     @property
     def folders(self) -> list[Path]:
-        return [*self.own, *self.shipped]
+        return [*self.own, *self.shipped, *self.searched]
 
     def shipped_by(self, file: Path) -> str | None:
-        return next((package for folder, package in self.shipped.items() if file.is_relative_to(folder)), None)
+        folders = self.searched | self.shipped
+        return next((package for folder, package in folders.items() if file.is_relative_to(folder)), None)
 
     def file(self, path: str) -> Path | None:
-        if path == PRIMARY:
+        if path == ROOT:
             return built_in_folder() / "config.yaml"
         group, _, name = path.rpartition("/")
-        own = next((files for folder in self.own if (files := self._files(folder / group).get(name))), [])
+        own, searched = (
+            next((files for folder in folders if (files := self._files(folder / group).get(name))), [])
+            for folders in (self.own, self.searched)
+        )
         shipped = [file for folder in self.shipped for file in self._files(folder / group).get(name, ())]
-        if len(found := own or shipped) > 1:
+        if len(found := own or shipped or searched) > 1:
             raise InputError(f"Both {found[0]} and {found[1]} are the config {path}. Remove or rename one.")
         # A checkout of Runner has its configs in ./conf, where they are still Runner's and not the user's.
         return shipped[0] if shipped and filecmp.cmp(found[0], shipped[0], shallow=False) else next(iter(found), None)
 
-    def groups(self) -> list[str]:
-        found = {child.name for folder in self.folders for child in folder.glob("*/") if self._files(child)}
-        return sorted(found | {*KINDS, *BUNDLES})
+    def own_groups(self) -> set[str]:
+        return {it.name for folder in self.folders for it in folder.glob("*/") if self._files(it)} - set(self.keys)
 
     def options(self, group: str) -> list[str]:
         names = {name for folder in self.folders for name in self._files(folder / group)}
-        names |= {name for kind, name in self.registry.packages if kind == KINDS.get(group, group)}
-        return sorted(names | {path.partition("/")[2] for path in self.given if path.startswith(f"{group}/")})
+        names |= {name for kind, name in self.registry.packages if kind == self.registry.keys.get(group, group)}
+        return sorted(names | {path.rpartition("/")[2] for path in self.given if path.rpartition("/")[0] == group})
 
     def has(self, path: str) -> bool:
         group, _, name = path.rpartition("/")
-        return path in self.given or (KINDS.get(group), name) in self.registry.packages or bool(self.file(path))
+        is_part = (self.registry.keys.get(group), name) in self.registry.packages
+        return path in self.given or is_part or bool(self.file(path))
 
     def document(self, path: str) -> Document:
-        """A config as it is written, with dotted keys nested and a group's file moved under its key."""
+        """A config of Runner's keys, with dotted keys nested and under `_global_`. Any other stays as it is written."""
         group, _, name = path.rpartition("/")
-        file = self.file(path)
-        if path in self.given or file:
-            found = self.given.get(path) or (self._read_experiment if group == "experiment" else self._read)(file)
+        if path in self.given:
+            found = self.given[path]
+        elif file := self.file(path):
+            found = (self._read_experiment if group == "experiment" else self._read)(file)
         else:
             found = Document(self.registry.pairings.get(name, {}) if group == "agent" else {}, package="_global_")
+        package = found.package or ("_global_" if group in ("", *BUNDLES) else "_group_")
+        package = package.replace("_group_", group.replace("/", "."))
+        if package != "_global_" and group not in self.registry.keys:
+            return copy.deepcopy(found)
         values: dict[str, Any] = {}
         for key, value in copy.deepcopy(found.values).items():
-            set_dotted(values, key, value)
-        package = found.package or ("_global_" if group in ("", *BUNDLES) else group.replace("/", "."))
+            set_dotted(values, key, value, self.registry.keys)
         if package == "_global_":
-            return Document(values, found.places, unclear=found.unclear)
-        prefix = f"{group}.{name}" if group in SEVERAL else package
+            values |= {key: _by_name(key, values[key]) for key in values.keys() & self.registry.several}
+            return Document(values, found.places, package, found.unclear)
+        prefix = f"{group}.{name}" if group in self.registry.several else package
         nested = {"defaults": values.pop("defaults")} if "defaults" in values else {}
         set_dotted(nested, prefix, values)
         places, unclear = ({f"{prefix}.{key}": it for key, it in by.items()} for by in (found.places, found.unclear))
-        return Document(nested, places, unclear=unclear)
+        return Document(nested, places, "_global_", unclear)
 
-    def for_hydra(self, path: str) -> dict[str, Any]:
-        """The config with its selections moved into a `defaults` list."""
+    def for_hydra(self, path: str) -> tuple[dict[str, Any], str | None]:
+        """The config in Hydra's own form, with its selections in its `defaults` list, and its package."""
         document = self.document(path)
         values, (group, _, name) = document.values, path.rpartition("/")
         listed = values.pop("defaults", None) or []
         if not isinstance(listed, list) or not all(map(_is_default, listed)):
             place = document.places.get("defaults", path)
             raise InputError(f"{place}: defaults must be a list of names, or of pairs such as 'override /env: gym'.")
+        if document.package != "_global_":
+            return {"defaults": listed, **values}, document.package
+        if path == ROOT:
+            return {"defaults": self._root(listed)}, "_global_"
         if not isinstance(values.get("hydra", {}), dict):
-            raise placed(
-                InputError("hydra must be a mapping of Hydra's own settings, or be left out."), document.places
-            )
+            raise placed(InputError("hydra must be a mapping of Hydra's settings, or be left out."), document.places)
+        if path in LAYERS:
+            # It is on `searched` already.
+            values.get("hydra", {}).pop("searchpath", None)
         if isinstance(values.get("behaviours"), dict):
-            values["behaviours"] = {str(name): _mergeable(entry) for name, entry in values["behaviours"].items()}
-        includes = self._base(group, name, values) if group in KINDS else []
-        overrides = [entry for entry in listed if isinstance(entry, dict) and str(*entry).startswith("override ")]
-        includes += [entry for entry in listed if entry not in overrides]
-        for key in (*KINDS, *BUNDLES):
-            if key in values and key != group:
-                try:
-                    overrides += self._take_selection(key, values)
-                except InputError as error:
-                    raise placed(error, document.places, f"{key}.name") from None
-        return {"defaults": [*includes, *([] if "_self_" in includes else ["_self_"]), *overrides], **values}
+            values["behaviours"] = {str(name): self._mergeable(it) for name, it in values["behaviours"].items()}
+        includes = self._base(group, name, values) if group in self.registry.keys else []
+        overrides: dict[str, Any] = {}
+        about = "defaults"
+        try:
+            for entry in listed:
+                if key := self._selected_by(entry, group):
+                    overrides[f"override /{key}"] = self._choice(key, *entry.values())
+                elif isinstance(entry, dict) and str(*entry).startswith("override "):
+                    overrides |= entry
+                else:
+                    includes.append(entry)
+            for key in (key for key in self.keys if key in values and key != group):
+                about = f"{key}.name"
+                overrides |= self._take_selection(key, values)
+        except InputError as error:
+            raise placed(error, document.places, about) from None
+        if path == PRIMARY:
+            overrides.pop("override /experiment", None)
+        includes += [] if "_self_" in includes else ["_self_"]
+        return {"defaults": [*includes, *({key: it} for key, it in overrides.items())], **values}, "_global_"
+
+    def experiment_of(self, layer: str) -> Any:
+        values = self.document(layer).values
+        listed = values["defaults"] if isinstance(values.get("defaults"), list) else []
+        chosen = [it for it in listed if _is_default(it) and self._selected_by(it, "") == "experiment"]
+        return values.get("experiment", next(iter(chosen[-1].values())) if chosen else None)
 
     def option(self, key: str, name: Any) -> str:
         """The option that a user means by `name`, in whatever letter case."""
@@ -127,44 +172,81 @@ class Catalogue:
                 f"There is no {key} named {name}.{suggest(str(name), options)}\nChoose from: {', '.join(options)}"
             )
         if found is None:
-            raise self.registry.unknown(KINDS.get(key, key), str(name), options, f"{key}=")
+            raise self.registry.unknown(self.registry.keys.get(key, key), str(name), options, f"{key}=")
         return found
+
+    def targets(self, key: str, node: Any) -> list[str]:
+        """The entries of a list of parts that have a `_target_`. Each becomes an option."""
+        names = [name for name, it in _as_mapping(node).items() if target_of(it, f"{key}.{name}")]
+        return [self._option_for_target(key, name) for name in names]
+
+    def _option_for_target(self, key: str, name: str) -> str:
+        if not self.has(f"{key}/{name}"):
+            self.given[f"{key}/{name}"] = Document({})
+        return name
+
+    def _root(self, listed: list[Any]) -> list[Any]:
+        """Plugins' keys come first, so that any group can select them. An experiment beats the primary config."""
+        optional = [{key: [] if key in self.registry.several else None} for key in self.registry.optional]
+        experiment = {"experiment": self._choice("experiment", self.experiment_of(PRIMARY))}
+        at = listed.index({"experiment": None})
+        return [*optional, *listed[:at], PRIMARY, experiment, *listed[at + 1 :]]
+
+    def _selected_by(self, entry: Any, group: str) -> str | None:
+        """Which of Runner's keys an entry of `defaults` selects. All have a default, so it is an override."""
+        found = _GROUP_DEFAULT.fullmatch(str(*entry)) if isinstance(entry, dict) else None
+        return found[2] if found and (found[1] or not group) and found[2] in self.keys else None
+
+    def _choice(self, key: str, wanted: Any) -> Any:
+        if key in self.registry.several:
+            names = wanted if isinstance(wanted, list) else [wanted] if wanted else []
+            return list(dict.fromkeys(self.option(key, it) for it in names))
+        if not wanted and key in (*BUNDLES, *self.registry.optional):
+            return "none" if key == "preset" else None
+        return wanted if wanted == "???" else self.option(key, wanted)
 
     def _base(self, group: str, name: str, values: dict[str, Any]) -> list[Any]:
         """Note which part an option is built on, or return the other option that it extends."""
-        holder, key = (values.setdefault(group, {}), name) if group in SEVERAL else (values, group)
+        holder, key = (values.setdefault(group, {}), name) if group in self.registry.several else (values, group)
         node = holder[key] = _as_mapping(holder.get(key, {}))
         base = node.pop("name", name)
-        if (KINDS[group], base) in self.registry.entries and (base == name or not self.file(f"{group}/{base}")):
+        is_part = (self.registry.keys[group], base) in self.registry.entries
+        if is_part and (base == name or not self.file(f"{group}/{base}")):
             node["part"] = base
             return []
         return [] if base == name else [self.option(group, base)]
 
-    def _take_selection(self, key: str, values: dict[str, Any]) -> list[dict[str, Any]]:
+    def _take_selection(self, key: str, values: dict[str, Any]) -> dict[str, Any]:
         node = values[key] = _as_mapping(values[key])
         if key in BUNDLES:
-            name = values.pop(key).get("name")
-            return [{f"override /{key}": self.option(key, name or "none") if name or key == "preset" else None}]
+            return {f"override /{key}": self._choice(key, values.pop(key).get("name"))}
+        if key in self.registry.several:
+            self.targets(key, node)
+        elif (target := target_of(node, key)) and ("name" not in node or "_target_" not in node):
+            node["name"] = self._option_for_target(key, str(node.get("name", name_of(target))))
         if "name" not in node:
-            return []
+            return {}
         wanted = node.pop("name")
         if key == "env" and str(wanted).endswith(".py"):
             raise InputError(f"env={wanted} names a file. Name the class in it too: env={wanted}:MyEnv")
         if key == "env" and _ENV_ID.fullmatch(str(wanted)):
             wanted = self._task_with_id(str(wanted), node)
-        if key in SEVERAL:
-            names = [
-                self.option(key, it) for it in (wanted if isinstance(wanted, list) else [wanted] if wanted else [])
-            ]
-            for name in names:
-                if self.choices is not None and name not in self.choices[key]:
-                    node.pop(name, None)
-            return [{f"override /{key}": list(dict.fromkeys(names))}]
-        name = self.option(key, wanted)
+        chosen = self._choice(key, wanted)
         # Settings that are given with a name belong to that part, and go when something later selects another.
-        if self.choices is not None and self.choices[key] != [name]:
+        if self.choices is not None and key in self.registry.several:
+            values[key] = {name: it for name, it in node.items() if name not in chosen or name in self.choices[key]}
+        elif self.choices is not None and chosen and self.choices[key] != [chosen]:
             node.clear()
-        return [{f"override /{key}": name}]
+        return {f"override /{key}": chosen}
+
+    def _mergeable(self, entry: Any) -> Any:
+        """A behaviour's entry with a mapping for each part, so that one layer's settings keep another's selection."""
+        if not isinstance(entry, dict):
+            return entry
+        nested: dict[str, Any] = {}
+        for key, value in entry.items():
+            set_dotted(nested, str(key), value, self.registry.keys)
+        return {key: _as_mapping(value) if key in self.registry.keys else value for key, value in nested.items()}
 
     def _task_with_id(self, env_id: str, node: dict[str, Any]) -> str:
         """`env=CartPole-v1` means the plainest task with that id.
@@ -202,14 +284,17 @@ def _as_mapping(node: Any) -> dict[str, Any]:
     return node if isinstance(node, dict) else {"name": node}
 
 
-def _mergeable(entry: Any) -> Any:
-    """A behaviour's entry with a mapping for each part, so that one layer's settings keep another's selection."""
-    if not isinstance(entry, dict):
-        return entry
-    nested: dict[str, Any] = {}
-    for key, value in entry.items():
-        set_dotted(nested, str(key), value)
-    return {key: _as_mapping(value) if key in KINDS else value for key, value in nested.items()}
+def _by_name(key: str, node: Any) -> Any:
+    """A list of parts in which those that are given by `_target_` have a name too."""
+    if isinstance(node, dict) and "_target_" in node:
+        raise InputError(f"{key} is a list of parts. Give each a name of yours, as in {key}.mine._target_=...")
+    if not isinstance(listed := _as_mapping(node).get("name"), list):
+        return node
+    names = [name_of(target) if (target := target_of(it, key)) else it for it in listed]
+    own = [(name, it) for name, it in zip(names, listed, strict=True) if name is not it]
+    if len(dict(own)) < len(own):
+        raise InputError(f"{key} lists one _target_ twice. Give each a name of yours, as in {key}.mine._target_=...")
+    return _as_mapping(node) | {"name": names} | dict(own) if own else node
 
 
 def placed(error: InputError, places: Mapping[str, str], key: str | None = None) -> InputError:

@@ -1,40 +1,47 @@
-"""Composition. Later beats earlier: dataclass defaults, task, pairing, preset, experiment, file, command line."""
+"""Composition. Later beats earlier: dataclass defaults, task, pairing, preset, primary config, experiment, file, words."""
 
 import contextlib
+import copy
 import dataclasses
+import difflib
 import functools
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
 
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.arguments import COMMAND_LINE, parse_arguments, set_dotted
-from runner.config.catalogue import PRIMARY, Catalogue, placed
+from runner.config import hydra_keys
+from runner.config.arguments import COMMAND_LINE, NO_PRIMARY, parse_value, set_dotted, split_words
+from runner.config.catalogue import ENTRY, FILE, PRIMARY, ROOT, TYPED, Catalogue, placed
 from runner.config.entries import entry_document, resolved_entry
 from runner.config.given import given_settings
 from runner.config.interpolation import resolved
-from runner.config.source import config_loader
+from runner.config.layers import app_flags, gather
+from runner.config.source import loading
+from runner.config.targets import part_node
 from runner.core.ambiguity import refuse_ambiguous, refuse_twin_keys
 from runner.core.credentials import map_text
-from runner.core.documents import Document, read_experiment
-from runner.core.errors import InputError, require, suggest
+from runner.core.documents import Document
+from runner.core.errors import InputError, require, suggest, tell
 from runner.core.references import values_of
 from runner.core.settings import defaults, field_types, takes_text
-from runner.parts.config import BUDGET_KEYS, Config
-from runner.parts.registry import KINDS, SEVERAL, SINGLE, Registry, load_registry
+from runner.parts.config import BUDGET_KEYS, Config, flatten
 from runner.parts.run_settings import DEFAULT_STEPS, RunSettings
-from runner.parts.shipped import BUNDLES
+from runner.parts.registry import Registry
 
 _EVALUATE_EVERY = 10_000
 
 
 def compose(words: Sequence[str], folders: Sequence[Path] = ()) -> Config:
     """The checked config for a command line. `folders` are searched before `./conf` and Runner's own."""
-    return Composition(words, folders).config()
+    return Composition(words, folders).single_run()
 
 
 def working_pairings(registry: Registry) -> dict[str, Config]:
@@ -44,7 +51,7 @@ def working_pairings(registry: Registry) -> dict[str, Config]:
         # Someone else's broken plugin is left out too.
         with contextlib.suppress(Exception):
             if name not in registry.names("agent"):
-                configs[name] = Composition([f"agent={name}", "callbacks=[]"], registry=registry).config()
+                configs[name] = Composition([NO_PRIMARY, f"agent={name}", "callbacks=[]"], registry=registry).config()
     return configs
 
 
@@ -58,31 +65,49 @@ class Composition:
         base: Document | None = None,
         entry: Document | None = None,
         registry: Registry | None = None,
+        multirun: bool = False,
     ) -> None:
         """`base` stands in for the experiment file. `entry` is a behaviour's, which beats everything else.
 
-        With a `registry`, no plugin is loaded.
+        With a `registry`, no plugin is loaded. A job of a sweep is `multirun`.
         """
-        self.words, self.folders, self.base, self.entry = tuple(words), folders, base, entry
-        self.catalogue = catalogue = Catalogue([*folders, Path("conf")], Registry())
-        self.arguments = parse_arguments(words, [it for it in catalogue.groups() if it not in (*KINDS, *BUNDLES)])
-        file = self.arguments.file
-        catalogue.given["experiment_file"] = read_experiment(file) if file else base or Document({})
-        catalogue.given["command_line"] = self.arguments.document
-        catalogue.given["behaviour_entry"] = entry or Document({})
-        catalogue.own += [file.parent] if file else []
-        catalogue.registry = registry or load_registry(self._plugin_files())
-        self.loader = config_loader(catalogue)
-        self.overrides = list(self.arguments.for_hydra)
+        self.folders, self.base, self.entry, self.multirun = folders, base, entry, multirun
+        flags, file, self._words = split_words(words)
+        timed = any(it.startswith("--now=") for it in flags)
+        #: Flags that make another composition, also in another process, come out as this one.
+        self.pinned = app_flags(flags) + ([] if timed else [f"--now={datetime.now().isoformat()}"])
+        self.words = (*self.pinned, *words)
+        self._flags = dict(it.split("=", 1) for it in (*self.pinned, *flags))
         self.places: dict[str, str] = {}
-        self.unclear: dict[str, str] = {}
         with _as_input_errors({}):
+            self.catalogue, self.arguments = gather(self.pinned + flags, file, self._words, folders, base, registry)
+            self.catalogue.given[ENTRY] = entry or Document({})
+            self.registry, self.overrides = self.catalogue.registry, list(self.arguments.for_hydra)
             choices = self._choose()
             if choices["preset"] == ["auto"]:
                 choices = self._choose(preset=self._preset_for(choices))
-            changed = {key: self._changed_list(key, choices[key]) for key in SEVERAL}
-            self.choices = catalogue.choices = choices | changed
+            changed = {key: self._changed_list(key, choices[key]) for key in self.registry.several}
+            self.choices = self.catalogue.choices = choices | changed
             self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
+        with _as_input_errors(self.places):
+            hydra_keys.refuse_unsupported(self.hydra_given)
+
+    def single_run(self) -> Config:
+        """The config of a command that is no sweep, and so must ask for none."""
+        self.refuse_typed(hydra_keys.SWEEP_KEYS, "is for a sweep. Add -m")
+        params = self.hydra["sweeper"].get("params") and "hydra.sweeper" not in self.catalogue.given[PRIMARY].places
+        if self.hydra["mode"] == "MULTIRUN" or (params and "hydra" in self.catalogue.document(FILE).values):
+            raise InputError(f"hydra.{'sweeper.params' if params else 'mode'} describes a sweep. To run it, add -m")
+        config = self.config()
+        for key in self.idle.keys() - self.arguments.own:
+            tell(f"{key} is no setting of Runner's, and no value refers to it as ${{{key}}}.", "note")
+        return config
+
+    def refuse_typed(self, beginnings: tuple[str, ...], cause: str) -> None:
+        """In a file, such a key is meant for other commands."""
+        for key in (it.lstrip("+").partition("=")[0] for it in self._words):
+            if key.startswith(beginnings):
+                raise InputError(f"{key} {cause}")
 
     def config(self, alone: bool = True) -> Config:
         """Unless it is `alone`, a setting that has no effect on this run may be meant for another of its sweep."""
@@ -100,35 +125,87 @@ class Composition:
             plain = self._plain()
             if isinstance(entries := plain["behaviours"], dict):
                 plain["behaviours"] = {str(name): self._behaviour(str(name), it or {}) for name, it in entries.items()}
-            config = Config.from_plain(plain, self.catalogue.registry)
+            if isinstance(plain["plugins"], list):
+                plain["plugins"] += sorted(self.registry.named.difference(map(str, plain["plugins"])))
+            config = Config.from_plain(plain, self.registry)
             self._refuse_ambiguous(config, plain)
-            return dataclasses.replace(config, arguments=self.words)
+        if config.chdir:
+            for key in ("root", "run_dir", "init_from", "continue_from"):
+                if (path := getattr(config, key)) and (not key.endswith("_from") or os.path.exists(path)):
+                    setattr(config, key, os.path.abspath(os.path.expanduser(path)))
+        timed = re.search(r"\$\{\s*now\s*:", self._written)
+        return dataclasses.replace(config, arguments=tuple(it for it in self.words if timed or it[:6] != "--now="))
 
-    def hydra_config(self) -> dict[str, Any]:
-        """Hydra's own `launcher`, `sweeper` and `mode`, with their interpolations unresolved."""
-        with _as_input_errors(self.places):
-            return cast(dict[str, Any], OmegaConf.to_container(self._composed.hydra, enum_to_str=True))
+    @property
+    def hydra(self) -> dict[str, Any]:
+        """Hydra's own config, with its interpolations unresolved."""
+        return cast(dict[str, Any], self._composed["hydra"])
 
     @property
     def interpolates(self) -> bool:
         """Whether some value refers to another, so that overriding one key may change more."""
-        return "${" in str(
-            [it for key, it in cast(Any, OmegaConf.to_container(self._composed)).items() if key != "hydra"]
-        )
+        return "${" in str([it for key, it in self.tree.items() if key != "hydra"])
+
+    @property
+    def idle(self) -> dict[str, Any]:
+        """The user's own keys to which no value refers."""
+        own = self._composed.keys() - {"hydra", *self.registry.keys, *defaults(RunSettings)}
+        pattern = r"\$\{{(?:[^{{}}]*[^\w.])?\.*{}\b"
+        return {it: self._composed[it] for it in own if not re.search(pattern.format(re.escape(it)), self._written)}
 
     @functools.cached_property
-    def _composed(self) -> DictConfig:
-        return self.loader.load_configuration(PRIMARY, self.overrides, RunMode.RUN)
+    def tree(self) -> dict[str, Any]:
+        """All that interpolations can refer to: the dataclasses' defaults, the user's own keys and `hydra`."""
+        with _as_input_errors(self.places):
+            tree = self._over_defaults(copy.deepcopy(self._composed))
+            hydra = tree["hydra"]
+            hydra_keys.describe_job(hydra, self._words, self._flags.get("--config-name", "config"))
+            folder = "hydra.sweep.subdir" if self.multirun else "hydra.run.dir"
+            if self.decides_folder(folder):
+                tree["run_dir"] = "${hydra.sweep.dir}/${hydra.sweep.subdir}" if self.multirun else "${hydra.run.dir}"
+            if hydra["job"]["chdir"] is not None:
+                tree["chdir"] = hydra["job"]["chdir"]
+            return cast(dict[str, Any], hydra_keys.with_own_resolvers(tree, self._flags["--now"]))
+
+    def decides_folder(self, key: str) -> bool:
+        """Whether one of Hydra's folder keys is given, and later than any `run_dir`."""
+        if not self.hydra_given.get(key) or not self._composed.get("run_dir"):
+            return bool(self.hydra_given.get(key))
+        if self.places.get(key) == self.places.get("run_dir") == COMMAND_LINE:
+            raise InputError(f"{key} and run_dir both name the run's folder. Remove one.")
+        return [it for it in self.places if it in (key, "run_dir")][-1] == key
+
+    def value(self, key: str) -> Any:
+        """One resolved value of the tree."""
+        with _as_input_errors(self.places):
+            return OmegaConf.select(OmegaConf.create(self.tree), key)
+
+    @functools.cached_property
+    def _composed(self) -> dict[str, Any]:
+        with _as_input_errors(self.places), loading(self.catalogue) as loader:
+            composed = loader.load_configuration(ROOT, self.overrides, RunMode.RUN)
+            return cast(dict[str, Any], OmegaConf.to_container(composed, enum_to_str=True))
 
     def _plain(self) -> Any:
-        given: Any = OmegaConf.to_container(self._composed)
-        del given["hydra"]
-        plain = resolved(self._over_defaults(given))
+        tree = copy.deepcopy(self.tree)
+        hydra = tree.pop("hydra")
+        if "${hydra." in (text := str([tree, hydra["run"], hydra["sweep"]])):
+            # The rest holds values that are missing until a plugin is set up.
+            tree["hydra"] = {key: it for key, it in hydra.items() if key == "job" or f"hydra.{key}" in text}
+        if "${hydra.runtime.output_dir" in text:
+            if not tree["run_dir"]:
+                raise InputError(
+                    "${hydra:runtime.output_dir} is not known, because the run's folder is named after its settings.\n"
+                    "Name it with hydra.run.dir or hydra.sweep.subdir, or work in it with hydra.job.chdir=true"
+                )
+            hydra["runtime"]["output_dir"] = os.path.abspath(os.path.expanduser(self.value("run_dir")))
+        whole = resolved(tree)
         # The run's own settings name its folders, and a number or one of a few words cannot be a secret.
-        plain |= {key: values_of(plain[key]) for key in plain.keys() - {*KINDS, "behaviours"}}
-        for key in KINDS:
-            for node in [plain[key][name] for name in self.choices[key]] if key in SEVERAL else [plain[key]]:
-                hints = field_types(self.catalogue.registry.get(KINDS[key], node["part"]).settings_class)
+        plain = {key: whole[key] if key == "behaviours" else values_of(whole[key]) for key in defaults(RunSettings)}
+        for key, kind in self.registry.keys.items():
+            plain |= {key: whole[key]} if key in whole else {}
+            for node in (whole[key][it] if key in self.registry.several else whole[key] for it in self.choices[key]):
+                hints = field_types(self.registry.get(kind, node["part"]).settings_class)
                 node |= {name: values_of(node[name]) for name in node.keys() & hints if not takes_text(hints[name])}
         return plain
 
@@ -136,13 +213,13 @@ class Composition:
         """A part that differs from the run's takes those of the run's settings that it has too."""
         layer = entry_document(name, map_text(entry, str), self.catalogue)
         try:
-            composed = Composition(self.words, self.folders, self.base, layer, self.catalogue.registry)._plain()
+            composed = Composition(self.words, self.folders, self.base, layer, self.registry, self.multirun)._plain()
         except InputError as error:
             raise InputError(f"behaviours.{name} cannot be composed. {error}") from None
-        for key in SINGLE:
+        for key in composed.keys() & self.registry.single:
             node = composed[key]
             if [node["name"]] != self.choices[key]:
-                known = field_types(self.catalogue.registry.get(KINDS[key], node["part"]).settings_class)
+                known = field_types(self.registry.get(self.registry.keys[key], node["part"]).settings_class)
                 kept = ("name", "part", *known, *layer.values.get(key, ()))
                 composed[key] = {field: value for field, value in node.items() if field in kept}
         return resolved_entry(values_of(entry), composed)
@@ -159,41 +236,57 @@ class Composition:
             owners[f"{part.where}."] = (part.entry.settings_class, part.values)
         for key, written in self.unclear.items():
             prefix = max((it for it in owners if key.startswith(it)), key=len)
-            refuse_ambiguous(key, written, *owners[prefix], key.removeprefix(prefix).split("."))
+            path = key.removeprefix(prefix).split(".")
+            moved = prefix == "env." and path[0] not in plain["env"]
+            refuse_ambiguous(key, written, *owners[prefix], ["kwargs", *path] if moved else path)
 
     def _given(self) -> dict[str, Any]:
-        layers = [self.catalogue.document(name) for name in ("experiment_file", "command_line")]
+        """The primary config is not among them: like a preset, it is meant for many runs."""
+        layers = [self.catalogue.document(name) for name in (FILE, TYPED)]
         for name in self.choices["experiment"]:
             file = self.catalogue.file(f"experiment/{name}")
             if file and not self.catalogue.shipped_by(file):
                 layers.insert(0, self.catalogue.document(f"experiment/{name}"))
-        return given_settings(layers) | {key: self.choices[key] for key in self.arguments.added}
-
-    def _plugin_files(self) -> list[str]:
-        """Plugins decide which names exist, so they are looked up before Hydra is asked."""
-        layers = [self.catalogue.document(name).values for name in ("command_line", "experiment_file")]
-        experiment = next((layer["experiment"] for layer in layers if layer.get("experiment")), None)
-        if self.catalogue.has(f"experiment/{experiment}"):
-            layers.append(self.catalogue.document(f"experiment/{experiment}").values)
-        files: Any = next((layer["plugins"] for layer in layers if "plugins" in layer), [])
-        if not isinstance(files, list):
-            raise InputError(f"plugins must be a list: plugins=[{files}]")
-        return [str(file) for file in files]
+        given = {key: it for key, it in given_settings(layers).items() if key not in self.arguments.deleted}
+        return given | {key: self.choices[key] for key in self.arguments.added}
 
     def _choose(self, preset: str | None = None) -> dict[str, list[str]]:
+        """What each key selects. On the way, this notes what the configs say and where."""
         self.overrides += [f"preset={preset}"] if preset else []
-        choices: dict[str, list[str]] = {key: [] for key in (*KINDS, *BUNDLES)}
-        self.places, self.unclear = {}, {}
-        for entry in self.loader.compute_defaults_list(PRIMARY, self.overrides, RunMode.RUN).defaults:
-            path = entry.config_path or ""
-            group, _, name = path.partition("/")
-            if entry.parent == PRIMARY and group in choices:
-                choices[group].append(name)
-            if self.catalogue.has(path):
-                document = self.catalogue.document(path)
-                self.places |= document.places
-                self.unclear = {key: it for key, it in self.unclear.items() if key not in document.places}
-                self.unclear |= document.unclear
+        choices: dict[str, list[str]] = {key: [] for key in self.catalogue.keys}
+        self.places, self.unclear, self._written = {}, dict[str, str](), ""
+        #: By dotted key, what is said under `hydra`, and the choices of its groups.
+        self.hydra_given: dict[str, Any] = {}
+        #: The top-level keys of configs in Hydra's own form, where a user may have keys of their own.
+        self._declared = set(self.arguments.own)
+        self._targets: dict[str, list[str]] = {key: [] for key in self.registry.several}
+        with loading(self.catalogue) as loader:
+            self.defaults = loader.compute_defaults_list(ROOT, self.overrides, RunMode.RUN).defaults
+        for entry in self.defaults:
+            path, prefix = entry.config_path, f"{entry.package}." if entry.package else ""
+            group, _, name = path.rpartition("/")
+            if entry.parent == ROOT and path.partition("/")[0] in choices:
+                choices[path.partition("/")[0]].append(path.partition("/")[2])
+            if group.startswith("hydra/"):
+                self.hydra_given[group] = name
+            self._declared |= {prefix.partition(".")[0]}
+            if not self.catalogue.has(path) or path == "hydra/output/default":
+                continue
+            document = self.catalogue.document(path)
+            document.values.pop("defaults", None)
+            self._written += str(document.values)
+            if PRIMARY in (path, entry.parent) or group not in ("", *choices):
+                self._declared |= set() if prefix else set(document.values)
+            for key, place in document.places.items():
+                self.unclear.pop(prefix + key, None)
+                self.places.pop(prefix + key, None)
+                self.places[prefix + key] = place
+            self.unclear |= {prefix + key: it for key, it in document.unclear.items()}
+            self.hydra_given |= {key: it for key, it in flatten(document.values, prefix).items() if key[:6] == "hydra."}
+            for key in document.values.keys() & self._targets.keys() if not prefix else ():
+                node = document.values[key]
+                earlier = self._targets[key] if isinstance(node, dict) and "name" not in node else []
+                self._targets[key] = earlier + self.catalogue.targets(key, node)
         return choices
 
     def _preset_for(self, choices: dict[str, list[str]]) -> str:
@@ -221,39 +314,58 @@ class Composition:
             [self.catalogue.option(key, name) for name in changes.get(key, [])]
             for changes in (self.arguments.added, self.arguments.removed)
         )
-        names = [name for name in dict.fromkeys(names + added) if name not in removed]
+        names = [name for name in dict.fromkeys(names + self._targets[key] + added) if name not in removed]
         return ["checkpoint", *names] if key == "callbacks" and "checkpoint" not in names else names
 
     def _over_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Put the dataclasses' defaults under what the files gave, so that interpolations can refer to them."""
-        for key in given:
-            if key not in KINDS and key not in defaults(RunSettings):
-                hint = suggest(key, [*KINDS, *BUNDLES, *defaults(RunSettings)]) or self._owner_of(key, given)
-                raise InputError(f"{key} is not a setting of a run.{hint}\nSee them all with: runner --help")
+        for key in sorted(self.idle):
+            hint = suggest(key, [*self.catalogue.keys, *defaults(RunSettings)]) or self._owner_of(key, given)
+            if key not in self._declared or (hint and self._looks_mistyped(key, hint)):
+                raise InputError(
+                    f"{key} is not a setting of a run.{hint}\nSee them all with: runner --help\n"
+                    f"A key of your own needs a value that refers to it as ${{{key}}}."
+                )
+        lacking = {key: text for key, text in self.arguments.deleted.items() if not _delete(given, key, text)}
         tree = defaults(RunSettings) | given | self._budget(given)
         tree["preset"] = self.choices["preset"][0]
-        for key in SINGLE:
-            tree[key] = {"name": self.choices[key][0], **self._part(key, self.choices[key][0], given.get(key))}
-        for key in SEVERAL:
+        for key in self.registry.single:
+            node = tree.pop(key, None)
+            if node and not self.choices[key] and self._is_users(key):
+                names = ", ".join(f"{key}={it}" for it in self.catalogue.options(key))
+                raise InputError(f"{key} has settings, but selects nothing. Add one of: {names}")
+            for name in self.choices[key]:
+                part = self._part(key, key, node)
+                # An env that a `_target_` makes is stored as its family, which needs no config of that name.
+                is_family = f"{key}/{name}" in self.catalogue.given and ":" not in part["part"]
+                tree[key] = {"name": part["part"] if is_family else name, **part}
+        for key in self.registry.several:
             nodes = given.get(key) or {}
             self._refuse_unselected(key, nodes)
-            tree[key] = {name: self._part(key, name, nodes.get(name)) for name in self.choices[key]}
+            tree[key] = {name: self._part(key, f"{key}.{name}", nodes.get(name)) for name in self.choices[key]}
             tree[key]["name"] = self.choices[key]
         if tree["stop_at_return"] is not None and tree["evaluator"].get("every") is None:
             set_dotted(tree, "evaluator.every", _EVALUATE_EVERY)
+        for key, text in lacking.items():
+            # A setting that nothing gives is at its default already.
+            if not _delete(copy.deepcopy(tree), key, text):
+                raise InputError(f"{key} cannot be removed, because it is not set.{suggest(key, flatten(tree), '~')}")
         return tree
 
-    def _part(self, key: str, name: str, node: Any) -> dict[str, Any]:
-        if key in SEVERAL and not isinstance(node, dict):
-            raise InputError(f"{key}.{name} takes settings, not {node!r}. See them with: runner list {key} {name}")
-        if not isinstance(node, dict) or not isinstance(node.get("part"), str):
-            parts = ", ".join(self.catalogue.registry.names(KINDS[key]))
-            raise InputError(f"The config of the {KINDS[key]} {name} must be a mapping whose `name` is one of: {parts}")
-        return defaults(self.catalogue.registry.get(KINDS[key], node["part"]).settings_class) | node
+    def _looks_mistyped(self, key: str, hint: str) -> bool:
+        """Most words are somewhat like some setting. Only a near one, or a part's own, overrules the user."""
+        meant = hint.split()[-1].rstrip("?").rpartition(".")[2]
+        return difflib.SequenceMatcher(None, key.lower(), meant).ratio() > 0.8
+
+    def _part(self, key: str, where: str, node: Any) -> dict[str, Any]:
+        if key in self.registry.several and not isinstance(node, dict):
+            listing = where.replace(".", " ")
+            raise InputError(f"{where} takes settings, not {node!r}. See them with: runner list {listing}")
+        node = part_node(key, where, dict(node) if isinstance(node, dict) else {}, self.registry)
+        return defaults(self.registry.get(self.registry.keys[key], node["part"]).settings_class) | node
 
     def _owner_of(self, key: str, given: dict[str, Any]) -> str:
         """A hint for `lr=...` where `updater.lr=...` is meant."""
-        owners = [it for it in SINGLE if key in self._part(it, self.choices[it][0], given.get(it))]
+        owners = [it for it in self.registry.single if self.choices[it] and key in self._part(it, it, given.get(it))]
         return f" Did you mean {owners[0]}.{key}?" if owners else ""
 
     def _budget(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -276,6 +388,19 @@ class Composition:
             if meant:
                 self.catalogue.option(key, name)
                 raise InputError(f"{key}.{name} has settings, but is not selected. {fix}")
+
+
+def _delete(tree: Any, key: str, text: str | None) -> bool:
+    """Hydra's `~key` and `~key=value`. Returns whether the key was there."""
+    for name in key.split("."):
+        holder, names = tree, range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()
+        if (found := next((it for it in names if str(it) == name), None)) is None:
+            return False
+        tree = holder[found]
+    if text is not None and tree != parse_value(key, text):
+        raise InputError(f"{key} cannot be removed, because it is {tree} and not {text}.")
+    del holder[found]
+    return True
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ from typing import Any
 
 from runner.config.compose import Composition
 from runner.core.settings import choices, declaration, field_types, to_plain
-from runner.parts.registry import KINDS, SEVERAL
 from runner.parts.run_settings import RunSettings
 
 
@@ -19,7 +18,7 @@ def describe(words: Sequence[str] = ()) -> dict[str, Any]:
     composition = Composition(words)
     config = composition.unchecked()
     keys = {}
-    for key in KINDS:
+    for key in config.registry.keys:
         parts = [
             {
                 "name": it.name,
@@ -28,7 +27,8 @@ def describe(words: Sequence[str] = ()) -> dict[str, Any]:
             }
             for it in config.parts(key)
         ]
-        keys[key] = {"options": composition.catalogue.options(key), "several": key in SEVERAL, "parts": parts}
+        several = key in config.registry.several
+        keys[key] = {"options": composition.catalogue.options(key), "several": several, "parts": parts}
     return {"settings": _settings(RunSettings, vars(config), ""), "keys": keys}
 
 

@@ -8,7 +8,6 @@ from runner.core.documents import Document
 from runner.core.errors import InputError, suggest
 from runner.core.settings import defaults
 from runner.parts.config import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS
-from runner.parts.registry import KINDS
 from runner.parts.run_settings import RunSettings
 
 
@@ -18,13 +17,13 @@ def entry_document(name: str, entry: Any, catalogue: Catalogue) -> Document:
     if not isinstance(entry, Mapping):
         raise InputError(f"behaviours.{name} must be a mapping, as in behaviours.{name}.agent=dqn, not {entry!r}.")
     for key in entry.keys() - set(allowed):
-        shared = key in KINDS or key in defaults(RunSettings)
+        shared = key in catalogue.registry.keys or key in defaults(RunSettings)
         cause = f"All behaviours share the run's {key}." if shared else suggest(key, allowed).strip()
         raise InputError(
             f"behaviours.{name}.{key} cannot be set. {cause}\nA behaviour has its own {', '.join(allowed)}."
         )
     values = dict(entry)
-    if agent := values.get("agent", {}).get("name"):
+    if (agent := values.get("agent", {}).get("name")) and ":" not in str(values["agent"].get("part")):
         try:
             pairing = catalogue.document(f"agent/{catalogue.option('agent', agent)}").values
         except InputError as error:

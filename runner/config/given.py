@@ -21,7 +21,7 @@ def given_settings(layers: Iterable[Document]) -> dict[str, Any]:
         values = {key.removesuffix(".name"): value for key, value in flatten(layer.values).items()}
         if any(switches(key, value) for key, value in values.items()):
             given.clear()
-        if _is_runners(layer):
+        if is_complete(layer):
             continue
         given |= values
         order = list(layer.places)
@@ -37,6 +37,6 @@ def switches(key: str, value: Any) -> bool:
     return key.lstrip("+~").partition(".")[0] in _DECIDING and not numbers
 
 
-def _is_runners(layer: Document) -> bool:
+def is_complete(layer: Document) -> bool:
     """A stored config has every key, and a search's winner may have kept one that only other trials used."""
     return "selection_seeds" in layer.values or {"fresh", "log_every"} <= layer.values.keys()

@@ -4,29 +4,35 @@ import copy
 import dataclasses
 import itertools
 import math
+import os
 import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep, Transformer
 
-from runner.config.arguments import parse_arguments, parse_override, parse_value, set_dotted
+from runner.config.arguments import parse_override, parse_value, set_dotted, split_words
 from runner.config.compose import Composition
 from runner.config.given import switches
+from runner.config.hydra_keys import FOLDER_KEYS, SWEEP_KEYS
+from runner.config.stock import Scorer, run_sweeper
 from runner.core.ambiguity import other_reading
 from runner.core.documents import TEXT_KEYS, Document, read_experiment, scalar
 from runner.core.errors import InputError
+from runner.core.settings import defaults
 from runner.parts.config import BUDGET_KEYS, Config, flatten
-from runner.parts.registry import SEVERAL
+from runner.parts.run_settings import RunSettings
+from runner.parts.registry import Registry
 
 MOST_JOBS = 10_000
 
-_PATHS = ("root", "run_dir")
-_BASIC = "hydra._internal.core_plugins."
+_PATHS = ("root", "run_dir", *FOLDER_KEYS)
+#: A job's score is a return, and the stock sweepers minimise unless they are told otherwise.
+_MAXIMISE = {"direction": "maximize", "optim.maximize": True, "ax_config.experiment.minimize": False}
 
 
 @dataclass(frozen=True)
@@ -47,30 +53,63 @@ class Space:
     `section` names a top-level key that belongs to the caller and to no run. Its values are in `own`.
     """
 
-    def __init__(self, words: Sequence[str], folders: Sequence[Path] = (), section: str | None = None) -> None:
+    def __init__(
+        self, words: Sequence[str], folders: Sequence[Path] = (), section: str | None = None, multirun: bool = True
+    ) -> None:
+        """Without `multirun` it is a single run that goes through a launcher."""
         self.words, self.own = tuple(words), dict[str, Any]()
-        self._folders, self._section = list(folders), section
-        self._file, self._base = parse_arguments([it for it in words if _is_file(it)]).file, Document({})
-        self._fixed: list[str] = []
-        in_file = self._read_file(self._file) if self._file else {}
-        typed = self._read_words([word for word in words if not _is_file(word)])
-        composition = self._compose(())
-        hydra = composition.hydra_config()
-        if not hydra["sweeper"]["_target_"].startswith(_BASIC):
-            raise InputError("Runner expands sweeps itself, so hydra/sweeper cannot be changed. To search: runner tune")
-        #: The config of a stock `hydra/launcher`, if one is selected.
-        self.stock_launcher = None if hydra["launcher"]["_target_"].startswith(_BASIC) else hydra["launcher"]
-        params = [f"{key}={value}" for key, value in flatten(hydra["sweeper"]["params"] or {}).items()]
+        self._folders, self._section, self._multirun = folders, section, multirun
+        self._base: Document | None = None
+        flags, file, overrides = split_words(words)
+        self._leading, self._fixed = [*flags, *([str(file)] if file else [])], list[str]()
+        in_file = self._read_file(file) if file else {}
+        typed = self._read_words(overrides)
+        first = self._first = self._compose(())
+        self._leading[:0] = first.pinned
+        launcher, sweeper = (
+            first.hydra[it] if first.hydra[it]["_target_"].startswith("hydra_plugins.") else None
+            for it in ("launcher", "sweeper")
+        )
+        #: The config of a stock `hydra/launcher`, if one is selected, and whether a stock sweeper is.
+        self.stock_launcher, self.has_sweeper = launcher, bool(sweeper and multirun and not section)
+        if section:
+            first.refuse_typed((*FOLDER_KEYS, "hydra/sweeper"), f"has no effect on runner {section}. Leave it out.")
+        elif multirun:
+            first.refuse_typed(("hydra.run",), "is for a single run. In a sweep, give hydra.sweep.dir")
+        else:
+            first.refuse_typed(("hydra.sweep", "hydra/sweeper"), "is for a sweep. Add -m")
+        params = [f"{key}={value}" for key, value in flatten(first.hydra["sweeper"].get("params") or {}).items()]
         on_command_line, self._fixed = self._fixed, []
-        varied = in_file | self._read_words(params) | typed
+        varied = in_file | self._read_words(params if multirun else ()) | typed
         self._fixed += on_command_line
-        self.axes = [_axis(key, it, composition) for key, it in varied.items() if it is not None]
+        # `+key=a` and `key=b` are one key, except that `+callbacks` adds to what `callbacks` selects.
+        last = {key if key.lstrip("+~") in first.registry.several else key.lstrip("+"): key for key in varied}
+        self._varied = {key: sweep for key in last.values() if (sweep := varied[key]) is not None}
+        self.axes = [_axis(key if _needs_sign(key, first) else key.lstrip("+"), it, first) for key, it in self._varied.items()]
         self._switches = any(switches(axis.key, scalar(it)) for axis in self.axes for it in axis.choices)
         self._flag = ["-m"] if any(in_file.values()) or params else []
 
     def config(self, *words: str) -> Config:
         """The checked config with these further overrides. An axis that they leave out is as it would be unswept."""
-        return self._checked(self._compose(words), words)
+        return next(self.configs([words]))
+
+    def search(self, score: Scorer) -> None:
+        """Let the stock sweeper choose the points."""
+        tree, given = copy.deepcopy(self._first.tree), self._first.hydra_given
+        sweeper = tree["hydra"]["sweeper"]
+        for key in _MAXIMISE.keys() & flatten(sweeper):
+            set_dotted(sweeper, key, given.get(f"hydra.sweeper.{key}", _MAXIMISE[key]))
+        # They are among the arguments, unless the command line has replaced them.
+        sweeper |= {"params": None} if "params" in sweeper else {}
+        folder = tree["hydra"]["sweep"]["dir"] = os.path.expanduser(self._first.value("hydra.sweep.dir"))
+
+        def score_and_make_folder(points: Sequence[Sequence[str]], number: int) -> Sequence[float | Exception]:
+            """The sweeper leaves its results there. Jobs that are refused leave no folder."""
+            scores = score(points, number)
+            os.makedirs(folder, exist_ok=True)
+            return scores
+
+        run_sweeper(tree, [f"{key}={it.get_value_string()}" for key, it in self._varied.items()], score_and_make_folder)
 
     def grid(self) -> list[tuple[str, ...]]:
         """Every combination of the axes, as overrides. They are counted before they are made."""
@@ -81,41 +120,50 @@ class Space:
             raise InputError(f"This sweep has {count:,} jobs, and the limit is {MOST_JOBS:,}. Split it, or tune.")
         return list(itertools.product(*([f"{axis.key}={it}" for it in axis.choices] for axis in self.axes)))
 
-    def configs(self, points: Sequence[Sequence[str]]) -> Iterator[Config]:
+    def configs(self, points: Sequence[Sequence[str]], first_number: int = 0) -> Iterator[Config]:
         """The config at each point. Points that differ only in the seed are composed once."""
-        shared: dict[tuple[str, ...], Config] = {}
-        for point in points:
+        shared: dict[tuple[str, ...], tuple[Composition, Config]] = {}
+        for number, point in enumerate(points, first_number):
             rest = tuple(word for word in point if not word.startswith("seed="))
             seed = next((word[5:] for word in point if word.startswith("seed=")), "")
             if rest in shared and seed.isdecimal():
-                yield dataclasses.replace(shared[rest], seed=int(seed), arguments=self._arguments(point))
+                composition, config = shared[rest]
+                yield self._job(composition, dataclasses.replace(config, seed=int(seed)), point, number)
                 continue
             try:
-                composition = self._compose(point)
-                config = self._checked(composition, point)
+                composition = self._compose(point, number)
+                config = composition.config(alone=not self._switches)
             except InputError as error:
                 raise InputError(f"{error}\nIn the job: {' '.join(point)}" if point else str(error)) from None
-            if not composition.interpolates:
-                shared[rest] = config
-            yield config
+            if not composition.interpolates and "${" not in str(composition.hydra_given.get("hydra.sweep.dir")):
+                shared[rest] = composition, config
+            yield self._job(composition, config, point, number)
 
-    def _compose(self, words: Sequence[str]) -> Composition:
-        folders = [*self._folders, Path("conf"), self._file.parent] if self._file else self._folders
-        return Composition([*self._fixed, *words], folders, self._base)
+    def _compose(self, words: Sequence[str], number: int = 0) -> Composition:
+        every = [*self._leading, f"hydra.job.num={number}", *self._fixed, *words]
+        # A search names the folders of its trials itself.
+        every += ["hydra.sweep.subdir=", "hydra.sweep.dir="] if self._section and hasattr(self, "axes") else []
+        return Composition(every, self._folders, self._base, multirun=self._multirun)
 
-    def _checked(self, composition: Composition, words: Sequence[str]) -> Config:
-        config = composition.config(alone=not self._switches)
-        return dataclasses.replace(config, arguments=self._arguments(words))
+    def _job(self, composition: Composition, config: Config, point: Sequence[str], number: int) -> Config:
+        """The config with its folder, and with the command that runs this one job."""
+        from runner.identity.hashing import folder_for, identify
 
-    def _arguments(self, words: Sequence[str]) -> tuple[str, ...]:
-        """The command that runs this one job."""
-        kept = [word for word in self._fixed if not word.startswith(("launcher", "hydra/", "hydra.", "fresh="))]
-        return (*self._flag, *([str(self._file)] if self._file else []), *kept, *words)
+        run_dir, by_hydra = config.run_dir, str(composition.tree["run_dir"]).startswith("${hydra.")
+        if self._multirun and not by_hydra and composition.decides_folder("hydra.sweep.dir"):
+            usual = folder_for(dataclasses.replace(config, run_dir=None), identify(config))
+            run_dir, by_hydra = os.path.join(composition.value("hydra.sweep.dir"), *usual.parts[-2:]), True
+        dropped = ("launcher", "fresh=", "hydra.mode", *FOLDER_KEYS, *SWEEP_KEYS)
+        words = [it for it in self._leading if it in config.arguments]
+        words += [f"hydra.job.num={number}"] if "job." in str(composition.tree | {"hydra": 0}) else []
+        words += [it for it in self._fixed if not it.lstrip("+").startswith(dropped)]
+        words += [*point, *([f"run_dir={run_dir}"] if by_hydra else [])]
+        return dataclasses.replace(config, run_dir=run_dir, arguments=(*self._flag, *words))
 
     def _read_file(self, file: Path) -> dict[str, Override | None]:
-        document, values = read_experiment(file), dict[str, Any]()
+        document, values, parts = read_experiment(file), dict[str, Any](), Registry().keys
         for key, value in copy.deepcopy(document.values).items():
-            set_dotted(values, key, value)
+            set_dotted(values, key, value, parts)
         if self._section in values:
             self.own = values.pop(self._section or "")
             if not isinstance(self.own, dict):
@@ -128,24 +176,24 @@ class Space:
         varied: dict[str, Override | None] = {}
         for word in words:
             key, _, text = word.partition("=")
-            key = key if key.lstrip("+~") in SEVERAL else key.lstrip("+")
-            if key.startswith(f"{self._section}."):
+            if key.lstrip("+").startswith(f"{self._section}."):
                 set_dotted(self.own, key.partition(".")[2], parse_value(key, text))
                 continue
             sweep = _sweep(key, text)
             if sweep is None:
                 self._fixed.append(word)
-            if sweep is not None or key[:1] not in "+~":
-                varied[key] = sweep
+            varied[key] = sweep
         return varied
 
 
-def _is_file(word: str) -> bool:
-    return "=" not in word or (word.lower().endswith((".yaml", ".yml")) and Path(word).is_file())
+def _needs_sign(key: str, composition: Composition) -> bool:
+    """A `+` means nothing before one of Runner's settings."""
+    name, registry = key.lstrip("+~"), composition.registry
+    return name in registry.several or name.partition(".")[0] not in (*composition.catalogue.keys, *defaults(RunSettings))
 
 
 def _sweep(key: str, text: str) -> Override | None:
-    override = parse_override(f"key={text}")
+    override, key = parse_override(f"key={text}"), key.lstrip("+")
     # A comma may belong to a path.
     is_path = key in _PATHS or ("," in text and len(text) < 255 and Path(text.rpartition(":")[0] or text).exists())
     if override is None or not override.is_sweep_override() or is_path:
@@ -156,6 +204,8 @@ def _sweep(key: str, text: str) -> Override | None:
     digits = "{0,2}" if key in BUDGET_KEYS else "{1,2}"
     if key not in TEXT_KEYS and (number := re.search(rf"(?<![\w.])[1-9][0-9]{digits}\.000(?![0-9])", text)):
         raise InputError(f"{key} takes {number[0]}, which can be read in two ways. {other_reading(number[0])}.")
+    if key.startswith("hydra.sweeper.params."):
+        return None
     if key.replace("/", ".").partition(".")[0] in ("launcher", "hydra"):
         raise InputError(f"{key}={text}: a sweep has one launcher. If the comma is part of the value, quote it.")
     return override
@@ -181,7 +231,10 @@ def _axis(key: str, override: Override, composition: Composition) -> Axis:
         number = int if re.search(r"\bint\s*\(", override.get_value_string()) else float
         return Axis(key, low=number(low), high=number(high), log=log)
     if isinstance(sweep, RangeSweep):
-        start, stop, step = (Decimal(str(it or 0)) for it in (sweep.start, sweep.stop, sweep.step))
+        # Hydra sorts a range by turning it round at its stop, which gives other values unless the step divides it.
+        inner = re.search(r"\bsort\s*\(.*?(range\s*\([^()]*\))", override.get_value_string())
+        given: Any = cast(Override, parse_override(f"key={inner[1]}")).value() if inner else sweep
+        start, stop, step = (Decimal(str(it or 0)) for it in (given.start, given.stop, given.step))
         if not (step and all(it.is_finite() for it in (start, stop, step))):
             raise InputError(f"{key}: a range takes finite numbers, and a step that is not 0.")
         if (size := math.ceil((stop - start) / step)) > MOST_JOBS:
@@ -189,6 +242,7 @@ def _axis(key: str, override: Override, composition: Composition) -> Axis:
         # Hydra counts in binary fractions: it would give 0.30000000000000004, and end range(0,0.9,0.3) with 0.9.
         number = float if any(isinstance(it, float) for it in (sweep.start, sweep.stop, sweep.step)) else int
         values: list[Any] = [number(start + index * step) for index in range(size)]
+        values.sort(reverse=(sweep.step or 0) < 0)
         values = random.sample(values, len(values)) if sweep.shuffle else values
     elif isinstance(sweep, Glob):
         values = sweep.filter(composition.catalogue.options(key.lstrip("+~")))

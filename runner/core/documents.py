@@ -1,6 +1,5 @@
 """YAML as people write it: with numbers in any spelling, and with the line of every key."""
 
-import json
 import math
 import re
 import unicodedata
@@ -97,7 +96,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def read_text(path: Path) -> str:
-    """A file that someone wrote, however it was saved, with plain line ends."""
+    """A file that someone wrote, with plain line ends."""
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -106,16 +105,16 @@ def read_text(path: Path) -> str:
     if len(data) > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES >> 20} MB, the limit for a config file.")
     try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: this is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
+        # The library takes UTF-8, and UTF-16 with a byte-order mark. Given bytes, it decodes and checks them all.
+        text: str = yaml.reader.Reader(data).buffer[:-1]
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        if error.encoding == "unicode" and error.character:
+            code = f"U+{error.character:04X}"
+            raise InputError(f"{path}:{line}: text cannot hold the control character {code}. Remove it.") from None
+        raise InputError(f"{path}:{line}: this is not UTF-8 or marked UTF-16. Save the file as UTF-8.") from None
     # Files that were joined have a mark in the middle.
-    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-    if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise InputError(f"{path}:{line}: text cannot hold the control character U+{ord(found[0]):04X}. Remove it.")
-    return text
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def beyond_limits(what: object) -> InputError:

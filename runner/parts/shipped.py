@@ -5,7 +5,6 @@ import importlib.resources
 from pathlib import Path
 
 from runner.core.documents import read_document
-from runner.parts.registry import KINDS
 
 #: Groups whose files read like experiment files.
 BUNDLES = ("preset", "experiment")
@@ -20,4 +19,4 @@ def built_in_folder() -> Path:
 def default_selections() -> dict[str, str | list[str]]:
     """What each key selects unless something says otherwise."""
     listed = read_document(built_in_folder() / "config.yaml").values["defaults"]
-    return {key: name for entry in listed if isinstance(entry, dict) for key, name in entry.items() if key in KINDS}
+    return {key: name for it in listed if isinstance(it, dict) for key, name in it.items() if key not in BUNDLES}

@@ -4,12 +4,15 @@ import contextlib
 import errno
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from runner.config.chdir import working_in
 from runner.config.compose import working_pairings
 from runner.core.errors import InputError, RunError, redact, tell
 from runner.core.records import Outcome
@@ -66,6 +69,11 @@ def launch(
     # The caller's own global generators come back as they were.
     with OwnGlobals(0, with_torch=True), limited_threads(config.threads), contextlib.ExitStack() as exits:
         inputs = exits.enter_context(recording(current_inputs(config), folder, relatives(folder, config)))
+        if config.chdir:
+            # Before the user's code can write into the earlier run.
+            if config.fresh and folder.exists:
+                move_aside(folder)
+            exits.enter_context(working_in(folder.dir, config))
         run = _build(config, folder, choose_device(config.device), callbacks, exits)
         _start(run, identity, inputs)
         with run.control.hearing_signals():
@@ -79,7 +87,10 @@ def rehearse(config: Config) -> None:
     """Raise what a launch would refuse once its env and parts are built. Nothing is trained or written."""
     identity = identify(config)
     with OwnGlobals(0, with_torch=True), limited_threads(1), contextlib.ExitStack() as exits:
-        _start_anew(_build(config, RunFolder(folder_for(config, identity)), "cpu", (), exits), identity)
+        folder = RunFolder(folder_for(config, identity))
+        if config.chdir:
+            exits.enter_context(working_in(Path(exits.enter_context(tempfile.TemporaryDirectory())), config))
+        _start_anew(_build(config, folder, "cpu", (), exits), identity)
 
 
 def is_done(folder: RunFolder, config: Config) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.config.arguments import NO_PRIMARY
 from runner.config.compose import Composition
 from runner.core.credentials import map_text, variables
 from runner.core.documents import Document
@@ -19,7 +20,7 @@ from runner.training.behaviour import Behaviour
 from runner.training.policy import load_behaviour
 from runner.training.trained_on import normalises
 
-_OF_A_LAUNCH = ("callbacks", "launcher", "preset", "log_every", "stop_after", "study", "run_dir", "fresh")
+_OF_A_LAUNCH = ("callbacks", "launcher", "preset", "log_every", "stop_after", "study", "run_dir", "fresh", "chdir", "hydra")
 _FIXED = (*BEHAVIOUR_KINDS, *BEHAVIOUR_KEYS, *_OF_A_LAUNCH, "trainer", "behaviours", "stop_at_return", "continue_from")
 
 
@@ -55,9 +56,12 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
     for key in stored.keys() & {"trainer", "updater", "reward"}:
         stored[key] = map_text(stored[key], lambda text: "unused" if variables(text) else text)
     stored = stored if with_env else {key: stored[key] for key in ("seed", "root", "study", "plugins", *launch_only)}
-    config = Composition(overrides, base=Document(stored)).config()
+    config = Composition([NO_PRIMARY, *overrides], base=Document(stored)).config()
     device = choose_device(config.device)
-    behaviours = {name: load_behaviour(name, it, config.registry, device) for name, it in policy["behaviours"].items()}
+    behaviours = {
+        name: load_behaviour(name, it | {"config": _with_copied_code(it["config"], run_dir / "code")}, config.registry, device)
+        for name, it in policy["behaviours"].items()
+    }
     context = Context(
         config, Streams(config.seed), device, agent_normalises=normalises(policy), early_seeds=policy["early_seeds"]
     )

@@ -18,6 +18,7 @@ from runner.core.credentials import conceal
 from runner.system.digests import library_place
 from runner.system.file_access import OWN_PACKAGES
 from runner.toolkit.kernels import BUILD
+from runner.system.user_code import START_DIR
 
 _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
 
@@ -25,7 +26,7 @@ _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
 def provenance(arguments: Sequence[str], device: str, threads: int, packages: Sequence[str] = ()) -> dict[str, Any]:
     return {
         "command": shlex.join(["runner", *conceal(arguments)]),
-        "working_dir": os.getcwd(),
+        "working_dir": os.environ.get(START_DIR) or os.getcwd(),
         "versions": {"python": platform.python_version(), **_versions([*_PACKAGES, *packages])},
         "runner_sha256": _own_code(),
         "git": _git(),

@@ -8,6 +8,7 @@ from pathlib import Path
 from runner.config.space import Space
 from runner.core.errors import RunError, tell
 from runner.storage.folder import RunFolder
+from runner.sweeps.checks import refuse_shared_folders
 from runner.sweeps.ending import Ending
 from runner.sweeps.job import Job
 from runner.sweeps.sweep import Sweep
@@ -15,8 +16,10 @@ from runner.sweeps.sweep import Sweep
 _MOST_LISTED = 100
 
 
-def run_grid(words: Sequence[str], folders: Sequence[Path] = ()) -> list[RunFolder]:
-    space = Space(words, folders)
+def run_grid(words: Sequence[str], multirun: bool = True) -> list[RunFolder]:
+    space = Space(words, multirun=multirun)
+    if space.has_sweeper:
+        return _run_sweeper(space)
     points = space.grid()
     failures: list[Ending] = []
     with Sweep(space.stock_launcher) as sweep:
@@ -37,6 +40,44 @@ def run_grid(words: Sequence[str], folders: Sequence[Path] = ()) -> list[RunFold
     if failures:
         raise RunError(describe_failures(failures, jobs))
     return [job.folder for job in jobs]
+
+
+def _run_sweeper(space: Space) -> list[RunFolder]:
+    """A stock `hydra/sweeper` chooses the jobs, batch by batch. Each job's score is its mean return in evaluation."""
+    jobs: dict[Path, Job] = {}
+    scores: dict[Path, float | Exception] = {}
+
+    def score(points: Sequence[Sequence[str]], number: int) -> list[float | Exception]:
+        pairs = zip(space.configs(points, number), points, strict=True)
+        batch = [Job.of(config, " ".join(point)) for config, point in pairs]
+        # A point that is proposed again is not trained again. Two points in one folder are refused.
+        new = list({(job.dir, job.hash, job.settings["seed"]): job for job in (*batch, *jobs.values())}.values())
+        refuse_shared_folders(new)
+        new = [job for job in new if job.dir not in jobs]
+        sweep.check(new)
+        sweep.add(new)
+        jobs.update({job.dir: job for job in new})
+        while sweep.pending:
+            for ending in sweep.wait():
+                if ending.status == "stopped":
+                    raise RunError("A run was stopped, and the sweeper with it.")
+                if ending.status == "failed":
+                    scores[ending.dir] = RunError(describe_failures([ending], list(jobs.values())))
+        for job in (job for job in new if job.dir not in scores):
+            mean = (job.folder.record["eval"] or {}).get("mean")
+            scores[job.dir] = RunError(f"{job.label} has no mean return to be scored by.") if mean is None else mean
+        return [scores[job.dir] for job in batch]
+
+    with Sweep(space.stock_launcher) as sweep:
+        try:
+            space.search(score)
+        finally:
+            sweep.halt()
+    tell(sweep.progress.summary())
+    if means := {path: it for path, it in scores.items() if not isinstance(it, Exception)}:
+        best = max(means, key=means.__getitem__)
+        tell(f"  highest return {means[best]:.4g}: {jobs[best].label}\n{_next_steps(list(jobs.values()), True)}")
+    return [job.folder for job in jobs.values()]
 
 
 def describe_failures(failures: Sequence[Ending], jobs: Sequence[Job]) -> str:
@@ -64,7 +105,8 @@ def _plan(jobs: Sequence[Job], pending: Sequence[Job]) -> str:
 def _next_steps(jobs: Sequence[Job], complete: bool) -> str:
     if complete:
         return f"  report  runner report {shlex.quote(os.path.relpath(os.path.commonpath([job.dir for job in jobs])))}"
-    return f"  resume  run the same command{' without fresh=true' if jobs[0].settings['fresh'] else ''}"
+    timed = "".join(f" with {word}" for word in jobs[0].arguments if word.startswith("--now="))
+    return f"  resume  run the same command{timed}{' without fresh=true' if jobs[0].settings['fresh'] else ''}"
 
 
 def _jobs(count: int) -> str:

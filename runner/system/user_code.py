@@ -21,6 +21,9 @@ from runner.system.source_code import imported_by, read_code
 #: Names a folder of copies, each under its original's whole path, that are read in place of the originals.
 UNPACKED_CODE = "RUNNER_UNPACKED_CODE"
 
+#: Names the folder that the command was given in, while `hydra.job.chdir` has made another the working folder.
+START_DIR = "RUNNER_START_DIR"
+
 #: Each file that was imported by path: what it and its local imports held then, and its module.
 _loaded: dict[Path, tuple[dict[Path, bytes], ModuleType]] = {}
 #: By the user's files that a launch ran, what it read, with the digests. Their modules may have kept the contents.
@@ -41,7 +44,7 @@ def original(path: Path) -> Path:
 
 
 def _locate(path: str | Path) -> Path:
-    file = Path(os.path.expanduser(path)).resolve()
+    file = Path(os.environ.get(START_DIR, ""), os.path.expanduser(path)).resolve()
     return unpacked_path(file).resolve() if unpacked_path(file).is_file() else file
 
 

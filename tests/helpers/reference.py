@@ -11,7 +11,6 @@ import runner
 from runner.cli.commands.list_parts import about
 from runner.core.settings import choices, declaration, defaults, field_types, written
 from runner.parts.config import flatten
-from runner.parts.registry import INNER, KINDS, SEVERAL
 from runner.parts.run_settings import RunSettings
 from runner.parts.shipped import default_selections
 
@@ -30,7 +29,8 @@ A key marked † is no part of a run's [identity](runs.md#identity). Nor are tho
 
 
 def page():
-    catalogue, keys = built_in(), [key for key in (*KINDS, *INNER) if key != "evaluators"]
+    catalogue = built_in()
+    keys = [key for key in (*catalogue.registry.keys, *catalogue.registry.inner) if key != "evaluators"]
     contents = " · ".join(
         f"[{it}](#{it.lower().replace(' ', '-')})" for it in ("The run", *keys, "Experiments", "Commands")
     )
@@ -47,10 +47,10 @@ def page():
 
 
 def _kind(catalogue, key):
-    registry, kind, default = catalogue.registry, KINDS.get(key, key), default_selections().get(key)
+    registry, kind, default = catalogue.registry, catalogue.registry.keys.get(key, key), default_selections().get(key)
     if default is not None:
         yield f"The default is `{key}={_written(default)}`."
-    if key in INNER:
+    if key in registry.inner:
         yield "Selected in the declaration of a [demon](demons.md#declaring-demons)."
     if key == "evaluator":
         yield "`evaluators=[NAME]` adds further ones, with their settings at `evaluators.NAME`."
@@ -60,9 +60,9 @@ def _kind(catalogue, key):
     yield _table(("Select", "Sets"), [(f"`{key}={name}`", _as_words(values)) for name, values in configs])
     for name in registry.names(kind):
         entry = registry.get(kind, name)
-        yield f"### `{key}: {name}`" if key in INNER else f"### `{key}={f'[{name}]' if key in SEVERAL else name}`"
+        yield f"### `{key}: {name}`" if key in registry.inner else f"### `{key}={f'[{name}]' if key in registry.several else name}`"
         yield (inspect.getdoc(entry.cls) or "").partition("\n")[0]
-        yield _settings(entry.settings_class, f"{key}.{name}." if key in SEVERAL else f"{key}.")
+        yield _settings(entry.settings_class, f"{key}.{name}." if key in registry.several else f"{key}.")
 
 
 def _command(name, parser):

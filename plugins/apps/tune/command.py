@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
 import runner
 from runner import InputError, provisional
@@ -19,15 +18,16 @@ def main(words: Sequence[str]) -> None:
     parser.epilog = f"example:\n  runner tune agent=ppo env=acrobot {_EXAMPLE}"
     parser.add_settings(TuneSettings, "tune.")
     parser.add_argument("words", nargs="*", metavar="[FILE.yaml] KEY=VALUE", help="what is fixed and what is searched")
-    parser.add_argument("--config-dir", "-cd", action="append", default=[], type=Path, help="more configs")
+    parser.add_config_flags()
     options = parser.read(words)
-    space = provisional.Space(options.words, options.config_dir, section="tune")
+    given = [*options.config_flags, *options.words]
+    space = provisional.Space(given, section="tune")
     settings = provisional.build_settings(TuneSettings, space.own, "tune")
     _check_axes(space)
     if settings.method == "optuna":
         runner.require("optuna", "tune")
     else:
-        space = provisional.Space(["launcher=ray", *options.words], options.config_dir, section="tune")
+        space = provisional.Space(["launcher=ray", *given], section="tune")
     with provisional.Sweep(space.stock_launcher, line_per_job=False) as sweep:
         search = Search(space, settings, shlex.join(["runner", "tune", *words]))
         try:

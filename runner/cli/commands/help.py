@@ -7,8 +7,8 @@ from rich.console import Console
 from runner.cli.commands.list_parts import settings_table
 from runner.cli.entry_points import commands
 from runner.config.catalogue import Catalogue
-from runner.parts.registry import KINDS, SEVERAL, load_registry
 from runner.parts.run_settings import RunSettings
+from runner.parts.registry import load_registry
 
 _USAGE = """\
 Runner trains reinforcement-learning agents.
@@ -19,7 +19,8 @@ Runner trains reinforcement-learning agents.
   runner KEY=VALUE... --cfg job      show the config and train nothing
   runner list updater ppo            show a part's settings, such as updater.lr
 
-Hydra's --package, --info and --config-dir work too, and ./conf is searched for your own configs.
+Hydra's --package, --info, --config-path, --config-name and --config-dir work too.
+./conf is searched for your own configs, and its config.yaml is your primary config.
 """
 
 
@@ -28,8 +29,8 @@ def print_help() -> None:
     catalogue = Catalogue([Path("conf")], load_registry())
     console.print(_USAGE)
     console.print(f"Commands, each with its own --help:\n  {', '.join(sorted(commands()))}\n\nParts:")
-    for key in KINDS:
+    for key in catalogue.registry.keys:
         if options := ", ".join(catalogue.options(key)):
-            console.print(f"  {key}: [{options}]" if key in SEVERAL else f"  {key}: {options}")
+            console.print(f"  {key}: [{options}]" if key in catalogue.registry.several else f"  {key}: {options}")
     console.print()
     console.print(settings_table(RunSettings))

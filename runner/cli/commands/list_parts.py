@@ -9,12 +9,13 @@ from rich.console import Console
 from rich.table import Table
 
 from runner.cli.parsing import Parser
+from runner.config.arguments import NO_PRIMARY
 from runner.config.catalogue import Catalogue
 from runner.config.compose import Composition
 from runner.core.documents import read_text
 from runner.core.errors import InputError, suggest, tell
 from runner.core.settings import declaration, defaults, to_plain, written
-from runner.parts.registry import INNER, KINDS, SEVERAL
+from runner.parts.registry import Registry
 from runner.parts.shipped import BUNDLES
 
 
@@ -24,7 +25,8 @@ def main(words: Sequence[str]) -> None:
     given = parser.read(words).words
     overrides, names = [it for it in given if "=" in it], [it for it in given if "=" not in it]
     catalogue = Composition(overrides).catalogue
-    keys = [_key(names[0])] if names else [*KINDS, *INNER, *BUNDLES]
+    registry = catalogue.registry
+    keys = [_key(registry, names[0])] if names else [*registry.keys, *registry.inner, *BUNDLES]
     console = Console(markup=False, highlight=False, emoji=False)
     if len(names) > 1:
         _print_one(console, catalogue, keys[0], catalogue.option(keys[0], names[1]), overrides)
@@ -33,7 +35,7 @@ def main(words: Sequence[str]) -> None:
     for key in keys:
         for name in catalogue.options(key):
             if f"{key}/{name}" not in catalogue.given:
-                table.add_row(_selecting(key, name), *about(catalogue, key, name))
+                table.add_row(_selecting(registry, key, name), *about(catalogue, key, name))
         table.add_row()
     console.print(table)
     console.print("For a part's settings: runner list KIND NAME")
@@ -49,8 +51,10 @@ def settings_table(cls: type, prefix: str = "", values: dict[str, Any] | None = 
     return table
 
 
-def _selecting(key: str, name: str) -> str:
-    return f"{key}: {name}" if key in INNER else f"{key}=[{name}]" if key in SEVERAL else f"{key}={name}"
+def _selecting(registry: Registry, key: str, name: str) -> str:
+    if key in registry.inner:
+        return f"{key}: {name}"
+    return f"{key}=[{name}]" if key in registry.several else f"{key}={name}"
 
 
 def _table(*headers: str) -> Table:
@@ -60,9 +64,9 @@ def _table(*headers: str) -> Table:
     return table
 
 
-def _key(word: str) -> str:
-    every = (*KINDS, *INNER, *BUNDLES)
-    known = {kind: key for key, kind in reversed(KINDS.items())} | {key: key for key in every}
+def _key(registry: Registry, word: str) -> str:
+    every = (*registry.keys, *registry.inner, *BUNDLES)
+    known = {kind: key for key, kind in reversed(registry.keys.items())} | {key: key for key in every}
     key = known.get(word.lower()) or known.get(word.lower().removesuffix("s"))
     if key is None:
         raise InputError(f"There is no kind {word}.{suggest(word, known)}\nChoose from: {', '.join(every)}")
@@ -71,7 +75,7 @@ def _key(word: str) -> str:
 
 def about(catalogue: Catalogue, key: str, name: str) -> tuple[str, str]:
     """Where an option comes from, and a line on what it is."""
-    registry, kind, file = catalogue.registry, KINDS.get(key, key), catalogue.file(f"{key}/{name}")
+    registry, kind, file = catalogue.registry, catalogue.registry.keys.get(key, key), catalogue.file(f"{key}/{name}")
     if file is not None:
         comments = [line[1:].strip() for line in read_text(file).splitlines() if line[:1] == "#"]
         node = catalogue.document(f"{key}/{name}").values.get(key)
@@ -95,10 +99,11 @@ def _print_one(console: Console, catalogue: Catalogue, key: str, name: str, over
         file = catalogue.file(f"{key}/{name}")
         console.print(read_text(file) if file else "")
         return
-    if key in INNER:
+    if key in catalogue.registry.inner:
         console.print(settings_table(catalogue.registry.get(key, name).settings_class, f"{key}."))
         return
-    config = Composition([*overrides, _selecting(key, name), "preset=none"]).unchecked()
+    words = [NO_PRIMARY, *overrides, _selecting(catalogue.registry, key, name), "preset=none"]
+    config = Composition(words, catalogue.own, registry=catalogue.registry).unchecked()
     chosen = next(it for it in config.parts(key) if it.name == name)
     for selection in (chosen, config.part("updater")) if key == "agent" and config.learns else (chosen,):
         values = to_plain(selection.values)

@@ -4,7 +4,6 @@ import contextlib
 import gc
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
-from pathlib import Path
 
 from runner.cli.parsing import Parser
 from runner.core.errors import InputError
@@ -22,11 +21,9 @@ def main(words: Sequence[str]) -> int | None:
     parser.add_argument("--package", "-p")
     parser.add_argument("--resolve", action="store_true")
     parser.add_argument("--info", "-i", nargs="?", const="all", choices=_INFO)
-    parser.add_argument("--config-dir", "-cd", action="append", default=[], type=Path)
+    parser.add_config_flags()
     options = parser.read(words)
-    for folder in options.config_dir:
-        if not folder.is_dir():
-            raise InputError(f"--config-dir {folder} is not a folder.")
+    arguments = [*options.config_flags, *options.arguments]
     if options.multirun and (options.cfg or options.info):
         raise InputError("--cfg and --info show one run. Leave out -m, and give one value for each key.")
     if options.version:
@@ -38,29 +35,28 @@ def main(words: Sequence[str]) -> int | None:
     elif options.cfg or options.info:
         from runner.config.showing import show
 
-        show(options.arguments, options.config_dir, options.cfg, options.package, options.info)
-    elif options.multirun or not _train_alone(options.arguments, options.config_dir):
-        from runner.sweeps.grid import run_grid
-
-        run_grid(options.arguments, options.config_dir)
+        show(arguments, options.cfg, options.package, options.info)
+    else:
+        _train(arguments, options.multirun)
     return None
 
 
-def _train_alone(words: Sequence[str], folders: Sequence[Path]) -> bool:
-    """Train in this process, unless the config asks for a sweep, or for a launcher that would run it elsewhere."""
+def _train(words: Sequence[str], multirun: bool) -> None:
+    """In this process, unless it is a sweep, or has a launcher that runs it elsewhere."""
     from runner.config.compose import Composition
 
-    composition = Composition(words, folders)
-    hydra = composition.hydra_config()
-    if hydra["mode"] == "MULTIRUN" or composition.choices["launcher"] != ["local"]:
-        return False
-    if hydra["sweeper"].get("params"):
-        raise InputError("hydra.sweeper.params describes a sweep. To run it, add -m")
+    if not multirun:
+        composition = Composition(words)
+        multirun = composition.hydra["mode"] == "MULTIRUN"
+    if multirun or composition.choices["launcher"] != ["local"]:
+        from runner.sweeps.grid import run_grid
+
+        run_grid(words, multirun)
+        return
     with _importing():
-        config = composition.config()
+        config = composition.single_run()
         from runner.runs.launch import launch
     launch(config)
-    return True
 
 
 @contextlib.contextmanager

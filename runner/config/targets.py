@@ -1,0 +1,83 @@
+"""Hydra's `_target_`, translated into the `module:Name` by which Runner's settings name code."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from runner.core.errors import InputError
+from runner.core.settings import field_types
+from runner.parts.registry import Registry
+from runner.system.user_code import import_object
+
+#: Runner itself calls a target, and gives it plain lists and dicts, so these change nothing.
+_IMPLIED = ("_partial_", "_convert_", "_recursive_")
+_PATH = re.compile(r"(.+):([\w.]+)|([\w.]+?)\.([A-Z][\w.]*|\w+)")
+
+
+def target_of(node: Any, where: str) -> str | None:
+    """The code that a mapping names: by `_target_`, or by `part` in a stored config."""
+    if not isinstance(node, Mapping) or not ("_target_" in node or ":" in str(node.get("part"))):
+        return None
+    target = node.get("_target_", node.get("part"))
+    if not isinstance(target, str) or not (found := _PATH.fullmatch(target)) or target.endswith(".py"):
+        raise InputError(f"{where}._target_ must be package.module.Name or file.py:Name, not {target!r}.")
+    return ":".join(filter(None, found.groups()))
+
+
+def name_of(target: str) -> str:
+    """What a part is called that has only a `_target_`."""
+    return re.split("[:.]", target)[-1]
+
+
+def part_node(key: str, where: str, node: dict[str, Any], registry: Registry) -> dict[str, Any]:
+    """A part's composed settings without `_target_`: its own gives `part`, and one within a setting gives `name`."""
+    kind = registry.keys[key]
+    if target := target_of(node, where):
+        node = _arguments(node, where)
+        bases = getattr(import_object(target), "__mro__", ())
+        if kind == "env" and registry.kinds[kind].base not in bases:
+            # The target makes the env itself, so it is the `id` of a family such as gym.
+            family = node.pop("part", "gym")
+            known = field_types(registry.get(kind, family).settings_class).keys() - {"id"}
+            kwargs = _arguments({name: node.pop(name) for name in list(node) if name not in known}, where, flat=True)
+            node |= {"part": family, "id": target, "kwargs": kwargs | node.get("kwargs", {})}
+        else:
+            registry.named.add(target)
+            node["part"] = target
+    if not isinstance(node.get("part"), str):
+        parts = ", ".join(registry.names(kind))
+        raise InputError(f"{where} must be a mapping whose `name` is one of: {parts}. Or give it a _target_.")
+    # An env's own arguments are data, which it may hand to Hydra itself.
+    for name in (it for it in node if it != "kwargs" and _has_target(node[it])):
+        if "Any" not in str(field_types(registry.get(kind, node["part"]).settings_class).get(name)):
+            raise InputError(f"{where}.{name} takes no _target_. A part, a wrapper and an encoder do.")
+        node[name] = _with_names(node[name], f"{where}.{name}", set() if kind == "env" else registry.named)
+    return node
+
+
+def _with_names(value: Any, where: str, named: set[str]) -> Any:
+    if isinstance(value, list):
+        return [_with_names(item, f"{where}.{index}", named) for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    if "_target_" not in value:
+        return {key: _with_names(item, f"{where}.{key}", named) for key, item in value.items()}
+    if "name" in value:
+        raise InputError(f"{where} has both a _target_ and a name. Remove one.")
+    named.add(target := str(target_of(value, where)))
+    return {"name": target, **_arguments(value, where, flat=True)}
+
+
+def _arguments(node: dict[str, Any], where: str, flat: bool = False) -> dict[str, Any]:
+    arguments = {key: value for key, value in node.items() if key not in ("_target_", *_IMPLIED)}
+    if "_args_" in arguments:
+        raise InputError(f"{where}._args_ is not supported. Give each argument by its name.")
+    if flat and (nested := [key for key, value in arguments.items() if _has_target(value)]):
+        raise InputError(f"{where}.{nested[0]} is an argument, which takes no _target_. Make the object in your code.")
+    return arguments
+
+
+def _has_target(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "_target_" in value or any(map(_has_target, value.values()))
+    return isinstance(value, list) and any(map(_has_target, value))
