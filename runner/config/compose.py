@@ -133,7 +133,7 @@ class Composition:
             for key in ("root", "run_dir", "init_from", "continue_from"):
                 if (path := getattr(config, key)) and (not key.endswith("_from") or os.path.exists(path)):
                     setattr(config, key, os.path.abspath(os.path.expanduser(path)))
-        timed = re.search(r"\$\{\s*now\s*:", self._written)
+        timed = re.search(r"\$\{\s*now\s*:", self.written)
         return dataclasses.replace(config, arguments=tuple(it for it in self.words if timed or it[:6] != "--now="))
 
     @property
@@ -151,7 +151,7 @@ class Composition:
         """The user's own keys to which no value refers."""
         own = self._composed.keys() - {"hydra", *self.registry.keys, *defaults(RunSettings)}
         pattern = r"\$\{{(?:[^{{}}]*[^\w.])?\.*{}\b"
-        return {it: self._composed[it] for it in own if not re.search(pattern.format(re.escape(it)), self._written)}
+        return {it: self._composed[it] for it in own if not re.search(pattern.format(re.escape(it)), self.written)}
 
     @functools.cached_property
     def tree(self) -> dict[str, Any]:
@@ -254,7 +254,9 @@ class Composition:
         """What each key selects. On the way, this notes what the configs say and where."""
         self.overrides += [f"preset={preset}"] if preset else []
         choices: dict[str, list[str]] = {key: [] for key in self.catalogue.keys}
-        self.places, self.unclear, self._written = {}, dict[str, str](), ""
+        self.places, self.unclear = {}, dict[str, str]()
+        #: The values of all the configs as text, also those that a later one replaces.
+        self.written = ""
         #: By dotted key, what is said under `hydra`, and the choices of its groups.
         self.hydra_given: dict[str, Any] = {}
         #: The top-level keys of configs in Hydra's own form, where a user may have keys of their own.
@@ -274,7 +276,7 @@ class Composition:
                 continue
             document = self.catalogue.document(path)
             document.values.pop("defaults", None)
-            self._written += str(document.values)
+            self.written += str(document.values)
             if PRIMARY in (path, entry.parent) or group not in ("", *choices):
                 self._declared |= set() if prefix else set(document.values)
             for key, place in document.places.items():

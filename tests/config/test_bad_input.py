@@ -65,7 +65,7 @@ TYPED = {
     "root=/dev/null/x": "cannot be written",
     f"run_dir={'x' * 300}": "too long",
     "updater.horizon=1e12": "memory",
-    "~callbacks": "neither KEY=VALUE nor",
+    "~agent": "agent cannot be removed",
     "root=~no_such_user": "begins with ~/",
     "plugins=['~no_such_user/a.py']": "There is no file",
     "env.id=.mine:MyEnv": "file.py:Name",

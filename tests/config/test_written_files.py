@@ -22,11 +22,7 @@ SAVED = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "no last line end": lambda text: text.rstrip().encode(),
     "document markers": lambda text: f"---\n{text}...\n".encode(),
-    **{
-        f"{name}{' with a mark' * len(mark)}": lambda text, name=name, mark=mark: (mark + text).encode(name)
-        for name in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-        for mark in ("", "\ufeff")
-    },
+    **{name: lambda text, name=name: f"\ufeff{text}".encode(name) for name in ("utf-16-le", "utf-16-be")},
 }
 
 
@@ -115,6 +111,7 @@ def test_a_conf_folder_is_listed_whatever_its_encoding_and_its_hidden_files(caps
     ("content", "cause"),
     [
         ("seed: 1\n# caf\xe9".encode("cp1252"), "file.yaml:2: this is not UTF-8"),
+        *(("seed: 1".encode(it), "Save the file as UTF-8") for it in ("utf-16-le", "utf-32", "utf-32-be")),
         (b"seed: 1\nsteps: 5\x1a", "file.yaml:2: text cannot hold the control character U+001A"),
         ("env:\n\xa0\xa0kwargs: {}".encode(), "file.yaml:2: this line has an invisible no-break space"),
         ("seed: 1\nsteps:\xa05\n".encode(), "invisible no-break space"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.cli.checking.findings import Finding, Section
 from runner.cli.parsing import Parser
-from runner.config.arguments import code_hint
+from runner.config.arguments import NO_PRIMARY, code_hint
 from runner.config.compose import compose
 
 
@@ -15,12 +15,14 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("words", nargs="*", metavar="KEY=VALUE", help="agent=NAME, env=NAME or both, and any settings")
     given = parser.read(words).words
     keys = {_key(word) for word in given}
-    of_agent, of_env = bool(keys & {"agent", "updater"}), bool(keys & {"env", "env.id"})
+    of_agent, of_env = bool(keys & {"agent", "updater", "agent._target_", "updater._target_"}), bool(keys & {"env", "env.id", "env._target_"})
     if not (of_agent or of_env):
         hint = (
             "".join(map(code_hint, given[:1])) or " Give runner check agent=NAME, or runner check env=my_env.py:MyEnv"
         )
         parser.error(f"Name what to check.{hint}")
+    # The checks choose their own tasks and budgets.
+    given = [NO_PRIMARY, *given]
     findings: list[Finding] = []
     with tempfile.TemporaryDirectory(prefix="runner-check-") as scratch:
         sections = _env_sections(given, Path(scratch)) if of_env else []

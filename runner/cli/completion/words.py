@@ -74,7 +74,11 @@ class _Line:
             if it.partition("=")[0].lstrip("+~") in self.selecting or ("=" not in it and Path(it).is_file())
         ]
         try:
-            config = Composition(selecting, registry=self.registry).unchecked()
+            composition = Composition(selecting, registry=self.registry)
+            # Tab runs none of the user's code.
+            if "_target_" in composition.written or re.search(r"'part': '[^']*:", composition.written):
+                return found
+            config = composition.unchecked()
         except InputError:
             return found
         parts = {(kind, name): settings for kind, name, settings in self.index["parts"]}
