@@ -43,7 +43,15 @@ class Parser(argparse.ArgumentParser):
             ("--config-dir", "-cd", "DIR", "one more folder of configs"),
             ("--now", "TIME", "the time that ${now:...} gives"),
         ):
-            self.add_argument(*names, dest="config_flags", action="append", default=[], metavar=metavar, help=meaning, type=f"{names[0]}={{}}".format)
+            self.add_argument(
+                *names,
+                dest="config_flags",
+                action="append",
+                default=[],
+                metavar=metavar,
+                help=meaning,
+                type=f"{names[0]}={{}}".format,
+            )
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}\nSee: {self.prog} --help")

@@ -1,4 +1,4 @@
-"""Composition. Later beats earlier: dataclass defaults, task, pairing, preset, primary config, experiment, file, words."""
+"""Composition. Later beats earlier: defaults, task, pairing, preset, primary config, experiment, file, words."""
 
 import contextlib
 import copy
@@ -33,8 +33,8 @@ from runner.core.errors import InputError, require, suggest, tell
 from runner.core.references import values_of
 from runner.core.settings import defaults, field_types, takes_text
 from runner.parts.config import BUDGET_KEYS, Config, flatten
-from runner.parts.run_settings import DEFAULT_STEPS, RunSettings
 from runner.parts.registry import Registry
+from runner.parts.run_settings import DEFAULT_STEPS, RunSettings
 
 _EVALUATE_EVERY = 10_000
 
@@ -95,8 +95,8 @@ class Composition:
     def single_run(self) -> Config:
         """The config of a command that is no sweep, and so must ask for none."""
         self.refuse_typed(hydra_keys.SWEEP_KEYS, "is for a sweep. Add -m")
-        params = self.hydra["sweeper"].get("params") and "hydra.sweeper" not in self.catalogue.given[PRIMARY].places
-        if self.hydra["mode"] == "MULTIRUN" or (params and "hydra" in self.catalogue.document(FILE).values):
+        params = any(key.startswith("hydra.sweeper.params") for key in flatten(self.catalogue.document(FILE).values))
+        if params or self.hydra["mode"] == "MULTIRUN":
             raise InputError(f"hydra.{'sweeper.params' if params else 'mode'} describes a sweep. To run it, add -m")
         config = self.config()
         for key in self.idle.keys() - self.arguments.own:

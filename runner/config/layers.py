@@ -17,8 +17,8 @@ from runner.config.source import loading
 from runner.core.documents import Document, read_document, read_experiment
 from runner.core.errors import InputError, suggest
 from runner.core.settings import defaults
-from runner.parts.run_settings import RunSettings
 from runner.parts.registry import Registry, load_registry
+from runner.parts.run_settings import RunSettings
 
 #: Plugins and folders decide what the other words mean.
 _READ_FIRST = ("plugins", "experiment", "hydra.searchpath")
@@ -47,9 +47,9 @@ def gather(
     paths = _strongest(catalogue, (TYPED, FILE, PRIMARY), "hydra.searchpath")
     own = [folder_of(str(it), "hydra.searchpath") for it in OmegaConf.create(paths)]
     catalogue.searched = dict.fromkeys(own, "")
+    experiment = next(filter(None, map(catalogue.experiment_of, (TYPED, FILE, PRIMARY))), None)
+    layers = (TYPED, FILE, f"experiment/{experiment}", PRIMARY)
     if registry is None:
-        experiment = next(filter(None, map(catalogue.experiment_of, (TYPED, FILE, PRIMARY))), None)
-        layers = (TYPED, FILE, f"experiment/{experiment}", PRIMARY)
         catalogue.registry = load_registry(list(map(str, _strongest(catalogue, layers, "plugins"))))
     with loading(catalogue) as loader:
         for it in loader.get_search_path().get_path():
@@ -57,8 +57,14 @@ def gather(
             with contextlib.suppress(InputError):
                 catalogue.searched |= {} if it.provider == "hydra" else {folder_of(it.path, ""): it.provider}
     groups = catalogue.own_groups() | {it for it in ConfigStore.instance().list("") if not it.endswith(".yaml")}
-    arguments = parse_overrides(overrides, catalogue.registry, groups - {"hydra", *catalogue.keys, *defaults(RunSettings)})
+    arguments = parse_overrides(
+        overrides, catalogue.registry, groups - {"hydra", *catalogue.keys, *defaults(RunSettings)}
+    )
     catalogue.given[TYPED] = arguments.document
+    # Hydra reads the strongest layer first, which may list a part to which a weaker one gives its `_target_`.
+    for values in (catalogue.document(it).values for it in layers if catalogue.has(it)):
+        for key in values.keys() & catalogue.registry.several:
+            catalogue.targets(key, values[key])
     return catalogue, arguments
 
 

@@ -25,8 +25,8 @@ from runner.core.documents import TEXT_KEYS, Document, read_experiment, scalar
 from runner.core.errors import InputError
 from runner.core.settings import defaults
 from runner.parts.config import BUDGET_KEYS, Config, flatten
-from runner.parts.run_settings import RunSettings
 from runner.parts.registry import Registry
+from runner.parts.run_settings import RunSettings
 
 MOST_JOBS = 10_000
 
@@ -85,7 +85,9 @@ class Space:
         # `+key=a` and `key=b` are one key, except that `+callbacks` adds to what `callbacks` selects.
         last = {key if key.lstrip("+~") in first.registry.several else key.lstrip("+"): key for key in varied}
         self._varied = {key: sweep for key in last.values() if (sweep := varied[key]) is not None}
-        self.axes = [_axis(key if _needs_sign(key, first) else key.lstrip("+"), it, first) for key, it in self._varied.items()]
+        self.axes = [
+            _axis(key if _needs_sign(key, first) else key.lstrip("+"), it, first) for key, it in self._varied.items()
+        ]
         self._switches = any(switches(axis.key, scalar(it)) for axis in self.axes for it in axis.choices)
         self._flag = ["-m"] if any(in_file.values()) or params else []
 
@@ -189,7 +191,10 @@ class Space:
 def _needs_sign(key: str, composition: Composition) -> bool:
     """A `+` means nothing before one of Runner's settings."""
     name, registry = key.lstrip("+~"), composition.registry
-    return name in registry.several or name.partition(".")[0] not in (*composition.catalogue.keys, *defaults(RunSettings))
+    return name in registry.several or name.partition(".")[0] not in (
+        *composition.catalogue.keys,
+        *defaults(RunSettings),
+    )
 
 
 def _sweep(key: str, text: str) -> Override | None:

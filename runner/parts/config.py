@@ -79,8 +79,8 @@ class Selection:
     def select(self, kind: str, key: str, node: Any) -> "Selection":
         """The part that `node`, a name or a mapping with one, selects at `key` among this part's settings."""
         place, values = f"{self.where}.{key}", dict(node) if isinstance(node, Mapping) else {"name": node}
-        name = str(values.pop("name", "")).lower()
-        if (kind, name) not in self.registry.entries:
+        name = str(values.pop("name", ""))
+        if ":" not in name and (kind, name := name.lower()) not in self.registry.entries:
             known = self.registry.names(kind)
             reason = self.registry.unknown(kind, name, known) if name else f"Give a name, one of: {', '.join(known)}"
             raise InputError(f"{place} selects no {kind}. {reason}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import os
 import re
 from collections.abc import Sequence
@@ -11,26 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.core.errors import InputError, suggest
+from runner.core.settings import setting
 from runner.parts.hooks import HookManager, hookspec
 from runner.parts.run_settings import RunSettings
 from runner.system.user_code import forget_changed, import_file, import_object
-
-#: Config keys that select one part, and the kind of that part.
-SINGLE = {
-    "agent": "agent",
-    "updater": "updater",
-    "trainer": "trainer",
-    "env": "env",
-    "encoder": "encoder",
-    "exploration": "exploration",
-    "evaluator": "evaluator",
-    "launcher": "launcher",
-}
-#: Config keys that select a list of parts.
-SEVERAL = {"reward": "reward", "aux": "aux", "coach": "coach", "callbacks": "callback", "evaluators": "evaluator"}
-KINDS = SINGLE | SEVERAL
-#: Kinds that have no key of their own: another part's settings select them.
-INNER = ("cumulant", "continuation", "policy")
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 _KEY = re.compile(r"[a-z][a-z0-9_]*")
@@ -41,6 +26,21 @@ _RESERVED = ("experiment", "hydra", "defaults", *(it.name for it in dataclasses.
 @dataclass
 class NoSettings:
     pass
+
+
+@dataclass
+class CallArguments:
+    """The settings of a class that has none of its own, and is called with them."""
+
+
+@functools.cache
+def _arguments_of(cls: Any) -> type:
+    fields: list[Any] = []
+    for name, it in inspect.signature(cls).parameters.items():
+        plain = it.default is None or isinstance(it.default, str | int | float | list | tuple | dict)
+        if it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY) and (plain or it.default is it.empty):
+            fields.append((name, Any, setting(it.default)) if plain else (name, Any))
+    return dataclasses.make_dataclass("Settings", fields, bases=(CallArguments,), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ class Entry:
 
     @property
     def settings_class(self) -> type:
+        if ":" in self.name and self.kind == "callback" and not hasattr(self.cls, "Settings"):
+            return _arguments_of(self.cls)
         found: type = self.declared_settings or getattr(self.cls, "Settings", NoSettings)
         if "__dataclass_fields__" not in vars(found) and vars(found).get("__annotations__"):
             raise InputError(f"The settings of the {self.kind} {self.name} need @dataclass above their class.")
@@ -87,6 +89,9 @@ class Registry:
         self.packages: dict[tuple[str, str], str] = {}
         #: Folders of YAML configs, and the package that ships each.
         self.config_folders: dict[Path, str] = {}
+        #: The classes, as `module:Class`, that the user has named. They are parts without being registered.
+        self.named: set[str] = set()
+        self._files: dict[str, Any] = {}
         self.broken: dict[str, Exception] = {}
         self.kinds: dict[str, Kind] = {}
         #: The config keys that select one part, and those that select a list, each with its kind.
@@ -167,7 +172,14 @@ class Registry:
     def get(self, kind: str, name: str) -> Entry:
         """A registered part, or the class that a name such as `module:Class` or `file.py:Class` points to."""
         if ":" in name:
-            return Entry(kind, name, name, name.rpartition(":")[0])
+            where, _, attribute = name.rpartition(":")
+            if name in self.named:
+                return Entry(kind, name, name, where)
+            # A stored policy names its classes, and must not decide what is imported or called.
+            module: Any = self._files.get(Path(where).stem if where.endswith(".py") else where.rpartition(".")[2])
+            if isinstance(cls := getattr(module, attribute, None), type) and cls.__module__ == module.__name__:
+                return Entry(kind, name, cls, where)
+            raise InputError(f"The {kind} is the class {name}. If you trust that code, give plugins=['{name}']")
         if (kind, name) not in self.entries:
             raise self.unknown(kind, name, self.names(kind))
         return self.entries[kind, name]
@@ -239,7 +251,11 @@ def load_registry(files: Sequence[str] = ()) -> Registry:
         except Exception as error:
             registry.broken[package] = error
     for file in files:
-        registry._register(import_file(file), file)
+        if ":" in file and not file.endswith(".py"):
+            registry.named.add(file)
+        else:
+            registry._files[Path(file).stem] = module = import_file(file)
+            registry._register(module, file)
     registry._refuse_unknown_kinds()
     return registry
 

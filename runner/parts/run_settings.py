@@ -28,11 +28,12 @@ class RunSettings:
     study: str = setting("default", "A folder under the root, and an experiment in MLflow.", identity=False)
     run_dir: str | None = setting(None, "Names the run's folder outright.", identity=False)
     fresh: bool = setting(False, "Start again. The old run is moved aside, never deleted.", identity=False)
+    chdir: bool = setting(False, "Run your code in the run's folder, as hydra.job.chdir does.", identity=False)
     preset: str = setting("auto", "The tuned settings to start from, or none.", identity=False)
     selection_seeds: list[int] = setting(
         [], "Seeds that these settings were chosen on. A report leaves them out.", identity=False
     )
-    plugins: list[str] = setting([], "Plugin files to load.", identity=False)
+    plugins: list[str] = setting([], "Plugin files to load, and classes that a _target_ names.", identity=False)
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", identity=False)
     threads: int = setting(1, "Threads for torch and BLAS.", low=1, high=1024, identity=False)
     log_every: Interval = setting(1000, "How often the mean of the updates' metrics is written.", identity=False)

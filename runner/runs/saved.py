@@ -20,7 +20,18 @@ from runner.training.behaviour import Behaviour
 from runner.training.policy import load_behaviour
 from runner.training.trained_on import normalises
 
-_OF_A_LAUNCH = ("callbacks", "launcher", "preset", "log_every", "stop_after", "study", "run_dir", "fresh", "chdir", "hydra")
+_OF_A_LAUNCH = (
+    "callbacks",
+    "launcher",
+    "preset",
+    "log_every",
+    "stop_after",
+    "study",
+    "run_dir",
+    "fresh",
+    "chdir",
+    "hydra",
+)
 _FIXED = (*BEHAVIOUR_KINDS, *BEHAVIOUR_KEYS, *_OF_A_LAUNCH, "trainer", "behaviours", "stop_at_return", "continue_from")
 
 
@@ -59,7 +70,9 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
     config = Composition([NO_PRIMARY, *overrides], base=Document(stored)).config()
     device = choose_device(config.device)
     behaviours = {
-        name: load_behaviour(name, it | {"config": _with_copied_code(it["config"], run_dir / "code")}, config.registry, device)
+        name: load_behaviour(
+            name, it | {"config": _with_copied_code(it["config"], run_dir / "code")}, config.registry, device
+        )
         for name, it in policy["behaviours"].items()
     }
     context = Context(

@@ -17,8 +17,8 @@ import torch
 from runner.core.credentials import conceal
 from runner.system.digests import library_place
 from runner.system.file_access import OWN_PACKAGES
-from runner.toolkit.kernels import BUILD
 from runner.system.user_code import START_DIR
+from runner.toolkit.kernels import BUILD
 
 _PACKAGES = ("rl-runner", "torch", "numpy", "gymnasium", "hydra-core")
 

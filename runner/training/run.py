@@ -11,7 +11,7 @@ from runner.core.intervals import Counters
 from runner.core.records import Evaluation
 from runner.core.spaces import Spaces
 from runner.parts.config import Config, Selection
-from runner.parts.registry import NoSettings
+from runner.parts.registry import CallArguments, NoSettings
 from runner.parts.stages import StagePlan
 from runner.storage.archive import write_archive
 from runner.storage.checkpoints import write_checkpoint
@@ -176,4 +176,6 @@ class Run(RunState):
 
 
 def make_callback(selection: Selection) -> object:
+    if isinstance(selection.settings, CallArguments):
+        return selection.cls(**vars(selection.settings))
     return selection.cls() if isinstance(selection.settings, NoSettings) else selection.cls(selection.settings)

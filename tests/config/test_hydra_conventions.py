@@ -62,7 +62,7 @@ MINE = """
             self.size, self.layer = settings.width, torch.nn.Linear(2, settings.width)
 
         def forward(self, inputs):
-            return self.layer(inputs.vector)
+            return self.layer(inputs)
 
     class Patient(PPO):
         pass
@@ -156,7 +156,7 @@ def test_plus_adds_a_key_two_force_one_and_a_tilde_removes_one():
 
 
 def test_hydras_resolvers_and_the_users_own_resolve():
-    OmegaConf.register_new_resolver("twice", lambda number: 2 * number, replace=True)
+    OmegaConf.register_new_resolver("twice", lambda number: 2 * int(number), replace=True)
     before = datetime.now().year
     plain = composed("env=acrobot", "study=${hydra:runtime.choices.env}-${hydra:job.name}", "steps=${twice:${now:%Y}}")
     assert (plain["study"], plain["steps"] // 2 - before in (0, 1)) == ("acrobot-runner", True)
@@ -165,7 +165,15 @@ def test_hydras_resolvers_and_the_users_own_resolve():
 
 
 def test_now_is_one_time_for_a_whole_command_and_its_recorded_words_repeat_it():
-    assert len({Path(it).parent for it in folders("seed=0,1", "hydra.sweep.dir=${now:%S.%f}", "hydra.sweep.subdir=${seed}")}) == 1
+    assert (
+        len(
+            {
+                Path(it).parent
+                for it in folders("seed=0,1", "hydra.sweep.dir=${now:%S.%f}", "hydra.sweep.subdir=${seed}")
+            }
+        )
+        == 1
+    )
     config = runner.compose(["hydra.run.dir=${now:%S.%f}"])
     assert runner.compose(config.arguments).run_dir == config.run_dir
     assert composed("--now=2030-01-31T12:00", "hydra.run.dir=out/${now:%Y-%m-%d}")["run_dir"] == "out/2030-01-31"
@@ -330,7 +338,8 @@ def test_a_stock_sweeper_runs_our_jobs_and_gets_their_returns():
                 self.direction = direction
 
             def setup(self, **given):
-                self.launcher, self.dir = Plugins.instance().instantiate_launcher(**given), given["config"].hydra.sweep.dir
+                self.launcher = Plugins.instance().instantiate_launcher(**given)
+                self.dir = given["config"].hydra.sweep.dir
 
             def sweep(self, arguments):
                 batches = [[["env.kwargs.pay=1"], ["env.kwargs.pay=3"]], [["env.kwargs.pay=3"]]]

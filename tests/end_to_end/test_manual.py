@@ -15,7 +15,6 @@ from manual import CHECKOUT, PAGES
 
 import runner
 from runner.cli.main import run_command
-from runner.parts.registry import KINDS, SEVERAL
 
 COMMANDS = manual.written_commands()
 #: These run in the quick suite too.
@@ -83,16 +82,17 @@ def test_every_yaml_block_composes(as_reader):
 
 def test_every_key_and_part_that_is_named_exists():
     now, unknown = surface.present(), set()
-    keys = {f"{key}.name" for key in KINDS} | NOT_KEYS
-    for key, kind in KINDS.items():
+    registry = surface.built_in().registry
+    keys = {f"{key}.{it}" for key in registry.keys for it in ("name", "_target_")} | NOT_KEYS
+    for key, kind in registry.keys.items():
         for part, names in now["keys"].items():
-            prefix = f"{key}.{part.split()[-1]}" if key in SEVERAL else key
+            prefix = f"{key}.{part.split()[-1]}" if key in registry.several else key
             keys |= {prefix, *(f"{prefix}.{it}" for it in names)} if part.startswith(f"{kind} ") else set()
     own = {"env": "short", "updater": "gentle", "experiment": "long", "agent": "demo", "callbacks": "enough"}
     for page in (it for it in PAGES if it.name not in ("api.md", "reference.md")):
         for word in (word for span in manual.spans(page) for word in span.split()):
             key, _, value = word.strip("'+~").partition("=")
-            if re.fullmatch(rf"({'|'.join(KINDS)})(\.[a-z_]+)+", key) and not key.startswith("env.kwargs."):
+            if re.fullmatch(rf"({'|'.join(registry.keys)})(\.[a-z_]+)+", key) and not key.startswith("env.kwargs."):
                 unknown |= set() if key in keys else {(page.name, word)}
             elif key in now["options"] and re.fullmatch(r"\[?[a-z0-9_,]+\]?", value):
                 names = set(value.strip("[]").split(",")) - {*now["options"][key], own.get(key)}

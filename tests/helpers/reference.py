@@ -60,7 +60,11 @@ def _kind(catalogue, key):
     yield _table(("Select", "Sets"), [(f"`{key}={name}`", _as_words(values)) for name, values in configs])
     for name in registry.names(kind):
         entry = registry.get(kind, name)
-        yield f"### `{key}: {name}`" if key in registry.inner else f"### `{key}={f'[{name}]' if key in registry.several else name}`"
+        yield (
+            f"### `{key}: {name}`"
+            if key in registry.inner
+            else f"### `{key}={f'[{name}]' if key in registry.several else name}`"
+        )
         yield (inspect.getdoc(entry.cls) or "").partition("\n")[0]
         yield _settings(entry.settings_class, f"{key}.{name}." if key in registry.several else f"{key}.")
 

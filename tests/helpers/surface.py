@@ -19,8 +19,8 @@ from runner.cli.parsing import parser_of
 from runner.config.catalogue import Catalogue
 from runner.core.settings import choices, field_types
 from runner.core.streams import Streams
-from runner.parts.run_settings import RunSettings
 from runner.parts.registry import Registration, Registry
+from runner.parts.run_settings import RunSettings
 from runner.parts.shipped import BUNDLES
 from runner.training.events import Events
 
@@ -67,7 +67,9 @@ def present():
         "python": dict(_python()),
         "hooks": {name: _parameters(it) for name, it in specs.items() if not name.startswith("_")},
         "commands": {name: list(_arguments(it)) for name, it in parsers().items()},
-        "options": {key: catalogue.options(key) for key in (*catalogue.registry.keys, *catalogue.registry.inner, *BUNDLES)},
+        "options": {
+            key: catalogue.options(key) for key in (*catalogue.registry.keys, *catalogue.registry.inner, *BUNDLES)
+        },
         "keys": {name: list(_keys(*it)) for name, it in settings.items()},
     }
 

@@ -15,7 +15,10 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("words", nargs="*", metavar="KEY=VALUE", help="agent=NAME, env=NAME or both, and any settings")
     given = parser.read(words).words
     keys = {_key(word) for word in given}
-    of_agent, of_env = bool(keys & {"agent", "updater", "agent._target_", "updater._target_"}), bool(keys & {"env", "env.id", "env._target_"})
+    of_agent, of_env = (
+        bool(keys & {"agent", "updater", "agent._target_", "updater._target_"}),
+        bool(keys & {"env", "env.id", "env._target_"}),
+    )
     if not (of_agent or of_env):
         hint = (
             "".join(map(code_hint, given[:1])) or " Give runner check agent=NAME, or runner check env=my_env.py:MyEnv"

@@ -7,8 +7,8 @@ from rich.console import Console
 from runner.cli.commands.list_parts import settings_table
 from runner.cli.entry_points import commands
 from runner.config.catalogue import Catalogue
-from runner.parts.run_settings import RunSettings
 from runner.parts.registry import load_registry
+from runner.parts.run_settings import RunSettings
 
 _USAGE = """\
 Runner trains reinforcement-learning agents.
