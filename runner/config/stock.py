@@ -1,5 +1,6 @@
 """Hydra's own launcher and sweeper plugins. Both deal in Runner's jobs, which only a `Sweep` starts."""
 
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -47,7 +48,7 @@ class HydraLauncher:
 class ScoringLauncher(Launcher):
     """The launcher that a stock sweeper is given. Its task function is a `Scorer`."""
 
-    # Hydra makes only plugins of this package, even when they are registered by hand.
+    # Hydra makes only plugins that it can import from this package. A real module there would load in every Hydra app.
     __module__ = "hydra_plugins.runner"
 
     def setup(self, *, hydra_context: HydraContext, task_function: Any, config: DictConfig) -> None:
@@ -72,6 +73,7 @@ def run_sweeper(tree: dict[str, Any], arguments: Sequence[str], score: Scorer) -
     """Let the sweeper that the config `tree` selects search over `arguments`."""
     config = OmegaConf.create(tree)
     config.hydra.launcher = {"_target_": f"{ScoringLauncher.__module__}.{ScoringLauncher.__name__}"}
+    sys.modules[ScoringLauncher.__module__] = sys.modules[__name__]
     Plugins.instance().register(ScoringLauncher)
     context = HydraContext(cast(Any, _Unchecked()), cast(Any, Callback()))
     sweeper = Plugins.instance().instantiate_sweeper(

@@ -3,7 +3,8 @@ commands:
   runner: [argument 1, argument 1 left out, argument 1 repeated, --help, -h, --hydra-help, --multirun, -m, --version, --cfg
       job, --cfg hydra, --cfg all, -c job, -c hydra, -c all, --package VALUE, -p VALUE, --resolve, --info, --info all, --info
       config, --info defaults, --info defaults-tree, --info plugins, --info searchpath, -i, -i all, -i config, -i defaults,
-    -i defaults-tree, -i plugins, -i searchpath, --config-dir VALUE, -cd VALUE]
+    -i defaults-tree, -i plugins, -i searchpath, --config-path VALUE, -cp VALUE, --config-name VALUE, -cn VALUE, --config-dir
+      VALUE, -cd VALUE, --now VALUE]
   runner check: [argument 1, argument 1 left out, argument 1 repeated, -h, --help]
   runner completion: [argument 1, argument 1 left out, argument 1 bash, argument 1 zsh, -h, --help]
   runner eval: [argument 1, argument 2, argument 2 left out, argument 2 repeated, -h, --help, --json]
@@ -22,7 +23,8 @@ commands:
   runner status: [argument 1, argument 1 left out, -h, --help, --json]
   runner stop: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --all]
   runner sync: [argument 1, argument 1 left out, -h, --help, --uri VALUE]
-  runner tune: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --config-dir VALUE, -cd VALUE]
+  runner tune: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --config-path VALUE, -cp VALUE, --config-name
+      VALUE, -cn VALUE, --config-dir VALUE, -cd VALUE, --now VALUE]
   runner ui: [argument 1, argument 1 left out, -h, --help, --port VALUE]
 hooks:
   after_update: [run, update]
@@ -107,7 +109,7 @@ keys:
   reward rnd: [weight, first_visits, centre, lr, batch_size, hidden, features]
   reward trex: [weight, updates, lr, pairs, whole, snippet, smoothing, held_out, demos, load, hidden, members, actions, scale]
   run: [seed, steps, episodes, updates, stop_at_return, stop_after, init_from, continue_from, frozen, behaviours, root, study,
-    run_dir, fresh, preset, selection_seeds, plugins, device, threads, log_every]
+    run_dir, fresh, chdir, preset, selection_seeds, plugins, device, threads, log_every]
   runner record: [demos, episodes, by, player, noise, max_steps, keys, fps]
   runner tune: [tune.method, tune.method=optuna, tune.method=asha, tune.method=pbt, tune.trials, tune.seeds, tune.rungs, tune.confirm,
     tune.seed, tune.parallel]
