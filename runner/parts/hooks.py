@@ -35,7 +35,7 @@ class HookManager(pluggy.PluginManager):
 
     def plug_in(self, plugin: object, name: str, owner: str) -> None:
         """Register `plugin`, unless one of its hooks is misspelt, is unmarked or takes an unknown argument."""
-        for attribute in dir(plugin):
+        for attribute in (it for it in dir(plugin) if not it.startswith("__")):
             options = self.parse_hookimpl_opts(plugin, attribute)
             if options is None:
                 if attribute in self.declared:

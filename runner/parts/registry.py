@@ -242,8 +242,7 @@ def load_registry(files: Sequence[str] = ()) -> Registry:
     # Every config begins here, so in a long-lived process none is made from old code.
     forget_changed()
     registry = Registry()
-    for point in _entry_points():
-        package = point.dist.name if point.dist else point.name
+    for point, package in _entry_points():
         try:
             registry._register(point.load(), package)
         except InputError:
@@ -261,5 +260,8 @@ def load_registry(files: Sequence[str] = ()) -> Registry:
 
 
 @functools.cache
-def _entry_points() -> list[Any]:
-    return sorted(entry_points(group="runner"), key=lambda point: point.value)
+def _entry_points() -> list[tuple[Any, str]]:
+    """Each with its package's name, which is read once for a package because that parses all of its metadata."""
+    points = sorted(entry_points(group="runner"), key=lambda point: point.value)
+    names = {dist: dist.name for dist in {point.dist for point in points} if dist}
+    return [(point, names[point.dist] if point.dist else point.name) for point in points]
