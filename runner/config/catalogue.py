@@ -187,7 +187,7 @@ class Catalogue:
 
     def _root(self, listed: list[Any]) -> list[Any]:
         """Plugins' keys come first, so that any group can select them. An experiment beats the primary config."""
-        optional = [{key: [] if key in self.registry.several else None} for key in self.registry.optional]
+        optional: list[Any] = [{key: [] if key in self.registry.several else None} for key in self.registry.optional]
         experiment = {"experiment": self._choice("experiment", self.experiment_of(PRIMARY))}
         at = listed.index({"experiment": None})
         return [*optional, *listed[:at], PRIMARY, experiment, *listed[at + 1 :]]

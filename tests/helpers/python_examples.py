@@ -109,7 +109,12 @@ def demon(code):
     assert errors and all(map(math.isfinite, errors))
 
 
-@_scene("(runner.Stateful)")
+@_scene("def migrate_state")
+def migrating(code):
+    assert _execute(code, runner=runner)["Enough"]().migrate_state({"count": 3}, 1) == {"good_episodes": 3}
+
+
+@_scene("Stops the run after some good episodes")
 def callback(code):
     write("enough.py", code)
     run = train(*TINY, "steps=5000", "plugins=[enough.py]", "+callbacks=enough", "callbacks.enough.good=1")
