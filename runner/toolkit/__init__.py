@@ -6,12 +6,10 @@ from runner.toolkit.batches import Batch, Rollout
 from runner.toolkit.critics import ActionCritics, CentralCritic, ValueCritic
 from runner.toolkit.devices import alike
 from runner.toolkit.distributions import Categorical, Distribution, Gaussian, Joint, squashed_gaussian
-from runner.toolkit.gradients import Loss
 from runner.toolkit.kernels import Activation
 from runner.toolkit.losses import (
     clipped_surrogate,
     huber,
-    mean,
     mean_entropy,
     mean_lowest,
     policy_gradient,
@@ -22,6 +20,7 @@ from runner.toolkit.modes import eval_mode
 from runner.toolkit.moments import Moments, ReturnScale, standardise
 from runner.toolkit.replay import Replay, Sample
 from runner.toolkit.returns import best_value, discounted_sums, td_target
+from runner.toolkit.scalars import Loss, mean
 from runner.toolkit.targets import Target
 
 __all__ = [

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from runner.core.errors import RunError
 from runner.toolkit import kernels
-from runner.toolkit.gradients import Loss
+from runner.toolkit.gradients import pass_back
+from runner.toolkit.scalars import Loss
 
 _ALIGNMENT = 16
 _owned: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
@@ -74,9 +75,9 @@ class Adam:
         pairs = zip(self.parameters, self._gradients, strict=True)
         self._sums = {id(parameter): view.numpy() for parameter, view in pairs} if self.flat.is_cpu else None
 
-    def minimise(self, loss: Loss | Tensor, lr: float) -> None:
+    def minimise(self, loss: Tensor, lr: float) -> None:
         """Take one step down the gradient of `loss`, whose norm is first cut to `max_norm`."""
-        loss, trained, sums, frozen = Loss.of(loss), self.parameters, self._sums, []
+        (value, seeds), trained, sums, frozen = Loss.of(loss).closed(), self.parameters, self._sums, []
         if callable(lr):
             raise TypeError("lr is a schedule, and must be a number. Call it: self.settings.lr(self.progress)")
         if kernels.fastest.fingerprint(self._watched) != self._fingerprint:
@@ -95,8 +96,8 @@ class Adam:
             self.gradient.zero_()
         else:
             kernels.fastest.clear(self._array)
-        passed = loss.pass_back(trained, sums)
-        self._clip(loss)
+        passed = pass_back(seeds, trained, sums)
+        self._clip(value)
         self.steps += 1
         # The moments of a dead unit decay into denormal numbers, which some CPUs handle a hundred times slower.
         torch.set_flush_denormal(True)
@@ -129,14 +130,14 @@ class Adam:
             maximize=False,
         )
 
-    def _clip(self, loss: Loss) -> None:
+    def _clip(self, loss: Any) -> None:
         if self._array is None:
             # Nothing is read back from a GPU. A NaN shows in the update's metrics, and in the weights.
             if self.max_norm:
                 self.gradient.mul_((self.max_norm / (self.gradient.norm() + 1e-6)).clamp_(max=1))
             return
         norm = math.sqrt(self._array.dot(self._array))
-        if not math.isfinite(norm + loss.value):
+        if not math.isfinite(norm + loss):
             raise RunError(
                 f"The loss ({float(loss):g}) or its gradient (norm {norm:g}) is not finite.\n"
                 "Lower updater.lr, or scale the env's rewards and observations."

@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from runner.core.steps import Steps
 from runner.toolkit.arrays import detached, tensor
 from runner.toolkit.batches import Batch
-from runner.toolkit.gradients import Loss, twinned
+from runner.toolkit.gradients import twinned
 from runner.toolkit.kernels import Activation
 from runner.toolkit.losses import squared_error
-from runner.toolkit.mlp import MLP, deferred
+from runner.toolkit.mlp import MLP, lazily
 from runner.toolkit.modules import LightModule
 from runner.toolkit.moments import Moments, Normaliser
+from runner.toolkit.scalars import Rows
 
 
 class ValueCritic(MLP):
@@ -37,10 +38,12 @@ class ValueCritic(MLP):
         """The same, where the agent's features are at hand."""
         return self(features)
 
-    def loss(self, features: Tensor, batch: Batch) -> Loss:
+    def loss(self, features: Tensor, batch: Batch) -> Tensor:
         """The mean squared error of its values against the column `target`."""
-        direct = type(self).given is ValueCritic.given
-        return squared_error(deferred(self, features) if direct else self.given(features, batch), batch.target)
+        # A subclass might hand its values to an autograd Function, which takes no Lazy.
+        own = type(self) is ValueCritic
+        values = lazily(self, self.given, features, batch) if own else self.given(features, batch)
+        return squared_error(values, batch.target)
 
 
 class CentralCritic(ValueCritic):
@@ -76,7 +79,7 @@ class ActionCritics(LightModule):
     def forward(self, features: Tensor, action: Any, count: int | None = None) -> list[Tensor]:
         """The values `[batch, 1]` by each network, or by the first `count`."""
         inputs = _side_by_side(features, tensor(action, features.device))
-        return [net(inputs) for net in itertools.islice(self.nets, count)]
+        return [Rows.of(net(inputs)) for net in itertools.islice(self.nets, count)]
 
     def lowest(self, features: Tensor, action: Any) -> Any:
         """The lowest of the values, `[batch]`, detached."""

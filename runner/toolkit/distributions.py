@@ -1,21 +1,27 @@
 """Distributions over a batch of actions. They hold their tensors and nothing else, so making one is free.
 
-`log_prob`, `entropy`, `kl` and `mode` are plain torch. The two closed forms work in NumPy, and so does `sample` unless
-its `rng` gives tensors.
+`log_prob`, `entropy`, `kl` and `mode` are plain torch. On the CPU, sampling and the toolkit's losses use closed forms
+in NumPy instead, unless those methods have been overridden, patched or edited.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from runner.core.arrays import cast, library
 from runner.toolkit import kernels
-from runner.toolkit.arrays import array, is_fast, tensor
-from runner.toolkit.gradients import Deferred, Seed, settled, twinned
+from runner.toolkit.arrays import array, is_fast, is_plain, plain_torch, tensor
+from runner.toolkit.devices import alike
+from runner.toolkit.gradients import Seed, twinned
+from runner.toolkit.lazy import built
+from runner.toolkit.mlp import MLP, Output, lazily
+from runner.toolkit.scalars import LazyRows, Rows, Term
 
 #: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
 PullBack = Callable[[np.ndarray], list[Seed]]
@@ -26,9 +32,6 @@ FORBIDDEN = -1e9
 
 
 class Distribution:
-    #: Whether the closed forms apply.
-    fast = False
-
     def log_prob(self, action: Any) -> Tensor:
         raise NotImplementedError
 
@@ -46,10 +49,14 @@ class Distribution:
         """Actions and their log-probabilities."""
         raise NotImplementedError
 
-    def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
+    def _has_closed_forms(self) -> bool:
+        return False
+
+    def _closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
         raise NotImplementedError
 
-    def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
+    def _over(self, *inputs: Tensor) -> "Distribution":
+        """The same distribution over other tensors, in the order of its seeds."""
         raise NotImplementedError
 
 
@@ -57,16 +64,21 @@ class Categorical(Distribution):
     """One choice. `logits` and `mask` are `[batch, option]`."""
 
     def __init__(self, logits: Tensor, mask: Any = None) -> None:
-        self._source, self._values = logits, logits.output if isinstance(logits, Deferred) else logits
-        self.fast, self.mask = is_fast(self._values), mask
+        self._logits, self._numbers, self.mask = logits, logits.numbers if type(logits) is Output else logits, mask
+
+    @classmethod
+    def of(cls, network: nn.Module, features: Tensor, mask: Any = None) -> Self:
+        """The choice whose logits are `network(features)`."""
+        lazy = cls is Categorical and type(network) is MLP and torch.is_grad_enabled()
+        return cls(lazily(network, network, features) if lazy else network(features), mask)
 
     @property
     def logits(self) -> Tensor:
-        return settled(self._source)
+        return built(self._logits)
 
     @logits.setter
     def logits(self, logits: Tensor) -> None:
-        Categorical.__init__(self, logits, self.mask)
+        self._logits = self._numbers = logits
 
     def masked_logits(self) -> Tensor:
         if self.mask is None:
@@ -80,6 +92,11 @@ class Categorical(Distribution):
         return self.log_probs().gather(1, tensor(action, self.logits.device).long().reshape(-1, 1))[:, 0]
 
     def entropy(self) -> Tensor:
+        if _may_wait() and _is_as_written(self, Categorical):
+            mask = self.mask
+            return _entropy(
+                self._logits, lambda it: Categorical(it, mask).entropy(), lambda it: _categorical_entropy(it, mask)
+            )
         log_probs = self.log_probs()
         return -(log_probs.exp() * log_probs).sum(-1)
 
@@ -91,39 +108,52 @@ class Categorical(Distribution):
         return self.masked_logits().argmax(-1)
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        uniform: Any = rng.random(self._values.shape[0])
-        if type(uniform) is np.ndarray:
-            return kernels.fastest.choose(self._masked(), uniform)
-        log_probs = self.log_probs().detach()
-        sums = log_probs.exp().cumsum(1)
+        uniform: Any = rng.random(self._numbers.shape[0])
+        if type(uniform) is np.ndarray and _is_as_written(self, Categorical):
+            return kernels.fastest.choose(_masked(self._numbers, self.mask), uniform)
+        sums = self.log_probs().detach().exp().cumsum(1)
         # Counting from above cannot end on an option that has no chance, however the sums round.
-        action = (sums < (1 - uniform[:, None]) * sums[:, -1:]).sum(1, keepdim=True)
-        return action[:, 0], log_probs.gather(1, action)[:, 0]  # type: ignore[return-value]
+        action = (sums < (1 - tensor(uniform, sums.device)[:, None]) * sums[:, -1:]).sum(1)
+        return alike(action, rng), alike(self.log_prob(action), rng)
 
-    def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
-        log_prob, slope = kernels.fastest.score(self._masked(), action)
-        return log_prob, lambda weight: [(self._source, kernels.fastest.scale_rows(slope, weight))]
+    def _has_closed_forms(self) -> bool:
+        return _is_as_written(self, Categorical) and is_fast(self._numbers) and torch.is_grad_enabled()
 
-    def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
-        entropy, slope = kernels.fastest.entropy(self._masked())
-        return entropy, lambda weight: [(self._source, kernels.fastest.scale_rows(slope, weight))]
+    def _closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
+        log_prob, slope = kernels.fastest.score(_masked(self._numbers, self.mask), action)
+        return log_prob, lambda weight: [(self._logits, kernels.fastest.scale_rows(slope, weight))]
 
-    def _masked(self) -> Any:
-        return self._values if self.mask is None else np.where(array(self.mask), array(self._values), FORBIDDEN)
+    def _over(self, *inputs: Tensor) -> Distribution:
+        return Categorical(inputs[0], self.mask)
+
+
+def _masked(logits: Any, mask: Any) -> Any:
+    return logits if mask is None else np.where(array(mask), array(logits), FORBIDDEN)
+
+
+def _categorical_entropy(logits: np.ndarray, mask: Any) -> tuple[float, np.ndarray]:
+    entropy, slope = kernels.fastest.entropy(_masked(logits, mask))
+    weight = np.full(len(entropy), 1 / len(entropy), np.float32)
+    return float(entropy @ weight), kernels.fastest.scale_rows(slope, weight)
 
 
 class Gaussian(Distribution):
     """Independent normal values. `mean` is `[batch, size]`; `log_std` is `[size]`, the same for every row."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        self.mean, self.log_std, self.fast = mean, log_std, is_fast(mean)
+        self.mean, self.log_std = mean, log_std
 
     def log_prob(self, action: Any) -> Tensor:
         score = (tensor(action, self.mean.device) - self.mean) * (-self.log_std).exp()
         return (-0.5 * score.square() - self.log_std - HALF_LOG_TWO_PI).sum(-1)
 
     def entropy(self) -> Tensor:
-        return (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum().expand(len(self.mean))
+        mean = self.mean
+        if _may_wait() and self._is_usual():
+            return _entropy(
+                self.log_std, lambda it: Gaussian(mean, it).entropy(), lambda it: _normal_entropy(it, len(mean))
+            )
+        return (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum(-1).expand(len(mean))
 
     def kl(self, other: "Gaussian") -> Tensor:
         spread = (2 * self.log_std).exp() + (self.mean - other.mean).square()
@@ -134,13 +164,19 @@ class Gaussian(Distribution):
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         score: Any = rng.standard_normal(self.mean.shape, np.float32)
-        if type(score) is not np.ndarray:
-            action = (self.mean + score * self.log_std.exp()).detach()
-            return action, self.log_prob(action).detach()  # type: ignore[return-value]
+        if type(score) is not np.ndarray or not self._is_usual():
+            action = (self.mean + tensor(score, self.mean.device) * self.log_std.exp()).detach()
+            return alike(action, rng), alike(self.log_prob(action), rng)
         log_std = array(self.log_std)
         return array(self.mean) + score * np.exp(log_std), _normal_log_prob(score, log_std)
 
-    def closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
+    def _is_usual(self) -> bool:
+        return _is_as_written(self, Gaussian) and self.log_std.ndim == 1
+
+    def _has_closed_forms(self) -> bool:
+        return self._is_usual() and is_fast(self.mean) and torch.is_grad_enabled()
+
+    def _closed_log_prob(self, action: np.ndarray) -> tuple[np.ndarray, PullBack]:
         log_std = array(self.log_std)
         precision = np.exp(-log_std)
         score = (action - array(self.mean)) * precision
@@ -150,14 +186,63 @@ class Gaussian(Distribution):
 
         return _normal_log_prob(score, log_std), pull_back
 
-    def closed_entropy(self) -> tuple[np.ndarray, PullBack]:
-        log_std = array(self.log_std)
-        entropy = np.full(len(self.mean), (log_std + 0.5 + HALF_LOG_TWO_PI).sum(), np.float32)
-        return entropy, lambda weight: [(self.log_std, np.full_like(log_std, weight.sum()))]
+    def _over(self, *inputs: Tensor) -> Distribution:
+        return Gaussian(*inputs)
+
+
+def _normal_entropy(log_std: np.ndarray, rows: int) -> tuple[float, np.ndarray]:
+    # The sum of the rows' shares is 1 only up to rounding, which stored runs depend on.
+    share = np.full(rows, 1 / rows, np.float32).sum()
+    return float((log_std + 0.5 + HALF_LOG_TWO_PI).sum()), np.full_like(log_std, share)
 
 
 def _normal_log_prob(score: np.ndarray, log_std: np.ndarray) -> np.ndarray:
     return -0.5 * np.vecdot(score, score) - (sum(log_std.tolist()) + len(log_std) * HALF_LOG_TWO_PI)
+
+
+def _may_wait() -> bool:
+    """Whether a result may be worked out later. Tracers and functorch must see each operation as it is asked for."""
+    traced = is_plain() or torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
+    return torch.is_grad_enabled() and not traced
+
+
+def _entropy(source: Tensor, rows: Callable[[Tensor], Tensor], closed_mean: Callable[[np.ndarray], Any]) -> Tensor:
+    """`rows(source)`, worked out when it is needed, from the values that `source` has now."""
+    now = source.numbers if type(source) is Output else source
+    version, copy = now._version, array(now).copy() if (fast := is_fast(now)) else now.detach().clone()
+
+    def plain(values: Tensor) -> Tensor:
+        with plain_torch():
+            return rows(values)
+
+    def mean() -> Term:
+        value, slope = closed_mean(copy)
+        return value, ((source, slope),), lambda values: plain(values).mean()
+
+    return LazyRows(lambda: plain(source if now._version == version else tensor(copy, now.device)), mean if fast else None)
+
+
+_NAMES = ("log_prob", "entropy", "log_probs", "masked_logits", "logits")
+_METHODS = {Categorical: operator.attrgetter(*_NAMES), Gaussian: operator.attrgetter(*_NAMES[:2])}
+_WRITTEN = {cls: methods(cls) for cls, methods in _METHODS.items()}
+
+
+def _is_as_written(policy: Distribution, cls: Any) -> bool:
+    """Whether the methods of `policy` are still those that the closed forms of `cls` stand for."""
+    return _METHODS[cls](type(policy)) == _WRITTEN[cls] and vars(policy).keys().isdisjoint(_NAMES) and _agrees(cls)
+
+
+@functools.cache
+def _agrees(cls: Any) -> bool:
+    """False if this file's plain torch has been edited, so that it no longer gives what the closed forms give."""
+    values = tensor(np.array([[0.5, -1.0], [3.0, -4.0]], np.float32))
+    if cls is Categorical:
+        policy, action, (entropy, _) = cls(values), np.array([0, 1]), _categorical_entropy(array(values), None)
+    else:
+        policy, action, (entropy, _) = cls(values, values[0]), array(values.T), _normal_entropy(array(values[0]), 2)
+    with plain_torch():
+        found = [*array(policy.log_prob(action)), policy.entropy().mean().item()]
+    return np.allclose(found, [*policy._closed_log_prob(action)[0], entropy], rtol=1e-5)
 
 
 class Joint(Distribution):
@@ -171,7 +256,8 @@ class Joint(Distribution):
         return torch.stack([part.log_prob(column) for part, column in zip(self.parts, columns, strict=True)]).sum(0)
 
     def entropy(self) -> Tensor:
-        return torch.stack([part.entropy() for part in self.parts]).sum(0)
+        each = [part.entropy() for part in self.parts]
+        return LazyRows(lambda: torch.stack(each).sum(0)) if _may_wait() else torch.stack(each).sum(0)
 
     def kl(self, other: "Joint") -> Tensor:
         return torch.stack([mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True)]).sum(0)
@@ -192,7 +278,7 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     `outputs` is `[batch, 2 × size]`: the means, then the logs of the spreads, which are cut to run from −20 to 2.
     """
     action, log_prob = twinned(_plain_squashed, _closed_squashed, outputs, noise.detach())
-    return action, log_prob
+    return action, Rows.of(log_prob)
 
 
 def _plain_squashed(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

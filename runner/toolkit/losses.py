@@ -1,4 +1,4 @@
-"""Common losses. Each is written twice: in plain torch, which defines it, and with its gradient in closed form.
+"""Common losses, as scalar tensors. Each is defined in plain torch, and on the CPU has its gradient in closed form.
 
 Targets, actions and weights are arrays or tensors, `[batch]` unless said otherwise, and carry no gradient.
 """
@@ -13,32 +13,48 @@ from torch import Tensor
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.distributions import Distribution
-from runner.toolkit.gradients import Deferred, Loss, settled
+from runner.toolkit.mlp import Output
+from runner.toolkit.scalars import Loss, Rows, closed_loss
 
 
-def clipped_surrogate(policy: Distribution, action: Any, old_log_prob: Any, advantage: Any, clip: float) -> Loss:
-    """PPO's policy loss, −mean(min(r A, clip(r, 1 ± ε) A)) with r = π / π_old (Schulman et al. 2017, eq. 7)."""
-    if not policy.fast:
-        new = policy.log_prob(action)
+def clipped_surrogate(policy: Distribution, action: Any, old_log_prob: Any, advantage: Any, clip: float) -> Tensor:
+    """−mean(min(r A, clip(r, 1 − ε, 1 + ε) A)), where r = π(a | s) / π_old(a | s) (Schulman et al. 2017, eq. 7).
+
+    `action` is `[batch, ...]`, `old_log_prob` and `advantage` are `[batch]`, and `clip` is ε.
+    """
+
+    def plain(*inputs: Tensor) -> Tensor:
+        new = (policy._over(*inputs) if inputs else policy).log_prob(action)
         _check_rows(new, advantage, old_log_prob)
-        odds, gain = (new - tensor(old_log_prob, new.device)).exp(), tensor(advantage, new.device)
-        return Loss.of(-torch.min(odds * gain, odds.clamp(1 - clip, 1 + clip) * gain).mean())
-    log_prob, pull_back = policy.closed_log_prob(array(action))
+        ratio, gain = (new - _fixed(old_log_prob, new)).exp(), _fixed(advantage, new)
+        return -torch.min(ratio * gain, ratio.clamp(1 - clip, 1 + clip) * gain).mean()
+
+    if not policy._has_closed_forms():
+        return Loss.of(plain())
+    log_prob, pull_back = policy._closed_log_prob(array(action))
     _check_rows(log_prob, advantage, old_log_prob)
     slope, value = kernels.fastest.surrogate(log_prob, old_log_prob, advantage, clip)
-    return Loss(value, pull_back(slope))
+    return closed_loss((value, pull_back(slope), plain))
 
 
-def policy_gradient(policy: Distribution, action: Any, advantage: Any) -> Loss:
-    """−mean(A log π) (Williams 1992)."""
-    if not policy.fast:
-        new = policy.log_prob(action)
-        _check_rows(new, advantage)
-        return Loss.of(-(new * tensor(advantage, new.device)).mean())
-    log_prob, pull_back = policy.closed_log_prob(array(action))
+def policy_gradient(policy: Distribution, action: Any, advantage: Any) -> Tensor:
+    """−mean(A log π(a | s)) (Williams 1992). `action` is `[batch, ...]`, and `advantage` is `[batch]`."""
+
+    def plain(*inputs: Tensor) -> Tensor:
+        log_prob = (policy._over(*inputs) if inputs else policy).log_prob(action)
+        _check_rows(log_prob, advantage)
+        return -(log_prob * _fixed(advantage, log_prob)).mean()
+
+    if not policy._has_closed_forms():
+        return Loss.of(plain())
+    log_prob, pull_back = policy._closed_log_prob(array(action))
     _check_rows(log_prob, advantage)
     weight = array(advantage) * (-1 / len(log_prob))
-    return Loss(float(log_prob @ weight), pull_back(weight))
+    return closed_loss((float(log_prob @ weight), pull_back(weight), plain))
+
+
+def _fixed(values: Any, beside: Tensor) -> Tensor:
+    return tensor(values, beside.device).detach()
 
 
 def _check_rows(log_prob: Any, advantage: Any, old_log_prob: Any = None) -> None:
@@ -48,60 +64,51 @@ def _check_rows(log_prob: Any, advantage: Any, old_log_prob: Any = None) -> None
         raise _misfit("old_log_prob", old_log_prob, "log-probabilities", log_prob.shape)
 
 
-def mean_entropy(policy: Distribution) -> Loss:
-    if not policy.fast:
-        return Loss.of(policy.entropy().mean())
-    entropy, pull_back = policy.closed_entropy()
-    weight = np.full(len(entropy), 1 / len(entropy), np.float32)
-    return Loss(float(entropy @ weight), pull_back(weight))
+def mean_entropy(policy: Distribution) -> Tensor:
+    """`policy.entropy().mean()`."""
+    return Loss.of(policy.entropy().mean())
 
 
-def mean(values: Tensor) -> Loss:
-    if not is_fast(values):
-        return Loss.of(values.mean())
-    found = array(values)
-    return Loss(_average(found), [(values, np.full(found.shape, 1 / found.size, np.float32))])
+def mean_lowest(first: Tensor, second: Tensor) -> Tensor:
+    """`first.minimum(second).mean()`."""
+    return Loss.of(Rows.of(first).minimum(Rows.of(second)).mean())
 
 
-def mean_lowest(first: Tensor, second: Tensor) -> Loss:
-    """mean(min(first, second))."""
-    if not is_fast(first):
-        return Loss.of(torch.minimum(first, second).mean())
-    one, other = array(first), array(second)
-    share = np.float32(1 / one.size)
-    return Loss(_average(np.minimum(one, other)), [(first, share * (one <= other)), (second, share * (one > other))])
+def squared_error(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None) -> Tensor:
+    """mean(w (prediction − target)²).
 
-
-def _average(values: np.ndarray) -> float:
-    return float(np.add.reduce(values, None)) / values.size
-
-
-def squared_error(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None) -> Loss:
-    """mean(w (prediction − target)²). `column` picks one prediction from each row, such as the action's value."""
+    `prediction` has a number for each of `target`. With `column` `[batch]`, it is `[batch, options]`, and `column`
+    picks one from each row, such as the value of the action that was taken.
+    """
     return _huber(prediction, target, column, weight, math.inf, 2)
 
 
-def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None, limit: float = 1) -> Loss:
-    """mean(w h(prediction − target)), where h(e) is e² / 2 up to `limit` and linear beyond it (Huber 1964)."""
+def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None, limit: float = 1) -> Tensor:
+    """mean(w h(prediction − target)), where h(e) is e² / 2 up to |e| = `limit` and linear beyond (Huber 1964).
+
+    The shapes are as for `squared_error`.
+    """
     return _huber(prediction, target, column, weight, limit, 1)
 
 
-def _huber(source: Any, target: Any, column: Any, weight: Any, limit: float, scale: float) -> Loss:
-    prediction = source.output if isinstance(source, Deferred) else source
-    if not is_fast(prediction):
-        prediction, device = settled(source), prediction.device
-        _check_sizes(prediction.shape, target, column, weight)
-        picked = prediction if column is None else prediction.gather(1, tensor(column, device).reshape(-1, 1))
-        miss = picked - tensor(target, device).detach().reshape(picked.shape)
-        pull = miss.clamp(-limit, limit)
-        each = scale * pull * (miss - 0.5 * pull)
-        return Loss.of((each if weight is None else each * tensor(weight, device).reshape(each.shape)).mean())
+def _huber(prediction: Tensor, target: Any, column: Any, weight: Any, limit: float, scale: float) -> Tensor:
+    def plain(values: Tensor) -> Tensor:
+        _check_sizes(values.shape, target, column, weight)
+        picked = values if column is None else values.gather(1, _fixed(column, values).long().reshape(-1, 1))
+        error = picked - _fixed(target, values).reshape(picked.shape)
+        slope = error.clamp(-limit, limit)
+        each = scale * slope * (error - 0.5 * slope)
+        return (each if weight is None else each * _fixed(weight, values).reshape(each.shape)).mean()
+
+    numbers = prediction.numbers if type(prediction) is Output else prediction
+    if not (is_fast(numbers) and torch.is_grad_enabled()):
+        return Loss.of(plain(prediction))
     try:
-        slope, value = kernels.fastest.huber(prediction, target, column, weight, limit, scale)
+        slope, value = kernels.fastest.huber(numbers, target, column, weight, limit, scale)
     except ValueError:
-        _check_sizes(prediction.shape, target, column, weight)
+        _check_sizes(numbers.shape, target, column, weight)
         raise
-    return Loss(value, [(source, slope)])
+    return closed_loss((value, ((prediction, slope),), plain))
 
 
 def _check_sizes(shape: tuple[int, ...], target: Any, column: Any, weight: Any) -> None:

@@ -1,8 +1,9 @@
 """A multi-layer perceptron that is one autograd node over compiled kernels on the CPU, and ordinary torch elsewhere."""
 
+import contextvars
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from runner.toolkit import kernels
-from runner.toolkit.arrays import is_fast, is_plain, tensor
-from runner.toolkit.gradients import Deferred, Seed, Sums, order
+from runner.toolkit.arrays import is_fast, tensor
+from runner.toolkit.gradients import Seed, Step, Sums, order
 from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, Layer
-from runner.toolkit.modules import LightModule, is_unhooked
+from runner.toolkit.lazy import Lazy
+from runner.toolkit.modules import GLOBAL_HOOKS, LightModule, is_unhooked
 
 # Past these the compiled network is no faster than BLAS, which can also use several threads.
 _MOST_COMPILED_WEIGHTS = 1 << 19
 _MOST_COMPILED_LAYERS = 16
 _fingerprint = kernels.fastest.fingerprint
+_lazy: contextvars.ContextVar[Any] = contextvars.ContextVar("lazy_network", default=None)
 
 
 @dataclass(slots=True)
@@ -69,31 +72,24 @@ class MLP(LightModule):
         return super().__getstate__() | {"_views": _Views()}
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self._pass(inputs, False)
-
-    def predict(self, rows: np.ndarray) -> Tensor:
-        """The outputs for an array of inputs, without gradients. For a few rows it is the fastest way."""
-        if _is_usual(self) and not is_plain():
-            views = self._current_views()
-            if found := views.weights and views.kernels.forwards(views.layers, rows, False):
-                return found[0]
-        with torch.no_grad():
-            return self(tensor(rows, next((it.device for it in self.parameters()), "cpu")).float())
-
-    def _pass(self, inputs: Tensor, defer: bool) -> Any:
         if not isinstance(inputs, Tensor):
             raise TypeError(
                 f"An MLP takes a tensor, not {type(inputs).__name__}. Use agent.features or toolkit.tensor."
             )
         if not is_fast(inputs):
             return self.plain(inputs)
-        views, keep = self._current_views(), torch.is_grad_enabled()
+        views, keep = self._views, torch.is_grad_enabled()
+        # An optimiser moves parameters into its flat buffer, which leaves older views behind.
+        if views.watched[0] is not self.layers._modules or views.fingerprint != _fingerprint(views.watched):
+            views = self._views = self._take_views()
         if not (found := views.weights and views.kernels.forwards(views.layers, inputs, keep)):
             return self.plain(inputs)
         if not keep:
             return found[0]
-        done = _Pass(self, views, inputs, *found)
-        return done if defer and views.weights[-1].requires_grad else _apply_node(done, inputs, *views.weights)
+        step = _Pass(self, views, inputs, found[1])
+        if _lazy.get() is self and views.weights[-1].requires_grad:
+            return Output(step, found[0])
+        return _apply_node(step, found, inputs, *views.weights)
 
     def plain(self, values: Tensor, weights: Sequence[Tensor] = ()) -> Tensor:
         """In ordinary torch, with its own weights and biases or with these."""
@@ -103,16 +99,10 @@ class MLP(LightModule):
             values = function(values) if index < self.activated else values
         return values
 
-    def _current_views(self) -> _Views:
-        views = self._views
-        # An optimiser moves parameters into its flat buffer, which leaves older views behind.
-        if views.watched[0] is not self.layers._modules or views.fingerprint != _fingerprint(views.watched):
-            views = self._views = self._take_views()
-        return views
-
     def _take_views(self) -> _Views:
         modules = list(self.layers)
         hooks = [it for one in modules for it in (one._forward_hooks, one._forward_pre_hooks, one._backward_hooks)]
+        hooks += GLOBAL_HOOKS
         watched: Any = (self.layers._modules, *map(vars, modules), *(one._parameters for one in modules), *hooks)
         views = _Views(watched, _fingerprint(watched), modules)
         if any(hooks) or any(type(one) is not nn.Linear or [*one._parameters] != ["weight", "bias"] for one in modules):
@@ -131,78 +121,72 @@ class MLP(LightModule):
         return views
 
 
-def deferred(module: nn.Module, inputs: Tensor) -> Any:
-    """`module(inputs)` for `Categorical`, `huber` or `squared_error` alone. It saves an MLP the making of its node."""
-    return module._pass(inputs, True) if isinstance(module, MLP) and _is_usual(module) else module(inputs)
+def lazily(network: nn.Module, call: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """`call(*arguments)`, in which `network`, if nothing hooks it, gives an `Output`."""
+    token = _lazy.set(network if is_unhooked(network) else None)
+    try:
+        return call(*arguments)
+    finally:
+        _lazy.reset(token)
 
 
-def _is_usual(mlp: MLP) -> bool:
-    return type(mlp).forward is MLP.forward and is_unhooked(mlp)
+class Output(Lazy):
+    """A network's outputs, with no node until one is needed. Closed forms read `numbers`."""
+
+    def __init__(self, step: "_Pass", numbers: Tensor) -> None:
+        self.step, self.numbers = step, numbers
+
+    def build(self) -> Tensor:
+        return _apply_node(self.step, (self.numbers,), self.step.inputs, *self.step.views.weights)
 
 
-class _Pass(Deferred):
-    """One pass forwards, with all that the way back needs."""
+class _Pass(Step):
+    """One forward pass, with all that the backward pass needs."""
 
     __slots__ = ("inputs", "kept", "mlp", "version", "views")
 
-    def __init__(self, mlp: MLP, views: _Views, inputs: Tensor, output: Tensor, kept: Any) -> None:
-        self.mlp, self.views, self.inputs, self.output, self.kept = mlp, views, inputs, output, kept
+    def __init__(self, mlp: MLP, views: _Views, inputs: Tensor, kept: Any) -> None:
+        self.mlp, self.views, self.inputs, self.kept = mlp, views, inputs, kept
         self.order, self.version = next(order), views.weights[-1]._version
 
-    def pull_back(self, gradient: np.ndarray, sums: Sums) -> list[Seed]:
-        back = _run_back(self, gradient, sums, self.inputs.requires_grad)
-        return [] if back is None else [(self.inputs, back)]
+    def pull_back(self, output: int, gradient: Any, sums: Sums) -> Sequence[Seed]:
+        views, inputs = self.views, self.inputs
+        if views.weights[-1]._version != self.version:
+            raise RuntimeError(
+                "A network's weights were changed between computing a loss and taking its gradient. "
+                "Compute each loss after the optimiser step that comes before its own."
+            )
+        totals = tuple(map(sums.get, views.ids))
+        back = views.kernels.backwards(views.layers, self.kept, gradient, totals, inputs.requires_grad)
+        return () if back is None else ((inputs, back),)
 
     def release(self) -> None:
         if self.views.weights[-1]._version != self.version:
             self.kept = None
 
-    def settle(self) -> Tensor:
-        if not self.output.requires_grad:
-            with torch.enable_grad():
-                self.output = _apply_node(self, self.inputs, *self.views.weights)
-        return self.output
-
-
-def _run_back(node: Any, gradient: Any, sums: Sums, to_input: bool) -> Any:
-    """Returns the inputs' gradient, if wanted. A parameter's is added to `sums[id(parameter)]`, if that exists."""
-    views = node.views
-    if views.weights[-1]._version != node.version:
-        raise RuntimeError(
-            "A network's weights were changed between computing a loss and taking its gradient. "
-            "Compute each loss after the optimiser step that comes before its own."
-        )
-    return views.kernels.backwards(views.layers, node.kept, gradient, tuple(map(sums.get, views.ids)), to_input)
-
 
 class MLPNode(torch.autograd.Function):
-    """The whole network as one node. `Loss.pass_back` calls `pull_back` directly where it can."""
+    """The whole network as one node."""
 
     @staticmethod
-    def forward(node: Any, done: _Pass, inputs: Tensor, *weights: Tensor) -> Tensor:
-        # Holding `done` itself would make a cycle, through its output.
-        node.mlp, node.views, node.inputs, node.kept = done.mlp, done.views, inputs, done.kept
-        node.order, node.version = done.order, done.version
-        return done.output
-
-    @staticmethod
-    def pull_back(node: Any, output: Tensor, gradient: np.ndarray, sums: Sums) -> list[Seed]:
-        back = _run_back(node, gradient, sums, node.inputs.requires_grad)
-        return [] if back is None else [(node.inputs, back)]
+    def forward(node: Any, step: _Pass, found: tuple[Tensor, ...], inputs: Tensor, *weights: Tensor) -> Tensor:
+        node.step = step
+        return found[0]
 
     @staticmethod
     def backward(node: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        sources, needed = [node.inputs, *node.views.weights], node.needs_input_grad[1:]
+        step, needed = node.step, node.needs_input_grad[2:]
+        sources = [step.inputs, *step.views.weights]
         if torch.is_grad_enabled():
             # A second derivative is to follow, so the first must be made of differentiable operations. They work on
             # aliases, so that weights which the inputs also came from get only this call's share.
             inputs, *weights = sources = [it.view_as(it) for it in sources]
             wanted = list(itertools.compress(sources, needed))
-            found = iter(torch.autograd.grad(node.mlp.plain(inputs, weights), wanted, gradient, create_graph=True))
-            return (None, *(next(found) if need else None for need in needed))
+            found = iter(torch.autograd.grad(step.mlp.plain(inputs, weights), wanted, gradient, create_graph=True))
+            return (None, None, *(next(found) if need else None for need in needed))
         totals = {id(it): torch.zeros_like(it) for it in itertools.compress(sources[1:], needed[1:])}
-        back = _run_back(node, gradient, {key: total.numpy() for key, total in totals.items()}, needed[0])
-        return (None, None if back is None else tensor(back), *map(totals.get, map(id, sources[1:])))
+        back = step.pull_back(0, gradient, {key: total.numpy() for key, total in totals.items()})
+        return (None, None, tensor(back[0][1]) if back and needed[0] else None, *map(totals.get, map(id, sources[1:])))
 
 
 # `Function.apply` first prepares for functorch, which costs as much as a small layer.

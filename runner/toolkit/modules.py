@@ -3,6 +3,13 @@
 from typing import Any
 
 from torch import nn
+from torch.nn.modules import module as _torch
+
+#: What `register_module_forward_hook` and its like add to.
+GLOBAL_HOOKS = (
+    *(_torch._global_forward_hooks, _torch._global_forward_pre_hooks),
+    *(_torch._global_backward_hooks, _torch._global_backward_pre_hooks),
+)
 
 
 def is_unhooked(module: nn.Module) -> bool:
@@ -11,7 +18,7 @@ def is_unhooked(module: nn.Module) -> bool:
     own = module.__dict__
     if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]:
         return False
-    return "forward" not in own and not own.get("_compiled_call_impl")
+    return not ("forward" in own or own.get("_compiled_call_impl") or any(GLOBAL_HOOKS))
 
 
 class LightModule(nn.Module):

@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from runner.toolkit import kernels
-from runner.toolkit.arrays import row_starts, tensor
+from runner.toolkit.arrays import array, is_fast, row_starts, tensor
 
 
 def td_target(reward: np.ndarray, discount: np.ndarray, next_value: Any) -> Any:
     """r + γ V(s′) (Sutton 1988). It is a tensor if `next_value` is one."""
     if isinstance(next_value, Tensor):
+        if _is_fixed(next_value) and type(reward) is type(discount) is np.ndarray and reward.ndim:
+            return tensor(td_target(reward, discount, array(next_value)))
         target = tensor(reward, next_value.device) + tensor(discount, next_value.device) * next_value
     else:
         target = reward + discount * next_value
@@ -27,6 +29,11 @@ def td_target(reward: np.ndarray, discount: np.ndarray, next_value: Any) -> Any:
                 f"shape {list(target.shape)}. Of a [batch, 1] term, take [:, 0]."
             )
     return target
+
+
+def _is_fixed(values: Tensor) -> bool:
+    """Whether NumPy, which is faster for a small batch, can stand in for torch."""
+    return is_fast(values) and not values.requires_grad
 
 
 def discounted_sums(values: np.ndarray, decay: np.ndarray) -> np.ndarray:
@@ -54,6 +61,8 @@ def gae(
 def best_value(values: Any, picking: Any, mask: np.ndarray | None = None) -> Any:
     """Each row's value of the allowed action that `picking` rates highest. All three are `[batch, action]`."""
     if isinstance(values, Tensor):
+        if _is_fixed(values):
+            return tensor(best_value(array(values), array(picking), array(mask)))
         picking = picking if mask is None else torch.where(tensor(mask, values.device), picking, -torch.inf)
         return values.gather(1, picking.argmax(1, keepdim=True))[:, 0]
     best = (picking if mask is None else np.where(mask, picking, -np.inf)).argmax(1)

@@ -1,0 +1,180 @@
+"""Losses that keep their gradient in closed form while they are only added up and scaled, and means that give one."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runner.toolkit import kernels
+from runner.toolkit.arrays import array, is_fast
+from runner.toolkit.gradients import Seed, apply_closed, pass_back, twinned
+from runner.toolkit.lazy import PLACEHOLDER, Lazy, built
+
+#: A scalar's value, its gradient with respect to some tensors, and the plain torch that makes it from those.
+#: An ordinary tensor has no such function, and is its own value and its own seed.
+Term = tuple[Any, Sequence[Seed], Callable[..., Tensor] | None]
+_NUMBERS = frozenset({float, int, bool, np.float32, np.float64})
+_make_subclass, _has_gradients = Tensor._make_subclass, torch.is_grad_enabled
+
+
+class Loss(Lazy):
+    """A scalar tensor. The outputs that it came from must not be changed in place before the optimiser's step."""
+
+    #: It is `constant` plus each factor times its term. A function stands for a term that is yet to be worked out.
+    constant = 0.0
+    terms: tuple[tuple[float, Term | Callable[[], Term]], ...] = ()
+
+    def __init__(self, value: float = 0.0) -> None:
+        self.constant = value
+
+    @staticmethod
+    def of(loss: Any) -> "Loss":
+        if type(loss) is Loss and loss.built is None:
+            return loss
+        return closed_loss(tensor_term(built(loss))) if isinstance(loss, Tensor) else Loss(float(loss))
+
+    def build(self) -> Tensor:
+        parts = [factor * _as_tensor(term() if callable(term) else term) for factor, term in self.terms]
+        return sum(parts, self.constant) if parts else torch.tensor(float(self.constant))  # type: ignore[return-value]
+
+    def closed(self, keep_zeros: bool = False) -> tuple[Any, list[Seed]]:
+        """Its value and its gradients. The value of a term on a GPU stays there, as reading it would wait."""
+        value, seeds = self.constant, []
+        for factor, term in self.terms:
+            if factor or keep_zeros:
+                own, gradients, plain = term() if callable(term) else term
+                value += factor * (own if plain else own.item() if own.is_cpu else own.detach())
+                seeds += gradients if factor == 1 else [(it, _times(slope, factor)) for it, slope in gradients]
+        return value, seeds
+
+    def __add__(self, other: Any, sign: float = 1.0) -> Tensor:
+        if self.built is not None or not _has_gradients():
+            return (operator.add if sign > 0 else operator.sub)(built(self), built(other))
+        if type(other) is not Loss or other.built is not None:
+            if type(other) not in _NUMBERS and not (isinstance(other, Tensor) and other.ndim == 0):
+                return (operator.add if sign > 0 else operator.sub)(built(self), other)
+            other = Loss.of(other)
+        total = _make_subclass(Loss, PLACEHOLDER)
+        total.constant = self.constant + sign * other.constant
+        total.terms = self.terms + (other.terms if sign > 0 else tuple([(-one, term) for one, term in other.terms]))
+        return total
+
+    def __mul__(self, factor: Any) -> Tensor:
+        if type(factor) is Tensor and factor.ndim == 0 and is_fast(factor) and not factor.requires_grad:
+            factor = factor.item()
+        if type(factor) not in _NUMBERS or self.built is not None or not _has_gradients():
+            return built(self) * factor
+        product, factor = _make_subclass(Loss, PLACEHOLDER), float(factor)
+        product.constant, product.terms = factor * self.constant, tuple([(factor * one, it) for one, it in self.terms])
+        return product
+
+    def __sub__(self, other: Any) -> Tensor:
+        return self.__add__(other, -1.0)
+
+    def __rsub__(self, other: Any) -> Tensor:
+        return -self + other
+
+    def __truediv__(self, divisor: Any) -> Tensor:
+        return self * (1 / divisor) if type(divisor) in _NUMBERS and divisor else built(self) / divisor
+
+    def __neg__(self) -> Tensor:
+        return self * -1.0
+
+    # `+=` makes a new loss, so that the term which a sum began with can still be reported.
+    __radd__ = __iadd__ = __add__
+    __rmul__ = __imul__ = __mul__
+    __isub__, __itruediv__ = __sub__, __truediv__
+
+    def __float__(self) -> float:
+        return float(Loss.of(self).closed(keep_zeros=True)[0])
+
+    def item(self) -> float:
+        return self.__float__()
+
+    def detach(self) -> Tensor:
+        if self.built is None and all(callable(term) is False and term[2] for _, term in self.terms):  # type: ignore[index]
+            return kernels.fastest.small_tensor(np.array(self.item(), np.float32))
+        return built(self).detach()
+
+    def backward(self, parameters: Iterable[Tensor] | None = None, *arguments: Any, **keywords: Any) -> None:  # type: ignore[override]
+        """As a tensor's. In place of its `gradient`, it also takes the only parameters that are to get one."""
+        if isinstance(parameters, Tensor) or arguments or keywords:
+            built(self).backward(*(() if "gradient" in keywords else (parameters,)), *arguments, **keywords)
+        else:
+            pass_back(Loss.of(self).closed(keep_zeros=True)[1], parameters, None)
+
+
+def closed_loss(term: Term | Callable[[], Term]) -> Loss:
+    loss = _make_subclass(Loss, PLACEHOLDER)
+    loss.terms = ((1.0, term),)
+    return loss
+
+
+def tensor_term(scalar: Tensor) -> Term:
+    return scalar, ((scalar, 1.0),), None
+
+
+def _as_tensor(term: Term) -> Tensor:
+    value, seeds, plain = term
+    if plain is None:
+        return value
+    found = [(np.array(value, np.float32), lambda gradient: [gradient * slope for _, slope in seeds])]
+    return apply_closed(lambda *inputs: (plain(*inputs),), lambda *_: found, *(built(it) for it, _ in seeds))[0]
+
+
+def _times(gradient: Any, factor: float) -> Any:
+    if type(gradient) is np.ndarray and gradient.dtype == np.float32:
+        return kernels.fastest.scaled(gradient, factor)
+    return gradient * factor
+
+
+class LazyRows(Lazy):
+    """A value for each row, of which often only the mean is wanted, and that often with a weight of zero."""
+
+    def __init__(self, rows: Callable[[], Tensor], mean: Callable[[], Term] | None = None) -> None:
+        self.build, self._mean = rows, mean  # type: ignore[method-assign]
+
+    def mean(self, *arguments: Any, **keywords: Any) -> Tensor:
+        if arguments or keywords or self.built is not None or not _has_gradients():
+            return built(self).mean(*arguments, **keywords)
+        return closed_loss(self._mean or self._plain_mean)
+
+    def _plain_mean(self) -> Term:
+        with torch.enable_grad():
+            return tensor_term(built(self).mean())
+
+
+class Rows(Tensor):
+    """An ordinary tensor, whose `mean` and `minimum` have closed forms."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def of(values: Tensor) -> Tensor:
+        if type(values) is Tensor and values.grad_fn is not None and is_fast(values):
+            values.__class__ = Rows
+        return values
+
+    def mean(self, *arguments: Any, **keywords: Any) -> Tensor:
+        return super().mean(*arguments, **keywords) if arguments or keywords else mean(self)
+
+    def minimum(self, other: Tensor) -> Tensor:
+        if type(other) is not Rows or other.shape != self.shape:
+            return super().minimum(other)
+        return Rows.of(twinned(lambda *pair: (torch.minimum(*pair),), _closed_minimum, self, other)[0])
+
+
+def _closed_minimum(one: np.ndarray, other: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+    return [(np.minimum(one, other), lambda gradient: (gradient * (one <= other), gradient * (one > other)))]
+
+
+def mean(values: Tensor) -> Loss:
+    """`values.mean()`."""
+    if not (is_fast(values) and _has_gradients() and (size := values.numel())):
+        return Loss.of(Tensor.mean(values))
+    found = array(values)
+    slope = np.full(found.shape, 1 / size, np.float32)
+    return closed_loss((float(np.add.reduce(found, None)) / size, ((values, slope),), Tensor.mean))
