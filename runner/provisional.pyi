@@ -57,7 +57,5 @@ from .sweeps.sweep import Sweep as Sweep
 from .system.user_code import import_object as import_object
 from .system.workers import Worker as Worker
 from .system.workers import WorkerLostError as WorkerLostError
-from .toolkit.mlp import deferred as deferred
-from .toolkit.modules import is_unhooked as is_unhooked
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour

@@ -5,7 +5,7 @@ from typing import Any
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Adam, Batch, Rollout, ValueCritic, mean_entropy, policy_gradient, standardise
+from runner.toolkit import Adam, Batch, Rollout, ValueCritic, policy_gradient, standardise
 
 
 class A2C(runner.Updater[runner.StochasticPolicy]):
@@ -48,10 +48,10 @@ class A2C(runner.Updater[runner.StochasticPolicy]):
         features = agent.features(batch)
         policy = agent.distribution(features, batch.mask)
         advantage = standardise(batch.advantage) if settings.standardise else batch.advantage
-        policy_loss, entropy = policy_gradient(policy, batch.action, advantage), mean_entropy(policy)
+        policy_loss, entropy = policy_gradient(policy, batch.action, advantage), policy.entropy().mean()
         value_loss = self.critic.loss(features, batch)
         loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
-        self.optimiser.minimise(loss - entropy_weight * entropy if entropy_weight else loss, lr)
+        self.optimiser.minimise(loss - entropy_weight * entropy, lr)
 
         value = rollout.value.mean()
         return {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "value": value, "lr": lr}

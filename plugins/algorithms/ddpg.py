@@ -7,7 +7,7 @@ import torch
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import ActionCritics, Batch, Sample, mean, squared_error, td_target
+from runner.toolkit import ActionCritics, Batch, Sample, squared_error, td_target
 
 from .actor_critic import optimisers
 
@@ -44,6 +44,6 @@ class DDPG(runner.ReplayUpdater[runner.DeterministicPolicy]):
         self.reprioritise(sample, values[0], target)
 
         features = features.detach()
-        policy_loss = -mean(self.critic(features, agent.greedy(features))[0])
+        policy_loss = -self.critic(features, agent.greedy(features))[0].mean()
         self.policy_optimiser.minimise(policy_loss, lr)
-        return {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.sum() / len(target)}
+        return {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.mean()}

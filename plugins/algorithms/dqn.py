@@ -7,7 +7,7 @@ import torch
 
 import runner
 from runner import Interval, Schedule, setting
-from runner.toolkit import Adam, Batch, Sample, best_value, detached, huber, td_target
+from runner.toolkit import Adam, Batch, Sample, best_value, huber, td_target
 
 
 class DQN(runner.ReplayUpdater[runner.QFunction]):
@@ -36,13 +36,13 @@ class DQN(runner.ReplayUpdater[runner.QFunction]):
 
     def bootstrap(self, sample: Sample) -> Any:
         lagging = self.lagging.net
-        return detached(lagging.values(lagging.features(sample.end, following=True)))
+        return lagging.values(lagging.features(sample.end, following=True))
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         agent, batch, end, picking = self.agent, sample.batch, sample.end, sample.bootstrap
         if self.settings.double:
             with torch.no_grad():
-                picking = detached(agent.values(agent.features(end, following=True)))
+                picking = agent.values(agent.features(end, following=True))
         target = td_target(sample.reward, sample.discount, best_value(sample.bootstrap, picking, end.next_mask))
 
         features = agent.features(batch)
@@ -50,4 +50,4 @@ class DQN(runner.ReplayUpdater[runner.QFunction]):
         loss = huber(values, target, column=batch.action, weight=sample.weight)
         self.optimiser.minimise(loss + self.aux(batch, features), lr)
         self.reprioritise(sample, values, target, column=batch.action)
-        return {"value_loss": loss, "value": target.sum() / len(target)}
+        return {"value_loss": loss, "value": target.mean()}

@@ -4,16 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import runner
-from runner import InputError, Schedule, provisional, setting
+from runner import InputError, Schedule, setting
 from runner.toolkit import (
     Adam,
     Batch,
     CentralCritic,
     Rollout,
     ValueCritic,
-    alike,
     clipped_surrogate,
-    mean_entropy,
     standardise,
 )
 
@@ -83,27 +81,17 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
                 policy_loss = clipped_surrogate(policy, batch.action, batch.log_prob, advantage, clip)
                 value_loss = self.critic.loss(features, batch)
                 loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
-                self.optimiser.minimise(loss - entropy * mean_entropy(policy) if entropy else loss, lr)
+                self.optimiser.minimise(loss - entropy * policy.entropy().mean(), lr)
 
-        log_prob = policy.closed_log_prob(batch.action)[0] if policy.fast else policy.log_prob(batch.action)
-        log_ratio = alike(log_prob, batch.log_prob) - batch.log_prob
-        change = provisional.library(log_ratio).expm1(log_ratio)
+        log_ratio = policy.log_prob(batch.action).detach() - self.context.tensor(batch.log_prob)
+        change = log_ratio.expm1()
         return {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
-            "entropy": mean_entropy(policy),
-            "kl": _mean(change - log_ratio),
-            "clipped": _mean(abs(change) > clip),
-            "explained_variance": 1 - _variance(rollout.advantage) / (_variance(rollout.target) + 1e-8),
-            "value": _mean(rollout.value),
+            "entropy": policy.entropy().mean(),
+            "kl": (change - log_ratio).mean(),
+            "clipped": (change.abs() > clip).float().mean(),
+            "explained_variance": 1 - rollout.advantage.var() / (rollout.target.var() + 1e-8),
+            "value": rollout.value.mean(),
             "lr": lr,
         }
-
-
-def _mean(values: Any) -> Any:
-    """Half the cost of NumPy's own, which shows when rollouts are short."""
-    return values.sum() / len(values)
-
-
-def _variance(values: Any) -> Any:
-    return _mean((values - _mean(values)) ** 2)

@@ -11,7 +11,6 @@ from runner.toolkit import (
     Rollout,
     ValueCritic,
     discounted_sums,
-    mean_entropy,
     policy_gradient,
     squared_error,
     standardise,
@@ -61,7 +60,7 @@ class Reinforce(runner.Updater[runner.StochasticPolicy]):
         features = agent.features(batch)
         policy = agent.distribution(features, batch.mask)
         advantage = standardise(batch.advantage) if settings.standardise else batch.advantage
-        policy_loss, entropy = policy_gradient(policy, batch.action, advantage), mean_entropy(policy)
+        policy_loss, entropy = policy_gradient(policy, batch.action, advantage), policy.entropy().mean()
         loss = policy_loss - entropy_weight * entropy + self.aux(batch, features)
         metrics = {"policy_loss": policy_loss, "entropy": entropy, "lr": lr}
         if self.critic is not None:

@@ -8,7 +8,7 @@ import torch
 
 import runner
 from runner import setting
-from runner.toolkit import ActionCritics, Batch, Sample, detached, mean, mean_lowest, squared_error, td_target
+from runner.toolkit import ActionCritics, Batch, Sample, squared_error, td_target
 
 from .actor_critic import optimisers
 
@@ -43,28 +43,27 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         settings, agent, batch = self.settings, self.agent, sample.batch
-        learned = settings.learn_temperature
         with torch.no_grad():
-            temperature = detached(self.log_temperature.exp())[0] if learned else settings.temperature
+            temperature = self.log_temperature.exp()[0] if settings.learn_temperature else settings.temperature
             following = agent.features(sample.end, following=True)
             action, log_prob = agent.sample(following, self.rng)
-            next_value = self.lagging_critics.net.lowest(following, action) - temperature * detached(log_prob)
-        target = td_target(sample.reward, sample.discount, next_value)
+            first, second = self.lagging_critics.net(following, action)
+            target = td_target(sample.reward, sample.discount, first.minimum(second)[:, 0] - temperature * log_prob)
 
         features = agent.features(batch)
-        first, second = self.critics(features, batch.action)
-        value_loss = squared_error(first, target, weight=sample.weight) + squared_error(
-            second, target, weight=sample.weight
-        )
+        values = self.critics(features, batch.action)
+        value_loss = sum(squared_error(value, target, weight=sample.weight) for value in values)
         self.critic_optimiser.minimise(0.5 * value_loss + self.aux(batch, features), lr)
-        self.reprioritise(sample, first, target)
+        self.reprioritise(sample, values[0], target)
 
         features = features.detach()
         action, log_prob = agent.sample(features, self.rng)
-        entropy = -mean(log_prob)
-        policy_loss = entropy * -temperature - mean_lowest(*self.critics(features, action))
-        wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
-        temperature_loss = mean(self.log_temperature) * ((entropy.value - wanted) * learned)
-        self.policy_optimiser.minimise(policy_loss + temperature_loss, lr)
-        metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.sum() / len(target)}
+        first, second = self.critics(features, action)
+        entropy = -log_prob.mean()
+        loss = policy_loss = entropy * -temperature - first.minimum(second).mean()
+        if settings.learn_temperature:
+            wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
+            loss = policy_loss + self.log_temperature[0] * (entropy.detach() - wanted)
+        self.policy_optimiser.minimise(loss, lr)
+        metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.mean()}
         return metrics | {"entropy": entropy, "temperature": temperature}

@@ -8,7 +8,7 @@ import torch
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import ActionCritics, Batch, Sample, mean, squared_error, td_target
+from runner.toolkit import ActionCritics, Batch, Sample, squared_error, td_target
 
 from .actor_critic import optimisers
 
@@ -44,18 +44,16 @@ class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
             target = td_target(sample.reward, sample.discount, self.lagging_critics.net.lowest(following, action))
 
         features = agent.features(batch)
-        first, second = self.critics(features, batch.action)
-        value_loss = squared_error(first, target, weight=sample.weight) + squared_error(
-            second, target, weight=sample.weight
-        )
+        values = self.critics(features, batch.action)
+        value_loss = sum(squared_error(value, target, weight=sample.weight) for value in values)
         self.critic_optimiser.minimise(value_loss + self.aux(batch, features), lr)
-        self.reprioritise(sample, first, target)
-        metrics = {"value_loss": value_loss, "value": target.sum() / len(target)}
+        self.reprioritise(sample, values[0], target)
+        metrics = {"value_loss": value_loss, "value": target.mean()}
 
         if not self.policy_is_due():
             return metrics
         features = features.detach()
-        policy_loss = -mean(self.critics(features, agent.greedy(features), count=1)[0])
+        policy_loss = -self.critics(features, agent.greedy(features), count=1)[0].mean()
         self.policy_optimiser.minimise(policy_loss, lr)
         return metrics | {"policy_loss": policy_loss}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Adam, Batch, mean_entropy, policy_gradient
+from runner.toolkit import Adam, Batch, policy_gradient
 
 
 class BC(runner.Updater[runner.StochasticPolicy]):
@@ -50,6 +50,6 @@ class BC(runner.Updater[runner.StochasticPolicy]):
         features = agent.features(batch)
         policy = agent.distribution(features, batch.mask)
         # With every advantage at 1, the policy gradient's loss is the negative log-likelihood.
-        loss, entropy = policy_gradient(policy, batch.action, np.ones(len(batch), np.float32)), mean_entropy(policy)
+        loss, entropy = policy_gradient(policy, batch.action, np.ones(len(batch), np.float32)), policy.entropy().mean()
         self.optimiser.minimise(loss - entropy_weight * entropy + self.aux(batch, features), lr)
         return {"policy_loss": loss, "entropy": entropy, "lr": lr}

@@ -109,12 +109,14 @@ class Categorical(Distribution):
 
     def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         uniform: Any = rng.random(self._numbers.shape[0])
-        if type(uniform) is np.ndarray and _is_as_written(self, Categorical):
+        if (usual := _is_as_written(self, Categorical)) and type(uniform) is np.ndarray:
             return kernels.fastest.choose(_masked(self._numbers, self.mask), uniform)
-        sums = self.log_probs().detach().exp().cumsum(1)
+        log_probs = self.log_probs().detach()
+        sums = log_probs.exp().cumsum(1)
         # Counting from above cannot end on an option that has no chance, however the sums round.
         action = (sums < (1 - tensor(uniform, sums.device)[:, None]) * sums[:, -1:]).sum(1)
-        return alike(action, rng), alike(self.log_prob(action), rng)
+        log_prob = log_probs.gather(1, action[:, None])[:, 0] if usual else self.log_prob(action)
+        return alike(action, rng), alike(log_prob, rng)
 
     def _has_closed_forms(self) -> bool:
         return _is_as_written(self, Categorical) and is_fast(self._numbers) and torch.is_grad_enabled()
@@ -219,7 +221,9 @@ def _entropy(source: Tensor, rows: Callable[[Tensor], Tensor], closed_mean: Call
         value, slope = closed_mean(copy)
         return value, ((source, slope),), lambda values: plain(values).mean()
 
-    return LazyRows(lambda: plain(source if now._version == version else tensor(copy, now.device)), mean if fast else None)
+    return LazyRows(
+        lambda: plain(source if now._version == version else tensor(copy, now.device)), mean if fast else None
+    )
 
 
 _NAMES = ("log_prob", "entropy", "log_probs", "masked_logits", "logits")

@@ -33,7 +33,10 @@ def pass_back(seeds: Sequence[Seed], parameters: Iterable[Tensor] | None, sums: 
                 step, index = output.step, 0
             else:
                 output = built(output)
-                step, index = None if output._backward_hooks else getattr(output.grad_fn, "step", None), output.output_nr
+                step, index = (
+                    None if output._backward_hooks else getattr(output.grad_fn, "step", None),
+                    output.output_nr,
+                )
             if sums and step and type(gradient) is np.ndarray:
                 earlier = waiting.get(key := (step.order, index))
                 waiting[key] = (step, gradient if earlier is None else earlier[1] + gradient)
@@ -97,7 +100,9 @@ class _ClosedStep(Step):
         self.order, self.inputs, self.pull_backs = next(order), inputs, pull_backs
 
     def pull_back(self, output: int, gradient: np.ndarray, sums: Any) -> Sequence[Seed]:
-        return [seed for seed in zip(self.inputs, self.pull_backs[output](gradient), strict=True) if seed[1] is not None]
+        return [
+            seed for seed in zip(self.inputs, self.pull_backs[output](gradient), strict=True) if seed[1] is not None
+        ]
 
 
 class ClosedNode(torch.autograd.Function):

@@ -14,7 +14,7 @@ from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.distributions import Distribution
 from runner.toolkit.mlp import Output
-from runner.toolkit.scalars import Loss, Rows, closed_loss
+from runner.toolkit.scalars import Loss, closed_loss, mean, minimum
 
 
 def clipped_surrogate(policy: Distribution, action: Any, old_log_prob: Any, advantage: Any, clip: float) -> Tensor:
@@ -71,7 +71,7 @@ def mean_entropy(policy: Distribution) -> Tensor:
 
 def mean_lowest(first: Tensor, second: Tensor) -> Tensor:
     """`first.minimum(second).mean()`."""
-    return Loss.of(Rows.of(first).minimum(Rows.of(second)).mean())
+    return mean(minimum(first, second))
 
 
 def squared_error(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None) -> Tensor:

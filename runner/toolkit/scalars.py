@@ -162,9 +162,13 @@ class Rows(Tensor):
         return super().mean(*arguments, **keywords) if arguments or keywords else mean(self)
 
     def minimum(self, other: Tensor) -> Tensor:
-        if type(other) is not Rows or other.shape != self.shape:
-            return super().minimum(other)
-        return Rows.of(twinned(lambda *pair: (torch.minimum(*pair),), _closed_minimum, self, other)[0])
+        return minimum(self, other)
+
+
+def minimum(one: Tensor, other: Tensor) -> Tensor:
+    if one.shape != other.shape or other.dtype is not one.dtype:
+        return torch.minimum(one, other)
+    return Rows.of(twinned(lambda *pair: (torch.minimum(*pair),), _closed_minimum, built(one), built(other))[0])
 
 
 def _closed_minimum(one: np.ndarray, other: np.ndarray) -> list[tuple[np.ndarray, Any]]:

@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import runner
-from runner import provisional, toolkit
+from runner import toolkit
 from runner.toolkit import MLP, Adam, Categorical, Gaussian, Joint, Loss, plain_torch
+from runner.toolkit.mlp import lazily
 
 ROWS = 33
 
@@ -109,7 +110,7 @@ def changed(change):
     return loss
 
 
-DEFERRED = {
+LAZY = {
     "a hook on the logits": changed(lambda policy: policy.logits.register_hook(lambda gradient: 3 * gradient)),
     "logits changed in place": changed(lambda policy: policy.logits.div_(0.2)),
     "logits replaced": changed(lambda policy: setattr(policy, "logits", 5 * policy.logits)),
@@ -120,13 +121,13 @@ DEFERRED = {
 
 
 @pytest.mark.parametrize("optimiser", ["Adam", "torch's", "Adam, with a frozen layer"])
-@pytest.mark.parametrize("name", DEFERRED)
-def test_a_deferred_output_gives_the_gradients_of_plain_torch(name, optimiser):
+@pytest.mark.parametrize("name", LAZY)
+def test_a_lazy_output_gives_the_gradients_of_plain_torch(name, optimiser):
     def gradients():
         encoder, head = make_mlp("relu", [5], None), make_mlp("tanh", [8], 4)
         adam = optimiser != "torch's" and Adam(encoder, head)
         head.layers[0].requires_grad_("frozen" not in optimiser)
-        loss = DEFERRED[name](provisional.deferred(head, encoder(torch.tensor(normal(ROWS, 5)))))
+        loss = LAZY[name](lazily(head, head, encoder(torch.tensor(normal(ROWS, 5)))))
         adam.minimise(loss, 0.0) if adam else loss.backward()
         assert encoder.layers[0].weight.grad.any()
         return [it.grad for it in (*encoder.parameters(), *head.parameters())]
@@ -137,9 +138,9 @@ def test_a_deferred_output_gives_the_gradients_of_plain_torch(name, optimiser):
             close(found, expected)
 
 
-def test_a_deferred_output_from_old_weights_is_refused():
+def test_a_lazy_output_from_old_weights_is_refused():
     optimiser, inputs = Adam(mlp := make_mlp("tanh", [8], 4)), torch.tensor(normal(ROWS, 5))
-    first, second = (Categorical(provisional.deferred(mlp, inputs)) for _ in range(2))
+    first, second = (Categorical.of(mlp, inputs) for _ in range(2))
     optimiser.minimise(toolkit.mean_entropy(first), 0.01)
     for loss in (toolkit.mean_entropy(second), second.entropy().mean()):
         with pytest.raises(RuntimeError, match="were changed between"):
@@ -152,32 +153,14 @@ class Doubled(MLP):
 
 
 @pytest.mark.parametrize("way", ["as it is", "a hook", "a layer's hook", "a subclass", "a patch"])
-def test_the_short_ways_through_an_mlp_give_what_a_call_does(way):
+def test_a_lazy_pass_through_an_mlp_gives_what_a_call_does(way):
     mlp, inputs = (Doubled if way == "a subclass" else MLP)(5, [8], 2), normal(ROWS, 5)
     if "hook" in way:
         (mlp if way == "a hook" else mlp.layers[0]).register_forward_hook(lambda *call: 2 * call[-1])
     if way == "a patch":
         mlp.forward = lambda rows: 2 * mlp.plain(rows)
     expected = mlp(torch.tensor(inputs))
-    assert torch.equal(Categorical(provisional.deferred(mlp, torch.tensor(inputs))).logits, expected)
-    assert torch.equal(found := mlp.predict(inputs), expected) and not found.requires_grad
-
-
-def test_any_callable_can_be_deferred():
-    assert provisional.deferred(torch.neg, torch.ones(1)) == -1
-
-
-@pytest.mark.parametrize("used_before", [False, True])
-def test_predicting_is_in_plain_torch_only_inside_the_context(used_before):
-    mlp, inputs, calls = make_mlp("tanh", [8], 2), normal(ROWS, 5), []
-    if used_before:
-        mlp.predict(inputs)
-    mlp.plain = lambda rows: calls.append(rows) or rows
-    with plain_torch():
-        mlp.predict(inputs)
-    assert len(calls) == 1
-    mlp.predict(inputs)
-    assert len(calls) == 1
+    assert torch.equal(Categorical.of(mlp, torch.tensor(inputs)).logits, expected)
 
 
 def test_a_policy_gets_the_gradient_of_the_lower_critic():
@@ -212,9 +195,9 @@ def test_squashed_actions_and_their_critics_have_the_gradient_of_plain_torch(thr
         action, log_prob = toolkit.squashed_gaussian(policy(features), torch.tensor(normal(ROWS, 2, seed=1)))
         values = critics(features, action)
         if through == "the toolkit":
-            loss = 0.3 * toolkit.mean(log_prob) - toolkit.mean_lowest(*values)
+            loss = 0.3 * log_prob.mean() - values[0].minimum(values[1]).mean()
         else:
-            loss = 0.3 * log_prob.mean() - torch.minimum(*values).mean()
+            loss = (0.3 * log_prob - torch.minimum(*values)[:, 0]).mean()
         if through == "a second derivative":
             loss = torch.autograd.grad(loss, features, create_graph=True)[0].square().sum()
         optimiser.minimise(loss, 0.0)

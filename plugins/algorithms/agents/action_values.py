@@ -9,10 +9,8 @@ from torch import Tensor
 
 import runner
 from runner import setting
-from runner.toolkit import MLP, Activation, alike, array
-from runner_plugins.algorithms.explorations.choices import EpsilonGreedy, any_allowed
-
-from .directly import acts_directly
+from runner.toolkit import MLP, Activation, alike
+from runner_plugins.algorithms.explorations.choices import any_allowed
 
 
 class ActionValues(runner.Agent):
@@ -32,12 +30,6 @@ class ActionValues(runner.Agent):
         super().__init__(settings, context)
         outputs = self.spaces.action.choices[0] + settings.dueling
         self.head = MLP(self.encoder.size, settings.hidden, outputs, settings.activation)
-
-    def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
-        plain = type(observation) is np.ndarray and acts_directly(self, ActionValues) and not self.settings.dueling
-        if rng is None or not plain or type(self.exploration) is not EpsilonGreedy or self.warming_up:
-            return super().act(observation, memory, mask, rng)
-        return self.exploration(array(self.head.predict(observation)), mask, None, self.progress, rng)
 
     def values(self, features: Tensor) -> Tensor:
         outputs = self.head(features)

@@ -11,8 +11,6 @@ import runner
 from runner import provisional, setting
 from runner.toolkit import MLP, Activation, Categorical, Distribution, Gaussian, Joint
 
-from .directly import acts_directly
-
 
 class Stochastic(runner.Agent):
     """A softmax for each choice, and a Gaussian with a learned spread for continuous actions."""
@@ -37,19 +35,10 @@ class Stochastic(runner.Agent):
         elif context.behaviour == provisional.DEFAULT:
             context.config.refuse_unused("agent.log_std", because="this env has no continuous actions")
 
-    def act(self, observation: np.ndarray, memory: Any = None, mask: Any = None, rng: Any = None) -> runner.Choice:
-        if rng is None or type(observation) is not np.ndarray or not acts_directly(self, Stochastic):
-            return super().act(observation, memory, mask, rng)
-        action, log_prob = self._over(self.head.predict(observation), mask).sample(rng)
-        return action, {"log_prob": log_prob}
-
     def distribution(self, features: Tensor, mask: Any = None) -> Distribution:
-        discrete = self.spaces.action.kind == "discrete"
-        return self._over(provisional.deferred(self.head, features) if discrete else self.head(features), mask)
-
-    def _over(self, outputs: Tensor, mask: Any) -> Distribution:
         if (kind := self.spaces.action.kind) == "discrete":
-            return Categorical(outputs, mask)
+            return Categorical.of(self.head, features, mask)
+        outputs = self.head(features)
         if kind == "continuous":
             return Gaussian(outputs, self.log_std)
         *logits, mean = outputs.split(self.sizes, 1)
