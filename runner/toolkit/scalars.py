@@ -50,7 +50,7 @@ class Loss(Lazy):
                 seeds += gradients if factor == 1 else [(it, _times(slope, factor)) for it, slope in gradients]
         return value, seeds
 
-    def __add__(self, other: Any, sign: float = 1.0) -> Tensor:
+    def _plus(self, other: Any, sign: float) -> Tensor:
         if self.built is not None or not _has_gradients():
             return (operator.add if sign > 0 else operator.sub)(built(self), built(other))
         if type(other) is not Loss or other.built is not None:
@@ -71,8 +71,11 @@ class Loss(Lazy):
         product.constant, product.terms = factor * self.constant, tuple([(factor * one, it) for one, it in self.terms])
         return product
 
+    def __add__(self, other: Any) -> Tensor:
+        return self._plus(other, 1.0)
+
     def __sub__(self, other: Any) -> Tensor:
-        return self.__add__(other, -1.0)
+        return self._plus(other, -1.0)
 
     def __rsub__(self, other: Any) -> Tensor:
         return -self + other
