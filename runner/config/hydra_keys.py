@@ -30,7 +30,7 @@ _RESOLVER = re.compile(r"(?<!\\)\$\{\s*(now|hydra)\s*:\s*([\w./]*)")
 def refuse_unsupported(given: Mapping[str, Any]) -> None:
     """`given` holds values by dotted key, and the choices of Hydra's groups."""
     for key, value in given.items():
-        supported = f"{key}.".startswith(tuple(f"{it}." for it in _SUPPORTED)) and "max_batch_size" not in key
+        supported = any(re.match(rf"{re.escape(it)}($|[./])", key) for it in _SUPPORTED) and "max_batch_size" not in key
         if not supported and value not in _AS_IT_IS.get(key, ()):
             near = suggest(key[6:], [it[6:] for it in _SUPPORTED if not key.startswith(it)], "hydra.")
             raise InputError(f"{key} is not supported.{near}\nRunner acts on: {', '.join(_SUPPORTED)}")
