@@ -38,7 +38,7 @@ class Arguments:
     #: Names added to and removed from the keys that select several parts.
     added: dict[str, list[str]] = field(default_factory=dict)
     removed: dict[str, list[str]] = field(default_factory=dict)
-    #: The top-level keys that `+` has declared.
+    #: The keys that `+` has declared.
     own: set[str] = field(default_factory=set)
     #: The keys that `~` deletes, each with the text of the value that it must have, if one is given.
     deleted: dict[str, str | None] = field(default_factory=dict)
@@ -69,6 +69,8 @@ def parse_overrides(words: Sequence[str], registry: Registry, groups: Container[
     document = arguments.document
     for match in filter(None, map(_OVERRIDE.fullmatch, words)):
         sign, key, text = match.groups()
+        if sign == "~" and text is None and key.rpartition(".")[0] in registry.several:
+            key, _, text = key.partition(".")
         if key in groups or re.match(r"[^.]*[/@]", key):
             if sign == "+" and not key.startswith("hydra/"):
                 # Hydra would put the group last of all, where it would beat the values on the command line.
@@ -84,7 +86,7 @@ def parse_overrides(words: Sequence[str], registry: Registry, groups: Container[
                 raise InputError(f"{key} cannot be removed. Set it to a value instead.")
             arguments.deleted[key] = text
         else:
-            arguments.own |= {key.partition(".")[0]} if "+" in sign else set()
+            arguments.own |= {key} if "+" in sign else set()
             for earlier in (document.unclear, document.places, arguments.deleted):
                 earlier.pop(key, None)
             value = None if sign == "~" else parse_value(key, text, document.unclear, registry)

@@ -141,12 +141,16 @@ class Catalogue:
         about = "defaults"
         try:
             for entry in listed:
-                if key := self._selected_by(entry, group):
-                    overrides[f"override /{key}"] = self._choice(key, *entry.values())
-                elif isinstance(entry, dict) and str(*entry).startswith("override "):
-                    overrides |= entry
-                else:
+                key = self._selected_by(entry, group)
+                choice = {f"override /{key}": self._choice(key, *entry.values())} if key else entry
+                if isinstance(entry, dict) and str(*entry).startswith("override "):
+                    overrides |= choice
+                elif key is None:
                     includes.append(entry)
+                elif key != "experiment" or (path != PRIMARY and any(entry.values())):
+                    # In a config of its own the override keeps its place, so that a later entry can beat it.
+                    self.given[own := f"{path}_{key}".replace("/", "_")] = Document({"defaults": [choice]})
+                    includes.append(f"/{own}")
             for key in (key for key in self.keys if key in values and key != group):
                 about = f"{key}.name"
                 overrides |= self._take_selection(key, values)

@@ -15,11 +15,13 @@ from runner.core.references import hide_secrets
 
 def show(words: Sequence[str], cfg: str | None, package: str | None, info: str | None) -> None:
     composition = Composition(words)
-    files = [f"{it.config_path}  {composition.catalogue.file(it.config_path) or ''}" for it in composition.defaults]
+    files = [
+        f"{it.config_path}  {composition.catalogue.file(it.config_path) or ''}" for it in composition.chosen.defaults
+    ]
     sections = {
         "plugins": ("Hydra's plugins", [it.__name__ for it in Plugins.instance().discover()]),
         "searchpath": ("Config search path", list(map(str, composition.catalogue.folders))),
-        "defaults-tree": ("Defaults tree", list(_tree(composition.defaults, ROOT))),
+        "defaults-tree": ("Defaults tree", list(_tree(composition.chosen.defaults, ROOT))),
         "defaults": ("Defaults list, in which later beats earlier", files),
     }
     for title, lines in (section for name, section in sections.items() if info in (name, "all")):

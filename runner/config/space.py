@@ -23,10 +23,8 @@ from runner.config.stock import Scorer, run_sweeper
 from runner.core.ambiguity import other_reading
 from runner.core.documents import TEXT_KEYS, Document, read_experiment, scalar
 from runner.core.errors import InputError
-from runner.core.settings import defaults
 from runner.parts.config import BUDGET_KEYS, Config, flatten
 from runner.parts.registry import Registry
-from runner.parts.run_settings import RunSettings
 
 MOST_JOBS = 10_000
 
@@ -97,7 +95,7 @@ class Space:
 
     def search(self, score: Scorer) -> None:
         """Let the stock sweeper choose the points."""
-        tree, given = copy.deepcopy(self._first.tree), self._first.hydra_given
+        tree, given = copy.deepcopy(self._first.tree), self._first.chosen.hydra_given
         sweeper = tree["hydra"]["sweeper"]
         for key in _MAXIMISE.keys() & flatten(sweeper):
             set_dotted(sweeper, key, given.get(f"hydra.sweeper.{key}", _MAXIMISE[key]))
@@ -137,7 +135,7 @@ class Space:
                 config = composition.config(alone=not self._switches)
             except InputError as error:
                 raise InputError(f"{error}\nIn the job: {' '.join(point)}" if point else str(error)) from None
-            if not composition.interpolates and "${" not in str(composition.hydra_given.get("hydra.sweep.dir")):
+            if not composition.interpolates and "${" not in str(composition.chosen.hydra_given.get("hydra.sweep.dir")):
                 shared[rest] = composition, config
             yield self._job(composition, config, point, number)
 
@@ -184,17 +182,15 @@ class Space:
             sweep = _sweep(key, text)
             if sweep is None:
                 self._fixed.append(word)
-            varied[key] = sweep
+            # A plain `+callbacks=a` leaves a sweep over `+callbacks` as it is.
+            varied[f"++{key.lstrip('+~')}" if sweep is None and key[0] in "+~" else key] = sweep
         return varied
 
 
 def _needs_sign(key: str, composition: Composition) -> bool:
     """A `+` means nothing before one of Runner's settings."""
-    name, registry = key.lstrip("+~"), composition.registry
-    return name in registry.several or name.partition(".")[0] not in (
-        *composition.catalogue.keys,
-        *defaults(RunSettings),
-    )
+    name = key.lstrip("+~")
+    return name in composition.registry.several or composition.chosen.is_own(name.partition(".")[0])
 
 
 def _sweep(key: str, text: str) -> Override | None:

@@ -125,9 +125,16 @@ def test_the_users_primary_config_and_groups_lie_over_the_preset_and_under_exper
     assert facts("+debug=brief", "seed=4") == ("dqn_cartpole", [3, 90], 4, 7)
 
 
+def test_a_group_of_the_primary_config_overrides_an_earlier_choice_and_takes_no_stray_key(capsys):
+    write("conf/config.yaml", "defaults: [{agent: dqn}, {suite: null}]")
+    write("conf/suite/quick.yaml", "# @package _global_\ndefaults: [{override /agent: a2c}]\nnet: {width: 3}")
+    assert (composed()["agent"]["name"], composed("suite=quick")["agent"]["name"]) == ("dqn", "a2c")
+    assert "Did you mean net.width?" in refusal(capsys, "suite=quick", "net.widht=4")
+
+
 def test_config_path_and_config_name_choose_the_primary_config(capsys):
     write("conf/config.yaml", "seed: 1")
-    write("other/config.yaml", "seed: 2\nsteps: 9")
+    write("other/config.yaml", "defaults: [{experiment: null}]\nseed: 2\nsteps: 9")
     write("other/long.yaml", "defaults: [config, {experiment: third}]\nsteps: 99")
     write("other/experiment/third.yaml", "seed: 3")
     assert composed("--config-path", "other")["seed"] == 2
@@ -150,6 +157,7 @@ def test_plus_adds_a_key_two_force_one_and_a_tilde_removes_one():
     assert composed("~updater.gamma")["updater"]["gamma"] == composed("~updater.gamma=0.98")["updater"]["gamma"] == 0.99
     write("file.yaml", "env: {kwargs: {a: 1, b: 2}}")
     assert composed("file.yaml", "~env.kwargs.a")["env"]["kwargs"] == {"b": 2}
+    assert "mlflow" not in composed("~callbacks.mlflow")["callbacks"]
     assert composed("~preset")["preset"] == "none"
     space = Space(["+size=4,8", "agent.hidden=[${size}]"])
     assert [it.part("agent").values["hidden"] for it in space.configs(space.grid())] == [[4], [8]]
@@ -330,11 +338,12 @@ def test_a_stock_sweeper_runs_our_jobs_and_gets_their_returns():
         from hydra.core.plugins import Plugins
         from hydra.plugins.sweeper import Sweeper
 
-        node = {"_target_": "hydra_plugins.climb.Climb", "direction": "minimize"}
+        node = {"_target_": "hydra_plugins.climb.Climb", "direction": "minimize", "defaults": [{"pace": "slow"}]}
+        ConfigStore.instance().store(group="hydra/sweeper/pace", name="slow", node={"steps": 1})
         ConfigStore.instance().store(group="hydra/sweeper", name="climb", node=node)
 
         class Climb(Sweeper):
-            def __init__(self, direction):
+            def __init__(self, direction, pace):
                 self.direction = direction
 
             def setup(self, **given):

@@ -36,6 +36,11 @@ def test_a_swept_value_reaches_the_config_as_it_would_alone():
     assert [runner.Schedule.parse(lr)(0.5) for lr, _ in found] == [5e-4, 5e-4, 3e-4, 3e-4]
 
 
+def test_a_part_that_is_added_to_every_job_leaves_a_sweep_over_added_parts():
+    assert grid("+callbacks=export,mlflow", "+callbacks=progress") == ["+callbacks=export", "+callbacks=mlflow"]
+    assert grid("seed=0,1", "+seed=3") == [""]
+
+
 def test_a_comma_in_a_path_a_list_or_quotes_is_no_sweep():
     Path("a,b").mkdir()
     Path("a,b/env.py").touch()

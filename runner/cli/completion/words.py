@@ -76,7 +76,7 @@ class _Line:
         try:
             composition = Composition(selecting, registry=self.registry)
             # Tab runs none of the user's code.
-            if "_target_" in composition.written or re.search(r"'part': '[^']*:", composition.written):
+            if "_target_" in composition.chosen.written or re.search(r"'part': '[^']*:", composition.chosen.written):
                 return found
             config = composition.unchecked()
         except InputError:

@@ -1,0 +1,116 @@
+"""Hydra's defaults list for a command: what each key selects, and what the configs in it say and where."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from hydra.types import RunMode
+
+from runner.config.arguments import Arguments
+from runner.config.catalogue import ENTRY, PRIMARY, ROOT, TYPED, Catalogue
+from runner.config.source import loading
+from runner.core.errors import InputError, suggest
+from runner.core.settings import defaults
+from runner.parts.config import flatten
+from runner.parts.run_settings import RunSettings
+
+
+class Chosen:
+    """Hydra is asked twice, because the agent and the env that it selects tell which preset applies."""
+
+    def __init__(self, catalogue: Catalogue, arguments: Arguments) -> None:
+        self.catalogue, self.arguments, self.registry = catalogue, arguments, catalogue.registry
+        #: What Hydra must be given to select the same.
+        self.overrides = list(arguments.for_hydra)
+        choices = self._choose()
+        if choices["preset"] == ["auto"]:
+            choices = self._choose(preset=self._preset_for(choices))
+        changed = {key: self._changed_list(key, choices[key]) for key in self.registry.several}
+        self.choices = catalogue.choices = choices | changed
+        self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
+
+    def is_own(self, key: str) -> bool:
+        """Whether a top-level key is none of Runner's."""
+        return key not in ("hydra", *self.catalogue.keys, *defaults(RunSettings))
+
+    def is_users(self, key: str) -> bool:
+        places = [place for known, place in self.places.items() if f"{known}.".startswith(f"{key}.")]
+        return any(not self.catalogue.shipped_by(Path(place)) for place in places)
+
+    def _choose(self, preset: str | None = None) -> dict[str, list[str]]:
+        """What each key selects. On the way, this notes what the configs say and where."""
+        self.overrides += [f"preset={preset}"] if preset else []
+        choices: dict[str, list[str]] = {key: [] for key in self.catalogue.keys}
+        self.places, self.unclear = dict[str, str](), dict[str, str]()
+        #: The values of all the configs as text, also those that a later one replaces.
+        self.written = ""
+        #: By dotted key, what is said under `hydra`, and the choices of its groups.
+        self.hydra_given: dict[str, Any] = {}
+        #: The top-level keys of configs in Hydra's own form, where a user may have keys of their own.
+        self.declared = {key.partition(".")[0] for key in self.arguments.own}
+        self._targets: dict[str, list[str]] = {key: [] for key in self.registry.several}
+        with loading(self.catalogue) as loader:
+            self.defaults = loader.compute_defaults_list(ROOT, self.overrides, RunMode.RUN).defaults
+        for entry in self.defaults:
+            path, prefix = entry.config_path, f"{entry.package}." if entry.package else ""
+            group, _, name = path.rpartition("/")
+            if entry.parent == ROOT and path.partition("/")[0] in choices:
+                choices[path.partition("/")[0]].append(path.partition("/")[2])
+            if group.startswith("hydra/"):
+                self.hydra_given[group] = name
+            self.declared |= {prefix.partition(".")[0]}
+            if not self.catalogue.has(path) or path == "hydra/output/default":
+                continue
+            document = self.catalogue.document(path)
+            document.values.pop("defaults", None)
+            self.written += str(document.values)
+            if PRIMARY in (path, entry.parent) or group not in ("", *choices):
+                self.declared |= set() if prefix else set(document.values)
+            if path == TYPED:
+                self._refuse_new_keys(document.places)
+            for key, place in document.places.items():
+                self.unclear.pop(prefix + key, None)
+                self.places.pop(prefix + key, None)
+                self.places[prefix + key] = place
+            self.unclear |= {prefix + key: it for key, it in document.unclear.items()}
+            self.hydra_given |= {key: it for key, it in flatten(document.values, prefix).items() if key[:6] == "hydra."}
+            for key in document.values.keys() & self._targets.keys() if not prefix else ():
+                node = document.values[key]
+                earlier = self._targets[key] if isinstance(node, dict) and "name" not in node else []
+                self._targets[key] = earlier + self.catalogue.targets(key, node)
+        return choices
+
+    def _preset_for(self, choices: dict[str, list[str]]) -> str:
+        """A preset is named for an agent and an env or its family, and holds only for the updater that it names.
+
+        One whose name ends in the selected rewards, as `ppo_pendulum_trex` does, comes first.
+        """
+        task = self.catalogue.document(f"env/{choices['env'][0]}").values.get("env")
+        family = task.get("name") if isinstance(task, dict) else task
+        pairing = self.catalogue.document(f"agent/{choices['agent'][0]}").values.get("agent")
+        base = pairing.get("name") if isinstance(pairing, dict) else pairing
+        stems = [f"{agent}_{env}" for agent in (choices["agent"][0], base) for env in (choices["env"][0], family)]
+        names = (name for stem in stems for name in ("_".join([stem, *choices["reward"]]), stem))
+        name = next((name for name in names if self.catalogue.has(f"preset/{name}")), None)
+        if name is None:
+            return "none"
+        updater = self.catalogue.document(f"preset/{name}").values.get("updater")
+        tuned_for = updater.get("name") if isinstance(updater, dict) else updater
+        return name if tuned_for in (None, *choices["updater"]) else "none"
+
+    def _changed_list(self, key: str, names: list[str]) -> list[str]:
+        if "name" in self.catalogue.given[ENTRY].values.get(key, ()):
+            return names
+        added, removed = (
+            [self.catalogue.option(key, name) for name in changes.get(key, [])]
+            for changes in (self.arguments.added, self.arguments.removed)
+        )
+        names = [name for name in dict.fromkeys(names + self._targets[key] + added) if name not in removed]
+        return ["checkpoint", *names] if key == "callbacks" and "checkpoint" not in names else names
+
+    def _refuse_new_keys(self, typed: Iterable[str]) -> None:
+        """As in Hydra, a new key inside a mapping of the user's own needs a `+`."""
+        for key in set(typed) - self.places.keys() - self.arguments.own:
+            top = key.partition(".")[0]
+            if self.is_own(top) and top != key and (known := [it for it in self.places if it.startswith(f"{top}.")]):
+                raise InputError(f"{key} is not set.{suggest(key, known)} To add it, write +{key}=...")

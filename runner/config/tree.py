@@ -1,0 +1,113 @@
+"""From what Hydra has composed to a tree with every setting, so that interpolations can refer to defaults too."""
+
+import copy
+import difflib
+import re
+from typing import Any
+
+from runner.config.arguments import COMMAND_LINE, parse_value, set_dotted
+from runner.config.catalogue import ENTRY
+from runner.config.choosing import Chosen
+from runner.config.targets import part_node
+from runner.core.errors import InputError, suggest
+from runner.core.settings import defaults
+from runner.parts.config import BUDGET_KEYS, flatten
+from runner.parts.run_settings import DEFAULT_STEPS, RunSettings
+
+_EVALUATE_EVERY = 10_000
+#: An interpolation up to a top-level key in it, which may be a resolver's argument.
+_REFERS_TO = r"\$\{(?:[^{}]*[^\w.])?\.*"
+
+
+def idle_keys(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
+    """The user's own keys to which no value refers."""
+    own = filter(chosen.is_own, given)
+    return {key: given[key] for key in own if not re.search(rf"{_REFERS_TO}{re.escape(key)}\b", chosen.written)}
+
+
+def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
+    """What Hydra has composed, laid over the defaults of the run and of each selected part."""
+    for key in sorted(idle_keys(chosen, given)):
+        hint = suggest(key, [*chosen.catalogue.keys, *defaults(RunSettings)]) or _owner_of(chosen, key, given)
+        if key not in chosen.declared or (hint and _looks_mistyped(key, hint)):
+            raise InputError(
+                f"{key} is not a setting of a run.{hint}\nSee them all with: runner --help\n"
+                f"A key of your own needs a value that refers to it as ${{{key}}}."
+            )
+    lacking = {key: text for key, text in chosen.arguments.deleted.items() if not _delete(given, key, text)}
+    tree = defaults(RunSettings) | given | _budget(chosen, given)
+    tree["preset"] = chosen.choices["preset"][0]
+    for key in chosen.registry.single:
+        node = tree.pop(key, None)
+        if node and not chosen.choices[key] and chosen.is_users(key):
+            names = ", ".join(f"{key}={it}" for it in chosen.catalogue.options(key))
+            raise InputError(f"{key} has settings, but selects nothing. Add one of: {names}")
+        for name in chosen.choices[key]:
+            part = _part(chosen, key, key, node)
+            # An env that a `_target_` makes is stored as its family, which needs no config of that name.
+            is_family = f"{key}/{name}" in chosen.catalogue.given and ":" not in part["part"]
+            tree[key] = {"name": part["part"] if is_family else name, **part}
+    for key in chosen.registry.several:
+        nodes = given.get(key) or {}
+        _refuse_unselected(chosen, key, nodes)
+        tree[key] = {name: _part(chosen, key, f"{key}.{name}", nodes.get(name)) for name in chosen.choices[key]}
+        tree[key]["name"] = chosen.choices[key]
+    if tree["stop_at_return"] is not None and tree["evaluator"].get("every") is None:
+        set_dotted(tree, "evaluator.every", _EVALUATE_EVERY)
+    for key, text in lacking.items():
+        # A setting that nothing gives is at its default already.
+        if not _delete(copy.deepcopy(tree), key, text):
+            raise InputError(f"{key} cannot be removed, because it is not set.{suggest(key, flatten(tree), '~')}")
+    return tree
+
+
+def _looks_mistyped(key: str, hint: str) -> bool:
+    """Most words are somewhat like some setting. Only a near one, or a part's own, overrules the user."""
+    meant = hint.split()[-1].rstrip("?").rpartition(".")[2]
+    return difflib.SequenceMatcher(None, key.lower(), meant).ratio() >= 0.75
+
+
+def _part(chosen: Chosen, key: str, where: str, node: Any) -> dict[str, Any]:
+    if key in chosen.registry.several and not isinstance(node, dict):
+        listing = where.replace(".", " ")
+        raise InputError(f"{where} takes settings, not {node!r}. See them with: runner list {listing}")
+    node = part_node(key, where, dict(node) if isinstance(node, dict) else {}, chosen.registry)
+    return defaults(chosen.registry.get(chosen.registry.keys[key], node["part"]).settings_class) | node
+
+
+def _owner_of(chosen: Chosen, key: str, given: dict[str, Any]) -> str:
+    """A hint for `lr=...` where `updater.lr=...` is meant."""
+    owners = [it for it in chosen.registry.single if chosen.choices[it] and key in _part(chosen, it, it, given.get(it))]
+    return f" Did you mean {owners[0]}.{key}?" if owners else ""
+
+
+def _budget(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
+    """A budget of the user's replaces a shipped one, even in another unit."""
+    budget = {key: given[key] for key in BUDGET_KEYS if given.get(key) is not None}
+    own = {key: value for key, value in budget.items() if chosen.is_users(key)}
+    return dict.fromkeys(BUDGET_KEYS) | (own or budget or {"steps": DEFAULT_STEPS})
+
+
+def _refuse_unselected(chosen: Chosen, key: str, nodes: dict[str, Any]) -> None:
+    reselected = chosen.places.get(key) == COMMAND_LINE or key in chosen.arguments.removed
+    for name in nodes.keys() - set(chosen.choices[key]):
+        typed = any(f"{known}.".startswith(f"{key}.{name}.") for known in chosen.arguments.document.places)
+        meant, fix = typed or (chosen.is_users(f"{key}.{name}") and not reselected), f"Add +{key}={name}"
+        if entry := chosen.catalogue.given[ENTRY].values:
+            meant, fix = name in entry.get(key, ()), f"Add it to the entry's {key}=[...]"
+        if meant:
+            chosen.catalogue.option(key, name)
+            raise InputError(f"{key}.{name} has settings, but is not selected. {fix}")
+
+
+def _delete(tree: Any, key: str, text: str | None) -> bool:
+    """Hydra's `~key` and `~key=value`. Returns whether the key was there."""
+    for name in key.split("."):
+        holder, names = tree, range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()
+        if (found := next((it for it in names if str(it) == name), None)) is None:
+            return False
+        tree = holder[found]
+    if text is not None and tree != parse_value(key, text):
+        raise InputError(f"{key} cannot be removed, because it is {tree} and not {text}.")
+    del holder[found]
+    return True
