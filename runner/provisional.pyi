@@ -55,6 +55,7 @@ from .sweeps.processes import usable_cores as usable_cores
 from .sweeps.sealing import Sealed as Sealed
 from .sweeps.sweep import Sweep as Sweep
 from .system.user_code import import_object as import_object
+from .system.user_code import shown_path as shown_path
 from .system.workers import Worker as Worker
 from .system.workers import WorkerLostError as WorkerLostError
 from .training.stage import metric_key as metric_key

@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import math
-import os
 import shlex
 import statistics
 import sys
@@ -122,7 +121,7 @@ class Progress:
             lines += _details(run.evaluation)
         if curve := sparkline((row for row, _ in run.folder.metrics()), record["steps"]):
             lines.append(f"  curve   {curve}")
-        shown = str(run.dir) if run.config.chdir else os.path.relpath(run.dir)
+        shown = provisional.shown_path(run.dir)
         lines.append(f"  folder  {shown}")
         if written := [name for name in ("predictions.json", "figures") if (run.dir / name).exists()]:
             lines.append(f"  see     {' and '.join(written)}, in that folder")

@@ -79,7 +79,8 @@ class Space:
         params = [f"{key}={value}" for key, value in flatten(first.hydra["sweeper"].get("params") or {}).items()]
         on_command_line, self._fixed = self._fixed, []
         varied = in_file | self._read_words(params if multirun else ()) | typed
-        self._fixed += on_command_line
+        # A search names the folders of its trials itself, whatever a config says.
+        self._fixed += [*on_command_line, *(f"{key}=" for key in FOLDER_KEYS if section)]
         # `+key=a` and `key=b` are one key, except that `+callbacks` adds to what `callbacks` selects.
         last = {key if key.lstrip("+~") in first.registry.several else key.lstrip("+"): key for key in varied}
         self._varied = {key: sweep for key in last.values() if (sweep := varied[key]) is not None}
@@ -141,8 +142,6 @@ class Space:
 
     def _compose(self, words: Sequence[str], number: int = 0) -> Composition:
         every = [*self._leading, f"hydra.job.num={number}", *self._fixed, *words]
-        # A search names the folders of its trials itself.
-        every += ["hydra.sweep.subdir=", "hydra.sweep.dir="] if self._section and hasattr(self, "axes") else []
         return Composition(every, self._folders, self._base, multirun=self._multirun)
 
     def _job(self, composition: Composition, config: Config, point: Sequence[str], number: int) -> Config:

@@ -43,6 +43,11 @@ def original(path: Path) -> Path:
     return Path(path.anchor, path.relative_to(folder)) if path.is_relative_to(folder) else path
 
 
+def shown_path(path: str | Path) -> str:
+    """A path for a message. It leads from the folder that the command was given in."""
+    return os.path.relpath(path, os.environ.get(START_DIR))
+
+
 def _locate(path: str | Path) -> Path:
     file = Path(os.environ.get(START_DIR, ""), os.path.expanduser(path)).resolve()
     return unpacked_path(file).resolve() if unpacked_path(file).is_file() else file

@@ -98,7 +98,7 @@ class Address:
     def opener(self) -> str:
         """The command that opens it, or the server's own page."""
         if self.file is not None:
-            return shlex.join(["mlflow", "ui", "--backend-store-uri", _sqlite_uri(os.path.relpath(self.file))])
+            return shlex.join(["mlflow", "ui", "--backend-store-uri", _sqlite_uri(provisional.shown_path(self.file))])
         return shlex.join(["mlflow", "ui", "--backend-store-uri", str(self)]) if self.artifacts else str(self)
 
     def beside(self, name: str) -> "Address":
@@ -107,7 +107,7 @@ class Address:
         return self._of_file(self.file.with_name(name))
 
     def __str__(self) -> str:
-        return provisional.redact(self.uri) if self.file is None else os.path.relpath(self.file)
+        return provisional.redact(self.uri) if self.file is None else provisional.shown_path(self.file)
 
     __repr__ = __str__
 
