@@ -46,4 +46,4 @@ class DDPG(runner.ReplayUpdater[runner.DeterministicPolicy]):
         features = features.detach()
         policy_loss = -self.critic(features, agent.greedy(features))[0].mean()
         self.policy_optimiser.minimise(policy_loss, lr)
-        return {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.mean()}
+        return {"value_loss": value_loss, "policy_loss": policy_loss, "value": target}

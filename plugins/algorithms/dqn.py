@@ -50,4 +50,4 @@ class DQN(runner.ReplayUpdater[runner.QFunction]):
         loss = huber(values, target, column=batch.action, weight=sample.weight)
         self.optimiser.minimise(loss + self.aux(batch, features), lr)
         self.reprioritise(sample, values, target, column=batch.action)
-        return {"value_loss": loss, "value": target.mean()}
+        return {"value_loss": loss, "value": target}

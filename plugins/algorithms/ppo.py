@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 import runner
-from runner import InputError, Schedule, setting
+from runner import InputError, Schedule, provisional, setting
 from runner.toolkit import (
     Adam,
     Batch,
     CentralCritic,
     Rollout,
     ValueCritic,
+    alike,
     clipped_surrogate,
     standardise,
 )
@@ -83,14 +86,15 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
                 loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
                 self.optimiser.minimise(loss - entropy * policy.entropy().mean(), lr)
 
-        log_ratio = policy.log_prob(batch.action).detach() - self.context.tensor(batch.log_prob)
-        change = log_ratio.expm1()
+        with torch.no_grad():
+            log_ratio = alike(policy.log_prob(batch.action), batch.log_prob) - batch.log_prob
+        change = provisional.library(log_ratio).expm1(log_ratio)
         return {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": policy.entropy().mean(),
             "kl": (change - log_ratio).mean(),
-            "clipped": (change.abs() > clip).float().mean(),
+            "clipped": (abs(change) > clip).sum() / len(change),
             "explained_variance": 1 - rollout.advantage.var() / (rollout.target.var() + 1e-8),
             "value": rollout.value.mean(),
             "lr": lr,

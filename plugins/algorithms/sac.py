@@ -60,10 +60,10 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         action, log_prob = agent.sample(features, self.rng)
         first, second = self.critics(features, action)
         entropy = -log_prob.mean()
-        loss = policy_loss = entropy * -temperature - first.minimum(second).mean()
+        loss = policy_loss = -first.minimum(second).mean() - temperature * entropy
         if settings.learn_temperature:
             wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
-            loss = policy_loss + self.log_temperature[0] * (entropy.detach() - wanted)
+            loss = policy_loss + (entropy.detach() - wanted) * self.log_temperature
         self.policy_optimiser.minimise(loss, lr)
-        metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target.mean()}
+        metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target}
         return metrics | {"entropy": entropy, "temperature": temperature}

@@ -48,7 +48,7 @@ class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
         value_loss = sum(squared_error(value, target, weight=sample.weight) for value in values)
         self.critic_optimiser.minimise(value_loss + self.aux(batch, features), lr)
         self.reprioritise(sample, values[0], target)
-        metrics = {"value_loss": value_loss, "value": target.mean()}
+        metrics = {"value_loss": value_loss, "value": target}
 
         if not self.policy_is_due():
             return metrics

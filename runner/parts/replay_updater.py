@@ -24,6 +24,10 @@ from runner.toolkit.priorities import Priorities
 _BYTES_AT_ONCE = 1 << 20
 
 
+def _mean(metric: Any) -> Any:
+    return metric.mean() if type(metric) in (np.ndarray, torch.Tensor) and metric.ndim == 1 else metric
+
+
 class ReplayUpdater(Updater[AgentT]):
     """A subclass implements `learn`, one gradient step, and makes its target networks with `target`."""
 
@@ -62,7 +66,7 @@ class ReplayUpdater(Updater[AgentT]):
         agent.warm_up(settings.warmup > 0)
 
     def learn(self, sample: Sample, lr: float) -> Mapping[str, SupportsFloat]:
-        """Take one gradient step, and return its metrics."""
+        """Take one gradient step, and return its metrics. Of one that has a number for each row, the mean is logged."""
         raise NotImplementedError
 
     def bootstrap(self, sample: Sample) -> Any:
@@ -109,7 +113,7 @@ class ReplayUpdater(Updater[AgentT]):
         settings = self.settings
         # A trainer may hand over many intervals at once. Their syncs are then spread among their updates.
         self._sync(math.ceil(self.syncs_owed / self.updates_owed))
-        lr, metrics = settings.lr(self.progress), dict[str, SupportsFloat]()
+        lr, metrics = settings.lr(self.progress), dict[str, Any]()
         for sample in self._samples():
             metrics |= self.learn(sample, lr)
             if settings.target_every is None and self.targets_are_due():
@@ -118,8 +122,7 @@ class ReplayUpdater(Updater[AgentT]):
         self.updates_owed -= 1
         self.seen.updates += 1
         self.syncs_owed += self.target_cadence.due(self.seen)
-        metrics.setdefault("lr", lr)
-        return metrics
+        return {key: _mean(it) for key, it in metrics.items()} | {"lr": metrics.get("lr", lr)}
 
     def sample(self, size: int) -> Sample:
         settings, replay = self.settings, self.replay

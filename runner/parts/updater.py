@@ -17,7 +17,8 @@ from runner.core.steps import Steps
 from runner.parts.agent import Agent
 from runner.parts.base import Context, Part
 from runner.parts.protocols import NAMES, AgentProtocol
-from runner.toolkit import Batch, Loss
+from runner.toolkit import Batch
+from runner.toolkit.scalars import zero
 
 if TYPE_CHECKING:
     from runner.parts.config import Selection
@@ -80,7 +81,7 @@ class AuxiliaryLoss(Learner[Agent]):
     def attach(self, updater: Updater) -> None:
         """Called once the updater is made, for a loss that uses its critic or its rewards."""
 
-    def loss(self, batch: Batch, features: Tensor) -> Loss | Tensor:
+    def loss(self, batch: Batch, features: Tensor) -> Tensor:
         """`features` are the agent's, for `batch`. An on-policy batch has any `extras` that `observe` added."""
         raise NotImplementedError
 
@@ -119,8 +120,8 @@ class AuxiliaryLosses(Stateful):
         for part in self.parts.values():
             yield from part.parameters()
 
-    def __call__(self, batch: Batch, features: Tensor) -> Loss:
-        total = Loss()
+    def __call__(self, batch: Batch, features: Tensor) -> Tensor:
+        total: Tensor = zero()
         for part in self.parts.values():
             total = total + part.loss(batch, features) * part.settings.weight
         return total

@@ -20,12 +20,25 @@ _OPTIONAL = ("mask", "next_mask")
 _BYTES_AT_ONCE = 1 << 23
 
 
+class _Column:
+    """A column that updates often read. `__getattr__` is reached only by way of an exception, which is slow."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, batch: Any, owner: Any = None) -> Any:
+        return self if batch is None else batch.__getattr__(self.name)
+
+
 class Batch:
     """Flat columns, read as attributes or by name: `batch.action`, `batch["info/lives"]`. Each is gathered on use.
 
     `mask` and `next_mask` are None if the env has none. If the rows are sequences, they are ordered time first, and
     `restart` `[time, sequence]` is true where a row does not continue the one before it.
     """
+
+    observation, next_observation, action, reward = _Column(), _Column(), _Column(), _Column()
+    mask, next_mask, log_prob, advantage, target = _Column(), _Column(), _Column(), _Column(), _Column()
 
     def __init__(self, columns: Mapping[str, np.ndarray], rows: np.ndarray | None = None, restart: Any = None) -> None:
         self.columns, self.rows, self.restart = columns, rows, restart
@@ -44,14 +57,13 @@ class Batch:
         return kernels.fastest.take_rows(column, rows)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self.__dict__.get("columns", ()):
+        own = self.__dict__
+        if name not in (columns := own.get("columns", ())):
             if name in _OPTIONAL:
                 return None
-            raise AttributeError(
-                f"The batch has no column {name}. It has: {', '.join(self.__dict__.get('columns', ()))}"
-            )
-        self.__dict__[name] = self[name]
-        return self.__dict__[name]
+            raise AttributeError(f"The batch has no column {name}. It has: {', '.join(columns)}")
+        found = own[name] = self[name]
+        return found
 
     def part(self, rows: slice) -> "Batch":
         return Batch(self.columns, (np.arange(len(self)) if self.rows is None else self.rows)[rows])

@@ -40,10 +40,12 @@ class ValueCritic(MLP):
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
         """The mean squared error of its values against the column `target`."""
-        # A subclass might hand its values to an autograd Function, which takes no Lazy.
-        own = type(self) is ValueCritic
+        own = type(self).given is _GIVEN and "given" not in self.__dict__
         values = lazily(self, self.given, features, batch) if own else self.given(features, batch)
         return squared_error(values, batch.target)
+
+
+_GIVEN = ValueCritic.given
 
 
 class CentralCritic(ValueCritic):

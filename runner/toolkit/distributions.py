@@ -18,9 +18,8 @@ from runner.core.arrays import cast, library
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, is_plain, plain_torch, tensor
 from runner.toolkit.devices import alike
-from runner.toolkit.gradients import Seed, twinned
-from runner.toolkit.lazy import built
-from runner.toolkit.mlp import MLP, Output, lazily
+from runner.toolkit.gradients import Seed, as_tensor, twinned
+from runner.toolkit.mlp import MLP, Pass, lazily
 from runner.toolkit.scalars import LazyRows, Rows, Term
 
 #: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
@@ -63,18 +62,18 @@ class Distribution:
 class Categorical(Distribution):
     """One choice. `logits` and `mask` are `[batch, option]`."""
 
-    def __init__(self, logits: Tensor, mask: Any = None) -> None:
-        self._logits, self._numbers, self.mask = logits, logits.numbers if type(logits) is Output else logits, mask
+    def __init__(self, logits: Any, mask: Any = None) -> None:
+        self._logits, self._numbers, self.mask = logits, logits.numbers if type(logits) is Pass else logits, mask
 
     @classmethod
     def of(cls, network: nn.Module, features: Tensor, mask: Any = None) -> Self:
         """The choice whose logits are `network(features)`."""
         lazy = cls is Categorical and type(network) is MLP and torch.is_grad_enabled()
-        return cls(lazily(network, network, features) if lazy else network(features), mask)
+        return cls(lazily(network, network.__call__, features) if lazy else network(features), mask)
 
     @property
     def logits(self) -> Tensor:
-        return built(self._logits)
+        return as_tensor(self._logits)
 
     @logits.setter
     def logits(self, logits: Tensor) -> None:
@@ -89,14 +88,13 @@ class Categorical(Distribution):
         return self.masked_logits().log_softmax(-1)
 
     def log_prob(self, action: Any) -> Tensor:
+        if type(self._logits) is Pass and not torch.is_grad_enabled() and _is_as_written(self, Categorical):
+            return tensor(self._closed_log_prob(action)[0])
         return self.log_probs().gather(1, tensor(action, self.logits.device).long().reshape(-1, 1))[:, 0]
 
     def entropy(self) -> Tensor:
         if _may_wait() and _is_as_written(self, Categorical):
-            mask = self.mask
-            return _entropy(
-                self._logits, lambda it: Categorical(it, mask).entropy(), lambda it: _categorical_entropy(it, mask)
-            )
+            return _Entropy(self._logits, self._numbers, Categorical, self.mask)
         log_probs = self.log_probs()
         return -(log_probs.exp() * log_probs).sum(-1)
 
@@ -150,12 +148,9 @@ class Gaussian(Distribution):
         return (-0.5 * score.square() - self.log_std - HALF_LOG_TWO_PI).sum(-1)
 
     def entropy(self) -> Tensor:
-        mean = self.mean
         if _may_wait() and self._is_usual():
-            return _entropy(
-                self.log_std, lambda it: Gaussian(mean, it).entropy(), lambda it: _normal_entropy(it, len(mean))
-            )
-        return (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum(-1).expand(len(mean))
+            return _Entropy(self.log_std, self.log_std, Gaussian, self.mean)
+        return (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum(-1).expand(len(self.mean))
 
     def kl(self, other: "Gaussian") -> Tensor:
         spread = (2 * self.log_std).exp() + (self.mean - other.mean).square()
@@ -192,9 +187,9 @@ class Gaussian(Distribution):
         return Gaussian(*inputs)
 
 
-def _normal_entropy(log_std: np.ndarray, rows: int) -> tuple[float, np.ndarray]:
+def _normal_entropy(log_std: np.ndarray, mean: Tensor) -> tuple[float, np.ndarray]:
     # The sum of the rows' shares is 1 only up to rounding, which stored runs depend on.
-    share = np.full(rows, 1 / rows, np.float32).sum()
+    share = np.full(len(mean), 1 / len(mean), np.float32).sum()
     return float((log_std + 0.5 + HALF_LOG_TWO_PI).sum()), np.full_like(log_std, share)
 
 
@@ -208,22 +203,36 @@ def _may_wait() -> bool:
     return torch.is_grad_enabled() and not traced
 
 
-def _entropy(source: Tensor, rows: Callable[[Tensor], Tensor], closed_mean: Callable[[np.ndarray], Any]) -> Tensor:
-    """`rows(source)`, worked out when it is needed, from the values that `source` has now."""
-    now = source.numbers if type(source) is Output else source
-    version, copy = now._version, array(now).copy() if (fast := is_fast(now)) else now.detach().clone()
+class _Entropy(LazyRows):
+    """Worked out when it is needed, from the values that `source` has now. `other` is the mask, or the mean."""
 
-    def plain(values: Tensor) -> Tensor:
+    def __init__(self, source: Any, now: Tensor, kind: type, other: Any) -> None:
+        self.source, self.now, self.version, self.kind, self.other = source, now, now._version, kind, other
+        self.copy = array(now).copy() if is_fast(now) else now.detach().clone()
+
+    def plain(self, values: Tensor) -> Tensor:
         with plain_torch():
-            return rows(values)
+            return (
+                Gaussian(self.other, values) if self.kind is Gaussian else Categorical(values, self.other)
+            ).entropy()
 
-    def mean() -> Term:
-        value, slope = closed_mean(copy)
-        return value, ((source, slope),), lambda values: plain(values).mean()
+    def build(self) -> Tensor:
+        changed = self.now._version != self.version
+        return self.plain(tensor(self.copy, self.now.device) if changed else as_tensor(self.source))
 
-    return LazyRows(
-        lambda: plain(source if now._version == version else tensor(copy, now.device)), mean if fast else None
-    )
+    def mean_term(self) -> Term:
+        if isinstance(self.copy, Tensor):
+            return super().mean_term()
+        value, slope = (_normal_entropy if self.kind is Gaussian else _categorical_entropy)(self.copy, self.other)
+        return value, ((self.source, slope),), lambda values: self.plain(values).mean()
+
+
+class _Sum(LazyRows):
+    def __init__(self, parts: list[Tensor]) -> None:
+        self.parts = parts
+
+    def build(self) -> Tensor:
+        return torch.stack(self.parts).sum(0)
 
 
 _NAMES = ("log_prob", "entropy", "log_probs", "masked_logits", "logits")
@@ -243,7 +252,11 @@ def _agrees(cls: Any) -> bool:
     if cls is Categorical:
         policy, action, (entropy, _) = cls(values), np.array([0, 1]), _categorical_entropy(array(values), None)
     else:
-        policy, action, (entropy, _) = cls(values, values[0]), array(values.T), _normal_entropy(array(values[0]), 2)
+        policy, action, (entropy, _) = (
+            cls(values, values[0]),
+            array(values.T),
+            _normal_entropy(array(values[0]), values),
+        )
     with plain_torch():
         found = [*array(policy.log_prob(action)), policy.entropy().mean().item()]
     return np.allclose(found, [*policy._closed_log_prob(action)[0], entropy], rtol=1e-5)
@@ -261,7 +274,7 @@ class Joint(Distribution):
 
     def entropy(self) -> Tensor:
         each = [part.entropy() for part in self.parts]
-        return LazyRows(lambda: torch.stack(each).sum(0)) if _may_wait() else torch.stack(each).sum(0)
+        return _Sum(each) if _may_wait() else torch.stack(each).sum(0)
 
     def kl(self, other: "Joint") -> Tensor:
         return torch.stack([mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True)]).sum(0)

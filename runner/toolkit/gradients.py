@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from runner.toolkit.arrays import array, is_fast, tensor
-from runner.toolkit.lazy import Lazy, built
+from runner.toolkit.lazy import built
 
-#: A tensor, and a loss's gradient with respect to it. That of a scalar may be a plain number.
+#: A tensor or a Step, and a loss's gradient with respect to it. That of a scalar may be a plain number.
 Seed = tuple[Any, Any]
 #: A NumPy view of the `grad` of each parameter that is being trained, by the parameter's id.
 Sums = Mapping[int, np.ndarray]
@@ -29,20 +29,18 @@ def pass_back(seeds: Sequence[Seed], parameters: Iterable[Tensor] | None, sums: 
     rest, passed, reached = [], [], not seeds
     while True:
         for output, gradient in seeds:
-            if isinstance(output, Lazy) and output.built is None and hasattr(output, "step"):
-                step, index = output.step, 0
+            if isinstance(output, Step) and output.built is None:
+                step, index = output, 0
             else:
-                output = built(output)
-                step, index = (
-                    None if output._backward_hooks else getattr(output.grad_fn, "step", None),
-                    output.output_nr,
-                )
+                output = as_tensor(output)
+                step = None if output._backward_hooks else getattr(output.grad_fn, "step", None)
+                index = output.output_nr
             if sums and step and type(gradient) is np.ndarray:
                 earlier = waiting.get(key := (step.order, index))
                 waiting[key] = (step, gradient if earlier is None else earlier[1] + gradient)
             elif sums and id(output) in sums:
                 np.add(sums[id(output)], gradient, sums[id(output)])
-            elif (output := built(output)).requires_grad:
+            elif (output := as_tensor(output)).requires_grad:
                 rest.append((output, gradient))
             else:
                 continue
@@ -65,10 +63,15 @@ def pass_back(seeds: Sequence[Seed], parameters: Iterable[Tensor] | None, sums: 
 
 
 class Step:
-    """One operation as `pass_back` sees it. Its node, or its Lazy output, has it as `step`."""
+    """One operation as `pass_back` sees it. Its node has it as `step`. Until it has one, it stands for its output."""
 
     __slots__ = ("order",)
     order: int
+    #: That output, once it has been given a node.
+    built: Tensor | None = None
+
+    def build(self) -> Tensor:
+        raise NotImplementedError
 
     def pull_back(self, output: int, gradient: np.ndarray, sums: Any) -> Sequence[Seed]:
         """The gradients of its inputs, given that of one output. Those of parameters may go straight into `sums`."""
@@ -76,6 +79,10 @@ class Step:
 
     def release(self) -> None:
         """Free what only the backward pass needs, if the weights have changed so that there can be no other."""
+
+
+def as_tensor(source: Any) -> Tensor:
+    return source.build() if isinstance(source, Step) else built(source)
 
 
 #: Given the gradient of one output, gives that of each input, or None where it has none.

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-#: What torch's C++ side sees of every Lazy.
-PLACEHOLDER = torch.zeros((), device="cpu")
+with torch.inference_mode():
+    #: What torch's C++ side sees of every Lazy. An inference tensor is the cheapest to alias.
+    PLACEHOLDER = torch.zeros((), device="cpu")
 
 
 class Lazy(Tensor):

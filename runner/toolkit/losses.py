@@ -13,7 +13,8 @@ from torch import Tensor
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.distributions import Distribution
-from runner.toolkit.mlp import Output
+from runner.toolkit.gradients import as_tensor
+from runner.toolkit.mlp import Pass
 from runner.toolkit.scalars import Loss, closed_loss, mean, minimum
 
 
@@ -91,7 +92,7 @@ def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = 
     return _huber(prediction, target, column, weight, limit, 1)
 
 
-def _huber(prediction: Tensor, target: Any, column: Any, weight: Any, limit: float, scale: float) -> Tensor:
+def _huber(prediction: Any, target: Any, column: Any, weight: Any, limit: float, scale: float) -> Tensor:
     def plain(values: Tensor) -> Tensor:
         _check_sizes(values.shape, target, column, weight)
         picked = values if column is None else values.gather(1, _fixed(column, values).long().reshape(-1, 1))
@@ -100,9 +101,9 @@ def _huber(prediction: Tensor, target: Any, column: Any, weight: Any, limit: flo
         each = scale * slope * (error - 0.5 * slope)
         return (each if weight is None else each * _fixed(weight, values).reshape(each.shape)).mean()
 
-    numbers = prediction.numbers if type(prediction) is Output else prediction
+    numbers = prediction.numbers if type(prediction) is Pass else prediction
     if not (is_fast(numbers) and torch.is_grad_enabled()):
-        return Loss.of(plain(prediction))
+        return Loss.of(plain(as_tensor(prediction)))
     try:
         slope, value = kernels.fastest.huber(numbers, target, column, weight, limit, scale)
     except ValueError:

@@ -1,6 +1,7 @@
 """A multi-layer perceptron that is one autograd node over compiled kernels on the CPU, and ordinary torch elsewhere."""
 
 import contextvars
+import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -14,14 +15,14 @@ from runner.toolkit import kernels
 from runner.toolkit.arrays import is_fast, tensor
 from runner.toolkit.gradients import Seed, Step, Sums, order
 from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, Layer
-from runner.toolkit.lazy import Lazy
 from runner.toolkit.modules import GLOBAL_HOOKS, LightModule, is_unhooked
 
 # Past these the compiled network is no faster than BLAS, which can also use several threads.
 _MOST_COMPILED_WEIGHTS = 1 << 19
 _MOST_COMPILED_LAYERS = 16
 _fingerprint = kernels.fastest.fingerprint
-_lazy: contextvars.ContextVar[Any] = contextvars.ContextVar("lazy_network", default=None)
+#: A network that is to make no node, and a list to which it adds its pass instead.
+_lazy: contextvars.ContextVar[Any] = contextvars.ContextVar("lazy_network", default=(None, None))
 
 
 @dataclass(slots=True)
@@ -85,9 +86,12 @@ class MLP(LightModule):
             return self.plain(inputs)
         if not keep:
             return found[0]
-        step = _Pass(self, views, inputs, found[1])
-        if _lazy.get() is self and views.weights[-1].requires_grad:
-            return Output(step, found[0])
+        step = Pass(self, views, inputs, found[1])
+        network, passes = _lazy.get()
+        if network is self and views.weights[-1].requires_grad:
+            step.numbers = found[0]
+            passes.append(step)
+            return found[0]
         return _apply_node(step, found, inputs, *views.weights)
 
     def plain(self, values: Tensor, weights: Sequence[Tensor] = ()) -> Tensor:
@@ -120,33 +124,44 @@ class MLP(LightModule):
         return views
 
 
-def lazily(network: nn.Module, call: Callable[..., Tensor], *arguments: Any) -> Tensor:
-    """`call(*arguments)`, in which `network`, if nothing hooks it, gives an `Output`."""
-    token = _lazy.set(network if is_unhooked(network) else None)
-    try:
+_FORWARD = MLP.forward
+
+
+def lazily(network: MLP, call: Callable[..., Tensor], *arguments: Any) -> Any:
+    """`call(*arguments)`. If that is just the output of `network`, then its Pass, which saves making a node."""
+    if type(network).forward is not _FORWARD or not is_unhooked(network):
         return call(*arguments)
+    passes: list[Pass] = []
+    token = _lazy.set((network, passes))
+    try:
+        output = call(*arguments)
     finally:
         _lazy.reset(token)
+    if not passes:
+        return output
+    # Code that has been edited to work on the output needs its node after all.
+    return passes[0] if output is passes[0].numbers and not output._version else call(*arguments)
 
 
-class Output(Lazy):
-    """A network's outputs, with no node until one is needed. Closed forms read `numbers`."""
-
-    def __init__(self, step: "_Pass", numbers: Tensor) -> None:
-        self.step, self.numbers = step, numbers
-
-    def build(self) -> Tensor:
-        return _apply_node(self.step, (self.numbers,), self.step.inputs, *self.step.views.weights)
-
-
-class _Pass(Step):
+class Pass(Step):
     """One forward pass, with all that the backward pass needs."""
 
-    __slots__ = ("inputs", "kept", "mlp", "version", "views")
+    __slots__ = ("built", "inputs", "kept", "mlp", "numbers", "version", "views")
+    #: The output, if it was given no node.
+    numbers: Tensor
 
     def __init__(self, mlp: MLP, views: _Views, inputs: Tensor, kept: Any) -> None:
         self.mlp, self.views, self.inputs, self.kept = mlp, views, inputs, kept
-        self.order, self.version = next(order), views.weights[-1]._version
+        self.order, self.version, self.built = next(order), views.weights[-1]._version, None
+
+    def build(self) -> Tensor:
+        if self.built is None:
+            # The node gets a Pass of its own, as this one would make a cycle through its output.
+            step = copy.copy(self)
+            del step.numbers
+            with torch.inference_mode(False), torch.enable_grad():
+                self.built = _apply_node(step, (self.numbers,), self.inputs, *self.views.weights)
+        return self.built
 
     def pull_back(self, output: int, gradient: Any, sums: Sums) -> Sequence[Seed]:
         views, inputs = self.views, self.inputs
@@ -168,7 +183,7 @@ class MLPNode(torch.autograd.Function):
     """The whole network as one node."""
 
     @staticmethod
-    def forward(node: Any, step: _Pass, found: tuple[Tensor, ...], inputs: Tensor, *weights: Tensor) -> Tensor:
+    def forward(node: Any, step: Pass, found: tuple[Tensor, ...], inputs: Tensor, *weights: Tensor) -> Tensor:
         node.step = step
         return found[0]
 

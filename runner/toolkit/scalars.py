@@ -10,7 +10,7 @@ from torch import Tensor
 
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast
-from runner.toolkit.gradients import Seed, apply_closed, pass_back, twinned
+from runner.toolkit.gradients import Seed, apply_closed, as_tensor, pass_back, twinned
 from runner.toolkit.lazy import PLACEHOLDER, Lazy, built
 
 #: A scalar's value, its gradient with respect to some tensors, and the plain torch that makes it from those.
@@ -54,19 +54,26 @@ class Loss(Lazy):
         if self.built is not None or not _has_gradients():
             return (operator.add if sign > 0 else operator.sub)(built(self), built(other))
         if type(other) is not Loss or other.built is not None:
-            if type(other) not in _NUMBERS and not (isinstance(other, Tensor) and other.ndim == 0):
+            if type(other) not in _NUMBERS and not (isinstance(other, Tensor) and other.numel() == 1):
                 return (operator.add if sign > 0 else operator.sub)(built(self), other)
             other = Loss.of(other)
+        elif other is _zero[0]:
+            return self
         total = _make_subclass(Loss, PLACEHOLDER)
         total.constant = self.constant + sign * other.constant
         total.terms = self.terms + (other.terms if sign > 0 else tuple([(-one, term) for one, term in other.terms]))
         return total
 
     def __mul__(self, factor: Any) -> Tensor:
-        if type(factor) is Tensor and factor.ndim == 0 and is_fast(factor) and not factor.requires_grad:
-            factor = factor.item()
-        if type(factor) not in _NUMBERS or self.built is not None or not _has_gradients():
+        if self.built is not None or not _has_gradients():
             return built(self) * factor
+        if type(factor) not in _NUMBERS:
+            if type(factor) is Tensor and factor.ndim == 0 and is_fast(factor) and not factor.requires_grad:
+                factor = factor.item()
+            elif not self.terms and isinstance(factor, Tensor) and factor.numel() == 1 and is_fast(factor):
+                return Loss.of(factor) * self.constant
+            else:
+                return built(self) * factor
         product, factor = _make_subclass(Loss, PLACEHOLDER), float(factor)
         product.constant, product.terms = factor * self.constant, tuple([(factor * one, it) for one, it in self.terms])
         return product
@@ -98,8 +105,10 @@ class Loss(Lazy):
         return self.__float__()
 
     def detach(self) -> Tensor:
-        if self.built is None and all(callable(term) is False and term[2] for _, term in self.terms):  # type: ignore[index]
-            return kernels.fastest.small_tensor(np.array(self.item(), np.float32))
+        if self.built is None:
+            self.terms = tuple([(factor, term() if callable(term) else term) for factor, term in self.terms])
+            if all(term[2] for _, term in self.terms):  # type: ignore[index]
+                return Loss(self.item())
         return built(self).detach()
 
     def backward(self, parameters: Iterable[Tensor] | None = None, *arguments: Any, **keywords: Any) -> None:  # type: ignore[override]
@@ -108,6 +117,16 @@ class Loss(Lazy):
             built(self).backward(*(() if "gradient" in keywords else (parameters,)), *arguments, **keywords)
         else:
             pass_back(Loss.of(self).closed(keep_zeros=True)[1], parameters, None)
+
+
+_zero = [Loss()]
+
+
+def zero() -> Loss:
+    """`Loss()`, which costs nothing to make or to add."""
+    if _zero[0].built is not None:
+        _zero[0] = Loss()
+    return _zero[0]
 
 
 def closed_loss(term: Term | Callable[[], Term]) -> Loss:
@@ -125,7 +144,7 @@ def _as_tensor(term: Term) -> Tensor:
     if plain is None:
         return value
     found = [(np.array(value, np.float32), lambda gradient: [gradient * slope for _, slope in seeds])]
-    return apply_closed(lambda *inputs: (plain(*inputs),), lambda *_: found, *(built(it) for it, _ in seeds))[0]
+    return apply_closed(lambda *inputs: (plain(*inputs),), lambda *_: found, *(as_tensor(it) for it, _ in seeds))[0]
 
 
 def _times(gradient: Any, factor: float) -> Any:
@@ -137,15 +156,12 @@ def _times(gradient: Any, factor: float) -> Any:
 class LazyRows(Lazy):
     """A value for each row, of which often only the mean is wanted, and that often with a weight of zero."""
 
-    def __init__(self, rows: Callable[[], Tensor], mean: Callable[[], Term] | None = None) -> None:
-        self.build, self._mean = rows, mean  # type: ignore[method-assign]
-
     def mean(self, *arguments: Any, **keywords: Any) -> Tensor:
         if arguments or keywords or self.built is not None or not _has_gradients():
             return built(self).mean(*arguments, **keywords)
-        return closed_loss(self._mean or self._plain_mean)
+        return closed_loss(self.mean_term)
 
-    def _plain_mean(self) -> Term:
+    def mean_term(self) -> Term:
         with torch.enable_grad():
             return tensor_term(built(self).mean())
 
