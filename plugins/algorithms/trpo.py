@@ -85,7 +85,7 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
             return -gain - entropy_weight * policy.entropy().mean(), old.kl(policy).mean()
 
         loss = measure(agent.features(batch))[0]
-        gradient = _gradient(Loss.of(loss), weights)
+        gradient = _gradient(loss, weights)
         if self.aux.parts:
             # The step has a fixed length, so a larger gradient would take all of it from the policy.
             auxiliary = _gradient(self.aux(batch, agent.features(batch)), weights)
@@ -125,10 +125,10 @@ def conjugate_gradient(times: Callable[[Tensor], Tensor], target: Tensor, steps:
     return solution
 
 
-def _gradient(loss: Loss, weights: list[Tensor]) -> Tensor:
+def _gradient(loss: Tensor, weights: list[Tensor]) -> Tensor:
     for weight in weights:
         weight.grad = torch.zeros_like(weight)
-    loss.backward(weights)
+    Loss.of(loss).backward(weights)
     gradient = _flat([weight.grad for weight in weights])
     if not gradient.isfinite().all():
         raise RunError("The policy's gradient is not finite.\nScale the env's rewards and observations.")

@@ -73,7 +73,7 @@ class Horde(runner.AuxiliaryLoss):
         by_slot[steps.valid.T] = targets
         steps.extras[self.column] = by_slot.swapaxes(0, 1)
 
-    def loss(self, batch: Batch, features: Tensor) -> Loss:
+    def loss(self, batch: Batch, features: Tensor) -> Tensor:
         if self.recent is None:
             targets = batch[self.column]
         else:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import runner
-from runner.toolkit import MLP, Batch, Loss, squared_error
+from runner.toolkit import MLP, Batch, squared_error
 
 from .declarations import Demon, demons_of
 
@@ -68,7 +68,7 @@ class Heads(nn.Module):
         """From a column for each demon to one for each output, as `loss` takes them."""
         return targets.take(self.owners, 1) if len(self.controls) else targets
 
-    def loss(self, group: str, features: Tensor, batch: Batch, targets: np.ndarray) -> Loss:
+    def loss(self, group: str, features: Tensor, batch: Batch, targets: np.ndarray) -> Tensor:
         """A group's share of the mean, over rows and over all demons, of the weighted squared error."""
         outputs = self.nets[group](features if group == "shaping" else features.detach())
         weights = self.weights[group]

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Adam, Loss
+from runner.toolkit import Adam
 
 from .learned import correlation, known
 from .network import Ensemble
@@ -65,17 +66,18 @@ class Fit(runner.Trainer):
 
     def update(self) -> dict[str, float]:
         settings, games = self.settings, self.games
-        total, misfit = Loss(), 0.0
+        losses, misfit = [], 0.0
         for member in self.ensemble.members:
             rows, counts = games.draw(settings.pairs, settings.whole, settings.snippet, self.rng)
             reward = member(self.ensemble.inputs(games.observation[rows], games.action[rows]))
             loss = preference_loss(self.context.tensor(counts[0] - counts[1]) @ reward)
             # Without this, a few games are told apart by their accidents. It leaves the offset free.
             share = self.context.tensor(counts.sum((0, 1)) / counts.sum())
-            total += loss + settings.smoothing * share @ (reward - share @ reward).square()
+            losses.append(loss + settings.smoothing * share @ (reward - share @ reward).square())
             misfit += loss.item() / len(self.ensemble.members)
-        if not np.isfinite(float(total)):
-            raise runner.RunError(f"The reward's loss is {float(total)}. Lower reward.trex.lr.")
+        total = torch.stack(losses).sum()
+        if not total.isfinite():
+            raise runner.RunError(f"The reward's loss is {total.item()}. Lower reward.trex.lr.")
         self.optimiser.minimise(total, settings.lr(self.stage.progress))
         return {"reward/trex/loss": misfit}
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import runner
 from runner import InputError, provisional, setting
-from runner.toolkit import MLP, Batch, Categorical, Loss, ValueCritic, array, policy_gradient, squared_error
+from runner.toolkit import MLP, Batch, Categorical, ValueCritic, array, policy_gradient, squared_error
 from runner_plugins.horde.cumulants import pixel_change
 from runner_plugins.horde.recent import Recent
 
@@ -30,13 +30,13 @@ class Replayed(runner.AuxiliaryLoss):
     def trains_encoder(cls, selection: runner.Selection) -> str:
         return f"aux=[{selection.name}]"
 
-    def replay(self) -> Loss:
+    def replay(self) -> Tensor:
         raise NotImplementedError
 
     def observe(self, steps: runner.Steps) -> None:
         self.recent.add(steps)
 
-    def loss(self, batch: Batch, features: Tensor) -> Loss:
+    def loss(self, batch: Batch, features: Tensor) -> Tensor:
         loss = self.replay()
         self.losses.append(float(loss))
         return loss
@@ -88,7 +88,7 @@ class PixelControl(Replayed):
         cropped = change[:, top : top + down * cell, left : left + across * cell]
         return cropped.reshape(-1, down, cell, across, cell).mean((2, 4)).reshape(len(batch), -1)
 
-    def replay(self) -> Loss:
+    def replay(self) -> Tensor:
         settings = self.settings
         batch = self.recent.sequences(settings.sequences, settings.sequence, self.rng)
         values = self.values(batch)
@@ -129,7 +129,7 @@ class RewardPrediction(Replayed):
             rows.insert(0, preceding[rows[0]])
         return np.stack(rows, 1)
 
-    def replay(self) -> Loss:
+    def replay(self) -> Tensor:
         rows = self.draw()
         blank = np.zeros((rows.size, self.agent.memory_size), np.float32)
         frames = Batch({"observation": self.recent.batch(rows.reshape(-1)).observation, "memory": blank})
@@ -154,7 +154,7 @@ class ValueReplay(Replayed):
             )
         self.updater = updater
 
-    def replay(self) -> Loss:
+    def replay(self) -> Tensor:
         updater = self.updater
         batch = self.recent.sequences(self.settings.sequences, self.settings.sequence, self.rng)
         value = updater.critic.of(batch)

@@ -16,7 +16,7 @@ from runner.toolkit.gradients import twinned
 from runner.toolkit.kernels import Activation
 from runner.toolkit.losses import squared_error
 from runner.toolkit.mlp import MLP, lazily
-from runner.toolkit.modules import LightModule
+from runner.toolkit.modules import LightModule, is_unhooked
 from runner.toolkit.moments import Moments, Normaliser
 from runner.toolkit.scalars import Rows
 
@@ -40,7 +40,7 @@ class ValueCritic(MLP):
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
         """The mean squared error of its values against the column `target`."""
-        own = type(self).given is _GIVEN and "given" not in self.__dict__
+        own = type(self).given is _GIVEN and "given" not in self.__dict__ and is_unhooked(self)
         values = lazily(self, self.given, features, batch) if own else self.given(features, batch)
         return squared_error(values, batch.target)
 

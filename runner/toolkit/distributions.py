@@ -20,6 +20,7 @@ from runner.toolkit.arrays import array, is_fast, is_plain, plain_torch, tensor
 from runner.toolkit.devices import alike
 from runner.toolkit.gradients import Seed, as_tensor, twinned
 from runner.toolkit.mlp import MLP, Pass, lazily
+from runner.toolkit.modules import is_unhooked
 from runner.toolkit.scalars import LazyRows, Rows, Term
 
 #: Takes the gradient with respect to a value for each row, and gives it with respect to the distribution's tensors.
@@ -68,8 +69,9 @@ class Categorical(Distribution):
     @classmethod
     def of(cls, network: nn.Module, features: Tensor, mask: Any = None) -> Self:
         """The choice whose logits are `network(features)`."""
-        lazy = cls is Categorical and type(network) is MLP and torch.is_grad_enabled()
-        return cls(lazily(network, network.__call__, features) if lazy else network(features), mask)
+        if cls is Categorical and type(network) is MLP and is_unhooked(network):
+            return cls(lazily(network, network.forward, features), mask)
+        return cls(network(features), mask)
 
     @property
     def logits(self) -> Tensor:
@@ -199,8 +201,7 @@ def _normal_log_prob(score: np.ndarray, log_std: np.ndarray) -> np.ndarray:
 
 def _may_wait() -> bool:
     """Whether a result may be worked out later. Tracers and functorch must see each operation as it is asked for."""
-    traced = is_plain() or torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
-    return torch.is_grad_enabled() and not traced
+    return torch.is_grad_enabled() and not (is_plain() or torch._C._are_functorch_transforms_active())
 
 
 class _Entropy(LazyRows):
@@ -208,7 +209,7 @@ class _Entropy(LazyRows):
 
     def __init__(self, source: Any, now: Tensor, kind: type, other: Any) -> None:
         self.source, self.now, self.version, self.kind, self.other = source, now, now._version, kind, other
-        self.copy = array(now).copy() if is_fast(now) else now.detach().clone()
+        self.copy = array(now).copy() if type(source) is Pass or is_fast(now) else now.detach().clone()
 
     def plain(self, values: Tensor) -> Tensor:
         with plain_torch():
@@ -236,13 +237,15 @@ class _Sum(LazyRows):
 
 
 _NAMES = ("log_prob", "entropy", "log_probs", "masked_logits", "logits")
+_PATCHES = frozenset(_NAMES)
 _METHODS = {Categorical: operator.attrgetter(*_NAMES), Gaussian: operator.attrgetter(*_NAMES[:2])}
-_WRITTEN = {cls: methods(cls) for cls, methods in _METHODS.items()}
+_WRITTEN = {cls: (methods, methods(cls)) for cls, methods in _METHODS.items()}
 
 
 def _is_as_written(policy: Distribution, cls: Any) -> bool:
     """Whether the methods of `policy` are still those that the closed forms of `cls` stand for."""
-    return _METHODS[cls](type(policy)) == _WRITTEN[cls] and vars(policy).keys().isdisjoint(_NAMES) and _agrees(cls)
+    methods, written = _WRITTEN[cls]
+    return methods(type(policy)) == written and _PATCHES.isdisjoint(policy.__dict__) and _agrees(cls)
 
 
 @functools.cache

@@ -27,6 +27,7 @@ def pass_back(seeds: Sequence[Seed], parameters: Iterable[Tensor] | None, sums: 
     """
     waiting: dict[tuple[int, int], tuple[Any, Any]] = {}
     rest, passed, reached = [], [], not seeds
+    step: Any
     while True:
         for output, gradient in seeds:
             if isinstance(output, Step) and output.built is None:

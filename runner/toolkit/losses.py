@@ -3,6 +3,8 @@
 Targets, actions and weights are arrays or tensors, `[batch]` unless said otherwise, and carry no gradient.
 """
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

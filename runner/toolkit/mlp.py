@@ -15,7 +15,7 @@ from runner.toolkit import kernels
 from runner.toolkit.arrays import is_fast, tensor
 from runner.toolkit.gradients import Seed, Step, Sums, order
 from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, Layer
-from runner.toolkit.modules import GLOBAL_HOOKS, LightModule, is_unhooked
+from runner.toolkit.modules import GLOBAL_HOOKS, LightModule
 
 # Past these the compiled network is no faster than BLAS, which can also use several threads.
 _MOST_COMPILED_WEIGHTS = 1 << 19
@@ -128,8 +128,8 @@ _FORWARD = MLP.forward
 
 
 def lazily(network: MLP, call: Callable[..., Tensor], *arguments: Any) -> Any:
-    """`call(*arguments)`. If that is just the output of `network`, then its Pass, which saves making a node."""
-    if type(network).forward is not _FORWARD or not is_unhooked(network):
+    """`call(*arguments)`. If that is just the output of `network`, which has no hooks, then its Pass, with no node."""
+    if not torch.is_grad_enabled() or type(network).forward is not _FORWARD:
         return call(*arguments)
     passes: list[Pass] = []
     token = _lazy.set((network, passes))

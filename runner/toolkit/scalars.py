@@ -47,7 +47,8 @@ class Loss(Lazy):
             if factor or keep_zeros:
                 own, gradients, plain = term() if callable(term) else term
                 value += factor * (own if plain else own.item() if own.is_cpu else own.detach())
-                seeds += gradients if factor == 1 else [(it, _times(slope, factor)) for it, slope in gradients]
+                for source, slope in gradients:
+                    seeds.append((source, slope if factor == 1 else _times(slope, factor)))
         return value, seeds
 
     def _plus(self, other: Any, sign: float) -> Tensor:
@@ -60,8 +61,9 @@ class Loss(Lazy):
         elif other is _zero[0]:
             return self
         total = _make_subclass(Loss, PLACEHOLDER)
-        total.constant = self.constant + sign * other.constant
-        total.terms = self.terms + (other.terms if sign > 0 else tuple([(-one, term) for one, term in other.terms]))
+        total.constant, total.terms = self.constant + sign * other.constant, self.terms
+        for factor, term in other.terms:
+            total.terms += ((sign * factor, term),)
         return total
 
     def __mul__(self, factor: Any) -> Tensor:
@@ -75,7 +77,9 @@ class Loss(Lazy):
             else:
                 return built(self) * factor
         product, factor = _make_subclass(Loss, PLACEHOLDER), float(factor)
-        product.constant, product.terms = factor * self.constant, tuple([(factor * one, it) for one, it in self.terms])
+        product.constant = factor * self.constant
+        for own, term in self.terms:
+            product.terms += ((factor * own, term),)
         return product
 
     def __add__(self, other: Any) -> Tensor:
@@ -148,7 +152,7 @@ def _as_tensor(term: Term) -> Tensor:
 
 
 def _times(gradient: Any, factor: float) -> Any:
-    if type(gradient) is np.ndarray and gradient.dtype == np.float32:
+    if type(gradient) is np.ndarray and gradient.dtype.char == "f":
         return kernels.fastest.scaled(gradient, factor)
     return gradient * factor
 

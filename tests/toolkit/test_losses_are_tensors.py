@@ -97,6 +97,7 @@ TWO = {
     "+": lambda x, y: x + y,
     "-": lambda x, y: x - y,
     "*": lambda x, y: x * y,
+    "x.detach() * y": lambda x, y: (x.detach() - 1) * y,
     "sum": lambda x, y: sum([x, y]),
     "stack": lambda x, y: torch.stack([x, y]).mean(),
     "min": lambda x, y: torch.min(x, y + 0.0123),

@@ -11,6 +11,7 @@ import torch
 import runner
 from runner import toolkit
 from runner.toolkit import MLP, Adam, Batch, Categorical, Gaussian, ValueCritic, distributions, plain_torch
+from runner.toolkit.mlp import lazily
 
 ROWS = np.random.default_rng(0).standard_normal((64, 3), np.float32)
 CHOICE, REALS = gym.spaces.Discrete(3), gym.spaces.Box(-1, 1, (2,))
@@ -74,6 +75,14 @@ def test_an_agents_changed_method_is_the_one_that_acts(monkeypatch, method, way)
     agent.act(ROWS, rng=np.random.default_rng(0))
     agent.act(ROWS)
     assert len(heard) == (1 if method in ("greedy", "explore") else 2)
+
+
+@pytest.mark.parametrize("edit", [lambda out: 3 * out, lambda out: out.mul_(3)])
+def test_code_that_is_edited_to_work_on_a_networks_output_keeps_its_gradient(edit):
+    mlp, inputs = MLP(3, [4], 1), torch.tensor(ROWS)
+    toolkit.squared_error(lazily(mlp, lambda: edit(mlp(inputs))), ROWS[:, 0]).backward()
+    errors = 3 * mlp.plain(inputs)[:, 0] - inputs[:, 0]
+    assert mlp.layers[-1].bias.grad.item() == pytest.approx(6 * errors.mean().item(), rel=1e-4)
 
 
 POLICIES = {
