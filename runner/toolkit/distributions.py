@@ -201,7 +201,8 @@ def _normal_log_prob(score: np.ndarray, log_std: np.ndarray) -> np.ndarray:
 
 def _may_wait() -> bool:
     """Whether a result may be worked out later. Tracers and functorch must see each operation as it is asked for."""
-    return torch.is_grad_enabled() and not (is_plain() or torch._C._are_functorch_transforms_active())
+    traced = torch.compiler.is_compiling() or is_plain() or torch._C._are_functorch_transforms_active()
+    return torch.is_grad_enabled() and not traced
 
 
 class _Entropy(LazyRows):
