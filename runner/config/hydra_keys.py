@@ -36,6 +36,15 @@ def refuse_unsupported(given: Mapping[str, Any]) -> None:
             raise InputError(f"{key} is not supported.{near}\nRunner acts on: {', '.join(_SUPPORTED)}")
 
 
+def plugin_of(hydra: Mapping[str, Any], kind: str) -> dict[str, Any] | None:
+    """The config of the launcher or sweeper, unless that is Hydra's basic one, whose work Runner does itself."""
+    node = hydra[kind] if isinstance(hydra.get(kind), dict) else {}
+    package = str(node.get("_target_")).partition(".")[0]
+    if package not in ("hydra", "hydra_plugins"):
+        raise InputError(f"hydra.{kind} is no plugin in hydra_plugins. Select one with hydra/{kind}=NAME")
+    return node if package == "hydra_plugins" else None
+
+
 def describe_job(hydra: dict[str, Any], words: Sequence[str], config_name: str | None) -> None:
     """Fill in what Hydra notes when it runs a job. It cannot know the words, which reach it as a config."""
     job, style = hydra["job"], hydra["job"]["config"]["override_dirname"]

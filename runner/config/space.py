@@ -18,8 +18,7 @@ from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Rang
 from runner.config.arguments import parse_override, parse_value, set_dotted, split_words
 from runner.config.compose import Composition
 from runner.config.given import switches
-from runner.config.hydra_keys import FOLDER_KEYS, SWEEP_KEYS
-from runner.config.stock import Scorer, run_sweeper
+from runner.config.hydra_keys import FOLDER_KEYS, SWEEP_KEYS, plugin_of
 from runner.core.ambiguity import other_reading
 from runner.core.documents import TEXT_KEYS, Document, read_experiment, scalar
 from runner.core.errors import InputError
@@ -29,8 +28,6 @@ from runner.parts.registry import Registry
 MOST_JOBS = 10_000
 
 _PATHS = ("root", "run_dir", *FOLDER_KEYS)
-#: A job's score is a return, and the stock sweepers minimise unless they are told otherwise.
-_MAXIMISE = {"direction": "maximize", "optim.maximize": True, "ax_config.experiment.minimize": False}
 
 
 @dataclass(frozen=True)
@@ -62,14 +59,12 @@ class Space:
         self._leading, self._fixed = [*flags, *([str(file)] if file else [])], list[str]()
         in_file = self._read_file(file) if file else {}
         typed = self._read_words(overrides)
-        first = self._first = self._compose(())
+        #: The composition without the keys that vary.
+        first = self.unswept = self._compose(())
         self._leading[:0] = first.pinned
-        launcher, sweeper = (
-            first.hydra[it] if first.hydra[it]["_target_"].startswith("hydra_plugins.") else None
-            for it in ("launcher", "sweeper")
-        )
-        #: The config of a stock `hydra/launcher`, if one is selected, and whether a stock sweeper is.
-        self.stock_launcher, self.has_sweeper = launcher, bool(sweeper and multirun and not section)
+        #: The config of the `hydra/launcher` plugin, if one is selected, and whether a `hydra/sweeper` plugin is.
+        self.hydra_launcher = plugin_of(first.hydra, "launcher")
+        self.has_sweeper = bool(plugin_of(first.hydra, "sweeper") and multirun and not section)
         if section:
             first.refuse_typed((*FOLDER_KEYS, "hydra/sweeper"), f"has no effect on runner {section}. Leave it out.")
         elif multirun:
@@ -83,9 +78,9 @@ class Space:
         self._fixed += [*on_command_line, *(f"{key}=" for key in FOLDER_KEYS if section)]
         # `+key=a` and `key=b` are one key, except that `+callbacks` adds to what `callbacks` selects.
         last = {key if key.lstrip("+~") in first.registry.several else key.lstrip("+"): key for key in varied}
-        self._varied = {key: sweep for key in last.values() if (sweep := varied[key]) is not None}
+        self.sweeps = {key: sweep for key in last.values() if (sweep := varied[key]) is not None}
         self.axes = [
-            _axis(key if _needs_sign(key, first) else key.lstrip("+"), it, first) for key, it in self._varied.items()
+            _axis(key if _needs_sign(key, first) else key.lstrip("+"), it, first) for key, it in self.sweeps.items()
         ]
         self._switches = any(switches(axis.key, scalar(it)) for axis in self.axes for it in axis.choices)
         self._flag = ["-m"] if any(in_file.values()) or params else []
@@ -93,24 +88,6 @@ class Space:
     def config(self, *words: str) -> Config:
         """The checked config with these further overrides. An axis that they leave out is as it would be unswept."""
         return next(self.configs([words]))
-
-    def search(self, score: Scorer) -> None:
-        """Let the stock sweeper choose the points."""
-        tree, given = copy.deepcopy(self._first.tree), self._first.chosen.hydra_given
-        sweeper = tree["hydra"]["sweeper"]
-        for key in _MAXIMISE.keys() & flatten(sweeper):
-            set_dotted(sweeper, key, given.get(f"hydra.sweeper.{key}", _MAXIMISE[key]))
-        # They are among the arguments, unless the command line has replaced them.
-        sweeper |= {"params": None} if "params" in sweeper else {}
-        folder = tree["hydra"]["sweep"]["dir"] = os.path.expanduser(self._first.value("hydra.sweep.dir"))
-
-        def score_and_make_folder(points: Sequence[Sequence[str]], number: int) -> Sequence[float | Exception]:
-            """The sweeper leaves its results there. Jobs that are refused leave no folder."""
-            scores = score(points, number)
-            os.makedirs(folder, exist_ok=True)
-            return scores
-
-        run_sweeper(tree, [f"{key}={it.get_value_string()}" for key, it in self._varied.items()], score_and_make_folder)
 
     def grid(self) -> list[tuple[str, ...]]:
         """Every combination of the axes, as overrides. They are counted before they are made."""

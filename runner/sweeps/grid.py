@@ -10,6 +10,7 @@ from runner.core.errors import RunError, tell
 from runner.storage.folder import RunFolder
 from runner.sweeps.checks import refuse_shared_folders
 from runner.sweeps.ending import Ending
+from runner.sweeps.hydra_sweeper import search
 from runner.sweeps.job import Job
 from runner.sweeps.sweep import Sweep
 
@@ -22,7 +23,7 @@ def run_grid(words: Sequence[str], multirun: bool = True) -> list[RunFolder]:
         return _run_sweeper(space)
     points = space.grid()
     failures: list[Ending] = []
-    with Sweep(space.stock_launcher) as sweep:
+    with Sweep(space.hydra_launcher) as sweep:
         tell(f"Checking {_jobs(len(points))}")
         pairs = zip(space.configs(points), points, strict=True)
         jobs = [Job.of(config, " ".join(point) or f"seed={config.seed}") for config, point in pairs]
@@ -43,7 +44,7 @@ def run_grid(words: Sequence[str], multirun: bool = True) -> list[RunFolder]:
 
 
 def _run_sweeper(space: Space) -> list[RunFolder]:
-    """A stock `hydra/sweeper` chooses the jobs, batch by batch. Each job's score is its mean return in evaluation."""
+    """A `hydra/sweeper` plugin chooses the jobs, batch by batch. Each job's score is its mean return in evaluation."""
     jobs: dict[Path, Job] = {}
     scores: dict[Path, float | Exception] = {}
 
@@ -68,9 +69,9 @@ def _run_sweeper(space: Space) -> list[RunFolder]:
             scores[job.dir] = RunError(f"{job.label} has no mean return to be scored by.") if mean is None else mean
         return [scores[job.dir] for job in batch]
 
-    with Sweep(space.stock_launcher) as sweep:
+    with Sweep(space.hydra_launcher) as sweep:
         try:
-            space.search(score)
+            search(space, score)
         finally:
             sweep.halt()
     tell(sweep.progress.summary())

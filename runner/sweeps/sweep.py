@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import pluggy
+
 from runner.core.errors import InputError, tell
 from runner.parts.config import Config
 from runner.storage.requests import STOP_ALL, StopMarks
 from runner.sweeps import checks
 from runner.sweeps.ending import Ending
+from runner.sweeps.hydra_launcher import HydraLauncher
 from runner.sweeps.job import Job
 from runner.sweeps.launcher import Launcher
 from runner.sweeps.processes import JobProcesses, record_failure
 from runner.sweeps.progress import JobProgress
-from runner.sweeps.stock import StockLauncher
 from runner.system.signals import Control, Interrupted
 from runner.training.events import callback_manager
 
@@ -32,7 +34,7 @@ class Sweep:
 
     launcher: Launcher
 
-    def __init__(self, stock_launcher: dict[str, Any] | None = None, line_per_job: bool = True) -> None:
+    def __init__(self, hydra_launcher: dict[str, Any] | None = None, line_per_job: bool = True) -> None:
         self.progress = JobProgress(line_per_job)
         #: The jobs that have not ended, wherever they are.
         self.pending: dict[Path, Job] = {}
@@ -41,9 +43,10 @@ class Sweep:
         self._elsewhere: list[Job] = []
         self._started: set[Path] = set()
         self._losses: Counter[Path] = Counter()
-        self._stock_launcher = stock_launcher
+        self._hydra_launcher = hydra_launcher
         self._stop_marks, self._stopped = StopMarks(), False
-        self._buses: dict[str, Any] = {}
+        #: The hooks of each callback that listens to the sweep, by its settings.
+        self._callbacks: dict[str, pluggy.HookRelay] = {}
         self._processes, self._control, self._exits = JobProcesses(), Control(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -85,10 +88,10 @@ class Sweep:
         """The launcher. The first call makes the one that this job selects."""
         if not hasattr(self, "launcher"):
             selection = job.config().part("launcher")
-            if self._stock_launcher is not None and selection.name != "local":
+            if self._hydra_launcher is not None and selection.name != "local":
                 raise InputError(f"Both launcher={selection.name} and a hydra/launcher are given. Remove one.")
-            cls = StockLauncher if self._stock_launcher else selection.cls
-            self.launcher = cls(self._stock_launcher or selection.settings, job.root, self._processes)
+            cls = HydraLauncher if self._hydra_launcher else selection.cls
+            self.launcher = cls(self._hydra_launcher or selection.settings, job.root, self._processes)
             self._exits.callback(self.launcher.close)
             # Only now, because a launcher's library may install handlers of its own as it starts.
             self._exits.enter_context(self._control.hearing_signals())
@@ -123,11 +126,10 @@ class Sweep:
         config = job.config()
         for selection in config.parts("callbacks"):
             if any(hasattr(selection.cls, hook) for hook in ("on_sweep_job", "on_sweep_end")):
-                if (key := repr((selection.name, selection.plain()))) not in self._buses:
-                    self._buses[key] = callback_manager(
-                        {selection.name: make_callback(selection)}, config.registry
-                    ).hook
-                self._buses[key].on_sweep_job(folder=job.folder, config=config)
+                if (key := repr((selection.name, selection.plain()))) not in self._callbacks:
+                    manager = callback_manager({selection.name: make_callback(selection)}, config.registry)
+                    self._callbacks[key] = manager.hook
+                self._callbacks[key].on_sweep_job(folder=job.folder, config=config)
 
     def wait(self) -> list[Ending]:
         """Go on until some jobs have ended, and return how. Returns nothing if none is pending."""
@@ -231,8 +233,8 @@ class Sweep:
         return endings
 
     def _end_callbacks(self) -> None:
-        for bus in self._buses.values():
-            bus.on_sweep_end()
+        for hooks in self._callbacks.values():
+            hooks.on_sweep_end()
 
 
 def _is_done(job: Job, config: Config | None = None) -> bool:

@@ -28,7 +28,7 @@ def main(words: Sequence[str]) -> None:
         runner.require("optuna", "tune")
     else:
         space = provisional.Space(["launcher=ray", *given], section="tune")
-    with provisional.Sweep(space.stock_launcher, line_per_job=False) as sweep:
+    with provisional.Sweep(space.hydra_launcher, line_per_job=False) as sweep:
         search = Search(space, settings, shlex.join(["runner", "tune", *words]))
         try:
             summary = _search(search, sweep)
@@ -41,7 +41,7 @@ def main(words: Sequence[str]) -> None:
 
 def _search(search: Search, sweep: provisional.Sweep) -> str:
     method, corners = search.settings.method, search.corners()
-    if method != "optuna" and (search.config.part("launcher").name != "ray" or search.space.stock_launcher):
+    if method != "optuna" and (search.config.part("launcher").name != "ray" or search.space.hydra_launcher):
         raise InputError(f"tune.method={method} runs on Ray Tune. Leave the launcher out, or use tune.method=optuna.")
     sweep.check(corners)
     launcher = sweep.open(corners[0])

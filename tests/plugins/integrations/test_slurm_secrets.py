@@ -11,7 +11,7 @@ from support import TINY, wait_until, write
 
 import runner
 from runner import provisional
-from runner.sweeps import stock
+from runner.sweeps import hydra_launcher
 
 LOCKED = """
 import hashlib, os
@@ -62,7 +62,7 @@ def test_the_script_for_sbatch_holds_no_secret(monkeypatch):
 def test_hydras_submitit_launcher_is_handed_no_password(monkeypatch):
     sent = []
     worker = mock.Mock(**{"process.pid": 1, "send.side_effect": lambda *it: sent.append(pickle.dumps(it))})
-    monkeypatch.setattr(stock, "Worker", lambda *_: worker)
+    monkeypatch.setattr(hydra_launcher, "Worker", lambda *_: worker)
     write("locked.py", LOCKED)
     monkeypatch.setenv("SEAT", "1")
     env = ("env=gym", "env.id=locked.py:Locked", "env.kwargs.password=hunter2", "env.kwargs.server=sim")

@@ -1,12 +1,19 @@
-"""A stock `hydra/launcher`, such as joblib, as one of Runner's launchers."""
+"""A `hydra/launcher` plugin, such as joblib, as one of Runner's launchers."""
 
 import functools
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+from hydra import compose, initialize
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.experimental.callback import Callback
+from hydra.types import HydraContext
+from omegaconf import open_dict
 
 from runner.core.errors import InputError, RunError
 from runner.sweeps.ending import Ending
@@ -16,8 +23,10 @@ from runner.sweeps.processes import JobProcesses
 from runner.sweeps.sealing import Sealed, export_key
 from runner.system.workers import Worker, die_with
 
+_QUIET = ("hydra/hydra_logging=disabled", "hydra/job_logging=disabled", "hydra.output_subdir=null")
 
-class StockLauncher(Launcher):
+
+class HydraLauncher(Launcher):
     """Hydra's launchers block until a whole batch is done, so each job leaves its ending in a file."""
 
     def __init__(self, settings: dict[str, Any], root: Path, processes: JobProcesses) -> None:
@@ -26,7 +35,7 @@ class StockLauncher(Launcher):
         self.seals = "submitit" in settings["_target_"].lower()
         if self.seals:
             export_key()
-        self.worker = Worker("runner.config.stock:HydraLauncher", settings, self.scratch)
+        self.worker = Worker(f"{__name__}:PluginProcess", settings, self.scratch)
         self.worker.receive()
         self.batch: threading.Thread | None = None
         self.fault = "Hydra's launcher returned without running it."
@@ -69,6 +78,31 @@ class StockLauncher(Launcher):
             self.worker.receive()
         except (InputError, RunError, ValueError) as error:
             self.fault = f"Hydra's launcher failed: {str(error).splitlines()[-1]}"
+
+
+class PluginProcess:
+    """Hands numbered tasks to the plugin. That sets Hydra's global state, so it gets a process of its own."""
+
+    def __init__(self, node: dict[str, Any], scratch: Path) -> None:
+        """`node` is the composed `hydra.launcher`. Hydra's own output goes under `scratch`."""
+        initialize(version_base="1.3", job_name="runner")
+        self.config = compose(overrides=list(_QUIET), return_hydra_config=True)
+        with open_dict(self.config):
+            self.config.hydra.launcher, self.config.hydra.sweep.dir = node, str(scratch)
+        self.config.hydra.overrides.hydra.append("hydra.sweep.dir='{}'".format(str(scratch).replace("'", r"\'")))
+
+    def launch(self, task: Callable[[int], None], numbers: Sequence[int]) -> None:
+        launcher = Plugins.instance().instantiate_launcher(
+            hydra_context=HydraContext(GlobalHydra.instance().config_loader(), cast(Any, Callback())),
+            task_function=lambda config: task(config.number),
+            config=self.config,
+        )
+        for result in launcher.launch([[f"+number={number}"] for number in numbers], numbers[0]):
+            # Reading it raises what the task raised.
+            _ = result.return_value
+
+    def close(self) -> None:
+        pass
 
 
 def _run(jobs: Mapping[int, Job | Sealed[Job]], stop_file: Path, launching_process: int, number: int) -> None:
