@@ -58,5 +58,6 @@ from .system.user_code import import_object as import_object
 from .system.user_code import shown_path as shown_path
 from .system.workers import Worker as Worker
 from .system.workers import WorkerLostError as WorkerLostError
+from .system.workers import WorkerServer as WorkerServer
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour

@@ -41,14 +41,12 @@ class Pool:
         #: The behaviours that each worker has an actor for, and the workers whose weights are the latest.
         self._known: dict[int, set[str]] = {}
         self._current: set[int] = set()
-        #: The lesson that each worker was last told of.
-        self._lessons: dict[int, int | None] = {}
         self._new_spaces: dict[str, runner.Spaces] = {}
         self._restarts = 0
         #: By worker, how often it has been lost since it last answered a new call.
         self._losses = Counter[int]()
         self._weights: dict[str, Weights] | None = None
-        self._forget()
+        self._clear_history()
 
     def spaces(self, behaviour: str) -> runner.Spaces:
         return self._new_spaces[behaviour]
@@ -66,9 +64,9 @@ class Pool:
         calls = max(map(len, self._history.values()), default=0)
         if calls > 1 and (self._bytes > _MOST_BYTES or calls > _MOST_CALLS or time.monotonic() > self._ends):
             saved = self.save()
-            self._forget()
+            self._clear_history()
             for number, share in self._split(saved).items():
-                self._remember(number, "load", share, {copy: [] for copy in share})
+                self._add_to_history(number, "load", share, {copy: [] for copy in share})
         played: dict[int, Played] = self._ask("play", episodes)
         while unknown := {copy: it.new_behaviour for copy, it in played.items() if it.new_behaviour}:
             for name, spaces in unknown.values():
@@ -105,7 +103,7 @@ class Pool:
                 answers |= answer
                 self._losses[number], share = 0, shares.pop(number)
                 if method != "save":
-                    self._remember(number, method, share, answer)
+                    self._add_to_history(number, method, share, answer)
             for number, cause in lost.items():
                 self._replace(number, sorted(shares[number]), cause)
         return dict(sorted(answers.items()))
@@ -122,12 +120,12 @@ class Pool:
             self._bytes += sum(array.nbytes for it in self._weights.values() for array in it.tensors.values())
         return self._weights
 
-    def _forget(self) -> None:
+    def _clear_history(self) -> None:
         self._history: dict[int, list[_Call]] = {}
         self._bytes, self._ends = 0, time.monotonic() + _MOST_SECONDS
 
-    def _remember(self, number: int, method: str, share: Mapping[int, Any], answer: Mapping[int, Any]) -> None:
-        call = _Call(self._latest_weights(), self._lessons[number], method, share, _outcome(answer))
+    def _add_to_history(self, number: int, method: str, share: Mapping[int, Any], answer: Mapping[int, Any]) -> None:
+        call = _Call(self._latest_weights(), self.lesson, method, share, _outcome(answer))
         self._history.setdefault(number, []).append(call)
 
     def _send(self, number: int, method: str, share: Mapping[int, Any]) -> list[float]:
@@ -137,15 +135,17 @@ class Pool:
             self._workers[number], self._known[number] = self._start(), set()
             timeouts.append(self.env.timeout + _START_SECONDS)
         if number not in self._current:
-            behaviours = self.stage.behaviours
-            new = {name: _portable(it.context) for name, it in behaviours.items() if name not in self._known[number]}
-            self._workers[number].send("brief", new, self._latest_weights(), self.lesson)
-            self._lessons[number] = self.lesson
-            self._known[number] |= new.keys()
             self._current.add(number)
-            timeouts.append(self.env.timeout + (_START_SECONDS if new else 0))
+            timeouts.append(self._send_update(number, self._latest_weights(), self.lesson))
         self._workers[number].send(method, share)
         return [*timeouts, self.env.timeout * len(share)]
+
+    def _send_update(self, number: int, weights: Mapping[str, Weights], lesson: int | None) -> float:
+        """Returns how long to wait for the answer: a new behaviour's actor must be built first."""
+        new = {it: _portable(self.stage.behaviours[it].context) for it in weights if it not in self._known[number]}
+        self._known[number] |= new.keys()
+        self._workers[number].send("update", new, weights, lesson)
+        return self.env.timeout + (_START_SECONDS if new else 0)
 
     def _replace(self, number: int, copies: list[int], error: provisional.WorkerLostError) -> None:
         self._workers.pop(number).close(grace=0)
@@ -172,13 +172,7 @@ class Pool:
         worker, timeout, same = self._workers[number], self.env.timeout, True
         worker.receive(timeout + _START_SECONDS)
         for call in self._history.get(number, ()):
-            new = {
-                name: _portable(self.stage.behaviours[name].context)
-                for name in call.weights.keys() - self._known[number]
-            }
-            self._known[number] |= new.keys()
-            worker.send("brief", new, call.weights, call.lesson)
-            worker.receive(timeout + _START_SECONDS)
+            worker.receive(self._send_update(number, call.weights, call.lesson))
             worker.send(call.method, call.share)
             same &= _outcome(worker.receive(timeout * len(call.share))) == call.outcome
         return same

@@ -35,7 +35,7 @@ class PoolWorker:
         #: By copy, why it was not brought back exactly.
         self._inexact: dict[int, list[str]] = {}
 
-    def brief(self, new: Mapping[str, runner.Context], weights: Mapping[str, Weights], lesson: int | None) -> None:
+    def update(self, new: Mapping[str, runner.Context], weights: Mapping[str, Weights], lesson: int | None) -> None:
         self.actors |= {name: make_actor(context) for name, context in new.items() if name not in self.actors}
         for name, latest in weights.items():
             latest.give(self.actors[name])

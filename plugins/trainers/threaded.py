@@ -44,9 +44,9 @@ class ThreadedTrainer(runner.Trainer):
 
     def advance(self) -> None:
         stage = self.stage
-        rollouts, counts = self.chunk or self._collect_here(self._brief_actors(), "first")
+        rollouts, counts = self.chunk or self._collect_here(self._update_actors(), "first")
         stage.count(counts)
-        self.chunk, wanted, more = None, self._brief_actors(), stage.progress < 1
+        self.chunk, wanted, more = None, self._update_actors(), stage.progress < 1
         self.learned.clear()
         collecting = self.thread.submit(self._collect, wanted) if more and self.overlaps else None
         try:
@@ -89,7 +89,7 @@ class ThreadedTrainer(runner.Trainer):
         env.close()
         return elsewhere
 
-    def _brief_actors(self) -> dict[str, int]:
+    def _update_actors(self) -> dict[str, int]:
         """Read all that collection needs from the learners, before they change. Returns the steps that each wants."""
         wanted = {}
         for name, (_, slots) in self.collector.waiting().items():

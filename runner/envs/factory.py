@@ -1,12 +1,10 @@
 """Making the copies of an env, so that what they do to the process stays with them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from runner.core.errors import RunError
 from runner.core.game import AGENT_NORMALISES
-from runner.envs.copies import Copies
-from runner.envs.copy import CopyPlan
 from runner.envs.process import ProcessSettings
 from runner.system.failures import cause_of
 
@@ -43,9 +41,6 @@ class EnvFactory:
         """One game, for a caller that steps it itself."""
         self.settings.guard(game := self(), ("reset", "step", "render", "close"))
         return game
-
-    def copies(self, indices: Iterable[int], plan: CopyPlan) -> Copies:
-        return self.guarded(Copies(self, indices, plan))
 
     def guarded(self, copies: Any) -> Any:
         """Libraries that Runner knows leave the process alone, and are spared the time that watching it takes."""

@@ -20,8 +20,8 @@ from runner.parts.config import Config
 from runner.system.workers import Worker, WorkerLostError, request_for
 
 _START_SECONDS = 60
-#: The methods, besides `step`, that change the copies.
-_CHANGING = ("start", "set_lesson", "load")
+#: The methods that change the copies.
+_CHANGING = ("step", "start", "set_lesson", "load")
 
 
 def make_copies(config: Config, indices: Sequence[int], plan: CopyPlan) -> Copies:
@@ -29,14 +29,15 @@ def make_copies(config: Config, indices: Sequence[int], plan: CopyPlan) -> Copie
     # Its generator can be seeded only once it is loaded, and the env may draw on it as soon as it has imported it.
     if "torch" not in sys.modules and any(map(imports_torch, code_files(config).values())):
         importlib.import_module("torch")
-    return EnvFactory(lambda: env.cls.make_game(env.new_settings()), plan.agent_normalises).copies(indices, plan)
+    factory = EnvFactory(lambda: env.cls.make_game(env.new_settings()), plan.agent_normalises)
+    return factory.guarded(Copies(factory, indices, plan))
 
 
 class RemoteCopies:
     uses_globals = False
 
     def __init__(self, config: Config, copies: int, workers: int, plan: CopyPlan, note: Callable[..., None]) -> None:
-        self._recipe = (config, plan)
+        self._config, self._plan = config, plan
         self._settings = config.part("env").settings
         self._note = note
         self._shares = [share.tolist() for share in np.array_split(range(copies), min(workers, copies))]
@@ -61,22 +62,16 @@ class RemoteCopies:
             raise
 
     def start(self, episodes: Mapping[int, int]) -> list[Turn]:
-        answers = self._ask("start", {number: (mine,) for number, mine in self._split(episodes).items()})
+        answers = self._ask("start", self._split(episodes))
         for index in episodes:
             self._restarted.pop(index, None)
-        return self._hand_over([turn for turns in answers for turn in turns])
+        return self._hand_over(answers)
 
     def step(self, moves: Mapping[int, Move]) -> list[Turn]:
         # A move that was chosen in a lost episode is not played in the next.
         shares = self._split({index: move for index, move in moves.items() if index not in self._restarted})
-        requests = {number: request_for("step", mine) for number, mine in shares.items()}
-        for number, request in requests.items():
-            self._workers[number].post(request)
-        turns = []
-        for number, request in requests.items():
-            turns += self._answer(number, request, changing=True, in_episode=True)
-        turns = self._hand_over(turns)
-        for number in requests:
+        turns = self._hand_over(self._ask("step", shares))
+        for number in shares:
             if self._histories[number].is_long() and not self._restarted:
                 self._shorten_history(number)
         return turns
@@ -105,9 +100,9 @@ class RemoteCopies:
         self._episodes = {index: state["episode"] for index, state in enumerate(saved)}
         self._lesson = saved[0]["lessons"][1]
         self._histories = [History() for _ in self._shares]
-        turns = [turn for turns in self._ask_all("load", saved) for turn in turns]
+        answers = self._ask_all("load", saved)
         self._restarted.clear()
-        return self._hand_over(turns)
+        return self._hand_over(answers)
 
     def problems(self) -> dict[int, str]:
         return {index: problem for found in self._ask_all("problems") for index, problem in found.items()}
@@ -117,35 +112,35 @@ class RemoteCopies:
             self._workers.pop().close()
 
     def _spawn(self, share: list[int]) -> Worker:
-        config, plan = self._recipe
-        return Worker(f"{__name__}:make_copies", config, share, plan)
+        return Worker(f"{__name__}:make_copies", self._config, share, self._plan)
 
-    def _split(self, by_copy: Mapping[int, Any]) -> dict[int, dict[int, Any]]:
+    def _split(self, by_copy: Mapping[int, Any]) -> dict[int, tuple[Any, ...]]:
+        """By worker, the arguments of a call that concerns these copies."""
         shares = ({index: by_copy[index] for index in share if index in by_copy} for share in self._shares)
-        return {number: mine for number, mine in enumerate(shares) if mine}
+        return {number: (mine,) for number, mine in enumerate(shares) if mine}
 
     def _ask_all(self, method: str, *arguments: Any) -> list[Any]:
         return self._ask(method, dict.fromkeys(range(len(self._shares)), arguments))
 
     def _ask(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        """Call these workers. What a lost one was asked, its replacement is."""
+        """Call these workers. The replacement of a lost one gets the same call."""
         requests = {number: request_for(method, *mine) for number, mine in arguments.items()}
         for number, request in requests.items():
             self._workers[number].post(request)
-        return [self._answer(number, request, method in _CHANGING) for number, request in requests.items()]
+        return [self._answer(number, method, request) for number, request in requests.items()]
 
-    def _answer(self, number: int, request: bytes, changing: bool, in_episode: bool = False) -> Any:
-        """A request that belongs `in_episode` is dropped if the episodes are lost."""
+    def _answer(self, number: int, method: str, request: bytes) -> Any:
+        """A step is dropped if its episodes are lost."""
         while True:
             try:
                 answer = self._workers[number].receive(self._settings.timeout)
             except WorkerLostError as error:
-                if not self._replace(number, error) and in_episode:
+                if not self._replace(number, error) and method == "step":
                     return []
                 self._workers[number].post(request)
                 continue
             self._losses[number] = 0
-            if changing:
+            if method in _CHANGING:
                 self._histories[number].add(request, answer)
             return answer
 
@@ -154,7 +149,8 @@ class RemoteCopies:
         if not self._restarted:
             self._histories[number] = History.from_state(saved)
 
-    def _hand_over(self, turns: list[Turn]) -> list[Turn]:
+    def _hand_over(self, answers: list[list[Turn]]) -> list[Turn]:
+        turns = [turn for answer in answers for turn in answer]
         if self._restarted:
             turns += [turn for first in self._restarted.values() for turn in first]
             turns.sort(key=lambda turn: turn.copy)

@@ -141,6 +141,30 @@ class Worker:
         return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
 
 
+class WorkerServer:
+    """The object in a worker. The first request makes it, and later ones call its methods."""
+
+    served: Any = None
+
+    def answer(self, request: bytes) -> Any:
+        """What the call returns, or the exception for the other side to raise."""
+        try:
+            name, arguments = pickle.loads(request)
+            if self.served is not None:
+                return getattr(self.served, name)(*arguments)
+            self.served = import_object(name)(*arguments)
+        except (InputError, RunError) as error:
+            return error
+        except SystemExit as error:
+            return RunError(cause_of(error))
+        except Exception as error:
+            return RunError(f"A worker raised an exception.\n{traceback_of(error)}")
+
+    def close(self) -> None:
+        if hasattr(self.served, "close"):
+            self.served.close()
+
+
 def request_for(method: str, *arguments: Any) -> bytes:
     return pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
 
@@ -175,7 +199,7 @@ def serve(pipe_descriptor: int, shared_descriptor: int, stack_descriptor: int, p
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     pipe, shared = Connection(pipe_descriptor), mmap.mmap(shared_descriptor, _SHARED_BYTES)
-    served, watch, waited = None, select.poll(), math.inf
+    server, watch, waited = WorkerServer(), select.poll(), math.inf
     watch.register(pipe_descriptor, select.POLLIN)
     with contextlib.suppress(EOFError, OSError):
         while True:
@@ -184,21 +208,8 @@ def serve(pipe_descriptor: int, shared_descriptor: int, stack_descriptor: int, p
                 os.sched_yield()
             request = pipe.recv_bytes()
             waited = time.monotonic() - start
-            try:
-                name, arguments = pickle.loads(request)
-                if served is None:
-                    served, reply = import_object(name)(*arguments), None
-                else:
-                    reply = getattr(served, name)(*arguments)
-            except (InputError, RunError) as error:
-                reply = error
-            except SystemExit as error:
-                reply = RunError(cause_of(error))
-            except Exception as error:
-                reply = RunError(f"A worker raised an exception.\n{traceback_of(error)}")
-            pipe.send_bytes(_pack(reply, shared))
-    if served is not None:
-        served.close()
+            pipe.send_bytes(_pack(server.answer(request), shared))
+    server.close()
 
 
 def _pack(reply: Any, shared: mmap.mmap) -> bytes:

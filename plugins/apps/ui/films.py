@@ -41,9 +41,6 @@ class Films:
         # About five seconds, but slow enough to follow each move of a short game.
         return film.address(min(max(film.count / 5, 4), 50))
 
-    def close(self) -> None:
-        pass
-
 
 class Film:
     """Keeps every frame, then every second one, and so on, so that a long episode makes no larger a film."""

@@ -1,4 +1,4 @@
-"""The page's quick errands, which need torch or an env. This runs in a worker, and answers in plain values."""
+"""The page's quick calls, which need torch or an env. This runs in a worker, and answers in plain values."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -84,9 +84,6 @@ class Queries:
     def leave(self, tab: str) -> None:
         if recorder := self.recorders.pop(tab, None):
             recorder.close()
-
-    def close(self) -> None:
-        pass
 
     def _recorder(self, tab: str) -> Recorder:
         if tab not in self.recorders:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pickle
-import traceback
 from collections import deque
 from typing import Any
 
@@ -39,7 +38,7 @@ class RayWorker:
 
     def send(self, method: str, *arguments: Any) -> None:
         # As bytes, because reading a config loads the user's plugin files, which must be unpacked first.
-        self.answers.append(self.actor.call.remote(method, pickle.dumps(arguments)))
+        self.answers.append(self.actor.call.remote(pickle.dumps((method, arguments))))
 
     def receive(self, timeout: float | None = None) -> Any:
         try:
@@ -60,27 +59,10 @@ class RayWorker:
         self.ray.kill(self.actor)
 
 
-class WorkerActor:
-    """The actor. Its first call makes the object, and later ones call that object's methods."""
-
+class WorkerActor(provisional.WorkerServer):
     def __init__(self, code: provisional.PackedCode) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         code.unpack()
-        self.served: Any = None
 
-    def call(self, name: str, arguments: bytes) -> bytes:
-        reply: Any = None
-        try:
-            if self.served is None:
-                self.served = provisional.import_object(name)(*pickle.loads(arguments))
-            else:
-                reply = getattr(self.served, name)(*pickle.loads(arguments))
-        except (runner.InputError, runner.RunError) as error:
-            reply = error
-        except Exception:
-            reply = runner.RunError(f"A worker raised an exception.\n{traceback.format_exc().rstrip()}")
-        return pickle.dumps(reply)
-
-    def close(self) -> None:
-        if self.served is not None:
-            self.served.close()
+    def call(self, request: bytes) -> bytes:
+        return pickle.dumps(self.answer(request))
