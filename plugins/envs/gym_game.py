@@ -1,7 +1,6 @@
 """One Gymnasium env as a game with one player."""
 
 import copy
-import inspect
 import sys
 from collections.abc import Mapping
 from types import ModuleType
@@ -48,20 +47,12 @@ class GymGame(runner.Game):
         # sb3-contrib's convention for masks.
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
         if type(self) is GymGame and self._masks is None:
-            self.step_alone = self._step_warily if self.uses_globals else env.step
+            self.step_alone = self._step_and_copy if self.uses_globals else env.step
         if not self.remembers:
             _cheapen_checks(self.layers)
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise InputError(f"{type(env.unwrapped).__name__} must set self.{space} to a Gymnasium space.")
-        try:
-            inspect.signature(env.unwrapped.reset).bind(
-                seed=0, **({"options": None} if env is not env.unwrapped else {})
-            )
-        except TypeError:
-            raise InputError(
-                "The env's reset must be declared as: def reset(self, *, seed=None, options=None)"
-            ) from None
 
     def configure(self, parameters: Mapping[str, Any]) -> None:
         self.parameters = parameters
@@ -126,7 +117,7 @@ class GymGame(runner.Game):
         if self.resets_simulator or not task.world.bodyCount:
             task.world = type(task.world)(gravity=tuple(task.world.gravity))
 
-    def _step_warily(self, action: Any) -> tuple[Any, ...]:
+    def _step_and_copy(self, action: Any) -> tuple[Any, ...]:
         """A user's copies may all write into one array."""
         observation, *others = _checked_step(self.env.step(action))
         return observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation), *others
@@ -156,9 +147,8 @@ def _checked_step(result: Any) -> tuple[Any, ...]:
 
 
 def _forgets(wrapper: Any) -> bool:
-    return isinstance(wrapper, _STATELESS) or f"{type(wrapper).__module__}.{type(wrapper).__name__}".startswith(
-        _FORGETFUL
-    )
+    name = f"{type(wrapper).__module__}.{type(wrapper).__name__}"
+    return isinstance(wrapper, _STATELESS) or name.startswith(_FORGETFUL)
 
 
 def _given(values: list[Any]) -> list[Any]:

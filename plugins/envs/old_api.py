@@ -18,9 +18,9 @@ _STEP = "step must return (observation, reward, terminated, truncated, info)."
 
 
 def refuse_old_wrappers(env: Any) -> None:
-    """Check the user's own layers now, and what each of them returns from now on."""
+    """Check the user's own layers now. Where there are wrappers, also check what each returns from now on."""
     chain = layers(env)
-    for index, layer in enumerate(chain if len(chain) > 1 else ()):
+    for index, layer in enumerate(chain):
         who = "The env's" if layer is chain[-1] else f"The wrapper {type(layer).__name__}'s"
         if overrides(layer, "reset"):
             try:
@@ -28,7 +28,7 @@ def refuse_old_wrappers(env: Any) -> None:
             except TypeError:
                 raise InputError(f"{who} {_DECLARATION}") from None
         for name, size, rule in (("reset", 2, _RESET), ("step", 5, _STEP)):
-            if overrides(layer, name):
+            if len(chain) > 1 and overrides(layer, name):
                 method = getattr(layer, name)
                 checked = functools.partial(_checked, method, size, f"{who} {rule}")
                 setattr(layer, name, functools.update_wrapper(checked, method, updated=()))

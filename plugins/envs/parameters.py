@@ -12,7 +12,7 @@ from runner import InputError
 from . import derived
 
 #: By the id of an env or a wrapper, its formulas and whether they held while it was new.
-_verdicts: dict[int, list[tuple[derived.Formula, bool | None]]] = {}
+_checked_formulas: dict[int, list[tuple[derived.Formula, bool | None]]] = {}
 
 
 class Options(dict[str, Any]):
@@ -86,16 +86,16 @@ def _set(layer: Any, values: Mapping[str, Any]) -> list[derived.Formula]:
     """Set attributes, and those that follow from them. Returns the formulas that cannot be followed."""
     # A property's setter sees to this itself.
     plain = frozenset(name for name in values if not isinstance(getattr(type(layer), name, None), property))
-    if id(layer) not in _verdicts:
-        _verdicts[id(layer)] = [(it, it.holds(layer)) for it in derived.formulas(layer.__class__, plain)]
-        weakref.finalize(layer, _verdicts.pop, id(layer))
+    if id(layer) not in _checked_formulas:
+        _checked_formulas[id(layer)] = [(it, it.holds(layer)) for it in derived.formulas(layer.__class__, plain)]
+        weakref.finalize(layer, _checked_formulas.pop, id(layer))
     changed = {name for name, value in values.items() if repr(getattr(layer, name)) != repr(value)}
     for name, value in values.items():
         setattr(layer, name, value)
-    for formula, holds in _verdicts[id(layer)]:
+    for formula, holds in _checked_formulas[id(layer)]:
         if holds and formula.sources & changed:
             formula.apply(layer)
-    return [formula for formula, holds in _verdicts[id(layer)] if holds is None]
+    return [formula for formula, holds in _checked_formulas[id(layer)] if holds is None]
 
 
 def _settable(layer: Any, name: str) -> bool:

@@ -46,7 +46,7 @@ class ZooGame(runner.Game):
         self.parameters = parameters
 
     def players(self) -> Sequence[str]:
-        return [self._name(agent) for agent in self._roster()]
+        return [self._name(agent) for agent in self._possible_agents()]
 
     def spaces(self, player: str) -> tuple[gym.Space[Any], gym.Space[Any]]:
         agent = self.ids.get(player, player)
@@ -112,9 +112,12 @@ class ZooGame(runner.Game):
 
     def _reset(self, seed: int) -> Any:
         self.seen, self.owed, self.elapsed, self.over = {}, {}, 0, False
-        return parameters.reset([self.env, self.task], seed, self.parameters)
+        result = parameters.reset([self.env, self.task], seed, self.parameters)
+        if not self.env.agents:
+            raise InputError("The env has no agents after its reset. Set self.agents there.")
+        return result
 
-    def _roster(self) -> Sequence[Any]:
+    def _possible_agents(self) -> Sequence[Any]:
         return getattr(self.env, "possible_agents", ())
 
     def _name(self, agent: Any) -> str:
@@ -140,14 +143,15 @@ class ZooGame(runner.Game):
         state = self._state({self.ids[it[0]]: it[1] for it in timesteps})
         return [(*it[:5], {**it[5], _STATE: state}) for it in timesteps]
 
-    def _state(self, news: Mapping[Any, Any] | None = None) -> np.ndarray:
+    def _state(self, latest: Mapping[Any, Any] | None = None) -> np.ndarray:
         """The env's own, or else every player's latest observation, with zeros for those that are absent."""
         try:
             state = self.env.state()
         except NotImplementedError:
-            if not self._roster():
+            if not self._possible_agents():
                 raise InputError("A central critic needs the env to have state() or possible_agents.") from None
-            seen, spaces = self.seen | dict(news or {}), {it: self.env.observation_space(it) for it in self._roster()}
+            seen = self.seen | dict(latest or {})
+            spaces = {it: self.env.observation_space(it) for it in self._possible_agents()}
             flat: list[Any] = [
                 gym.spaces.flatten(space, seen[agent]) if agent in seen else np.zeros(gym.spaces.flatdim(space))
                 for agent, space in spaces.items()
@@ -165,8 +169,6 @@ class ParallelGame(ZooGame):
         result = self._reset(seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError("The env's reset must return (observations, infos), as PettingZoo's parallel envs do.")
-        if not self.env.agents:
-            raise InputError("The env has no agents after its reset. Set self.agents there.")
         return self._timesteps(result[0], {}, {}, {}, result[1], False)
 
     def step(self, actions: Mapping[str, Any]) -> list[Sighting]:
@@ -201,8 +203,6 @@ class TurnGame(ZooGame):
 
     def reset(self, seed: int) -> list[Sighting]:
         self._reset(seed)
-        if not self.env.agents:
-            raise InputError("The env has no agents after its reset. Set self.agents there.")
         return self._until_a_move(False)
 
     def step(self, actions: Mapping[str, Any]) -> list[Sighting]:
@@ -231,15 +231,12 @@ class TurnGame(ZooGame):
         for agent in [it for it in self.seen if out_of_time or it not in env.agents]:
             if agent in env.agents:
                 observation, terminated = copy.deepcopy(env.observe(agent)), bool(env.terminations[agent])
-                facts = (observation, self._unpaid(agent), terminated, not terminated, env.infos[agent])
+                # The reward is what `last` would give, if it were this player's turn.
+                facts = (observation, env._cumulative_rewards[agent], terminated, not terminated, env.infos[agent])
             else:
                 facts = (self.seen[agent], 0.0, True, False, {})
             timesteps += self._with_state([self._timestep(agent, *facts)])
         return timesteps
-
-    def _unpaid(self, agent: Any) -> Any:
-        """What `last` would give a player whose turn it is not."""
-        return self.env._cumulative_rewards[agent]
 
 
 def _stem(player: str) -> str:

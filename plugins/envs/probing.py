@@ -16,18 +16,10 @@ from runner import provisional
 
 _STATISTICS = re.compile(r"mean|rms|running|variance|(?<![a-z])((var|mu)(?![a-z])|std|norm|m2|scaler)", re.IGNORECASE)
 _OF_NORMALISERS = re.compile(r"rms|normali[sz]|variance|(?<![a-z])std", re.IGNORECASE)
-_TRACES = (
-    "open",
-    "print",
-    "write",
-    "writerow",
-    "add_scalar",
-    "savetxt",
-    "to_csv",
-    "dump",
-    "info",
-    "wandb",
-    "__class__",
+#: Names that show that a method has side effects, such as a log.
+_SIDE_EFFECTS = (
+    *("open", "print", "write", "writerow", "add_scalar", "savetxt"),
+    *("to_csv", "dump", "info", "wandb", "__class__"),
 )
 _LENGTH = 8
 _CONSTANTS = (int, float, str, type(None), np.generic, np.ufunc, type(np.clip), type, types.ModuleType)
@@ -91,7 +83,7 @@ def is_pure(function: Any) -> bool:
 
 def play(layer: Any, *episodes: Script) -> Outcome | None:
     """Run a new copy of the wrapper through these episodes. None if it needs more than a scripted env has."""
-    if _leaves_traces(layer) and not any(map(_OF_NORMALISERS.search, (type(layer).__name__, *_names(layer, depth=1)))):
+    if _has_effects(layer) and not any(map(_OF_NORMALISERS.search, (type(layer).__name__, *_names(layer, depth=1)))):
         return None
     try:
         with provisional.OwnGlobals(0, with_torch=True), np.errstate(all="ignore"):
@@ -108,15 +100,15 @@ def play(layer: Any, *episodes: Script) -> Outcome | None:
         return None
 
 
-def _leaves_traces(layer: Any) -> bool:
+def _has_effects(layer: Any) -> bool:
     """Whether the user's methods write, print, or change a global or their class, as a logging wrapper's do."""
     classes = [cls for cls in type(layer).__mro__ if is_users(cls)]
     methods = [it for cls in classes for name, it in vars(cls).items() if inspect.isfunction(it) and name != "__init__"]
-    telling = {*_TRACES, *(cls.__name__ for cls in classes)}
+    signs = {*_SIDE_EFFECTS, *(cls.__name__ for cls in classes)}
     codes = [it for method in methods for it in dis.get_instructions(method)]
     return any(
         it.opname == "STORE_GLOBAL"
-        or (it.opname != "LOAD_CONST" and "FAST" not in it.opname and str(it.argval) in telling)
+        or (it.opname != "LOAD_CONST" and "FAST" not in it.opname and str(it.argval) in signs)
         for it in codes
     )
 

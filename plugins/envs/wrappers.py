@@ -61,12 +61,12 @@ class Wrapping:
     def adapting_copies(self) -> Iterator[None]:
         """Adapt the copies of any vector env that is made meanwhile: afterwards they may be in other processes."""
 
-        def made(init: Callable[..., None], env: Any, env_fns: Any, *arguments: Any, **keywords: Any) -> None:
+        def made(env: Any, init: Callable[..., None], env_fns: Any, *arguments: Any, **keywords: Any) -> None:
             init(env, [functools.partial(self._made_by, make) for make in env_fns], *arguments, **keywords)
 
         with contextlib.ExitStack() as exits:
             for cls in (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv):
-                exits.enter_context(replaced(cls, "__init__", _method(made, cls.__init__)))
+                exits.enter_context(replaced(cls, "__init__", functools.partialmethod(made, cls.__init__)))
             yield
 
     def _made_by(self, make: Callable[[], Any]) -> Any:
@@ -81,7 +81,3 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, before)
-
-
-def _method(function: Callable[..., None], first: Any) -> Callable[..., None]:
-    return lambda *arguments, **keywords: function(first, *arguments, **keywords)

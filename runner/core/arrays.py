@@ -14,6 +14,11 @@ def library(values: Array) -> Any:
     return np if isinstance(values, np.ndarray | np.generic) else sys.modules["torch"]
 
 
+def is_tensor(value: Any) -> bool:
+    """By its type, because `isinstance` would wake a lazy proxy."""
+    return (torch := sys.modules.get("torch")) is not None and issubclass(type(value), torch.Tensor)
+
+
 def to_host(values: Array) -> np.ndarray:
     """For a tensor on a GPU, this waits for the device."""
     return values.numpy(force=True) if hasattr(values, "is_cpu") else np.asarray(values)

@@ -122,9 +122,8 @@ class EnvGlobals(OwnGlobals):
             return self._streams.seed(self._given)
         # `RandomState(seed)` and a copy of a generator ask for one too, and then replace it.
         caller = sys._getframe(1)
-        self.unseeded |= "RandomState" not in caller.f_code.co_names and "numpy." not in caller.f_globals.get(
-            "__name__", ""
-        )
+        module = caller.f_globals.get("__name__", "")
+        self.unseeded |= "RandomState" not in caller.f_code.co_names and "numpy." not in module
         return _SYSTEM_BITS(bits)
 
 

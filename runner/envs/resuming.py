@@ -49,7 +49,7 @@ class Resumption:
             self.arrived = same or not saver.opaque(self.copy.trusted)
             self.problem = saver.unchecked(self.carried, older)
         elif difference and shared_state and outcome and saver.is_closed():
-            # What the others did to the shared state meanwhile is not replayed. But all of it is in sight.
+            # What the others did to the shared state meanwhile is not replayed. But all of that state can be read.
             unchecked = saver.unchecked(self.carried, saver.opaque())
             repeats = self._from_start(saver, shared, shared_state)[1] == outcome
             self.arrived = same or (repeats and not unchecked)

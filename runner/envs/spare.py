@@ -37,8 +37,7 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     """
     selection, context = context.config.part("env"), replace(context, resumable=False)
     if not (selection.declared("user_code") or source_file(selection.cls.__module__)):
-        env: Env = context.build(selection, copies=copies, workers=0)
-        return env
+        return context.build(selection, copies=copies, workers=0)
     alone = replace(context, streams=_SequentialStreams(context.streams.root, context.streams.path, copies))
     here, elsewhere = (alone, 1, 0), (alone, 1, 1)
     # A worker cannot make a class from a notebook, and some simulators cannot be started twice in a process.
@@ -57,8 +56,7 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     errors = []
     for own, count, workers in ways:
         try:
-            env = own.build(selection, copies=count, workers=workers)
-            return env
+            return own.build(selection, copies=count, workers=workers)
         except Exception as error:
             errors.append(error)
     with contextlib.suppress(RunError):

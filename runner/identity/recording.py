@@ -1,4 +1,4 @@
-"""Recording the inputs of one launch as they come to light."""
+"""Recording the inputs of one launch as they are read."""
 
 import contextlib
 import os
@@ -22,8 +22,8 @@ _read_before: dict[str, dict[str, Access]] = {}
 
 
 class Recorder:
-    def __init__(self, current: CurrentInputs, folder: RunFolder, news: Callable[[], list[Access]]) -> None:
-        self.current, self.folder, self._news = current, folder, news
+    def __init__(self, current: CurrentInputs, folder: RunFolder, new_accesses: Callable[[], list[Access]]) -> None:
+        self.current, self.folder, self._new_accesses = current, folder, new_accesses
         self.sources = current.sources
         self._env = Sources([it for it in self.sources.parts if it.key == "env"])
         self._stored = StoredInputs()
@@ -108,7 +108,7 @@ class Recorder:
 
     def _update(self) -> None:
         code = len(self._code)
-        self._take(self._news())
+        self._take(self._new_accesses())
         if len(self._code) != code or (self.sources.is_users and len(sys.modules) != self._modules):
             self._look_at_code()
         for name, access in self._made.items():
@@ -200,8 +200,8 @@ class Recorder:
 @contextlib.contextmanager
 def recording(current: CurrentInputs, folder: RunFolder, relatives: Sequence[StoredInputs]) -> Iterator[Recorder]:
     sources = current.sources
-    with file_access.logging(sources.packages) if sources.is_users else contextlib.nullcontext(list) as news:
-        recorder = Recorder(current, folder, news)
+    with file_access.logging(sources.packages) if sources.is_users else contextlib.nullcontext(list) as new_accesses:
+        recorder = Recorder(current, folder, new_accesses)
         recorder.begin(relatives)
         try:
             yield recorder

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -32,7 +32,7 @@ class _Policy(msgspec.Struct):
 def stored_config(config: Config) -> dict[str, Any]:
     """The config as files hold it: without credentials, or the keys that concern one launch only."""
     plain = {key: value for key, value in config.plain().items() if key != "launcher"}
-    return cast(dict[str, Any], conceal(plain | {"fresh": False, "stop_after": None}))
+    return conceal(plain | {"fresh": False, "stop_after": None})
 
 
 def policy_file(source: str | os.PathLike[str], root: str = "runs") -> Path:
@@ -51,4 +51,4 @@ def read_policy(source: str | os.PathLike[str], root: str = "runs") -> dict[str,
     tree = read_archive(path, "policy", "checkpoint")
     tree = tree.get("policy", tree) if isinstance(tree, dict) else None
     check_shape(tree, _Policy, path)
-    return cast(dict[str, Any], tree)
+    return tree

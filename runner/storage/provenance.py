@@ -1,5 +1,6 @@
 """Where a run came from: the command, the versions, the commit and the machine."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -86,10 +87,8 @@ def _own_code() -> str:
 def _versions(packages: Sequence[str]) -> dict[str, str]:
     found = {}
     for package in packages:
-        try:
+        with contextlib.suppress(metadata.PackageNotFoundError, ValueError):
             found[package] = metadata.version(package)
-        except (metadata.PackageNotFoundError, ValueError):
-            continue
     return found
 
 

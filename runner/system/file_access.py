@@ -81,7 +81,7 @@ def in_launch() -> bool:
 def begin() -> None:
     """Watch from now on. Python cannot remove an audit hook."""
     _packages.update(json.loads(os.environ.get(_LOG, "[null]"))[1:])
-    sys.addaudithook(_hear)
+    sys.addaudithook(_audit_hook)
 
 
 @contextlib.contextmanager
@@ -93,14 +93,14 @@ def logging(packages: Iterable[str]) -> Iterator[Callable[[], list[Access]]]:
     with tempfile.NamedTemporaryFile(prefix="runner-inputs-") as log:
         unfinished = b""
 
-        def news() -> list[Access]:
+        def new_accesses() -> list[Access]:
             nonlocal unfinished
             *lines, unfinished = (unfinished + log.read()).split(b"\n")
             return [Access(*json.loads(line)) for line in lines]
 
         os.environ[_LOG] = json.dumps([log.name, *_packages])
         try:
-            yield news
+            yield new_accesses
         finally:
             os.environ.pop(_LOG, None)
             os.environ.update({_LOG: outer} if outer else {})
@@ -180,7 +180,7 @@ _EVENTS: dict[str, Callable[..., Sequence[tuple[Kind, Any]]]] = {
 }
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or getattr(_thread, "busy", False):
         return
     # What this raised would come out of the user's own call, which must fail or succeed as it would unwatched.
@@ -188,10 +188,10 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         for kind, given in _EVENTS[event](*arguments):
             path = os.fsdecode(given)
             if not (path.startswith(_SYSTEM) or "__pycache__" in path or _is_library(path)):
-                _note(kind, path, event, sys._getframe(1))
+                _log_access(kind, path, event, sys._getframe(1))
 
 
-def _note(kind: Kind, path: str, event: str, frame: FrameType) -> None:
+def _log_access(kind: Kind, path: str, event: str, frame: FrameType) -> None:
     if event == "exec":
         _executed[os.path.abspath(path)] = file_digest(os.path.abspath(path))
     if not (callers := _callers(kind, path, event, frame)):
@@ -229,14 +229,14 @@ def _callers(kind: Kind, path: str, event: str, frame: FrameType | None) -> list
                 break
         elif package in _packages or (not _is_library(file) if isinstance(file, str) else module == "__main__"):
             found.append((file or module, function == "<module>" and module != "__main__"))
-        elif not found and kind != "write" and _is_machinery(module, function, path, event):
+        elif not found and kind != "write" and _is_incidental(module, function, path, event):
             return []
         pooled, frame = pooled or module in _POOLS, frame.f_back
     # A pool's thread may run a library's function for the user's code, as in `pool.map(np.load, files)`.
     return found or ([("", False)] if frame is None and pooled and in_launch() and kind != "code" else [])
 
 
-def _is_machinery(module: str, function: str, path: str, event: str) -> bool:
+def _is_incidental(module: str, function: str, path: str, event: str) -> bool:
     """Whether a library is setting itself up, Python is finding a module, or a pattern is being matched."""
     lists = event in ("os.listdir", "os.scandir")
     if module.startswith(("importlib._bootstrap", "_frozen_importlib")):

@@ -39,7 +39,7 @@ def assert_resumes_exactly(name, *words):
 @pytest.fixture(params=["each episode", pytest.param("the first", marks=pytest.mark.slow)])
 def snapshots(request, monkeypatch):
     """How often one is taken depends on the machine's speed, so both extremes are tried."""
-    monkeypatch.setattr(saver, "_PATIENCE", {"each episode": 0, "the first": 1e9}[request.param])
+    monkeypatch.setattr(saver, "_SNAPSHOT_INTERVAL", {"each episode": 0, "the first": 1e9}[request.param])
 
 
 @pytest.mark.matrix(2)
@@ -97,7 +97,7 @@ def test_a_simulator_under_env_gym_resumes_exactly(words):
     ],
 )
 def test_state_that_cannot_be_carried_makes_the_resume_inexact(name, cause, capsys, monkeypatch):
-    monkeypatch.setattr(saver, "_PATIENCE", 0)
+    monkeypatch.setattr(saver, "_SNAPSHOT_INTERVAL", 0)
     run, exact = resumed(name)
     assert (run.state, exact) == ("finished", [False, False])
     assert cause in capsys.readouterr().err

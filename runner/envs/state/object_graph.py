@@ -17,10 +17,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from runner.core.arrays import is_tensor
 from runner.core.credentials import is_credential, state_secrets, without_address_credentials
 from runner.envs.state import slots
 from runner.envs.state.slots import Kind, Reader, Values
-from runner.envs.state.values import ATOMS, from_parts, parts
+from runner.envs.state.values import ATOMS, FROM_PARTS, parts
 
 #: Past this many objects, and above this size of a later array, things are compared by digest and not carried.
 _MOST_OBJECTS, _MOST_BYTES = 100_000, 1 << 22
@@ -111,7 +112,7 @@ class ObjectGraph:
                     return slots.loaded_class(module, name)
                 case ["values", data]:
                     return Values(_with_arrays(data, arrays))
-            return from_parts(value[0], [decode(it) for it in value[1:]])
+            return FROM_PARTS[value[0]](*map(decode, value[1:]))
 
         filled = [(new[int(label)], it[1]) for label, it in reversed(tree["new"].items())]
         # Sets and mappings come last, as the hash of a key may depend on its attributes.
@@ -266,7 +267,7 @@ class _Walk:
             if size > 100 and self._promised + size > _MOST_OBJECTS:
                 return Kind.OPAQUE
             self._promised += size
-        large = kind is Kind.OPEN and (cls is np.ndarray or slots.is_tensor(thing)) and thing.nbytes > _MOST_BYTES
+        large = kind is Kind.OPEN and (cls is np.ndarray or is_tensor(thing)) and thing.nbytes > _MOST_BYTES
         return Kind.OPAQUE if large and not (self.making or self.graph.reader.any_size) else kind
 
     def _with_digests(self, data: Any) -> Any:

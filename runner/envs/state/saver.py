@@ -17,8 +17,8 @@ import numpy as np
 from runner.envs.state.object_graph import GraphNode, ObjectGraph, Snapshot, packed, unpacked
 from runner.envs.state.slots import Kind, Reader, Variables
 
-#: The time between snapshots, in times their cost. It also bounds how long a replay takes.
-_PATIENCE = 100
+#: The time between snapshots, as a multiple of their cost. It also bounds how long a replay takes.
+_SNAPSHOT_INTERVAL = 100
 _CLOCKS = {"time", "datetime", "timeit"}
 #: Libraries that keep no state for an env, besides the generators that it has its own of.
 _STATELESS = {
@@ -28,22 +28,8 @@ _STATELESS = {
 }
 #: Others, in which no simulator runs.
 _NO_SIMULATORS = {
-    *(
-        "chex",
-        "csv",
-        "datetime",
-        "filelock",
-        "flax",
-        "glob",
-        "io",
-        "jax",
-        "jaxlib",
-        "json",
-        "matplotlib",
-        "os",
-        "pandas",
-    ),
-    *("pathlib", "re", "sklearn", "sys", "time"),
+    *("chex", "csv", "datetime", "filelock", "flax", "glob", "io", "jax", "jaxlib", "json", "matplotlib", "os"),
+    *("pandas", "pathlib", "re", "sklearn", "sys", "time"),
 }
 
 
@@ -65,7 +51,7 @@ class StateSaver:
             return
         now = time.monotonic()
         self._start, self._episodes = self._snapshot(), bytearray()
-        self._due = now + (time.monotonic() - now) * _PATIENCE * self._copies
+        self._due = now + (time.monotonic() - now) * _SNAPSHOT_INTERVAL * self._copies
 
     def save(self) -> dict[str, Any]:
         episodes, description = np.frombuffer(bytes(self._episodes), np.uint8), None

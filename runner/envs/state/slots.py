@@ -21,6 +21,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from runner.core.arrays import is_tensor
 from runner.core.game import LIBRARIES, Game
 from runner.system.user_code import is_installed
 
@@ -226,7 +227,7 @@ def blank(kind: str, *facts: Any) -> Any:
 
 
 def loaded_class(module: str, name: str) -> Any:
-    """Nothing is imported on a checkpoint's say-so."""
+    """Nothing is imported because a checkpoint names it."""
     found = functools.reduce(lambda outer, inner: vars(outer)[inner], name.split("."), sys.modules[module])
     if not isinstance(found, type):
         raise TypeError(f"{module}.{name} is not a class")
@@ -261,10 +262,6 @@ def fingerprint(thing: Any) -> str | None:
 def in_order(items: Any) -> tuple[Any, ...]:
     """The order of a set of text differs between processes."""
     return tuple(sorted(items, key=repr))
-
-
-def is_tensor(thing: Any) -> bool:
-    return (torch := sys.modules.get("torch")) is not None and issubclass(type(thing), torch.Tensor)
 
 
 @functools.lru_cache(4096)

@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from runner.core.arrays import is_tensor
 from runner.envs.randomness import Unseeded
-from runner.envs.state.slots import in_order, is_tensor, loaded_class
+from runner.envs.state.slots import in_order, loaded_class
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 _FROM_TEXT: dict[type, Callable[[str], Any]] = {
     **{cls: cls.fromisoformat for cls in (datetime.datetime, datetime.date, datetime.time)},
     **{cls: cls for cls in (complex, decimal.Decimal, fractions.Fraction, pathlib.PosixPath)},
 }
-_FROM_PARTS: dict[str, Callable[..., Any]] = {
+FROM_PARTS: dict[str, Callable[..., Any]] = {
     **{cls.__name__: read for cls, read in _FROM_TEXT.items()},
     "tuple": lambda *items: items,
     "frozenset": lambda *items: frozenset(items),
@@ -67,12 +68,9 @@ def parts(value: Any) -> tuple[str, Sequence[Any]] | None:
     if is_tensor(value) and value._base is not None and value._base.dtype is value.dtype and not value.requires_grad:
         return "tensor view", (value._base, tuple(value.shape), value.stride(), value.storage_offset())
     if issubclass(cls, np.generic) and not value.dtype.hasobject:
-        plain = value.dtype.kind in "biufU"
-        return (
-            ("number", (value.dtype.str, value.item()))
-            if plain
-            else ("scalar", (value.dtype.str, value.tobytes().hex()))
-        )
+        if value.dtype.kind in "biufU":
+            return "number", (value.dtype.str, value.item())
+        return "scalar", (value.dtype.str, value.tobytes().hex())
     if issubclass(cls, enum.Enum):
         return "member", (cls.__module__, cls.__qualname__, value.value)
     if issubclass(cls, tuple):
@@ -98,12 +96,8 @@ def parts(value: Any) -> tuple[str, Sequence[Any]] | None:
     return None
 
 
-def from_parts(kind: str, made_from: Sequence[Any]) -> Any:
-    return _FROM_PARTS[kind](*made_from)
-
-
 def _pandas() -> Any:
-    """Nothing is imported on a checkpoint's say-so."""
+    """Nothing is imported because a checkpoint names it."""
     return sys.modules["pandas"]
 
 

@@ -1,12 +1,11 @@
 """Between a batched simulator's own arrays, of NumPy, torch or JAX, and those that the run works on."""
 
 import importlib
-import sys
 from typing import Any
 
 import numpy as np
 
-from runner.core.arrays import Array
+from runner.core.arrays import Array, is_tensor
 
 #: DLPack's number for the CPU.
 _CPU = 1
@@ -17,7 +16,7 @@ class ArrayConverter:
 
     def __init__(self, sample: Any, device: str | None) -> None:
         """`sample` is one of the simulator's arrays. Unless `device` is a GPU, they are all read on the host."""
-        self._place = sample.device if _is_tensor(sample) else None
+        self._place = sample.device if is_tensor(sample) else None
         foreign = hasattr(sample, "__array_namespace__") and not isinstance(sample, np.ndarray | np.generic)
         self._library = sample.__array_namespace__() if foreign else None
         self.elsewhere = _is_elsewhere(sample)
@@ -28,10 +27,10 @@ class ArrayConverter:
         """The result may share the memory of `values`, which the simulator may write over in its next step."""
         if type(values) is np.ndarray and self.device is None:
             return values
-        if self.device is None and not _is_tensor(values):
+        if self.device is None and not is_tensor(values):
             return np.asarray(values)
         torch = _torch()
-        if not _is_tensor(values):
+        if not is_tensor(values):
             values = torch.from_dlpack(values) if _is_elsewhere(values) else torch.from_numpy(np.array(values))
         values = values.detach().float() if values.dtype is torch.bfloat16 else values.detach()
         return values.numpy(force=True) if self.device is None else values.to(self.device, non_blocking=True)
@@ -39,23 +38,17 @@ class ArrayConverter:
     def write(self, values: Array) -> Any:
         """`values` as the simulator's kind of array, on its device."""
         if self._place is not None:
-            return (values if _is_tensor(values) else _torch().from_numpy(values)).to(self._place)
-        if self._library is not None:
-            return (
-                self._library.from_dlpack(values.contiguous()) if _is_tensor(values) else self._library.asarray(values)
-            )
-        return values
+            return (values if is_tensor(values) else _torch().from_numpy(values)).to(self._place)
+        if self._library is None:
+            return values
+        return self._library.from_dlpack(values.contiguous()) if is_tensor(values) else self._library.asarray(values)
 
 
 def _torch() -> Any:
     return importlib.import_module("torch")
 
 
-def _is_tensor(values: Any) -> bool:
-    return (torch := sys.modules.get("torch")) is not None and isinstance(values, torch.Tensor)
-
-
 def _is_elsewhere(values: Any) -> bool:
-    if _is_tensor(values):
+    if is_tensor(values):
         return not values.is_cpu
     return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] != _CPU

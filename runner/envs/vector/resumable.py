@@ -1,10 +1,11 @@
-"""A Gymnasium vector env with its seeds, its own global generators, and its way back from a save.
+"""A Gymnasium vector env with its seeds, its own global generators, and exact resume.
 
-It resumes by its `state_dict`; else by its carried state, if all of that is in sight; else by replaying the whole run.
+It resumes by its `state_dict`; else by its carried state, if that is complete; else by replaying the whole run.
 """
 
 import contextlib
 import copy
+import itertools
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -36,10 +37,10 @@ class ResumableBatch:
         self._globals = EnvGlobals(0, with_torch=True) if own_code else None
         self._generators = self._globals or contextlib.nullcontext()
         #: The outermost layer that saves itself, if any. The wrappers outside it are carried.
-        self._saver = env
-        while self._saver is not None and not hasattr(self._saver, "load_state_dict"):
-            self._saver = self._saver.env if isinstance(self._saver, VectorWrapper) else None
-        self._saves = hasattr(self._saver, "state_dict")
+        self._self_saving = env
+        while self._self_saving is not None and not hasattr(self._self_saving, "load_state_dict"):
+            self._self_saving = self._self_saving.env if isinstance(self._self_saving, VectorWrapper) else None
+        self._saves = hasattr(self._self_saving, "state_dict")
         self._early_seeds, self._most_bytes = False, _MOST_BYTES
         self._log = None if self._saves else ActionLog()
         #: Each reset so far: the number of steps before it, and its number or its mask.
@@ -94,7 +95,7 @@ class ResumableBatch:
             resets = [list(it) for it in self._resets]
             replay = {"actions": self._log.save(), "resets": resets, "outcome": self._outcome(), "encoded": None}
         return {
-            "own": self._saver.state_dict() if self._saves else None,
+            "own": self._self_saving.state_dict() if self._saves else None,
             "globals": self._globals and self._globals.state_dict(),
             "early_seeds": self._early_seeds,
             "carried": carried,
@@ -121,7 +122,7 @@ class ResumableBatch:
             problem = "" if saves else problem or ("" if saved["whole"] else _NOT_KEPT)
             if saves:
                 with self._generators:
-                    self._saver.load_state_dict(saved["own"])
+                    self._self_saving.load_state_dict(saved["own"])
             if self._globals:
                 self._globals.load_state_dict(saved["globals"])
         if problem := UNSEEDED if self._globals and self._globals.unseeded else problem:
@@ -162,20 +163,17 @@ class ResumableBatch:
     def _replay(self, saved: Mapping[str, Any], decode: Any, write: Callable[[np.ndarray], Any]) -> tuple[bool, str]:
         replay = saved["replay"]
         resets = [tuple(it) for it in replay["resets"]]
-        if (
-            self._log is not None
-            and not self._log.steps
-            and resets[:1] == self._resets
-            and not self._has_early_globals()
-        ):
+        only_reset = self._log is not None and not self._log.steps and resets[:1] == self._resets
+        if only_reset and not (self._early_seeds and self.uses_globals):
             resets.pop(0)
         else:
             self._log, self._resets, self._earned = ActionLog(), [], 0.0
-        encoded = replay["encoded"]
-        pending, derives = iter(resets), encoded is not None and self.env.metadata["autoreset_mode"] in _DISABLED
+        encoded, pending = replay["encoded"], iter(resets)
+        # Format 1 did not keep the resets of single copies. They follow from the ends of the episodes.
+        derives = encoded is not None and AutoresetMode(self.env.metadata["autoreset_mode"]) is AutoresetMode.DISABLED
         reset, steps = next(pending, None), ActionLog(replay["actions"]) if encoded is None else decode(encoded)
         try:
-            for step, actions in enumerate(_then_none(steps)):
+            for step, actions in enumerate(itertools.chain(steps, [None])):
                 while reset and reset[0] == step:
                     self.reset(reset[1]) if isinstance(reset[1], int) else self.reset_some(write(self._mask(reset[1])))
                     reset = next(pending, None)
@@ -197,22 +195,11 @@ class ResumableBatch:
         problem = self._restore(saved, [shared]) if shared.difference(saved["carried"][0]) else ""
         return True, problem or own.difference(saved["carried"][1])
 
-    def _has_early_globals(self) -> bool:
-        return self._early_seeds and self.uses_globals
-
     def _mask(self, packed: str) -> np.ndarray:
         return np.unpackbits(np.frombuffer(bytes.fromhex(packed), np.uint8), count=self.env.num_envs).astype(bool)
 
     def _outcome(self) -> int:
         return _digest((self._observation, self._earned))
-
-
-_DISABLED = (AutoresetMode.DISABLED, AutoresetMode.DISABLED.value)
-
-
-def _then_none(steps: Any) -> Any:
-    yield from steps
-    yield None
 
 
 def _digest(tree: Any) -> int:

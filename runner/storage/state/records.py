@@ -1,7 +1,7 @@
 """Dataclasses, named tuples and enums in stored state. They are made anew, so a restore must find their class.
 
 No import path is stored. The class is the best match, by name and by fields, among those that are already loaded. So
-it may move, be renamed, or gain or lose fields, and nothing is imported on a file's say-so.
+it may move, be renamed, or gain or lose fields, and nothing is imported because a file names it.
 """
 
 import dataclasses
