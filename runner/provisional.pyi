@@ -19,6 +19,8 @@ from .core.settings import build_settings as build_settings
 from .core.settings import reveal as reveal
 from .core.steps import LIFE_LOST as LIFE_LOST
 from .core.streams import OwnGlobals as OwnGlobals
+from .envs.episode_metrics import counts_as_zero as counts_as_zero
+from .envs.episode_metrics import warn_of_unreported as warn_of_unreported
 from .envs.factory import EnvFactory as EnvFactory
 from .envs.process import import_env_code as import_env_code
 from .envs.randomness import LARGEST_SEED as LARGEST_SEED

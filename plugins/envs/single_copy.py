@@ -46,7 +46,8 @@ class SingleCopy(runner.Game):
         reward, terminated, truncated = (self.converter.read(it).item() for it in outcome)
         self.over = bool(terminated or truncated)
         if self.over and self.same_step:
-            observations, info = info["final_obs"], info.get("final_info", {})
+            own = {key: info[key] for it in self.logged for key in (it, f"_{it}") if key in info}
+            observations, info = info["final_obs"], info.get("final_info", own)
         return [(PLAYER, _each(self._own, observations), reward, terminated, truncated, self._info(info))]
 
     def spaces(self, player: str) -> tuple[gym.Space[Any], gym.Space[Any]]:
@@ -63,7 +64,12 @@ class SingleCopy(runner.Game):
         return self.converter.read(values)[0]
 
     def _info(self, info: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: self._own(info[key]) for key in _KEYS if key in info and info.get(f"_{key}", [True])[0]}
+        given = (key for key in (*_KEYS, *self.logged) if key in info and info.get(f"_{key}", [True])[0])
+        return {key: self._own(info[key]) if key in _KEYS or _is_batch(info[key]) else info[key] for key in given}
+
+
+def _is_batch(values: Any) -> bool:
+    return isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
 
 
 def _each(function: Callable[[Any], Any], value: Any) -> Any:

@@ -2,6 +2,6 @@
 
 #: Settings that say how an env is stepped, and not which task it is: those of every env, and of batched ones.
 NOT_THE_TASK = (
-    *("name", "part", "copies", "workers", "frame_stack", "masks", "timeout", "restarts"),
+    *("name", "part", "copies", "workers", "frame_stack", "masks", "timeout", "restarts", "log"),
     *("replay_limit", "threads"),
 )

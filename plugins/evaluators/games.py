@@ -99,8 +99,29 @@ class EvaluationGames:
             limit = self.max_steps
             runner.tell(f"{capped} of {len(games)} episodes were cut at evaluator.max_steps={limit}.", "warning")
         names = {episode.behaviour for game in games for episode in game.own} - {provisional.DEFAULT}
-        each = {name: runner.Evaluation(*_scores(games, name)) for name in sorted(names)}
-        return runner.Evaluation(*_scores(games), metrics or {}, each, self.lesson)
+        each = {name: runner.Evaluation(*_scores(games, name), self._means(games, name)) for name in sorted(names)}
+        means = self._means(games)
+        # Where training has played, it says so itself.
+        if not any(it.counters.episodes for it in self.behaviours.values()):
+            provisional.warn_of_unreported(self.env.settings.log, means, len(games))
+        return runner.Evaluation(*_scores(games), means | dict(metrics or {}), each, self.lesson)
+
+    def _means(self, games: Sequence[GameResult], behaviour: str | None = None) -> dict[str, float]:
+        """Each episode metric over the games. A game's value is the mean of its players'."""
+        log = self.env.settings.log
+        played = [[it for it in game.own if behaviour in (None, it.behaviour)] for game in games]
+        known = {(name, key) for name, it in self.behaviours.items() for key in it.reported}
+        known |= {(it.behaviour, key) for game in played for it in game for key in it.metrics}
+        zeros = {(name, key) for name, key in known if provisional.counts_as_zero(key, log)}
+        means = {}
+        for key in sorted({key for _, key in known}):
+            each = [
+                [it.metrics.get(key, 0.0) for it in game if key in it.metrics or (it.behaviour, key) in zeros]
+                for game in played
+            ]
+            if any(each):
+                means[key] = statistics.fmean(statistics.fmean(values) for values in each if values)
+        return means
 
     def _play_round(self, collector: runner.Collector, count: int) -> list[GameResult]:
         playing = _play_on(collector, set(range(count)), self.max_steps)

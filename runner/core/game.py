@@ -44,6 +44,8 @@ class Turn:
     lesson: int = 0
     #: What counts towards the reported return, if that is not `reward`.
     task_reward: float | None = None
+    #: What this step's `info` adds to the episode's metrics.
+    logged: dict[str, float] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers send one for each step, and pickle's own way with slots takes several times as long.
@@ -76,6 +78,8 @@ class Game:
     over = False
     #: The keys of `info` that parts have asked for. A game may supply those that it can work out, such as `state`.
     extras: tuple[str, ...] = ()
+    #: The keys of `info` that episode metrics are read from.
+    logged: tuple[str, ...] = ()
     #: Keys of `info` that it wants in the Steps, though no part has asked for them.
     own_extras: tuple[str, ...] = ()
     #: What its wrappers leave to the agent to standardise: "vector", "images" or both.

@@ -12,6 +12,7 @@ class Episode:
     """One player's finished episode. `total_reward` is the env's own; `step` is the run's count when it ended.
 
     Those with the same `copy` and `number` were played together. `lesson` is the index of the one that it began in.
+    `metrics` has its `success`, if the env reports that, and the keys of `env.log`.
     """
 
     behaviour: str
@@ -24,6 +25,7 @@ class Episode:
     number: int = 0
     team: str = ""
     lesson: int = 0
+    metrics: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,17 @@ class Evaluation:
     def mean(self) -> float | None:
         return float(sum(self.returns) / len(self.returns)) if self.returns else None
 
+    @property
+    def success(self) -> float | None:
+        """The share of episodes that succeeded, if the env reports that."""
+        return self.metrics.get("success")
+
     def plain(self) -> dict[str, Any]:
         """As JSON holds it, though the evaluator gave NumPy's numbers."""
         more = {"lesson": self.lesson, "behaviours": {name: it.plain() for name, it in self.behaviours.items()}}
         return {
             "mean": self.mean,
+            **({} if self.success is None else {"success": float(self.success)}),
             "returns": list(map(float, self.returns)),
             "lengths": list(map(int, self.lengths)),
             "capped": int(self.capped),

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from runner.core.errors import InputError, RunError
 from runner.core.game import DEFAULT, TASK_REWARD, Game, Lesson, Sighting, Turn
 from runner.core.spaces import Spaces
 from runner.core.streams import Streams
+from runner.envs.episode_metrics import SUCCESS_KEYS, Log, NoNumberError, read_info
 from runner.envs.randomness import LARGEST_SEED, EnvGlobals
 from runner.envs.state.saver import StateSaver
 from runner.storage.state import capture, restore
@@ -39,6 +40,7 @@ class CopyPlan:
     agent_normalises: bool = True
     resumable: bool = True
     early_seeds: bool = False
+    log: Log = field(default_factory=dict)
 
 
 class Copy:
@@ -59,7 +61,7 @@ class Copy:
         self.saver: StateSaver | None = None
         #: The name of the holder whose opaque objects need no check.
         self.trusted = "env" if self.game.resets_simulator or self.game.holds_own_state() else None
-        self.game.extras = plan.extras
+        self.game.extras, self.game.logged = plan.extras, (*SUCCESS_KEYS, *plan.log)
         self.plan = replace(plan, extras=(*plan.extras, *self.game.own_extras))
         self.episode = -1
         #: The lesson of the running episode, and of those to come.
@@ -203,11 +205,18 @@ class Copy:
             self.latest[player], terminated, truncated = observation, False, False
         self.earned += reward
         extras = _wanted(info, self.plan.extras) if self.plan.extras else None
+        logs = info and previous is not None and (terminated or truncated or self.plan.log)
         return Turn(
             self.index, self.episode, player, behaviour, observation, mask, reward,
             terminated, truncated, previous is None, extras, team, self.lesson,
-            info.get(TASK_REWARD) if info else None,
+            info.get(TASK_REWARD) if info else None, self.logged(info, terminated or truncated) if logs else None,
         )  # fmt: skip
+
+    def logged(self, info: Mapping[str, Any], ended: bool) -> dict[str, float]:
+        try:
+            return read_info(info, self.plan.log, ended)
+        except NoNumberError as error:
+            raise self._fault(str(error)) from None
 
     def _misfit(self, spaces: Spaces, error: Exception) -> Exception:
         return self._fault(f"an observation or action mask that does not fit its {spaces} ({error})")

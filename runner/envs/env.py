@@ -14,6 +14,7 @@ from runner.core.streams import Streams
 from runner.envs.contract import Meet, Simulator, StandIn
 from runner.envs.copies import Copies
 from runner.envs.copy import CopyPlan, Move
+from runner.envs.episode_metrics import Reduction, check_log
 from runner.envs.factory import SecondCopyError
 from runner.envs.plain import PlainAdapter, are_plain
 from runner.envs.remote import RemoteCopies, make_copies
@@ -39,6 +40,9 @@ class Env(Part):
         masks: bool = setting(True, "Honour an action_mask in the observation or in info.")
         timeout: float = setting(300, "Seconds before a silent worker counts as hung.", low=0.1, identity=False)
         restarts: int = setting(3, "Dead or hung workers that one launch may replace.", low=0, identity=False)
+        log: dict[str, Reduction] = setting(
+            {}, "Keys of info to log for each episode, each as its sum, mean or last value.", identity=False
+        )
 
     transient: ClassVar[tuple[str, ...]] = ("_games", "_spaces", "_closed", "lessons")
     #: Whether some copies can wait while others step, which whole episodes need.
@@ -58,6 +62,7 @@ class Env(Part):
 
     def __init__(self, settings: Any, context: Context, copies: int | None = None, workers: int | None = None) -> None:
         super().__init__(settings, context)
+        check_log(settings.log, context.config.part("env").where)
         self.copies: int = settings.copies if copies is None else copies
         self._spaces: dict[str, Spaces] = {}
         #: The run's lessons. The env is in the last until it is told otherwise.
@@ -77,7 +82,9 @@ class Env(Part):
         context, settings = self.context, self.settings
         config, facts = context.config, (context.agent_normalises, context.resumable, context.early_seeds)
         extras = self.wanted_extras()
-        plan = CopyPlan(context.streams, settings.frame_stack, settings.masks, extras, self.lessons, *facts)
+        plan = CopyPlan(
+            context.streams, settings.frame_stack, settings.masks, extras, self.lessons, *facts, settings.log
+        )
         if workers:
             return RemoteCopies(config, self.copies, workers, plan, self.context.note)
         return make_copies(config, range(self.copies), plan)
@@ -127,8 +134,8 @@ class Env(Part):
                 meet(DEFAULT)
                 return self._games.adapter(episode)
             if are_plain(self._games):
-                return PlainAdapter(self, self._games, meet, episode)
-        return TurnAdapter(self, meet, stand_in, episode)
+                return PlainAdapter(self, self._games, meet, episode, self.settings.log)
+        return TurnAdapter(self, meet, stand_in, episode, self.settings.log)
 
     def tolerates_another(self) -> bool:
         """Whether a second simulator may share this process. It could break the first without any error."""

@@ -1,6 +1,7 @@
 """Finished episodes, as arrays or as objects, and the count of steps that goes with them."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from runner.core.records import Episode
+
+_logged_fields = operator.attrgetter("step", "total_reward", "length", "metrics")
 
 
 @dataclass(eq=False)
@@ -22,20 +25,30 @@ class EpisodeArrays(Sequence[Episode]):
     step: np.ndarray
     copy: np.ndarray
     number: np.ndarray
+    #: NaN where an episode has no value.
+    metrics: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
-        columns = zip(*(it._columns() for it in pieces), strict=True)
-        return pieces[0] if len(pieces) == 1 else cls(pieces[0].behaviour, *map(np.concatenate, columns))
+        if len(pieces) == 1:
+            return pieces[0]
+        columns = map(np.concatenate, zip(*(it._columns() for it in pieces), strict=True))
+        metrics = {
+            key: np.concatenate([it.metrics.get(key, np.full(len(it), np.nan)) for it in pieces])
+            for key in dict.fromkeys(key for it in pieces for key in it.metrics)
+        }
+        return cls(pieces[0].behaviour, *columns, metrics=metrics)  # type: ignore[misc]
 
     def __len__(self) -> int:
         return len(self.step)
 
     def __getitem__(self, index: Any) -> Any:
+        metrics = {key: column[index] for key, column in self.metrics.items()}
         if isinstance(index, slice):
-            return type(self)(self.behaviour, *(column[index] for column in self._columns()))
+            return type(self)(self.behaviour, *(it[index] for it in self._columns()), metrics=metrics)  # type: ignore[misc]
         *facts, number = (column[index].item() for column in self._columns())
-        return Episode(self.behaviour, *facts, player=self.behaviour, number=number)  # type: ignore[misc]
+        given = {key: float(value) for key, value in metrics.items() if not math.isnan(value)}
+        return Episode(self.behaviour, *facts, player=self.behaviour, number=number, metrics=given)  # type: ignore[misc]
 
     def __add__(self, other: Sequence[Episode]) -> list[Episode]:
         return [*self, *other]
@@ -60,11 +73,12 @@ class Tally:
     #: The episodes of stand-ins, which count towards nothing.
     stood_in: Sequence[Episode] = field(default_factory=list)
 
-    def columns(self) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
-        """For each run of episodes of one behaviour: its name, and their steps, returns and lengths."""
+    def columns(self) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
+        """For each run of episodes of one behaviour: its name, and their steps, returns, lengths and metrics."""
         if isinstance(ended := self.episodes, EpisodeArrays):
-            yield ended.behaviour, ended.step, ended.total_reward, ended.length
+            yield ended.behaviour, ended.step, ended.total_reward, ended.length, ended.metrics
             return
         for name, group in itertools.groupby(ended, operator.attrgetter("behaviour")):
-            steps, returns, lengths = zip(*((it.step, it.total_reward, it.length) for it in group), strict=True)
-            yield name, np.array(steps), np.array(returns, float), np.array(lengths)
+            steps, returns, lengths, each = zip(*map(_logged_fields, group), strict=True)
+            metrics = {key: np.array([it.get(key, np.nan) for it in each]) for key in set().union(*each)}
+            yield name, np.array(steps), np.array(returns, float), np.array(lengths), metrics

@@ -13,6 +13,7 @@ from runner.core.spaces import MASK
 from runner.envs.contract import Meet, Observations, Transitions
 from runner.envs.copies import Copies
 from runner.envs.copy import Copy, Move
+from runner.envs.episode_metrics import Log, NoNumberError, read_info
 from runner.envs.episodes import Tally
 from runner.envs.turns import TurnAdapter
 
@@ -41,7 +42,7 @@ class PlainAdapter(TurnAdapter):
 
     steps_together = True
 
-    def __init__(self, env: Any, copies: Copies, meet: Meet, episode: int) -> None:
+    def __init__(self, env: Any, copies: Copies, meet: Meet, episode: int, log: Log) -> None:
         # A worker imports this module, and never torch.
         from runner.toolkit import kernels
 
@@ -50,7 +51,7 @@ class PlainAdapter(TurnAdapter):
         #: For each step since they last caught up, the moves and the rewards of all copies.
         self._moves: list[list[Any]] = []
         self._rewards: list[np.ndarray] = []
-        super().__init__(env, meet, None, episode)
+        super().__init__(env, meet, None, episode, log)
         self._games, self._codec, self._read = copies, meet(DEFAULT).action, kernels.fastest.read_steps
         self._seen: Observations | None = None
         self._concluded: dict[int, list[Turn]] = {}
@@ -76,6 +77,8 @@ class PlainAdapter(TurnAdapter):
         self._moves.append(moves := actions[DEFAULT].tolist())
         results = self._games.step_alone(self._codec.decode_each(actions[DEFAULT]), self._conclude)
         if self._concluded or not (usual := self._read(results, seen.observation.shape[1], _TELLING)):
+            return self._step_by_turns(results)
+        if self.log and not self._log_infos(results):
             return self._step_by_turns(results)
         following, rewards = usual
         self._rewards.append(rewards)
@@ -107,6 +110,16 @@ class PlainAdapter(TurnAdapter):
     def load(self, saved: Mapping[str, Any]) -> dict[str, Transitions]:
         self._catch_up()
         return super().load(saved)
+
+    def _log_infos(self, results: list[Any]) -> bool:
+        """False if a value is no number. The longer way then says where."""
+        try:
+            for players, result in zip(self.players, results, strict=True):
+                if result[4]:
+                    players[DEFAULT].log(read_info(result[4], self.log, False))
+        except NoNumberError:
+            return False
+        return True
 
     def _conclude(self, copy: Copy, result: tuple[Any, ...]) -> None:
         self._catch_up()

@@ -11,6 +11,7 @@ from runner.core.game import Turn
 from runner.core.records import Episode
 from runner.envs.contract import Meet, Observations, StandIn, Transitions
 from runner.envs.copy import Move
+from runner.envs.episode_metrics import UNKNOWN, Accumulator, Log
 from runner.envs.episodes import Tally
 
 _STATE = ("players", "episodes", "slots", "steps", "total", "ended", "stood_in")
@@ -28,6 +29,11 @@ class Player:
     acted: bool = False
     total_reward: float = 0.0
     length: int = 0
+    metrics: dict[str, Accumulator] = field(default_factory=dict)
+
+    def log(self, values: Mapping[str, float]) -> None:
+        for key, value in values.items():
+            (self.metrics.get(key) or self.metrics.setdefault(key, Accumulator())).add(value)
 
 
 @dataclass
@@ -53,9 +59,9 @@ class _News:
 class TurnAdapter:
     steps_together = False
 
-    def __init__(self, env: Any, meet: Meet, stand_in: StandIn | None, episode: int) -> None:
+    def __init__(self, env: Any, meet: Meet, stand_in: StandIn | None, episode: int, log: Log | None = None) -> None:
         """`env` has the `copies`, `start` and `step` of an Env."""
-        self.env, self.meet, self.stand_in = env, meet, stand_in
+        self.env, self.meet, self.stand_in, self.log = env, meet, stand_in, log or {}
         self.players: list[dict[str, Player]] = [{} for _ in range(env.copies)]
         self.episodes = [episode] * env.copies
         self.slots: dict[str, Slots] = {}
@@ -119,11 +125,15 @@ class TurnAdapter:
         return counts
 
     def save(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _STATE} | {"copies": self.env.save()}
+        return {name: getattr(self, name) for name in _STATE} | {"copies": self.env.save(), "logged": list(self.log)}
 
     def load(self, saved: Mapping[str, Any]) -> dict[str, Transitions]:
         restarted = self.env.load(saved["copies"])
         vars(self).update({name: saved[name] for name in _STATE})
+        added = dict.fromkeys(self.log.keys() - set(saved.get("logged", ())), UNKNOWN)
+        for player in (it for players in self.players for it in players.values() if it.length):
+            player.log(added)
+            player.metrics = {key: it for key, it in player.metrics.items() if key in self.log}
         if restarted:
             copies = sorted({turn.copy for turn in restarted})
             self.env.context.note("inexact_copies", copies=copies, cause="They begin new episodes.")
@@ -150,6 +160,8 @@ class TurnAdapter:
                 self.steps[actor] = self.steps.get(actor, 0) + 1
         player.turn, player.acted = turn, False
         player.total_reward += turn.reward if turn.task_reward is None else turn.task_reward
+        if turn.logged:
+            player.log(turn.logged)
         if turn.terminated or turn.truncated:
             (self.stood_in if slots.stand_in else self.ended).append(self._episode(player))
             self._check([turn], turn.observation, None)
@@ -174,7 +186,8 @@ class TurnAdapter:
     def _episode(self, player: Player) -> Episode:
         turn = player.turn
         facts = (player.total_reward, player.length, turn.terminated, self.total, turn.copy, turn.player)
-        return Episode(turn.behaviour, *facts, turn.episode, turn.team, turn.lesson)
+        metrics = {key: it.reduced(self.log.get(key, "last")) for key, it in player.metrics.items()}
+        return Episode(turn.behaviour, *facts, turn.episode, turn.team, turn.lesson, metrics)
 
     def _transitions(self, behaviour: str, news: _News) -> Transitions:
         slots = self.slots[behaviour]

@@ -243,7 +243,7 @@ def _scoring(config: Config, earlier: dict[str, Any] | None = None) -> dict[str,
     found = deciding(config.part("evaluator"), stored["evaluator"], earlier)
     for it in config.parts("evaluators"):
         found[it.where] = deciding(it, stored["evaluators"][it.name], (earlier or {}).get(it.where))
-    return found
+    return found | ({"env.log": log} if (log := stored["env"].get("log")) else {})
 
 
 def _report(folder: RunFolder) -> None:

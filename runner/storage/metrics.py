@@ -30,7 +30,12 @@ class _Place(msgspec.Struct):
 
 def weight_of(row: Mapping[str, Any], key: str) -> float:
     """How many values the row's metric `key` is the mean of, for a mean over rows."""
-    return float(row.get(COUNT, 1)) if "episode/" in key else 1.0
+    return float(row.get(count_key(key), row.get(COUNT, 1))) if "episode/" in key else 1.0
+
+
+def count_key(key: str) -> str:
+    """In a row of means, the number of episodes that have the metric `key`, if not all do."""
+    return f"{key}/count"
 
 
 def as_float(metric: Any) -> float:

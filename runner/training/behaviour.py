@@ -82,6 +82,8 @@ class Behaviour(Stateful):
         #: Its counters when it last learned. The budget is spent by these, so that its last steps are not lost.
         self.learned = Counters()
         self.recent_returns: deque[float] = deque(maxlen=100)
+        #: The episode metrics that its training episodes have had so far.
+        self.reported: list[str] = []
         #: The observations since the last update. The normaliser stays frozen until then.
         self.seen = Moments()
         self.seen_images: dict[str, Moments] = {}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from runner.storage.metrics import COUNT
+from runner.storage.metrics import COUNT, count_key
 
 #: So many episodes get a row each. Later rows are means over 100, then 1,000 and so on: at most 1% of those so far.
 SINGLE_ROWS = 10_000
@@ -15,12 +15,14 @@ Rows = tuple[np.ndarray, dict[str, np.ndarray]]
 
 @dataclass
 class EpisodeLog:
-    """One behaviour's episodes as rows: their steps, and a column for each metric."""
+    """One behaviour's episodes as rows: their steps, and a column for each metric. A value that is missing is NaN."""
 
     #: Of the episodes that wait for their row: their number, the last one's step, and the sum of each metric.
     waiting: int = 0
     step: int = 0
     sums: dict[str, float] = field(default_factory=dict)
+    #: How many values each sum is of.
+    given: dict[str, int] = field(default_factory=dict)
 
     def add(self, earlier: int, steps: np.ndarray, columns: dict[str, np.ndarray]) -> list[Rows]:
         """The rows that these episodes complete. `earlier` is how many came before them."""
@@ -36,17 +38,27 @@ class EpisodeLog:
         counts = np.bincount(group, minlength=groups)
         counts[0] += self.waiting
         means = {}
-        for key, column in columns.items():
-            sums = np.bincount(group, column[single:], groups)
+        for key in columns | self.sums:
+            column = columns[key][single:] if key in columns else np.full(len(group), np.nan)
+            known = np.isfinite(column)
+            sums, given = np.bincount(group, np.where(known, column, 0), groups), np.bincount(group, known, groups)
             sums[0] += self.sums.get(key, 0.0)
-            means[key], self.sums[key] = sums[:-1] / counts[:-1], float(sums[-1])
+            given[0] += self.given.get(key, 0)
+            self.sums[key], self.given[key] = float(sums[-1]), int(given[-1])
+            means |= _means(key, sums[:-1], given[:-1], counts[:-1])
         self.waiting, self.step = int(counts[-1]), int(steps[-1])
         return [*rows, (steps[single:][closes], means | {COUNT: counts[:-1]})] if groups > 1 else rows
 
     def flush(self) -> list[Rows]:
         """The row of those that are still waiting, when the run ends."""
-        count, self.waiting, sums, self.sums = self.waiting, 0, self.sums, {}
-        if not count:
-            return []
-        means = {key: np.array([total / count]) for key, total in sums.items()}
-        return [(np.array([self.step]), means | {COUNT: np.array([count])})]
+        count, means = np.array([self.waiting]), {}
+        for key, total in self.sums.items():
+            means |= _means(key, np.array([total]), np.array([self.given[key]]), count)
+        self.waiting, self.sums, self.given = 0, {}, {}
+        return [(np.array([self.step]), means | {COUNT: count})] if count[0] else []
+
+
+def _means(key: str, sums: np.ndarray, given: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
+    """A mean over only some of a row's episodes comes with their number."""
+    means, partly = np.where(given > 0, sums / given.clip(min=1), np.nan), (given > 0) & (given < counts)
+    return {key: means} | ({count_key(key): np.where(partly, given, np.nan)} if partly.any() else {})

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import ClassVar, Protocol
 
+import numpy as np
+
 from runner.core.errors import RunError
 from runner.core.game import DEFAULT
 from runner.core.intervals import Cadence, Counters
@@ -14,6 +16,7 @@ from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.core.streams import seed_globals
 from runner.envs.env import Env
+from runner.envs.episode_metrics import counts_as_zero, warn_of_unreported
 from runner.envs.episodes import Tally
 from runner.parts.agent import Agent
 from runner.parts.stages import Advancing, StagePlan
@@ -28,10 +31,16 @@ from runner.training.view import RunView
 #: The stage that trains the agents. It is the last.
 TRAIN = "train"
 _ONE_PLAYER = {DEFAULT}
+#: A key of `env.log` that has not appeared in so many episodes is likely misspelt.
+_UNREPORTED_EPISODES = 100
 
 
 def metric_key(behaviour: str, key: str) -> str:
     return key if behaviour == DEFAULT else f"{behaviour}/{key}"
+
+
+def _row(columns: Mapping[str, np.ndarray], index: int) -> dict[str, float]:
+    return {key: float(column[index]) for key, column in columns.items() if math.isfinite(column[index])}
 
 
 class Coaching(Advancing, StandIns, Protocol):
@@ -206,23 +215,43 @@ class Stage(Stateful):
         """When the run ends: the row of the episodes that were waiting for more."""
         for name, log in self.episode_logs.items():
             self._write_episodes(name, log.flush())
+        if 0 < self.counters.episodes < _UNREPORTED_EPISODES:
+            self._warn_of_unreported()
 
     def _count_episodes(self, counts: Tally, start: int) -> None:
         """They become objects only for a callback that listens, which finds the counters as they were at each."""
         logged = {name: it.counters.episodes for name, it in self.run.behaviours.items()}
         heard = bool(self.run.bus.on_episode_end.get_hookimpls())
-        for name, steps, returns, lengths in counts.columns():
+        earlier, each = self.counters.episodes, list[dict[str, float]]()
+        for name, steps, returns, lengths, metrics in counts.columns():
             log, columns = self.episode_logs.setdefault(name, EpisodeLog()), {RETURN: returns, LENGTH: lengths}
+            metrics = self._completed(name, metrics, len(steps))
+            columns |= {f"episode/{key}": column for key, column in metrics.items()}
             self._write_episodes(name, log.add(logged[name], start + steps, columns))
             logged[name] += len(steps)
-            if not heard:
+            if heard:
+                each += (_row(metrics, index) for index in range(len(steps)))
+            else:
                 self._add_returns(name, returns.tolist())
-        for episode in counts.episodes if heard else ():
+        for episode, row in zip(counts.episodes, each, strict=True) if heard else ():
             self._add_returns(episode.behaviour, [episode.total_reward])
-            episode = dataclasses.replace(episode, step=start + episode.step)
+            episode = dataclasses.replace(episode, step=start + episode.step, metrics=row)
             self.run.bus.on_episode_end(run=self.view, episode=episode)
+        if earlier < _UNREPORTED_EPISODES <= self.counters.episodes:
+            self._warn_of_unreported()
         # Whatever the callbacks drew must not reach the parts that observe next.
         seed_globals(self.context.streams.seed("episodes", self.counters.episodes))
+
+    def _completed(self, name: str, metrics: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
+        """A column for each metric that the behaviour has had. So no zero is filled in for a misspelt key."""
+        reported, log = self.run.behaviours[name].reported, self.run.config.part("env").settings.log
+        reported += sorted(key for key, it in metrics.items() if key not in reported and not np.isnan(it).all())
+        columns = {key: metrics[key] if key in metrics else np.full(count, np.nan) for key in reported}
+        return {key: np.where(np.isnan(it), 0.0, it) if counts_as_zero(key, log) else it for key, it in columns.items()}
+
+    def _warn_of_unreported(self) -> None:
+        reported = {key for it in self.run.behaviours.values() for key in it.reported}
+        warn_of_unreported(self.run.config.part("env").settings.log, reported, self.counters.episodes)
 
     def _add_returns(self, name: str, returns: list[float]) -> None:
         behaviour = self.run.behaviours[name]

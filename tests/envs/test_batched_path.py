@@ -242,8 +242,12 @@ def test_observations_actions_and_rewards_never_leave_their_device_and_the_run_r
 def test_no_step_waits_for_the_device(mode, monkeypatch):
     def waits(horizon):
         sizes = (f"updater.horizon={horizon}", f"updater.batch_size={5 * horizon}", "updates=3", "device=cpu", NO_SAVES)
+        task = (*clocks("Reporting", library="torch", mode=mode), "env.log={time:mean}")
         with as_on_a_gpu(monkeypatch) as transfers:
-            train(*small("ppo"), *clocks(library="torch", mode=mode), *sizes, callbacks=[it := Between(transfers)])
+            run = train(*small("ppo"), *task, *sizes, callbacks=[it := Between(transfers)])
+        rows = [row for row, _ in run.metrics() if "episode/length" in row]
+        assert rows and all(row["episode/time"] == (row["episode/length"] + 1) / 2 for row in rows)
+        assert {row["episode/success"] for row in rows} == {0, 1}
         return it.reads[-1].total()
 
     assert 0 < waits(8) == waits(64)

@@ -26,6 +26,8 @@ class Clocks(gym.vector.VectorEnv):
     Except in JAX it writes every result into the same arrays. A step that only resets gives nonsense.
     """
 
+    reports = False
+
     def __init__(self, num_envs, library="numpy", mode="next_step", device="cpu", real=False, fault=None, alone=None):
         if alone == "machine":
             self.lock = filelock.FileLock("simulator.lock", timeout=0)
@@ -64,6 +66,7 @@ class Clocks(gym.vector.VectorEnv):
         reward = xp.where(resetting, -99.0, self.time + actions.reshape(-1) * 1.0)
         self.over = ~resetting & (self.time == length_of(self.index, self.episode))
         ended, timed_out, info = self.over, self.episode % 2 == 1, {}
+        info |= {"time": self.time + 0, "is_success": ~timed_out} if self.reports else {}
         if self.mode == "same_step":
             info["final_obs"] = self._show() + 0
         if self.mode != "disabled":
@@ -91,6 +94,10 @@ class Clocks(gym.vector.VectorEnv):
             return seen * 1.0
         self.screen[...] = seen
         return self.screen
+
+
+class Reporting(Clocks):
+    reports = True
 
 
 class Saving(Clocks):

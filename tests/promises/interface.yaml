@@ -75,17 +75,17 @@ keys:
   encoder lstm: [size]
   encoder mlp: [hidden, activation, activation=tanh, activation=relu]
   encoder nature: [features]
-  env atari: [copies, workers, frame_stack, masks, timeout, restarts, id, kwargs, max_episode_steps, wrappers, frame_skip,
+  env atari: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, frame_skip,
     noops, sticky, screen_size, terminal_on_life_loss]
-  env box2d: [copies, workers, frame_stack, masks, timeout, restarts, id, kwargs, max_episode_steps, wrappers]
-  env envpool: [copies, workers, frame_stack, masks, timeout, restarts, id, kwargs, replay_limit, threads]
-  env gym: [copies, workers, frame_stack, masks, timeout, restarts, id, kwargs, max_episode_steps, wrappers]
-  env minigrid: [copies, workers, frame_stack, masks, timeout, restarts, id, kwargs, max_episode_steps, wrappers, view, view=partial,
-    view=full, pixels, tile_size]
-  env mujoco: [copies, workers, frame_stack, masks, timeout, restarts, id, kwargs, max_episode_steps, wrappers]
-  env pettingzoo: [copies, workers, frame_stack, masks, timeout, restarts, id, kwargs, max_episode_steps, api, api=auto, api=parallel,
-    api=turns, behaviours, teams]
-  env vector: [copies, workers, frame_stack, masks, timeout, restarts, id, kwargs, replay_limit, mode, mode=auto, mode=sync,
+  env box2d: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
+  env envpool: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, replay_limit, threads]
+  env gym: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
+  env minigrid: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, view,
+    view=partial, view=full, pixels, tile_size]
+  env mujoco: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
+  env pettingzoo: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, api, api=auto,
+    api=parallel, api=turns, behaviours, teams]
+  env vector: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, replay_limit, mode, mode=auto, mode=sync,
     mode=async, autoreset, autoreset=next_step, autoreset=same_step, autoreset=disabled]
   evaluator episodes: [every, episodes, copies, max_steps, explore, lesson]
   evaluator predictions: [every, episodes, max_steps, demons, most, figures]

@@ -17,9 +17,11 @@ from runner.core.game import DEFAULT, TASK_REWARD
 from runner.core.observations import at, leaves
 from runner.core.spaces import Spaces
 from runner.envs.contract import Observations, Transitions
+from runner.envs.episode_metrics import Log, NoNumberError
 from runner.envs.episodes import Tally
 from runner.envs.vector.codecs import BatchDecoder
 from runner.envs.vector.converter import ArrayConverter
+from runner.envs.vector.episode_metrics import read_batch_info
 from runner.envs.vector.reader import Reading, VectorReader, chosen
 from runner.envs.vector.resumable import ResumableBatch
 from runner.envs.vector.statistics import EpisodeStatistics
@@ -37,6 +39,7 @@ class VectorPlan:
     extras: Sequence[str]
     #: Where tensors that are on a GPU are worked on. If None, they are copied to the host.
     device: str | None
+    log: Log
 
 
 class VectorAdapter:
@@ -59,7 +62,9 @@ class VectorAdapter:
         self.reader = VectorReader(plan.spaces, plan.copies, plan.masks, plan.extras, self.converter)
         self.decoder = BatchDecoder(plan.spaces.action, self.converter.write)
         self._all = self.converter.read(np.ones(plan.copies, bool))
-        self.statistics = EpisodeStatistics(plan.spaces, self._all, episode)
+        self.statistics = EpisodeStatistics(plan.spaces, self._all, episode, plan.log)
+        #: What the last step's `info` added to the episodes' metrics.
+        self.logged: dict[str, Array] = {}
         self._begin(raw, info)
 
     @property
@@ -159,6 +164,7 @@ class VectorAdapter:
         truncated = self._column(truncated, xp.bool) & ~terminated
         ended = terminated | truncated
         earned = self._earned(info, ended, reward)
+        self.logged = read_batch_info(reader, info, self.plan.log, ended) if info else {}
         following, first = None, ended
         if mode is AutoresetMode.NEXT_STEP:
             valid, first, ended = ~self._resetting, self._resetting, ended & ~self._resetting
@@ -180,6 +186,8 @@ class VectorAdapter:
             valid = beside(~self._left_out, ended) & (True if valid is None else valid)
             ended = ended & valid
         self.statistics.add(self._all if valid is None else valid, ended, terminated, reward, earned)
+        if self.logged or self.plan.log:
+            self.statistics.log(self.logged)
 
         columns = {"observation": self._observation, "first": self._first, "terminated": terminated}
         columns |= {"next_observation": reader.encoder.joined(after.fields), "truncated": truncated}
@@ -215,6 +223,8 @@ class VectorAdapter:
     def _reading(self) -> Iterator[None]:
         try:
             yield
+        except NoNumberError as error:
+            raise (RunError if self._stepped else InputError)(f"The env gave {error}.") from None
         except _MISFITS as error:
             # The very first step is tried before the run has a folder, and shows a mistake in the env as it was given.
             raise (RunError if self._stepped else InputError)(

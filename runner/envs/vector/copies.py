@@ -41,7 +41,9 @@ class VectorCopies:
         #: Why a simulator's tensors would have to leave their device, if they would.
         self._obstacle = next(iter(on_host), None)
         device = None if self._obstacle else context.device
-        self.plan, self._trains = VectorPlan(spaces, batch.env.num_envs, mode, masks, extras, device), context.resumable
+        log = context.config.part("env").settings.log
+        self.plan = VectorPlan(spaces, batch.env.num_envs, mode, masks, extras, device, log)
+        self._trains = context.resumable
 
     def adapter(self, episode: int) -> VectorAdapter:
         self._adapter = VectorAdapter(self.batch, self.plan, episode)
@@ -83,12 +85,14 @@ class VectorCopies:
         new = adapter.step({DEFAULT: beside(actions, adapter.observe()[DEFAULT].first)})[DEFAULT]
         adapter.drain()
         rows, turns = {name: to_host(column) for name, column in new.columns.items()}, []
+        logged = {key: to_host(it).tolist() for key, it in adapter.logged.items()}
         for index in range(self.plan.copies) if new.valid is None else np.flatnonzero(to_host(new.valid)).tolist():
             mask = rows["next_mask"][index] if "next_mask" in rows else None
             outcome = [rows[name][index].item() for name in ("reward", "terminated", "truncated")]
             extras = {key.partition("/")[2]: it[index] for key, it in rows.items() if key.startswith("next_info/")}
             seen = (rows["next_observation"][index], mask, *outcome, False, extras or None)
             turns.append(Turn(index, numbers[index], DEFAULT, DEFAULT, *seen))  # type: ignore[arg-type]
+            turns[-1].logged = {key: it[index] for key, it in logged.items() if not np.isnan(it[index])}
         return sorted(turns + self._first_turns(), key=lambda turn: turn.copy)
 
     def save(self) -> dict[str, Any]:

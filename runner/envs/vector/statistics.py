@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.core.arrays import Array, beside, library, to_host
+from runner.core.arrays import Array, beside, filled, library, to_host
 from runner.core.errors import RunError
 from runner.core.game import DEFAULT
 from runner.core.spaces import Spaces
+from runner.envs.episode_metrics import Log
 from runner.envs.episodes import EpisodeArrays, Tally
+from runner.envs.vector.episode_metrics import BatchAccumulators
 
 #: Bounds the memory of steps that nobody drains, as in an evaluation.
 _MOST_STEPS = 512
@@ -26,7 +28,7 @@ class _Step(NamedTuple):
 
 
 class EpisodeStatistics:
-    def __init__(self, spaces: Spaces, like: Array, episode: int) -> None:
+    def __init__(self, spaces: Spaces, like: Array, episode: int, log: Log) -> None:
         """`like` is `[copy]`, of the kind of array that the steps are."""
         self.spaces = spaces
         self.total, self.length = beside(np.zeros(len(like)), like), beside(np.zeros(len(like), np.int64), like)
@@ -34,6 +36,9 @@ class EpisodeStatistics:
         self._counted = 0
         self._ended: list[EpisodeArrays] = []
         self._steps: list[_Step] = []
+        self._accumulators = BatchAccumulators(log, like)
+        #: By their place among those steps, each metric of the running episodes.
+        self._metrics: dict[str, dict[int, Array]] = {}
         #: The observations and masks that have not been checked, each with the number of steps before it.
         self._unchecked: list[tuple[int, list[Array], Array | None]] = []
 
@@ -52,6 +57,12 @@ class EpisodeStatistics:
         self._steps.append(_Step(valid, ended, terminated, reward, total, length))
         self.total, self.length = xp.where(ended, 0, total), xp.where(ended, 0, length)
 
+    def log(self, values: dict[str, Array]) -> None:
+        """Add what `info` held in the step that was just added."""
+        step = self._steps[-1]
+        for key, column in self._accumulators.add(values, step.valid, step.ended).items():
+            self._metrics.setdefault(key, {})[len(self._steps) - 1] = column
+
     def watch(self, observation: Array, mask: Array | None) -> None:
         """Have these checked with the steps so far."""
         reals = [it for it in self.spaces.observation.split(observation).values() if it.itemsize > 1]
@@ -60,7 +71,8 @@ class EpisodeStatistics:
     def running(self, copy: int) -> EpisodeArrays:
         number, copies = self.numbers[[copy]], np.array([copy])
         facts = (to_host(self.total)[copies], to_host(self.length)[copies], np.array([False]))
-        return EpisodeArrays(DEFAULT, *facts, np.array([self._counted]), copies, number)
+        metrics = {key: to_host(it)[copies] for key, it in self._accumulators.running().items()}
+        return EpisodeArrays(DEFAULT, *facts, np.array([self._counted]), copies, number, metrics)
 
     def cut(self, copy: int) -> None:
         self._ended.append(self.running(copy))
@@ -68,6 +80,7 @@ class EpisodeStatistics:
 
     def forget_running(self) -> None:
         self.total, self.length = self.total * 0, self.length * 0
+        self._accumulators.forget()
 
     def settle(self) -> None:
         """Check the steps so far, and bring their ended episodes to the host."""
@@ -86,9 +99,11 @@ class EpisodeStatistics:
         )
         copy = to_host(places[1])
         numbers = self._numbers[copy] + order - 1
-        self._ended.append(EpisodeArrays(DEFAULT, total, length, terminated, self._counted + step, copy, numbers))
+        metrics = {key: to_host(self._stacked(it)[places]) for key, it in self._metrics.items()}
+        step = self._counted + step
+        self._ended.append(EpisodeArrays(DEFAULT, total, length, terminated, step, copy, numbers, metrics))
         self._numbers = self._numbers + np.bincount(copy, minlength=len(self._numbers))
-        self._counted, self._steps = self._counted + int(counted[-1, -1]), []
+        self._counted, self._steps, self._metrics = self._counted + int(counted[-1, -1]), [], {}
 
     def drain(self) -> Tally:
         self.settle()
@@ -96,13 +111,23 @@ class EpisodeStatistics:
         return Tally(counted, {DEFAULT: counted} if counted else {}, EpisodeArrays.joined(ended) if ended else [])
 
     def save(self) -> dict[str, Any]:
-        running = {"numbers": self.numbers, "total": to_host(self.total), "length": to_host(self.length)}
+        running: dict[str, Any] = {
+            "numbers": self.numbers,
+            "total": to_host(self.total),
+            "length": to_host(self.length),
+        }
+        running["metrics"] = self._accumulators.save()
         return running | {"counted": self._counted, "ended": [it for it in self._ended if len(it)]}
 
     def load(self, saved: dict[str, Any]) -> None:
         self.total, self.length = beside(saved["total"], self.total), beside(saved["length"], self.length)
         self._numbers, self._counted, self._ended = np.array(saved["numbers"]), saved["counted"], saved["ended"]
-        self._steps, self._unchecked = [], []
+        self._accumulators.load(saved.get("metrics", {}), to_host(self.length))
+        self._steps, self._unchecked, self._metrics = [], [], {}
+
+    def _stacked(self, columns: dict[int, Array]) -> Array:
+        absent = filled(self.total.shape, np.nan, self.total)
+        return library(absent).stack([columns.get(time, absent) for time in range(len(self._steps))])
 
     def _check_observations(self) -> None:
         unchecked, self._unchecked = self._unchecked, []
