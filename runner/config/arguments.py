@@ -53,7 +53,9 @@ def split_words(words: Sequence[str]) -> tuple[list[str], Path | None, list[str]
         flag, has_value, value = word.partition("=")
         match = _OVERRIDE.fullmatch(word)
         if (flag := _FLAGS.get(flag, flag)) in _FLAGS.values():
-            flags.append(f"{flag}={value if has_value else next(rest, '')}")
+            if (given := value if has_value else next(rest, None)) is None:
+                raise InputError(f"{flag} needs a value. See: runner --help")
+            flags.append(f"{flag}={given}")
         elif word.lower().endswith((".yaml", ".yml")) and (not has_value or os.path.isfile(word)):
             file = _experiment_file(word, file)
         elif match and (has_value or match[1] == "~"):
@@ -166,6 +168,19 @@ def set_dotted(values: dict[str, Any], key: str, value: Any, parts: Container[st
         values[leaf].update(value if isinstance(value, dict) else {"name": value})
     else:
         values[leaf] = value
+
+
+def delete_dotted(tree: Any, key: str, text: str | None) -> bool:
+    """Hydra's `~key` and `~key=value`. Returns whether the key was there."""
+    for name in key.split("."):
+        holder, names = tree, range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()
+        if (found := next((it for it in names if str(it) == name), None)) is None:
+            return False
+        tree = holder[found]
+    if text is not None and tree != parse_value(key, text):
+        raise InputError(f"{key} cannot be removed, because it is {tree} and not {text}.")
+    del holder[found]
+    return True
 
 
 def code_hint(word: str) -> str:

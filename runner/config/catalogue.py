@@ -7,6 +7,7 @@ import contextlib
 import copy
 import filecmp
 import functools
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -117,14 +118,15 @@ class Catalogue:
         places, unclear = ({f"{prefix}.{key}": it for key, it in by.items()} for by in (found.places, found.unclear))
         return Document(nested, places, "_global_", unclear)
 
+    def part(self, path: str, key: str) -> dict[str, Any]:
+        """What a config says under one of Runner's keys, with any selection in `name`."""
+        return _as_mapping(self.document(path).values.get(key, {}))
+
     def for_hydra(self, path: str) -> tuple[dict[str, Any], str | None]:
         """The config in Hydra's own form, with its selections in its `defaults` list, and its package."""
         document = self.document(path)
         values, (group, _, name) = document.values, path.rpartition("/")
-        listed = values.pop("defaults", None) or []
-        if not isinstance(listed, list) or not all(map(_is_default, listed)):
-            place = document.places.get("defaults", path)
-            raise InputError(f"{place}: defaults must be a list of names, or of pairs such as 'override /env: gym'.")
+        listed = _take_defaults(document, path)
         if document.package != "_global_":
             return {"defaults": listed, **values}, document.package
         if path == ROOT:
@@ -143,7 +145,7 @@ class Catalogue:
             for entry in listed:
                 key = self._selected_by(entry, group)
                 choice = {f"override /{key}": self._choice(key, *entry.values())} if key else entry
-                if isinstance(entry, dict) and str(*entry).startswith("override "):
+                if _is_override(entry):
                     overrides |= choice
                 elif key is None:
                     includes.append(entry)
@@ -162,10 +164,15 @@ class Catalogue:
         return {"defaults": [*includes, *({key: it} for key, it in overrides.items())], **values}, "_global_"
 
     def experiment_of(self, layer: str) -> Any:
-        values = self.document(layer).values
-        listed = values["defaults"] if isinstance(values.get("defaults"), list) else []
-        chosen = [it for it in listed if _is_default(it) and self._selected_by(it, "") == "experiment"]
-        return values.get("experiment", next(iter(chosen[-1].values())) if chosen else None)
+        document = self.document(layer)
+        chosen = [it for it in _take_defaults(document, layer) if self._selected_by(it, "") == "experiment"]
+        return document.values.get("experiment", next(iter(chosen[-1].values())) if chosen else None)
+
+    def selected_after_self(self, layer: str) -> set[str]:
+        """The keys of parts that stand after `_self_` in a layer's `defaults`. An override has no place there."""
+        later = itertools.dropwhile(lambda it: it != "_self_", _take_defaults(self.document(layer), layer))
+        keys = {self._selected_by(it, "") for it in later if not _is_override(it)}
+        return self.registry.keys.keys() & keys
 
     def option(self, key: str, name: Any) -> str:
         """The option that a user means by `name`, in whatever letter case."""
@@ -259,7 +266,7 @@ class Catalogue:
         """
         family = "gym"
         for name in sorted(self.options("env"), key=len):
-            task = _as_mapping(self.document(f"env/{name}").values.get("env", {}))
+            task = self.part(f"env/{name}", "env")
             if task.get("id") == env_id:
                 return name
             if family == "gym" and re.split("[/-]", str(task.get("id")))[0] == re.split("[/-]", env_id)[0]:
@@ -278,10 +285,22 @@ def _yaml_files(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
-def _is_default(entry: Any) -> bool:
+def _take_defaults(document: Document, path: str) -> list[Any]:
+    listed = document.values.pop("defaults", None) or []
+    if not isinstance(listed, list) or not all(map(_is_defaults_entry, listed)):
+        place = document.places.get("defaults", path)
+        raise InputError(f"{place}: defaults must be a list of names, or of pairs such as 'override /env: gym'.")
+    return listed
+
+
+def _is_defaults_entry(entry: Any) -> bool:
     if not isinstance(entry, dict):
         return isinstance(entry, str)
     return len(entry) == 1 and all(entry) and all(isinstance(option, str | list | None) for option in entry.values())
+
+
+def _is_override(entry: Any) -> bool:
+    return isinstance(entry, dict) and str(*entry).startswith("override ")
 
 
 def _as_mapping(node: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from hydra.types import RunMode
 
-from runner.config.arguments import Arguments
+from runner.config.arguments import Arguments, delete_dotted
 from runner.config.catalogue import ENTRY, PRIMARY, ROOT, TYPED, Catalogue
 from runner.config.source import loading
 from runner.core.errors import InputError, suggest
@@ -24,7 +24,9 @@ class Chosen:
         self.overrides = list(arguments.for_hydra)
         choices = self._choose()
         if choices["preset"] == ["auto"]:
-            choices = self._choose(preset=self._preset_for(choices))
+            self.overrides.append(f"preset={self._preset_for(choices)}")
+        if self._drop_beaten_values() or choices["preset"] == ["auto"]:
+            choices = self._choose()
         changed = {key: self._changed_list(key, choices[key]) for key in self.registry.several}
         self.choices = catalogue.choices = choices | changed
         self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
@@ -37,9 +39,8 @@ class Chosen:
         places = [place for known, place in self.places.items() if f"{known}.".startswith(f"{key}.")]
         return any(not self.catalogue.shipped_by(Path(place)) for place in places)
 
-    def _choose(self, preset: str | None = None) -> dict[str, list[str]]:
+    def _choose(self) -> dict[str, list[str]]:
         """What each key selects. On the way, this notes what the configs say and where."""
-        self.overrides += [f"preset={preset}"] if preset else []
         choices: dict[str, list[str]] = {key: [] for key in self.catalogue.keys}
         self.places, self.unclear = dict[str, str](), dict[str, str]()
         #: The values of all the configs as text, also those that a later one replaces.
@@ -80,22 +81,35 @@ class Chosen:
                 self._targets[key] = earlier + self.catalogue.targets(key, node)
         return choices
 
+    def _drop_beaten_values(self) -> bool:
+        """As in Hydra, the file of a part that the primary config lists after `_self_` beats that config's values.
+
+        The part cannot be moved there, because it would then beat its preset too. Returns whether any value went.
+        """
+        later, primary = self.catalogue.selected_after_self(PRIMARY), self.catalogue.document(PRIMARY)
+        paths = [it.config_path for it in self.defaults if it.config_path.partition("/")[0] in later]
+        values = {key: it for path in paths for key, it in flatten(self.catalogue.document(path).values).items()}
+        selecting = {"defaults", *self.catalogue.keys}
+        settings = [key for key, it in values.items() if it != {} and key.removesuffix(".name") not in selecting]
+        beaten = {key for key in settings if delete_dotted(primary.values, key, None)}
+        primary.places = {key: it for key, it in primary.places.items() if key not in beaten}
+        primary.unclear = {key: it for key, it in primary.unclear.items() if key not in beaten}
+        self.catalogue.given[PRIMARY] = primary
+        return bool(beaten)
+
     def _preset_for(self, choices: dict[str, list[str]]) -> str:
         """A preset is named for an agent and an env or its family, and holds only for the updater that it names.
 
         One whose name ends in the selected rewards, as `ppo_pendulum_trex` does, comes first.
         """
-        task = self.catalogue.document(f"env/{choices['env'][0]}").values.get("env")
-        family = task.get("name") if isinstance(task, dict) else task
-        pairing = self.catalogue.document(f"agent/{choices['agent'][0]}").values.get("agent")
-        base = pairing.get("name") if isinstance(pairing, dict) else pairing
+        family = self.catalogue.part(f"env/{choices['env'][0]}", "env").get("name")
+        base = self.catalogue.part(f"agent/{choices['agent'][0]}", "agent").get("name")
         stems = [f"{agent}_{env}" for agent in (choices["agent"][0], base) for env in (choices["env"][0], family)]
         names = (name for stem in stems for name in ("_".join([stem, *choices["reward"]]), stem))
         name = next((name for name in names if self.catalogue.has(f"preset/{name}")), None)
         if name is None:
             return "none"
-        updater = self.catalogue.document(f"preset/{name}").values.get("updater")
-        tuned_for = updater.get("name") if isinstance(updater, dict) else updater
+        tuned_for = self.catalogue.part(f"preset/{name}", "updater").get("name")
         return name if tuned_for in (None, *choices["updater"]) else "none"
 
     def _changed_list(self, key: str, names: list[str]) -> list[str]:

@@ -25,7 +25,7 @@ from runner.config.given import given_settings
 from runner.config.interpolation import resolved
 from runner.config.layers import app_flags, gather
 from runner.config.source import loading
-from runner.config.tree import idle_keys, over_defaults
+from runner.config.tree import over_defaults, unused_keys
 from runner.core.ambiguity import refuse_ambiguous, refuse_twin_keys
 from runner.core.credentials import map_text
 from runner.core.documents import Document
@@ -71,11 +71,11 @@ class Composition:
         """
         self.folders, self.base, self.multirun = folders, base, multirun
         flags, file, self._words = split_words(words)
-        timed = any(it.startswith("--now=") for it in flags)
+        self._flags = dict(it.split("=", 1) for it in flags)
         #: Flags that make another composition, also in another process, come out as this one.
-        self.pinned = app_flags(flags) + ([] if timed else [f"--now={datetime.now().isoformat()}"])
+        self.pinned = app_flags(flags) + ([] if "--now" in self._flags else [f"--now={datetime.now().isoformat()}"])
         self.words = (*self.pinned, *words)
-        self._flags = dict(it.split("=", 1) for it in (*self.pinned, *flags))
+        self._flags |= dict(it.split("=", 1) for it in self.pinned)
         with _as_input_errors({}):
             self.catalogue, self.arguments = gather(self.pinned + flags, file, self._words, folders, base, registry)
             self.catalogue.given[ENTRY] = entry or Document({})
@@ -91,7 +91,7 @@ class Composition:
         if params or self.hydra["mode"] == "MULTIRUN":
             raise InputError(f"hydra.{'sweeper.params' if params else 'mode'} describes a sweep. To run it, add -m")
         config = self.config()
-        for key in self.idle.keys() - {it.partition(".")[0] for it in self.arguments.own}:
+        for key in self.unused.keys() - {it.partition(".")[0] for it in self.arguments.own}:
             tell(f"{key} is no setting of Runner's, and no value refers to it as ${{{key}}}.", "note")
         return config
 
@@ -139,8 +139,8 @@ class Composition:
         return "${" in str([it for key, it in self.tree.items() if key != "hydra"])
 
     @property
-    def idle(self) -> dict[str, Any]:
-        return idle_keys(self.chosen, self._composed)
+    def unused(self) -> dict[str, Any]:
+        return unused_keys(self.chosen, self._composed)
 
     @functools.cached_property
     def tree(self) -> dict[str, Any]:
@@ -181,12 +181,14 @@ class Composition:
         if "${hydra." in (text := str([tree, hydra["run"], hydra["sweep"]])):
             # The rest holds values that are missing until a plugin is set up.
             tree["hydra"] = {key: it for key, it in hydra.items() if key == "job" or f"hydra.{key}" in text}
-        if "${hydra.runtime.output_dir" in text:
-            if not tree["run_dir"]:
+        named = {key: self.chosen.hydra_given.get(f"hydra.{key}") for key in ("run.dir", "sweep.subdir")}
+        for key, folder in (named | {"runtime.output_dir": tree["run_dir"]}).items():
+            if not folder and f"${{hydra.{key}" in text:
                 raise InputError(
-                    "${hydra:runtime.output_dir} is not known, because the run's folder is named after its settings.\n"
+                    f"${{hydra:{key}}} is not known, because Runner names a run's folder after its settings.\n"
                     "Name it with hydra.run.dir or hydra.sweep.subdir, or work in it with hydra.job.chdir=true"
                 )
+        if "${hydra.runtime.output_dir" in text:
             hydra["runtime"]["output_dir"] = os.path.abspath(os.path.expanduser(self.value("run_dir")))
         whole = resolved(tree)
         # The run's own settings name its folders, and a number or one of a few words cannot be a secret.

@@ -25,12 +25,11 @@ def entry_document(name: str, entry: Any, catalogue: Catalogue) -> Document:
     values = dict(entry)
     if (agent := values.get("agent", {}).get("name")) and ":" not in str(values["agent"].get("part")):
         try:
-            pairing = catalogue.document(f"agent/{catalogue.option('agent', agent)}").values
+            pairing = f"agent/{catalogue.option('agent', agent)}"
         except InputError as error:
             raise InputError(f"behaviours.{name}.agent is wrong. {error}") from None
-        for key in (pairing.keys() - {"agent"}) & set(BEHAVIOUR_KINDS):
-            paired = pairing[key].get("name") if isinstance(pairing[key], dict) else pairing[key]
-            if paired is not None:
+        for key in BEHAVIOUR_KINDS:
+            if key != "agent" and (paired := catalogue.part(pairing, key).get("name")) is not None:
                 values[key] = {"name": paired} | values.get(key, {})
     return Document(values)
 

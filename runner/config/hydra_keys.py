@@ -59,6 +59,10 @@ def describe_job(hydra: dict[str, Any], words: Sequence[str], config_name: str |
 
 def with_own_resolvers(tree: Any, now: str) -> Any:
     """Hydra's two resolvers read global state. Here all jobs of a command get one time, and each its own `hydra`."""
+    try:
+        datetime.fromisoformat(now)
+    except ValueError:
+        raise InputError(f"--now takes a time such as 2030-01-31T12:00:00, not {now!r}.") from None
 
     def replace(found: re.Match[str]) -> str:
         if found[1] == "now":
@@ -73,7 +77,4 @@ def with_own_resolvers(tree: Any, now: str) -> Any:
 
 
 def _time(now: str, pattern: str) -> str:
-    try:
-        return datetime.fromisoformat(now).strftime(pattern)
-    except ValueError:
-        raise InputError(f"--now takes a time such as 2030-01-31T12:00:00, not {now!r}.") from None
+    return datetime.fromisoformat(now).strftime(pattern)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from hydra.core.default_element import ResultDefault
 from hydra.core.plugins import Plugins
 
 from runner.config.catalogue import ROOT
@@ -28,7 +29,7 @@ def show(words: Sequence[str], cfg: str | None, package: str | None, info: str |
         print(redact("\n  ".join([title, *map(str.rstrip, lines)])), end="\n\n")
     node: Any = {"hydra": hide_secrets(composition.hydra)} if cfg in ("hydra", "all") else {}
     if cfg in ("job", "all") or info in ("config", "all"):
-        node |= composition.config().plain() | hide_secrets(composition.idle)
+        node |= composition.config().plain() | hide_secrets(composition.unused)
     for key in package.split(".") if package else ():
         if not isinstance(node, dict) or key not in node:
             raise InputError(f"The config has no {package}.{suggest(key, node if isinstance(node, dict) else ())}")
@@ -37,7 +38,7 @@ def show(words: Sequence[str], cfg: str | None, package: str | None, info: str |
         print(as_yaml(conceal(node)), end="")
 
 
-def _tree(defaults: Sequence[Any], path: str) -> Iterator[str]:
+def _tree(defaults: Sequence[ResultDefault], path: str) -> Iterator[str]:
     yield path
     for child in (it.config_path for it in defaults if it.parent == path):
         yield from (f"  {line}" for line in _tree(defaults, child))

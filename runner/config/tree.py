@@ -5,7 +5,7 @@ import difflib
 import re
 from typing import Any
 
-from runner.config.arguments import COMMAND_LINE, parse_value, set_dotted
+from runner.config.arguments import COMMAND_LINE, delete_dotted, set_dotted
 from runner.config.catalogue import ENTRY
 from runner.config.choosing import Chosen
 from runner.config.targets import part_node
@@ -19,7 +19,7 @@ _EVALUATE_EVERY = 10_000
 _REFERS_TO = r"\$\{(?:[^{}]*[^\w.])?\.*"
 
 
-def idle_keys(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
+def unused_keys(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
     """The user's own keys to which no value refers."""
     own = filter(chosen.is_own, given)
     return {key: given[key] for key in own if not re.search(rf"{_REFERS_TO}{re.escape(key)}\b", chosen.written)}
@@ -27,14 +27,14 @@ def idle_keys(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
 
 def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
     """What Hydra has composed, laid over the defaults of the run and of each selected part."""
-    for key in sorted(idle_keys(chosen, given)):
+    for key in sorted(unused_keys(chosen, given)):
         hint = suggest(key, [*chosen.catalogue.keys, *defaults(RunSettings)]) or _owner_of(chosen, key, given)
         if key not in chosen.declared or (hint and _looks_mistyped(key, hint)):
             raise InputError(
                 f"{key} is not a setting of a run.{hint}\nSee them all with: runner --help\n"
                 f"A key of your own needs a value that refers to it as ${{{key}}}."
             )
-    lacking = {key: text for key, text in chosen.arguments.deleted.items() if not _delete(given, key, text)}
+    lacking = {key: text for key, text in chosen.arguments.deleted.items() if not delete_dotted(given, key, text)}
     tree = defaults(RunSettings) | given | _budget(chosen, given)
     tree["preset"] = chosen.choices["preset"][0]
     for key in chosen.registry.single:
@@ -56,7 +56,7 @@ def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
         set_dotted(tree, "evaluator.every", _EVALUATE_EVERY)
     for key, text in lacking.items():
         # A setting that nothing gives is at its default already.
-        if not _delete(copy.deepcopy(tree), key, text):
+        if not delete_dotted(copy.deepcopy(tree), key, text):
             raise InputError(f"{key} cannot be removed, because it is not set.{suggest(key, flatten(tree), '~')}")
     return tree
 
@@ -98,16 +98,3 @@ def _refuse_unselected(chosen: Chosen, key: str, nodes: dict[str, Any]) -> None:
         if meant:
             chosen.catalogue.option(key, name)
             raise InputError(f"{key}.{name} has settings, but is not selected. {fix}")
-
-
-def _delete(tree: Any, key: str, text: str | None) -> bool:
-    """Hydra's `~key` and `~key=value`. Returns whether the key was there."""
-    for name in key.split("."):
-        holder, names = tree, range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()
-        if (found := next((it for it in names if str(it) == name), None)) is None:
-            return False
-        tree = holder[found]
-    if text is not None and tree != parse_value(key, text):
-        raise InputError(f"{key} cannot be removed, because it is {tree} and not {text}.")
-    del holder[found]
-    return True

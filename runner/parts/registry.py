@@ -7,8 +7,9 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from runner.core.errors import InputError, suggest
@@ -91,7 +92,7 @@ class Registry:
         self.config_folders: dict[Path, str] = {}
         #: The classes, as `module:Class`, that the user has named. They are parts without being registered.
         self.named: set[str] = set()
-        self._files: dict[str, Any] = {}
+        self._files: dict[str, ModuleType] = {}
         self.broken: dict[str, Exception] = {}
         self.kinds: dict[str, Kind] = {}
         #: The config keys that select one part, and those that select a list, each with its kind.
@@ -105,6 +106,7 @@ class Registry:
         self.hooks: dict[Any, str] = {}
         self._package = _KERNEL
         self._add_kernel_kinds()
+        self._package = "The caller"
         self._plugins = HookManager()
         self._plugins.declare(Registration)
         # A historic call is made again for each plugin as it is registered.
@@ -260,7 +262,7 @@ def load_registry(files: Sequence[str] = ()) -> Registry:
 
 
 @functools.cache
-def _entry_points() -> list[tuple[Any, str]]:
+def _entry_points() -> list[tuple[EntryPoint, str]]:
     """Each with its package's name, which is read once for a package because that parses all of its metadata."""
     points = sorted(entry_points(group="runner"), key=lambda point: point.value)
     names = {dist: dist.name for dist in {point.dist for point in points} if dist}

@@ -113,6 +113,8 @@ def test_a_package_is_noticed_when_it_comes_and_when_it_is_edited(monkeypatch, t
     assert run_command(["completion", "--line=runner agent=mine updater."]) == 0
     assert capsys.readouterr().out == "updater.zeal=\n"
     assert complete("runner +gad") == ["+gadgets="]
+    assert complete("runner gadgets=") == ["gadgets=lever"]
+    assert complete("runner gadgets=[lever] gadgets.lever.") == ["gadgets.lever.zeal="]
     assert complete("runner wi") == ["wipe"] and not Path("ran").exists()
     write(file, PLUGIN.replace("zeal", "ardour"))
     del sys.modules["mine"]

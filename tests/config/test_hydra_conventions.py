@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
@@ -130,6 +131,20 @@ def test_a_group_of_the_primary_config_overrides_an_earlier_choice_and_takes_no_
     write("conf/suite/quick.yaml", "# @package _global_\ndefaults: [{override /agent: a2c}]\nnet: {width: 3}")
     assert (composed()["agent"]["name"], composed("suite=quick")["agent"]["name"]) == ("dqn", "a2c")
     assert "Did you mean net.width?" in refusal(capsys, "suite=quick", "net.widht=4")
+
+
+@pytest.mark.parametrize("listed", ["[_self_, {env: short}]", "[{env: short}, _self_]", "[{env: short}]"])
+@pytest.mark.parametrize("words", [[], ["env=longer"]])
+def test_self_decides_between_the_primary_config_and_its_parts_as_it_does_in_hydra(listed, words):
+    write("conf/config.yaml", f"defaults: {listed}\nenv: {{max_episode_steps: 5, copies: 3, kwargs: {{a: 1}}}}")
+    write("conf/env/short.yaml", "{name: gym, id: CartPole-v1, max_episode_steps: 20, kwargs: {}}")
+    write("conf/env/longer.yaml", "{defaults: [short], kwargs: {a: 2}}")
+    with hydra.initialize_config_dir(os.path.abspath("conf"), version_base="1.3"), warnings.catch_warnings():
+        # Hydra remarks on a list without `_self_`.
+        warnings.simplefilter("ignore")
+        theirs = OmegaConf.to_container(hydra.compose("config", words).env)
+    del theirs["name"]
+    assert theirs.items() <= composed(*words)["env"].items()
 
 
 def test_config_path_and_config_name_choose_the_primary_config(capsys):
@@ -267,6 +282,12 @@ def test_opening_a_policy_imports_no_target_that_the_user_did_not_name(capsys):
         ("-m seed=0,1 hydra.run.dir=x", "give hydra.sweep.dir"),
         ("hydra.run.dir=x run_dir=y", "Remove one"),
         ("env.kwargs.log=${hydra:runtime.output_dir}", "hydra.run.dir"),
+        ("env.kwargs.log=${hydra:run.dir}/log", "${hydra:run.dir} is not known"),
+        ("-m seed=0,1 hydra.launcher._target_=mine.Launcher", "hydra/launcher=NAME"),
+        ("-m seed=0,1 hydra.sweeper=null", "hydra/sweeper=NAME"),
+        ("--now=noon", "--now takes a time"),
+        ("--package updater", "Add --cfg job"),
+        ("--cfg hydra --resolve", "--resolve is not supported"),
         ("hydra.searchpath=[nowhere]", "nowhere is not a folder"),
         ("+gamma=0.9", "Did you mean updater.gamma?"),
         ("size=3", "refers to it as ${size}"),

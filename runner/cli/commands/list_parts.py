@@ -24,6 +24,8 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("words", nargs="*", metavar="[KIND [NAME]] [plugins=[FILE]]")
     given = parser.read(words).words
     overrides, names = [it for it in given if "=" in it], [it for it in given if "=" not in it]
+    if len(names) > 2:
+        parser.error(f"{names[2]} is one word too many.")
     catalogue = Composition(overrides).catalogue
     registry = catalogue.registry
     keys = [_key(registry, names[0])] if names else [*registry.keys, *registry.inner, *BUNDLES]
@@ -78,8 +80,7 @@ def about(catalogue: Catalogue, key: str, name: str) -> tuple[str, str]:
     registry, kind, file = catalogue.registry, catalogue.registry.keys.get(key, key), catalogue.file(f"{key}/{name}")
     if file is not None:
         comments = [line[1:].strip() for line in read_text(file).splitlines() if line[:1] == "#"]
-        node = catalogue.document(f"{key}/{name}").values.get(key)
-        fallback = str(node.get("id", "")) if isinstance(node, dict) else ""
+        fallback = str(catalogue.part(f"{key}/{name}", key).get("id", ""))
         package = catalogue.shipped_by(file) or str(file)
         return package, next((line for line in comments if not line.startswith("@")), fallback)
     if (kind, name) not in registry.entries:

@@ -26,6 +26,10 @@ def main(words: Sequence[str]) -> int | None:
     arguments = [*options.config_flags, *options.arguments]
     if options.multirun and (options.cfg or options.info):
         raise InputError("--cfg and --info show one run. Leave out -m, and give one value for each key.")
+    if (options.package or options.resolve) and not (options.cfg or options.info or options.help):
+        raise InputError("--package and --resolve change what --cfg shows. Add --cfg job, or leave them out to train.")
+    if options.resolve and options.cfg == "hydra":
+        raise InputError("--resolve is not supported for Hydra's own config. Leave it out, or give --cfg job")
     if options.version:
         print(f"runner {version('rl-runner')}")
     elif options.help or not words:
