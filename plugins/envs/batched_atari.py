@@ -17,7 +17,7 @@ from .wrappers import Wrapping, replaced
 
 
 class WholeGames:
-    """Stands for a batch that plays whole games unclipped, and steps with `step` or `recv`."""
+    """Wraps a batch that plays whole games unclipped, and steps with `step` or `recv`."""
 
     def __init__(self, batch: Any, clips: bool, by_life: bool) -> None:
         self._batch, self._clips, self._by_life = batch, clips, by_life

@@ -30,7 +30,7 @@ class Formula:
     namespace: dict[str, Any]
     #: The parameters that it follows from.
     sources: frozenset[str]
-    #: Whether it stands under an `if`, so that it may not have been used.
+    #: Whether it is inside an `if`, so that it may not have been used.
     conditional: bool
 
     @functools.cached_property

@@ -19,7 +19,7 @@ from .training import DemonTraining
 class Horde(runner.AuxiliaryLoss):
     """General value functions that read the agent's features, and may shape them (Sutton et al. 2011).
 
-    Beside an on-policy updater, their targets ride along in each rollout and they share its pass through the encoder.
+    Beside an on-policy updater, their targets are a column of each rollout and they share its pass through the encoder.
     A batch from replay has no sequences to make returns from, so there they draw as many rows from a memory of theirs.
     """
 

@@ -53,8 +53,8 @@ class Predictions(runner.Evaluator):
         for name, behaviour in behaviours.items():
             prefix = f"{name}/" if len(behaviours) > 1 else ""
             for heads in _hordes(behaviour):
-                trial = Trial(self, heads, name, behaviours)
-                scores, values = trial.run(prefix.replace("/", "-"))
+                evaluation = HordeEvaluation(self, heads, name, behaviours)
+                scores, values = evaluation.run(prefix.replace("/", "-"))
                 metrics |= {prefix + key: value for key, value in scores.items()}
                 written |= {prefix + key: value for key, value in values.items()}
         if len(written) == 1:
@@ -71,7 +71,7 @@ def _hordes(behaviour: runner.Behaviour) -> list[Heads]:
     return [heads for owner in owners if isinstance(heads := getattr(owner, "heads", None), Heads)]
 
 
-class Trial:
+class HordeEvaluation:
     """One evaluation of one horde, with parts and streams of its own."""
 
     def __init__(
@@ -169,20 +169,20 @@ class Trial:
 class PolicyFollower:
     """Stands in for an agent, and takes the actions of a demon's policy. The agent still keeps the memory."""
 
-    def __init__(self, trial: Trial, demon: int) -> None:
-        self.trial, self.policy = trial, trial.questions.policies[demon]
-        self.columns = trial.heads.outputs_of(trial.heads.demons[demon].name)
+    def __init__(self, evaluation: HordeEvaluation, demon: int) -> None:
+        self.evaluation, self.policy = evaluation, evaluation.questions.policies[demon]
+        self.columns = evaluation.heads.outputs_of(evaluation.heads.demons[demon].name)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.trial.agent, name)
+        return getattr(self.evaluation.agent, name)
 
     def act(self, observation: np.ndarray, memory: Any, mask: Any, rng: np.random.Generator) -> runner.Choice:
-        action, extras = self.trial.agent.act(observation, memory, mask, rng)
+        action, extras = self.evaluation.agent.act(observation, memory, mask, rng)
         if self.policy.follows == "itself":
             action = self.policy.sample(observation, mask, rng)
         elif self.policy.follows == "greedy":
             with torch.no_grad():
-                outputs = self.trial.outputs(Batch({"observation": observation, **extras}), False)
+                outputs = self.evaluation.outputs(Batch({"observation": observation, **extras}), False)
             values = array(outputs)[:, self.columns]
             action = (values if mask is None else np.where(mask, values, -np.inf)).argmax(1)
         return action, extras

@@ -79,13 +79,13 @@ class Dataset:
     def summaries(self) -> list[Summary]:
         storage, metadata = self._open(), self.metadata()
         indices = range(storage.total_episodes)
+        summaries = (self._summary(storage, metadata, index) for index in indices)
         if "runner" in metadata:
-            return [self._summary(storage, metadata, index) for index in indices]
+            return list(summaries)
         # Another tool's dataset keeps no summaries, so they take a pass over its episodes.
         if (key := self.stamp(indices)) not in _summaries:
-            found = [self._summary(storage, metadata, index) for index in indices]
             _summaries.clear()
-            _summaries[key] = found
+            _summaries[key] = list(summaries)
         return list(_summaries[key])
 
     def stamp(self, indices: Sequence[int]) -> tuple[Any, ...]:

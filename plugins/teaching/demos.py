@@ -1,7 +1,6 @@
 """A folder of demonstrations: the games in `data`, which is a Minari dataset, and their order in `ranking.yaml`."""
 
 import contextlib
-import dataclasses
 import datetime
 import hashlib
 import itertools
@@ -64,7 +63,11 @@ class Demos:
         return self._dataset.plays(indices) if indices else []
 
     def next_number(self) -> int:
-        return self._own()["next_game"] if self.exists else 0
+        if not self.exists:
+            return 0
+        if own := self._dataset.metadata().get("runner"):
+            return own["next_game"]
+        raise InputError(f"{self.dir} was not recorded by Runner, which leaves its games alone. Use a new folder.")
 
     def env(self) -> dict[str, Any] | None:
         """The config of the env that the games were played in, as `Config.from_plain` takes it, if that is known."""
@@ -79,9 +82,8 @@ class Demos:
     ) -> Summary:
         """Store a game, whole or not at all."""
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        summary = Summary(0, by, seed, len(play.actions), sum(play.rewards), play.terminated, now)
         with self._writing():
-            summary = dataclasses.replace(summary, number=self.next_number())
+            summary = Summary(self.next_number(), by, seed, len(play.actions), sum(play.rewards), play.terminated, now)
             self._dataset.append(summary, play, spaces, env, spec)
         return summary
 
@@ -119,15 +121,12 @@ class Demos:
                     "The ranking was changed elsewhere, in another tab or command, so this change was not made. "
                     "Make it again in the ranking as it is now."
                 )
-            self._rank(ranks)
-
-    def _rank(self, ranks: Sequence[Sequence[int]]) -> None:
-        numbers = [number for rank in ranks for number in rank]
-        self._indices(numbers)
-        if len(set(numbers)) < len(numbers):
-            raise InputError(f"A ranking for {self.dir} names a game twice: {ranks}")
-        kept = [[int(number) for number in rank] for rank in ranks if rank]
-        write_ranking(self.ranking_file, kept, {game.number: game for game in self.games()})
+            numbers = [number for rank in ranks for number in rank]
+            self._indices(numbers)
+            if len(set(numbers)) < len(numbers):
+                raise InputError(f"A ranking for {self.dir} names a game twice: {ranks}")
+            kept = [[int(number) for number in rank] for rank in ranks if rank]
+            write_ranking(self.ranking_file, kept, {game.number: game for game in self.games()})
 
     def check_spaces(self, observation: gym.Space[Any], action: gym.Space[Any]) -> None:
         if self.exists and not self._dataset.has_spaces(observation, action):
@@ -180,13 +179,6 @@ class Demos:
 
     def _no_game(self, number: int) -> InputError:
         return InputError(f"There is no game {number} in {self.dir}. See them with: runner rank DIR --show")
-
-    def _own(self) -> dict[str, Any]:
-        if own := self._dataset.metadata().get("runner"):
-            return own
-        raise InputError(
-            f"{self.dir} was not recorded by Runner, which leaves its games as they are. Use a new folder."
-        )
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""A window that shows frames and hears keys: for playing a game, and for choosing the better of two."""
+"""A window that shows frames and reads keys: for playing a game, and for choosing the better of two."""
 
 import contextlib
 import itertools
@@ -26,7 +26,7 @@ VERDICTS: dict[str, Verdict] = {"left": "better", "right": "worse", "down": "tie
 
 
 class QuitError(Exception):
-    """The person has had enough."""
+    """The person has asked to stop."""
 
 
 def has_display() -> bool:

@@ -168,7 +168,7 @@ class Pool:
         self.stage.context.note("worker_restarts", copies=copies, cause=str(error), exact=exact)
 
     def _repeats(self, number: int) -> bool:
-        """Take a new worker through the old one's history. Returns whether it has answered as the old one did."""
+        """Repeat the old worker's calls in the new one. Returns whether it has answered as the old one did."""
         worker, timeout, same = self._workers[number], self.env.timeout, True
         worker.receive(timeout + _START_SECONDS)
         for call in self._history.get(number, ()):

@@ -64,7 +64,7 @@ class ThreadedTrainer(runner.Trainer):
         self.thread.shutdown()
 
     def _acts_without_globals(self) -> bool:
-        """Draws from a global generator in two threads interleave by chance, and no look can rule them out."""
+        """Draws from a global generator in two threads interleave by chance, and no check can rule them out."""
         parts = (it for it in self.context.config.selections() if it.key in _ACTING)
         foreign = next((it for it in parts if it.entry.package != "rl-runner"), None)
         if foreign is None or self.settings.own_rng:

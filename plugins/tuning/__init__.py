@@ -1,1 +1,1 @@
-"""`runner tune`: a search whose trials are ordinary runs. Only this package imports Optuna."""
+"""`runner tune`: a search whose trials are ordinary runs."""

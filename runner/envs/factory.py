@@ -1,4 +1,4 @@
-"""Making the copies of an env, so that what they do to the process stays with them."""
+"""Making the copies of an env, so that their changes to the process's settings affect only them."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a worker's copies have been through, so that another worker can be taken through the same."""
+"""The calls that changed a worker's copies, so that its replacement can repeat them."""
 
 import time
 from collections.abc import Sequence

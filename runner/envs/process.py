@@ -1,4 +1,4 @@
-"""Settings of the whole process, such as its working folder, which an env may change and the run must not feel."""
+"""Settings of the whole process, such as its working folder, which an env may change for itself only."""
 
 import _signal
 import contextlib

@@ -1,4 +1,4 @@
-"""Bringing copies back to a saved moment, and judging whether that is known to have worked."""
+"""Bringing copies back to a saved moment, and checking whether that is known to have worked."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

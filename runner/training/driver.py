@@ -19,7 +19,7 @@ def drive(run: Run) -> bool:
         evaluation = run.evaluate_if_due()
         with timers["train"], timers["train/boundary"]:
             run.bus.on_boundary(run=run.view, evaluation=evaluation)
-            run.keep_house()
+            run.after_advance()
             if control.save_wanted and not (run.finished or control.stop_reason):
                 run.save("train/boundary/checkpoint")
         steering.obey()

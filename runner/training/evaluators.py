@@ -1,4 +1,4 @@
-"""A run's evaluators: the main one, whose returns are the run's score, and any that stand beside it."""
+"""A run's evaluators: the main one, whose returns are the run's score, and any further ones."""
 
 import contextlib
 import dataclasses
@@ -32,11 +32,11 @@ class Evaluators:
         return [prefix for prefix, cadence in self._cadences.items() if cadence.due(counters)]
 
     def evaluate(self, behaviours: Mapping[str, Behaviour], only: list[str] | None = None) -> Evaluation:
-        """The main evaluator's verdict, or an empty one if it is left out, with the others' scores added."""
-        verdicts = {prefix: self.parts[prefix].evaluate(behaviours) for prefix in only or self.parts}
-        main = verdicts.pop("", Evaluation())
+        """The main evaluator's result, or an empty one if it is left out, with the others' scores added."""
+        results = {prefix: self.parts[prefix].evaluate(behaviours) for prefix in only or self.parts}
+        main = results.pop("", Evaluation())
         metrics = {key: as_float(value) for key, value in main.metrics.items()}
-        for prefix, verdict in verdicts.items():
-            scores = {"return": verdict.mean, **verdict.metrics}
+        for prefix, result in results.items():
+            scores = {"return": result.mean, **result.metrics}
             metrics |= {prefix + key: as_float(value) for key, value in scores.items() if value is not None}
         return dataclasses.replace(main, metrics=metrics)

@@ -1,4 +1,4 @@
-"""A live run: its stages, behaviours, evaluator and callbacks, and their way to and from a checkpoint."""
+"""A live run: its stages, behaviours, evaluator and callbacks, and how they are saved and restored."""
 
 import contextlib
 import time
@@ -23,7 +23,7 @@ from runner.training.stage import TRAIN, Stage, metric_key
 from runner.training.state import RunState, policy_tree
 from runner.training.view import RunView
 
-_HOUSEKEEPING_SECONDS = 1.0
+_RECORD_SECONDS = 1.0
 
 
 class Run(RunState):
@@ -39,7 +39,7 @@ class Run(RunState):
         self.callbacks |= {f"{type(given).__name__}-{index}": given for index, given in enumerate(callbacks)}
         manager = callback_manager(self.callbacks, config.registry)
         super().__init__(config, folder, device, manager.hook, exits)
-        self.view, self._kept_house = RunView(self), time.monotonic()
+        self.view, self._recorded_at = RunView(self), time.monotonic()
         self.context = self.context.child(emit=emitter(manager, self.view))
         #: The final evaluation, if it was made before the launch began to write.
         self.evaluation_in_hand: Evaluation | None = None
@@ -87,13 +87,13 @@ class Run(RunState):
             self.reached_return = True
         return evaluation
 
-    def keep_house(self) -> None:
-        """At every boundary, so it must be cheap: look at `stop_after`, and now and then show the folder's readers."""
+    def after_advance(self) -> None:
+        """At every boundary, so it must be cheap: check `stop_after`, and update `run.json` now and then."""
         limit = self.config.stop_after
         if limit and limit.read(self._totals()) - limit.read(self._launch_counters) >= limit.amount:
             self.control.stop_reason = f"stop_after={limit.plain()}"
-        if time.monotonic() - self._kept_house >= _HOUSEKEEPING_SECONDS:
-            self._kept_house = time.monotonic()
+        if time.monotonic() - self._recorded_at >= _RECORD_SECONDS:
+            self._recorded_at = time.monotonic()
             self.write_record()
 
     def write_record(self, **changes: Any) -> None:

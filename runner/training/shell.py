@@ -80,7 +80,7 @@ class Shell:
         elif action == "save":
             _write(f"Saved at step {record['steps']:,} in {os.path.relpath(self.folder.checkpoints)}\n")
         elif action == "eval":
-            _write(f"{_verdict(record['eval_on_request'])}\n")
+            _write(f"{_describe_evaluation(record['eval_on_request'])}\n")
         _write(PROMPT)
 
 
@@ -92,13 +92,13 @@ def in_foreground() -> bool:
         return False
 
 
-def _verdict(verdict: dict[str, Any]) -> str:
-    if "error" in verdict:
-        return f"The evaluation failed: {verdict['error']}"
-    if verdict["mean"] is None:
-        return ", ".join(f"{key} {value:.4g}" for key, value in verdict["metrics"].items())
-    returns = verdict["returns"]
-    return f"return {verdict['mean']:.4g}, from {min(returns):.4g} to {max(returns):.4g}, over {len(returns)} episodes"
+def _describe_evaluation(result: dict[str, Any]) -> str:
+    if "error" in result:
+        return f"The evaluation failed: {result['error']}"
+    if result["mean"] is None:
+        return ", ".join(f"{key} {value:.4g}" for key, value in result["metrics"].items())
+    returns = result["returns"]
+    return f"return {result['mean']:.4g}, from {min(returns):.4g} to {max(returns):.4g}, over {len(returns)} episodes"
 
 
 def _typed_lines() -> list[str]:

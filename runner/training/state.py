@@ -26,7 +26,7 @@ from runner.training.behaviour import Behaviour
 from runner.training.run_writer import RunWriter
 from runner.training.starting_weights import saved_behaviour, take_weights
 from runner.training.timers import Timers
-from runner.training.trained_on import agent_normalises, early_seeds
+from runner.training.trained_on import env_conventions
 
 
 class Position(Protocol):
@@ -52,9 +52,7 @@ class RunState:
         self._clock_start = time.monotonic()
         self.timers, self.control, self.writer = Timers(), Control(), RunWriter(folder)
         context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.writer.note)
-        self.context = context.child(
-            agent_normalises=agent_normalises(config, folder), early_seeds=early_seeds(config, folder)
-        )
+        self.context = context.child(**env_conventions(config, folder))
         self.bus = bus
         self.behaviours: dict[str, Behaviour] = {}
         self.recent_returns: deque[float] = deque(maxlen=100)
@@ -88,10 +86,8 @@ class RunState:
             raise
         return behaviour
 
-    def log(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.writer.metrics.write(
-            self.stage.counters.steps if step is None else step, self.stage.name, self.seconds, metrics
-        )
+    def log(self, metrics: Mapping[str, float]) -> None:
+        self.writer.metrics.write(self.stage.counters.steps, self.stage.name, self.seconds, metrics)
 
     def write_policy(self, path: Path) -> dict[str, Any]:
         policy = policy_tree(self.config, self.behaviours, self.main.counters.steps)

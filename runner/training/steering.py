@@ -49,8 +49,8 @@ class Steering:
                 run.save()
             case "eval":
                 with run.off_the_clock():
-                    verdict = self._evaluate()
-                run.write_record(eval_on_request={"step": run.main.counters.steps, **verdict})
+                    result = self._evaluate()
+                run.write_record(eval_on_request={"step": run.main.counters.steps, **result})
             case "pause" if not self.paused:
                 self.paused = True
                 run.save()

@@ -17,27 +17,18 @@ def normalises(policy: Mapping[str, Any]) -> bool:
     return any(it["spaces"]["normalised"] for it in policy["behaviours"].values())
 
 
-def agent_normalises(config: Config, folder: RunFolder) -> bool:
-    """New agents do. What cannot be read is refused when it is loaded."""
-    with contextlib.suppress(InputError, KeyError):
-        if folder.exists and not config.fresh and folder.record.get("checkpointed"):
-            return normalises(_policy_of(folder))
-        if config.continue_from:
-            return normalises(_policy_of(RunFolder.find(config.continue_from, config.root)))
-        if config.frozen and config.init_from:
-            return normalises(read_policy(config.init_from, config.root))
-    return True
-
-
-def early_seeds(config: Config, folder: RunFolder) -> bool:
-    """Whether the run, the one that it continues, or its search began with them."""
-    with contextlib.suppress(InputError, KeyError):
-        if folder.exists and not config.fresh and folder.record.get("checkpointed"):
-            return bool(_policy_of(folder)["early_seeds"])
-        if config.continue_from:
-            return bool(_policy_of(RunFolder.find(config.continue_from, config.root))["early_seeds"])
+def env_conventions(config: Config, folder: RunFolder) -> dict[str, bool]:
+    """The context's `agent_normalises` and `early_seeds`. What cannot be read is refused when it is loaded."""
     # A search's trials are all scored on the same episodes, or one could win by its episodes alone.
-    return joins_search_of_format_1(config)
+    found = {"agent_normalises": True, "early_seeds": joins_search_of_format_1(config)}
+    with contextlib.suppress(InputError, KeyError):
+        resumes = folder.exists and not config.fresh and folder.record.get("checkpointed")
+        if resumes or config.continue_from:
+            policy = _policy_of(folder if resumes else RunFolder.find(str(config.continue_from), config.root))
+            return {"agent_normalises": normalises(policy), "early_seeds": bool(policy["early_seeds"])}
+        if config.frozen and config.init_from:
+            found["agent_normalises"] = normalises(read_policy(config.init_from, config.root))
+    return found
 
 
 def _policy_of(folder: RunFolder) -> Any:

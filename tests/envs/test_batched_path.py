@@ -197,7 +197,7 @@ def calls_for_each_step(agent, task, copies):
 )
 def test_python_calls_are_the_same_at_16_and_4096_copies(agent, task, monkeypatch):
     # This goes by the clock.
-    monkeypatch.setattr("runner.training.run._HOUSEKEEPING_SECONDS", 1e9)
+    monkeypatch.setattr("runner.training.run._RECORD_SECONDS", 1e9)
     few, many = (calls_for_each_step(agent, task, copies) for copies in (16, 4096))
     assert many == pytest.approx(few, rel=0.03)
 

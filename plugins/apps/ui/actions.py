@@ -16,7 +16,7 @@ ACTIONS = {
     "stop": ("stop", ("running", "paused")),
     "delete": ("delete_outline", ("stopped", "dead", "failed", "finished")),
 }
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 async def act(root: Root, name: str, action: str) -> bool:
@@ -31,7 +31,7 @@ async def act(root: Root, name: str, action: str) -> bool:
     if action not in ACTIONS:
         return False
     try:
-        await in_thread(getattr(run, action), _PATIENCE)
+        await in_thread(getattr(run, action), _TIMEOUT)
     except TimeoutError:
         ui.notify(f"The run is busy. It will {action} as soon as it can.")
         return False

@@ -79,10 +79,8 @@ def _options(names: Sequence[Name]) -> dict[str, Any]:
         if name[1].endswith(("eval/return", "final/return")):
             line["points"] = {"show": True, "size": 7, "fill": line["stroke"]}
         if _is_learned(name):
-            label, line["scale"] = (
-                f"{name[1].removeprefix('reward/').replace('/', ' ').replace('_', ' ')} (right axis)",
-                "learned",
-            )
+            label = f"{name[1].removeprefix('reward/').replace('/', ' ').replace('_', ' ')} (right axis)"
+            line["scale"] = "learned"
         series.append({"label": label, **line})
     axis: dict[str, Any] = {":values": _TICKS, "font": "11px Roboto", "stroke": "#687086", "ticks": {"show": False}}
     axis["grid"] = {"stroke": "#eceef4", "width": 1}

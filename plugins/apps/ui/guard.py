@@ -78,10 +78,8 @@ class Guard:
             own = request.headers.get("sec-fetch-site", "none") in ("none", "same-origin")
             page = _SIGN_IN.format(storage="localStorage" if own else "sessionStorage", refusal=_NO_TOKEN)
             return HTMLResponse(page, 403, {"Cache-Control": "no-store"})
-        return None if self._is_token(token) else PlainTextResponse(_NO_TOKEN, 403)
-
-    def _is_token(self, text: str) -> bool:
-        return secrets.compare_digest(text.encode(errors="replace"), self.token.encode())
+        is_right = secrets.compare_digest(token.encode(errors="replace"), self.token.encode())
+        return None if is_right else PlainTextResponse(_NO_TOKEN, 403)
 
 
 def signed(request: HTTPConnection, address: str) -> str:

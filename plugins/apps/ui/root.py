@@ -51,18 +51,15 @@ class Root:
             run = self.run(name)
             state, record = run.state, run.record
             evaluation = (record["eval"] or {}) if state == "finished" else {}
-            recent, score = record.get("recent_return"), evaluation.get("mean")
             return row | {
-                "state": str(state),
-                "stage": str(record.get("stage", "train")),
-                "progress": float(record.get("progress", 0)),
-                "steps": int(record["steps"]),
-                "recent": None if recent is None else float(recent),
-                "cut": int(evaluation.get("capped") or 0),
-                "score": None if score is None else float(score),
-                "seconds": float(record.get("seconds", {}).get("total", 0)),
-                "created": str(record["created"]),
-                "error": record["error"] and str(record["error"]),
+                "state": state,
+                "stage": record.get("stage", "train"),
+                "progress": record.get("progress", 0),
+                "recent": record.get("recent_return"),
+                "cut": evaluation.get("capped") or 0,
+                "score": evaluation.get("mean"),
+                "seconds": record.get("seconds", {}).get("total", 0),
+                **{key: record[key] for key in ("steps", "created", "error")},
             }
         except (InputError, OSError) as error:
             return row | {"error": str(error)}

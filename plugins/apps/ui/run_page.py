@@ -90,7 +90,9 @@ class RunPage:
         self.error.text = summary["error"] or died
         for action, element in self.buttons.items():
             element.visible = state in ACTIONS[action][1]
-        self._redraw(self.tiles, _facts(summary, _json(self.run.dir / "run.json")), _tiles)
+        record = _json(self.run.dir / "run.json")
+        shown = {key: record.get(key) for key in ("seconds", "episodes", "eval_on_request")}
+        self._redraw(self.tiles, (summary, shown), _tiles)
         self._redraw(self.timers, _json(self.run.dir / "timers.json"), _time_tree)
         files = self.root.figures(self.run)[-_MOST_FIGURES:]
         self._redraw(self.figures, [(file, _changed(file)) for file in files], self._figures)
@@ -127,12 +129,8 @@ class RunPage:
                 ui.label(name.removeprefix("figures/")).classes("chart-name")
 
 
-def _facts(summary: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
-    return {"summary": summary, "record": {key: record.get(key) for key in ("seconds", "episodes", "eval_on_request")}}
-
-
-def _tiles(facts: dict[str, Any]) -> None:
-    summary, record = facts["summary"], facts["record"]
+def _tiles(facts: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    summary, record = facts
     stage = summary.get("stage", "train")
     with _tile("Progress" if stage == "train" else f"Progress of {stage}", f"{summary['progress']:.0%}"), box("meter"):
         ui.element("div").style(f"width: {summary['progress']:.1%}")

@@ -8,7 +8,7 @@ from typing import Any
 import runner
 from runner import provisional
 
-_PATIENCE = 300
+_TIMEOUT = 300
 
 
 class AsyncWorker:
@@ -33,10 +33,10 @@ class AsyncWorker:
         self._worker = worker
         try:
             if not ready:
-                worker.receive(_PATIENCE)
+                worker.receive(_TIMEOUT)
                 ready = True
             worker.send(method, *arguments)
-            return worker.receive(_PATIENCE)
+            return worker.receive(_TIMEOUT)
         except (runner.InputError, runner.RunError) as error:
             if not ready or isinstance(error, provisional.WorkerLostError):
                 self._worker = None

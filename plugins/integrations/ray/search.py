@@ -85,7 +85,7 @@ class Watcher(tune.Callback):
 
     def on_trial_result(self, iteration: int, trials: Sequence[Any], trial: Any, result: Any, **info: Any) -> None:
         facts, score = json.loads(result["facts"]), result["score"]
-        jobs, legs = self._jobs(facts), facts["legs"]
+        jobs, chain = self._jobs(facts), facts["chain"]
         for job in jobs:
             self.sweep.announce(job)
         name, share = f"{'member' if self.is_pbt else 'trial'} {facts['number']}", facts["share"]
@@ -96,12 +96,12 @@ class Watcher(tune.Callback):
             tell_trial(name, "failed", settings)
             runner.tell(f"  {facts['error'].splitlines()[0]}")
         else:
-            if len(legs) > 1 and legs[-2]["number"] != facts["number"]:
-                runner.tell(f"{name} took over the state of member {legs[-2]['number']} at {legs[-2]['share']:.0%}")
+            if len(chain) > 1 and chain[-2]["number"] != facts["number"]:
+                runner.tell(f"{name} took over the state of member {chain[-2]['number']} at {chain[-2]['share']:.0%}")
             tell_trial(name, "finished" if share >= 1 else f"at {share:.0%}", settings, jobs, share)
             if share >= 1:
-                schedule = [(it["share"], it["values"]) for it in legs[:-1]]
-                self.finishers.append(Winner(name, score, jobs, [*schedule, (1, (legs or [facts])[-1]["values"])]))
+                schedule = [(it["share"], it["values"]) for it in chain[:-1]]
+                self.finishers.append(Winner(name, score, jobs, [*schedule, (1, (chain or [facts])[-1]["values"])]))
 
     def on_trial_error(self, iteration: int, trials: Sequence[Any], trial: Any, **info: Any) -> None:
         runner.tell(f"Ray Tune gave up on a trial: {str(trial.get_error()).strip().splitlines()[-1]}", "warning")
@@ -110,7 +110,7 @@ class Watcher(tune.Callback):
         if not self.is_pbt:
             return self.plan.jobs[facts["number"]]
         unfinished = [dict(facts)] if facts["status"] != "reached" else []
-        return [member_job(self.plan, facts["seed_of"], facts["legs"] + unfinished)]
+        return [member_job(self.plan, facts["seed_of"], facts["chain"] + unfinished)]
 
 
 def _domain(axis: Axis) -> Any:

@@ -42,7 +42,7 @@ class Trial(tune.Trainable):
         # Tune numbers its trials at the end of their ids. The config cannot say it: PBT copies that from the strong.
         self.number = int(self.trial_id.rpartition("_")[2])
         self.values = config["values"]
-        self.state: dict[str, Any] = {"rung": 0, "seed_of": self.number, "legs": []}
+        self.state: dict[str, Any] = {"rung": 0, "seed_of": self.number, "chain": []}
         return True
 
     def step(self) -> dict[str, Any]:
@@ -88,26 +88,26 @@ class Member(Trial):
     """
 
     def step(self) -> dict[str, Any]:
-        share, legs = self._next_share(), self.state["legs"]
+        share, chain = self._next_share(), self.state["chain"]
         this = {"number": self.number, "rung": self.state["rung"], "share": share, "values": self.values}
-        job = member_job(self.plan, self.state["seed_of"], [*legs, this])
-        if legs and (last := member_job(self.plan, self.state["seed_of"], legs)).folder.state == "finished":
+        job = member_job(self.plan, self.state["seed_of"], [*chain, this])
+        if chain and (last := member_job(self.plan, self.state["seed_of"], chain)).folder.state == "finished":
             # It reached stop_at_return, or its last rollout spent the budget.
             return self._result(rungs.score([last], share), share, None, done=False)
         if ending := self._train(job, share):
             # It stays, as the weakest, so that the others do not wait for it and it is replaced.
             return self._result(-math.inf, share, ending, done=False)
-        legs.append(this)
+        chain.append(this)
         score = rungs.score([job], share)
         # Those without a return yet rank below the others, by how many lessons they have before them.
         unscored = _LOWEST * (1 + rungs.lessons_left(job))
         return self._result(unscored if math.isnan(score) else score, share, None, done=False)
 
 
-def member_job(plan: Plan, seed_of: int, legs: list[dict[str, Any]]) -> Job:
+def member_job(plan: Plan, seed_of: int, chain: list[dict[str, Any]]) -> Job:
     """The run at the end of a chain. The chain keeps the seed of the member that began it."""
     job = first = plan.jobs[seed_of][0]
-    for index, it in enumerate(legs):
+    for index, it in enumerate(chain):
         values = rates.shaped(it["values"], plan.schedules)
         parent = str(job.dir) if index else None
         job = rung_job(first, plan.folder / f"member-{it['number']}", it["rung"], values, parent)
