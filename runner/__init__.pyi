@@ -2,6 +2,7 @@
 
 from .cli.parsing import Parser as Parser
 from .config.compose import compose as compose
+from .core.constructors import Constructor as Constructor
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
 from .core.errors import require as require

@@ -5,7 +5,7 @@ from typing import Any
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Adam, Batch, Rollout, ValueCritic, policy_gradient, standardise
+from runner.toolkit import Batch, Rollout, ValueCritic, policy_gradient, standardise
 
 
 class A2C(runner.Updater[runner.StochasticPolicy]):
@@ -30,7 +30,7 @@ class A2C(runner.Updater[runner.StochasticPolicy]):
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden)
         # Adam without momentum is the paper's RMSProp, with its first steps corrected for bias.
-        self.optimiser = Adam(
+        self.optimiser = self.make_optimiser(
             agent, self.critic, self.aux, betas=(0.0, 0.99), eps=1e-5, max_norm=settings.max_grad_norm
         )
 

@@ -5,11 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.toolkit import Adam
+import runner
+from runner.toolkit import Optimiser
 
 
-def optimisers(agent: Any, critics: Any, aux: Any, *with_policy: Tensor) -> tuple[Adam, Adam]:
+def optimisers(updater: runner.Updater[Any], critics: Any, *with_policy: Tensor) -> tuple[Optimiser, Optimiser]:
     """The critics' optimiser and the policy's. Between them they have every parameter of the agent."""
+    agent = updater.agent
     encoder = list(agent.encoder.parameters())
     head = list(agent.head.parameters()) if hasattr(getattr(agent, "head", None), "parameters") else []
     known = set(map(id, encoder + head))
@@ -17,8 +19,8 @@ def optimisers(agent: Any, critics: Any, aux: Any, *with_policy: Tensor) -> tupl
     behind_features = _behind_features(agent, others)
     # A checkpoint holds the moments in this order.
     return (
-        Adam(encoder, critics, aux, [it for it in others if id(it) in behind_features]),
-        Adam(head, with_policy, [it for it in others if id(it) not in behind_features]),
+        updater.make_optimiser(encoder, critics, updater.aux, [it for it in others if id(it) in behind_features]),
+        updater.make_optimiser(head, *with_policy, [it for it in others if id(it) not in behind_features]),
     )
 
 

@@ -24,7 +24,7 @@ class DDPG(runner.ReplayUpdater[runner.DeterministicPolicy]):
     def __init__(self, settings: Settings, agent: runner.DeterministicPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ActionCritics(agent, count=1)
-        self.critic_optimiser, self.policy_optimiser = optimisers(agent, self.critic, self.aux)
+        self.critic_optimiser, self.policy_optimiser = optimisers(self, self.critic)
         self.lagging_agent, self.lagging_critic = self.target(agent), self.target(self.critic)
 
     def estimate_values(self, batch: Batch) -> Any:

@@ -7,7 +7,7 @@ import torch
 
 import runner
 from runner import Interval, Schedule, setting
-from runner.toolkit import Adam, Batch, Sample, best_value, huber, td_target
+from runner.toolkit import Batch, Sample, best_value, huber, td_target
 
 
 class DQN(runner.ReplayUpdater[runner.QFunction]):
@@ -28,7 +28,7 @@ class DQN(runner.ReplayUpdater[runner.QFunction]):
 
     def __init__(self, settings: Settings, agent: runner.QFunction, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.optimiser = Adam(agent, self.aux, max_norm=settings.max_grad_norm)
+        self.optimiser = self.make_optimiser(agent, self.aux, max_norm=settings.max_grad_norm)
         self.lagging = self.target(agent)
 
     def estimate_values(self, batch: Batch) -> Any:

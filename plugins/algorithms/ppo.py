@@ -8,7 +8,6 @@ import torch
 import runner
 from runner import InputError, Schedule, provisional, setting
 from runner.toolkit import (
-    Adam,
     Batch,
     CentralCritic,
     Rollout,
@@ -59,7 +58,7 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         if not agent.memory_size:
             context.config.refuse_unused("updater.sequence", because="the encoder has no memory")
         self.critic = (CentralCritic if settings.central_critic else ValueCritic)(agent, settings.critic_hidden)
-        self.optimiser = Adam(agent, self.critic, self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
+        self.optimiser = self.make_optimiser(agent, self.critic, self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
 
     def estimate_values(self, batch: Batch) -> Any:
         return self.critic.of(batch)

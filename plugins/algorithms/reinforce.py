@@ -6,7 +6,6 @@ from typing import Any
 import runner
 from runner import Schedule, setting
 from runner.toolkit import (
-    Adam,
     Batch,
     Rollout,
     ValueCritic,
@@ -42,7 +41,9 @@ class Reinforce(runner.Updater[runner.StochasticPolicy]):
     def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden) if settings.baseline else None
-        self.optimiser = Adam(agent, *filter(None, [self.critic]), self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
+        self.optimiser = self.make_optimiser(
+            agent, *filter(None, [self.critic]), self.aux, eps=1e-5, max_norm=settings.max_grad_norm
+        )
 
     def estimate_values(self, batch: Batch) -> Any:
         return None if self.critic is None else self.critic.of(batch)

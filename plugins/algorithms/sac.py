@@ -35,7 +35,7 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         super().__init__(settings, agent, context)
         self.critics = ActionCritics(agent, count=2)
         self.log_temperature = torch.nn.Parameter(torch.tensor([math.log(settings.temperature)]))
-        self.critic_optimiser, self.policy_optimiser = optimisers(agent, self.critics, self.aux, self.log_temperature)
+        self.critic_optimiser, self.policy_optimiser = optimisers(self, self.critics, self.log_temperature)
         self.lagging_critics = self.target(self.critics)
 
     def estimate_values(self, batch: Batch) -> Any:

@@ -28,7 +28,7 @@ class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
     def __init__(self, settings: Settings, agent: runner.DeterministicPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critics = ActionCritics(agent, count=2)
-        self.critic_optimiser, self.policy_optimiser = optimisers(agent, self.critics, self.aux)
+        self.critic_optimiser, self.policy_optimiser = optimisers(self, self.critics)
         self.lagging_agent, self.lagging_critics = self.target(agent), self.target(self.critics)
 
     def estimate_values(self, batch: Batch) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import runner
 from runner import RunError, Schedule, setting
-from runner.toolkit import Adam, Batch, Loss, Rollout, ValueCritic, eval_mode, plain_torch, squared_error, standardise
+from runner.toolkit import Batch, Loss, Rollout, ValueCritic, eval_mode, plain_torch, squared_error, standardise
 
 
 class TRPO(runner.Updater[runner.StochasticPolicy]):
@@ -49,7 +49,7 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
     def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
         self.critic = ValueCritic(agent, settings.critic_hidden)
-        self.optimiser = Adam(self.critic, self.aux, eps=1e-5)
+        self.optimiser = self.make_optimiser(self.critic, self.aux, eps=1e-5)
 
     def estimate_values(self, batch: Batch) -> Any:
         return self.critic.of(batch)

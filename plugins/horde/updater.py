@@ -5,7 +5,7 @@ from typing import Any
 
 import runner
 from runner import InputError, Schedule, setting
-from runner.toolkit import Adam, Loss, Rollout
+from runner.toolkit import Loss, Rollout
 
 from .agent import Horde as HordeAgent
 from .training import DemonTraining
@@ -42,7 +42,7 @@ class Horde(runner.Updater[HordeAgent]):
         if not agent.memory_size:
             context.config.refuse_unused("updater.sequence", because="the encoder has no memory")
         self.demon_training = DemonTraining(agent.heads, agent, context, agent.settings.correction)
-        self.optimiser = Adam(agent, self.aux, max_norm=settings.max_grad_norm)
+        self.optimiser = self.make_optimiser(agent, self.aux, max_norm=settings.max_grad_norm)
 
     def update(self) -> dict[str, Any]:
         settings, agent, heads = self.settings, self.agent, self.agent.heads

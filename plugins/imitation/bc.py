@@ -7,7 +7,7 @@ import numpy as np
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Adam, Batch, policy_gradient
+from runner.toolkit import Batch, policy_gradient
 
 
 class BC(runner.Updater[runner.StochasticPolicy]):
@@ -37,7 +37,7 @@ class BC(runner.Updater[runner.StochasticPolicy]):
 
     def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.optimiser = Adam(agent, self.aux)
+        self.optimiser = self.make_optimiser(agent, self.aux)
         self.rows: dict[str, np.ndarray] = {}
 
     def observe(self, steps: runner.Steps) -> None:

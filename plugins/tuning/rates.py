@@ -12,17 +12,16 @@ def schedule_in(value: Any) -> Schedule | None:
         schedule = Schedule.parse(value)
     except ValueError:
         return None
-    return schedule if schedule.start != schedule.end else None
+    return None if schedule.is_constant else schedule
 
 
 def peak(schedule: Schedule) -> float:
-    return max(schedule.start, schedule.end, key=abs)
+    return max(schedule.levels, key=abs)
 
 
 def with_peak(schedule: Schedule, height: float) -> float | str:
     top = peak(schedule)
-    start, end = (height if it == top else it * (height / top) for it in (schedule.start, schedule.end))
-    return Schedule(start, end, schedule.share).plain()
+    return schedule.with_levels(lambda it: height if it == top else it * (height / top)).plain()
 
 
 def shaped(values: Mapping[str, Any], schedules: Mapping[str, Schedule]) -> dict[str, Any]:

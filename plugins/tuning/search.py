@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import filelock
@@ -205,7 +205,7 @@ class Search:
 def describe(values: Values) -> str:
     def short(value: Any) -> str:
         if schedule := rates.schedule_in(value):
-            return str(runner.Schedule(*(float(f"{it:.3g}") for it in astuple(schedule))).plain())
+            return str(schedule.with_levels(lambda it: float(f"{it:.3g}")).plain())
         return f"{value:.3g}" if isinstance(value, float) else re.sub(r"\\(.)", r"\1", str(value))
 
     return " ".join(f"{key}={short(value)}" for key, value in values.items())

@@ -16,6 +16,7 @@ from hydra.errors import HydraException
 
 from runner.config.hydra_keys import FOLDER_KEYS
 from runner.core.ambiguity import other_reading, refuse_split_numbers
+from runner.core.constructors import code_path
 from runner.core.documents import MOST_DEPTH, TEXT_KEYS, Document, beyond_limits, parse_document
 from runner.core.errors import InputError, suggest
 from runner.parts.registry import Registry
@@ -164,7 +165,13 @@ def set_dotted(values: dict[str, Any], key: str, value: Any, parts: Container[st
         if not isinstance(values.setdefault(branch, {}), dict):
             values[branch] = {"name": values[branch]}
         values = values[branch]
-    if isinstance(values.get(leaf), dict) and (leaf in parts or isinstance(value, dict)):
+    # A class may be named before or after its arguments.
+    of_class = bool({"agent", "updater"} & set(branches[-1:]))
+    if of_class and isinstance(value, dict) and code_path(values.get(leaf)) and "_target_" not in value:
+        values[leaf] = {"name": values[leaf]}
+    if isinstance(values.get(leaf), dict) and (
+        leaf in parts or isinstance(value, dict) or (of_class and code_path(value))
+    ):
         values[leaf].update(value if isinstance(value, dict) else {"name": value})
     else:
         values[leaf] = value

@@ -45,6 +45,8 @@ class Chosen:
         self.places, self.unclear = dict[str, str](), dict[str, str]()
         #: The values of all the configs as text, also those that a later one replaces.
         self.written = ""
+        #: The values of each config by dotted key, the weakest first.
+        self.layers: list[dict[str, Any]] = []
         #: By dotted key, what is said under `hydra`, and the choices of its groups.
         self.hydra_given: dict[str, Any] = {}
         #: The top-level keys of configs in Hydra's own form, where a user may have keys of their own.
@@ -65,6 +67,7 @@ class Chosen:
             document = self.catalogue.document(path)
             document.values.pop("defaults", None)
             self.written += str(document.values)
+            self.layers.append(flatten(document.values, prefix))
             if PRIMARY in (path, entry.parent) or group not in ("", *choices):
                 self.declared |= set() if prefix else set(document.values)
             if path == TYPED:

@@ -27,11 +27,12 @@ from runner.config.layers import app_flags, gather
 from runner.config.source import loading
 from runner.config.tree import over_defaults, unused_keys
 from runner.core.ambiguity import refuse_ambiguous, refuse_twin_keys
+from runner.core.constructors import code_path
 from runner.core.credentials import map_text
 from runner.core.documents import Document
 from runner.core.errors import InputError, require, tell
 from runner.core.references import values_of
-from runner.core.settings import defaults, field_types, takes_text
+from runner.core.settings import constructor_fields, defaults, field_types, takes_text
 from runner.parts.config import Config, flatten
 from runner.parts.registry import Registry
 from runner.parts.run_settings import RunSettings
@@ -196,7 +197,10 @@ class Composition:
         for key, kind in self.registry.keys.items():
             plain |= {key: whole[key]} if key in whole else {}
             for node in (whole[key][it] if key in self.registry.several else whole[key] for it in self.choices[key]):
-                hints = field_types(self.registry.get(kind, node["part"]).settings_class)
+                hints = field_types(cls := self.registry.get(kind, node["part"]).settings_class)
+                for named in (values_of(node.get(name)) for name in constructor_fields(cls)):
+                    target = code_path(named.get("name") if isinstance(named, dict) else named)
+                    self.registry.named.update(filter(None, [target]))
                 node |= {name: values_of(node[name]) for name in node.keys() & hints if not takes_text(hints[name])}
         return plain
 

@@ -1,17 +1,18 @@
 """Hydra's `_target_`, translated into the `module:Name` by which Runner's settings name code."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
+from runner.config.arguments import set_dotted
+from runner.core.constructors import code_path
 from runner.core.errors import InputError
-from runner.core.settings import field_types
+from runner.core.settings import constructor_fields, field_types
 from runner.parts.registry import Registry
 from runner.system.user_code import import_object
 
 #: Runner itself calls a target, and gives it plain lists and dicts, so these change nothing.
 _IMPLIED = ("_partial_", "_convert_", "_recursive_")
-_PATH = re.compile(r"(.+):([\w.]+)|([\w.]+?)\.([A-Z][\w.]*|\w+)")
 
 
 def target_of(node: Any, where: str) -> str | None:
@@ -19,9 +20,9 @@ def target_of(node: Any, where: str) -> str | None:
     if not isinstance(node, Mapping) or not ("_target_" in node or ":" in str(node.get("part"))):
         return None
     target = node.get("_target_", node.get("part"))
-    if not isinstance(target, str) or not (found := _PATH.fullmatch(target)) or target.endswith(".py"):
+    if not (found := code_path(target)):
         raise InputError(f"{where}._target_ must be package.module.Name or file.py:Name, not {target!r}.")
-    return ":".join(filter(None, found.groups()))
+    return found
 
 
 def name_of(target: str) -> str:
@@ -47,12 +48,35 @@ def part_node(key: str, where: str, node: dict[str, Any], registry: Registry) ->
     if not isinstance(node.get("part"), str):
         parts = ", ".join(registry.names(kind))
         raise InputError(f"{where} must be a mapping whose `name` is one of: {parts}. Or give it a _target_.")
+    cls = registry.get(kind, node["part"]).settings_class
     # An env's own arguments are data, which it may hand to Hydra itself.
-    for name in (it for it in node if it != "kwargs" and _has_target(node[it])):
-        if "Any" not in str(field_types(registry.get(kind, node["part"]).settings_class).get(name)):
-            raise InputError(f"{where}.{name} takes no _target_. A part, a wrapper and an encoder do.")
+    for name in (it for it in node if it not in ("kwargs", *constructor_fields(cls)) and _has_target(node[it])):
+        if "Any" not in str(field_types(cls).get(name)):
+            raise InputError(f"{where}.{name} takes no _target_. A part, a wrapper, a network and an optimiser do.")
         node[name] = _with_names(node[name], f"{where}.{name}", set() if kind == "env" else registry.named)
     return node
+
+
+def constructor_node(where: str, layers: Iterable[Mapping[str, Any]], deleted: Container[str]) -> Any:
+    """What the configs, by dotted key and the weakest first, say of a setting that names a class.
+
+    Hydra's merge would lose a class that one config names when another gives an argument, and would keep the arguments
+    of a class that is replaced.
+    """
+    name, arguments = None, dict[str, Any]()
+    for layer in layers:
+        given = {key.removeprefix(f"{where}."): it for key, it in layer.items() if key.startswith(f"{where}.")}
+        if {"name", "_target_"} <= given.keys():
+            raise InputError(f"{where} has both a _target_ and a name. Remove one.")
+        if (new := given.pop("_target_", given.pop("name", layer.get(where, {})))) != {}:
+            new = code_path(new) or new
+            name, arguments = new, arguments if new is not None and name in (None, new) else {}
+        arguments |= {key: it for key, it in given.items() if f"{where}.{key}" not in deleted}
+    nested: dict[str, Any] = {}
+    for key, value in arguments.items():
+        set_dotted(nested, key, value)
+    nested = _arguments(nested, where, flat=True)
+    return {"name": name, **nested} if nested else name
 
 
 def _with_names(value: Any, where: str, named: set[str]) -> Any:

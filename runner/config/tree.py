@@ -8,9 +8,9 @@ from typing import Any
 from runner.config.arguments import COMMAND_LINE, delete_dotted, set_dotted
 from runner.config.catalogue import ENTRY
 from runner.config.choosing import Chosen
-from runner.config.targets import part_node
+from runner.config.targets import constructor_node, part_node
 from runner.core.errors import InputError, suggest
-from runner.core.settings import defaults
+from runner.core.settings import constructor_fields, defaults
 from runner.parts.config import BUDGET_KEYS, flatten
 from runner.parts.run_settings import DEFAULT_STEPS, RunSettings
 
@@ -72,7 +72,10 @@ def _part(chosen: Chosen, key: str, where: str, node: Any) -> dict[str, Any]:
         listing = where.replace(".", " ")
         raise InputError(f"{where} takes settings, not {node!r}. See them with: runner list {listing}")
     node = part_node(key, where, dict(node) if isinstance(node, dict) else {}, chosen.registry)
-    return defaults(chosen.registry.get(chosen.registry.keys[key], node["part"]).settings_class) | node
+    cls = chosen.registry.get(chosen.registry.keys[key], node["part"]).settings_class
+    for name in node.keys() & constructor_fields(cls):
+        node[name] = constructor_node(f"{where}.{name}", chosen.layers, chosen.arguments.deleted)
+    return defaults(cls) | node
 
 
 def _owner_of(chosen: Chosen, key: str, given: dict[str, Any]) -> str:

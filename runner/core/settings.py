@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
+from runner.core.constructors import Constructor
 from runner.core.errors import InputError, suggest
 from runner.core.intervals import Interval
 from runner.core.references import reveal as reveal
@@ -44,7 +45,7 @@ def setting(
     """Declare a field of a settings dataclass.
 
     `default` is written as a user would write it. `low` and `high` are inclusive, and apply to each item of a list
-    and to both ends of a schedule. `identity=False` says that the value cannot change the trained weights.
+    and to all rates of a schedule. `identity=False` says that the value cannot change the trained weights.
     `initial=True` says that it is read only when a run starts, so that `continue_from` cannot change it.
     An inherited field that is given no new meaning keeps all that was said of it and is not said anew.
     """
@@ -94,6 +95,11 @@ def takes_text(hint: Any) -> bool:
     return origin not in (bool, int, float, type(None), Literal, Schedule, Interval, ...)
 
 
+def constructor_fields(cls: type) -> list[str]:
+    """The settings that name a class."""
+    return [name for name, hint in field_types(cls).items() if Constructor in (hint, *typing.get_args(hint))]
+
+
 def written(value: Any) -> str:
     """A plain value as a user would type it."""
     return value if isinstance(value, str) and value else json.dumps(value, separators=(",", ":"))
@@ -133,7 +139,7 @@ def default_values(settings: Any, cls: Any = None) -> dict[str, Any]:
 
 def to_plain(value: Any) -> Any:
     """The inverse of `build_settings`: values as YAML and JSON hold them."""
-    if isinstance(value, Schedule | Interval):
+    if isinstance(value, Schedule | Interval | Constructor):
         return value.plain()
     if dataclasses.is_dataclass(value):
         return {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
@@ -181,6 +187,8 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
             raise ValueError(f"a list in which each item is {wanted}") from None
     if hint in (Schedule, Interval):
         return hint.parse(value)
+    if hint is Constructor:
+        return Constructor.parse(value, key)
     if origin is dict or dataclasses.is_dataclass(hint):
         if not isinstance(value, Mapping):
             raise ValueError("a mapping, such as {name: value}")
@@ -230,7 +238,7 @@ def _convert_scalar(hint: type, value: Any) -> Any:
 
 def _check_range(value: Any, low: float | None, high: float | None) -> None:
     if isinstance(value, Schedule):
-        value = [value.start, value.end]
+        value = value.levels
     for number in value if isinstance(value, list | tuple) else [value]:
         if not isinstance(number, int | float):
             continue

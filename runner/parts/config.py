@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.core.constructors import Constructor
 from runner.core.credentials import with_references
 from runner.core.errors import InputError
 from runner.core.intervals import Budget
@@ -74,7 +75,15 @@ class Selection:
 
     def declared(self, what: str) -> Sequence[Any]:
         """The answer of one of the optional class methods of `Declared`."""
-        return getattr(self.cls, what)(self.settings) if hasattr(self.cls, what) else ()
+        own = getattr(self.cls, what)(self.settings) if hasattr(self.cls, what) else ()
+        # Torch's own classes are no user's code.
+        return [*own, *(it for it in self.targets if not it.startswith("torch."))] if what == "user_code" else own
+
+    @property
+    def targets(self) -> list[str]:
+        """The classes that its settings name."""
+        values = (getattr(self.settings, it.name) for it in dataclasses.fields(self.settings))
+        return [it.target for it in values if isinstance(it, Constructor)]
 
     def select(self, kind: str, key: str, node: Any) -> "Selection":
         """The part that `node`, a name or a mapping with one, selects at `key` among this part's settings."""

@@ -14,7 +14,7 @@ from runner.parts.registry import Entry
 from runner.system.user_code import OWN_PACKAGES
 
 #: Inherited settings that a part may go without.
-_OPTIONAL = {("agent", "normalise"), ("evaluator", "every")}
+_OPTIONAL = {"agent": ("normalise", "observes"), "updater": ("optimiser", "scheduler"), "evaluator": ("every",)}
 
 
 def check_settings_class(entry: Entry) -> None:
@@ -26,7 +26,7 @@ def check_settings_class(entry: Entry) -> None:
         if inherited is cls or not (built_in and dataclasses.is_dataclass(inherited)):
             continue
         wanted = field_types(typing.cast(Any, inherited))
-        if missing := [name for name in wanted if name not in own and (entry.kind, name) not in _OPTIONAL]:
+        if missing := [name for name in wanted if name not in own and name not in _OPTIONAL.get(entry.kind, ())]:
             owner = base.__name__
             owner = f"runner.{owner}" if base.__module__.startswith("runner.") else owner
             raise InputError(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, SupportsFloat
 import numpy as np
 from torch import Tensor
 
+from runner.core.constructors import Constructor, constructor_in
 from runner.core.errors import RunError
 from runner.core.schedules import Schedule
 from runner.core.settings import setting
@@ -16,8 +17,10 @@ from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.parts.agent import Agent
 from runner.parts.base import Context, Part
+from runner.parts.optimising import make_optimiser
 from runner.parts.protocols import NAMES, AgentProtocol
 from runner.toolkit import Batch
+from runner.toolkit.optimisers import Optimiser, TorchOptimiser
 from runner.toolkit.scalars import zero
 
 if TYPE_CHECKING:
@@ -137,6 +140,10 @@ class Updater(Learner[AgentT]):
     class Settings:
         gamma: float = setting(0.99, "The discount.", low=0, high=1)
         lr: Schedule = setting(3e-4, "The learning rate.", low=0)
+        optimiser: Constructor | None = setting(None, "A class such as torch.optim.AdamW; the built-in Adam if null.")
+        scheduler: Constructor | None = setting(None, "A torch scheduler's class. It steps after each update.")
+
+    transient: ClassVar[tuple[str, ...]] = ("_torch_optimisers",)
 
     #: Its type argument, if it has one.
     agent_type: ClassVar[type | None] = None
@@ -167,6 +174,31 @@ class Updater(Learner[AgentT]):
         self.reward = Rewards({it.name: context.build(it, agent) for it in context.config.parts("reward")})
         self.aux = AuxiliaryLosses({it.name: context.build(it, agent) for it in context.config.parts("aux")})
         self.steps: Steps | None = None
+        self._torch_optimisers: list[TorchOptimiser] = []
+
+    def make_optimiser(self, *owners: Any, max_norm: float | None = None, **adam: Any) -> Optimiser:
+        """The optimiser that the settings name, for the parameters of `owners`: modules, parts, tensors or lists.
+
+        By default that is the toolkit's `Adam`, with the arguments `adam`. Keep it in an attribute, to have it saved.
+        """
+        optimiser = make_optimiser(self.settings, self.context.config.registry, owners, max_norm, adam)
+        if isinstance(optimiser, TorchOptimiser):
+            self._torch_optimisers.append(optimiser)
+        return optimiser
+
+    def step_schedulers(self) -> dict[str, float]:
+        """Called after each update. Returns the rate that a scheduler gave that update, as a metric."""
+        metrics: dict[str, float] = {}
+        for optimiser in reversed(self._torch_optimisers):
+            metrics |= {"train/lr": optimiser.rates[-1]} if optimiser.rates else {}
+            optimiser.step_scheduler()
+        return metrics
+
+    def refuse_unused_optimiser(self) -> None:
+        """Called once it is made."""
+        if not self._torch_optimisers:
+            keys = [f"updater.{it}" for it in ("optimiser", "scheduler") if constructor_in(self.settings, it)]
+            self.context.config.refuse_unused(*keys, because=f"{type(self).__name__} does not call make_optimiser")
 
     def steps_wanted(self, slots: int) -> int:
         """How many steps it wants between updates, when `slots` players supply them."""

@@ -18,6 +18,7 @@ from runner.toolkit.losses import (
 from runner.toolkit.mlp import MLP
 from runner.toolkit.modes import eval_mode
 from runner.toolkit.moments import Moments, ReturnScale, standardise
+from runner.toolkit.optimisers import Optimiser
 from runner.toolkit.replay import Replay, Sample
 from runner.toolkit.returns import best_value, discounted_sums, td_target
 from runner.toolkit.scalars import Loss, mean
@@ -36,6 +37,7 @@ __all__ = [
     "Joint",
     "Loss",
     "Moments",
+    "Optimiser",
     "Replay",
     "ReturnScale",
     "Rollout",

@@ -17,7 +17,7 @@ from runner.parts.checks import alternatives
 from runner.parts.updater import Learner, Updater
 from runner.storage.metrics import as_float
 from runner.system.memory import check_room
-from runner.toolkit import Adam, Moments
+from runner.toolkit import Moments, Optimiser
 from runner.toolkit.modes import Modes, train_mode
 from runner.training.user_modules import LooseState, non_finite, refuse_change_in_acting, shape_lazy_modules
 
@@ -73,6 +73,7 @@ class Behaviour(Stateful):
             if self.modes[id(self.agent)].roots:
                 refuse_change_in_acting(self.agent)
             self.updater = context.build(context.config.part("updater"), self.agent)
+            self.updater.refuse_unused_optimiser()
             self._check_batches()
             for part in self.updater.aux.parts.values():
                 part.attach(self.updater)
@@ -139,6 +140,7 @@ class Behaviour(Stateful):
         # comes last, because an updater may hold some of its modules too.
         with train_mode(*[self.modes[id(it)] for it in (updater, *updater.aux.parts.values(), self.agent)]):
             metrics = {f"train/{key}": as_float(value) for key, value in (updater.update() or {}).items()}
+        metrics |= updater.step_schedulers()
         updater.steps = None
         for kind, parts in (("reward", updater.reward.parts), ("aux", updater.aux.parts)):
             for name, part in parts.items():
@@ -163,7 +165,7 @@ class Behaviour(Stateful):
     def gradient_steps(self) -> int:
         """The steps of the updater's busiest optimiser."""
         values = vars(self.updater).values() if self.updater else ()
-        return max((value.steps for value in values if isinstance(value, Adam)), default=0)
+        return max((value.steps for value in values if isinstance(value, Optimiser)), default=0)
 
     def close(self) -> None:
         for part in self._learners():

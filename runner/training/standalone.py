@@ -70,6 +70,7 @@ class StandaloneContext(Context):
         config = self.config
         if selection.kind not in config.registry.kinds:
             raise InputError(f"There is no kind {selection.kind}.{suggest(selection.kind, config.registry.kinds)}")
+        config.registry.named.update(selection.targets)
         check_part(selection, config)
         if selection.key in config.registry.single:
             config.selected[selection.key] = [selection]

@@ -293,7 +293,7 @@ def test_opening_a_policy_imports_no_target_that_the_user_did_not_name(capsys):
         ("size=3", "refers to it as ${size}"),
         ("~updater.gama", "Did you mean ~updater.gamma?"),
         ("~updater.gamma=0.5", "it is 0.98"),
-        ("updater.optimiser._target_=torch.optim.SGD", "updater.optimiser takes no _target_"),
+        ("updater.epochs._target_=torch.optim.SGD", "updater.epochs takes no _target_"),
         ("updater._target_=torch.nn.Linear", "must subclass runner.Updater"),
         ("agent._target_=Agent", "package.module.Name"),
         ("env._target_=gymnasium.make env.id=CartPole-v1 env.x._target_=a.B", "env.x is an argument"),

@@ -84,3 +84,28 @@ def test_no_two_seeds_or_paths_share_a_stream():
     paths = [(), (0,), (1,), ("0",), (0, 1), (1, 0), ("a", "b"), ("ab",)]
     seeds = [Streams(root).seed(*path) for root in range(10) for path in paths]
     assert len(set(seeds)) == len(seeds)
+
+
+@pytest.mark.parametrize(
+    ("text", "rates"),
+    [
+        ("cosine:1:0", [1, (2 + 2**0.5) / 4, 0.5, (2 - 2**0.5) / 4, 0]),
+        ("cosine:3:1:0.5", [3, 2, 1, 1, 1]),
+        ("exponential:1:0.0001", [1, 0.1, 0.01, 0.001, 0.0001]),
+        ("steps:3:2:0.25", [3, 2, 2, 2, 2]),
+        ("steps:1:5:0.3:1:0.75", [1, 1, 5, 1, 1]),
+    ],
+)
+def test_each_shape_of_schedule_gives_its_rates_and_is_stored_as_written(text, rates):
+    rate = Schedule.parse(text)
+    assert [rate(quarter / 4) for quarter in range(5)] == pytest.approx(rates)
+    assert rate.plain() == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["exponential:1:0", "steps:1:0.1", "steps:1:2:0.5:3:0.4", "steps:1:2:0.5:3", "cosine:1", "cosine:1:0:0.2:1:0.5"],
+)
+def test_a_schedule_that_does_not_fit_its_shape_is_refused_with_an_example_of_that_shape(text):
+    with pytest.raises(ValueError, match=f"such as {text.partition(':')[0]}:"):
+        Schedule.parse(text)

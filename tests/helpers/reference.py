@@ -17,7 +17,7 @@ from runner.parts.shipped import default_selections
 PAGE = CHECKOUT / "docs/reference.md"
 
 _TYPES = {int: "integer", float: "number", str: "text", bool: "boolean", type(None): "null", typing.Any: "anything"}
-_TYPES |= {runner.Schedule: "schedule", runner.Interval: "interval"}
+_TYPES |= {runner.Schedule: "schedule", runner.Interval: "interval", runner.Constructor: "class"}
 _INTRODUCTION = f"""\
 <!-- Made by `{RENEW}`. To change a line, change the setting that it comes from. -->
 # Reference

@@ -118,22 +118,23 @@ keys:
   trainer pool: [episodes, min_steps, max_steps, workers, placement, placement=local, placement=ray, address]
   trainer steps: []
   trainer threaded: [own_rng]
-  updater a2c: [gamma, lr, horizon, gae_lambda, entropy, value_weight, max_grad_norm, standardise, critic_hidden]
-  updater bc: [gamma, lr, batch_size, entropy]
-  updater ddpg: [gamma, lr, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every, tau, n_step, prioritised,
-    priority_alpha, priority_beta]
-  updater dqn: [gamma, lr, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every, tau, n_step, prioritised,
-    priority_alpha, priority_beta, double, max_grad_norm]
-  updater horde: [gamma, lr, horizon, batch_size, epochs, max_grad_norm, sequence]
-  updater ppo: [gamma, lr, horizon, batch_size, epochs, gae_lambda, clip, entropy, value_weight, max_grad_norm, standardise,
-    critic_hidden, central_critic, sequence]
-  updater reinforce: [gamma, lr, horizon, baseline, entropy, value_weight, max_grad_norm, standardise, critic_hidden]
-  updater sac: [gamma, lr, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every, tau, n_step, prioritised,
-    priority_alpha, priority_beta, temperature, learn_temperature, target_entropy]
-  updater td3: [gamma, lr, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every, tau, n_step, prioritised,
-    priority_alpha, priority_beta, policy_delay, target_noise, target_noise_clip]
-  updater trpo: [gamma, lr, horizon, max_kl, gae_lambda, entropy, cg_steps, damping, backtracks, shrink, epochs, batch_size,
+  updater a2c: [gamma, lr, optimiser, scheduler, horizon, gae_lambda, entropy, value_weight, max_grad_norm, standardise, critic_hidden]
+  updater bc: [gamma, lr, optimiser, scheduler, batch_size, entropy]
+  updater ddpg: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, prioritised, priority_alpha, priority_beta]
+  updater dqn: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, prioritised, priority_alpha, priority_beta, double, max_grad_norm]
+  updater horde: [gamma, lr, optimiser, scheduler, horizon, batch_size, epochs, max_grad_norm, sequence]
+  updater ppo: [gamma, lr, optimiser, scheduler, horizon, batch_size, epochs, gae_lambda, clip, entropy, value_weight, max_grad_norm,
+    standardise, critic_hidden, central_critic, sequence]
+  updater reinforce: [gamma, lr, optimiser, scheduler, horizon, baseline, entropy, value_weight, max_grad_norm, standardise,
     critic_hidden]
+  updater sac: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, prioritised, priority_alpha, priority_beta, temperature, learn_temperature, target_entropy]
+  updater td3: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, prioritised, priority_alpha, priority_beta, policy_delay, target_noise, target_noise_clip]
+  updater trpo: [gamma, lr, optimiser, scheduler, horizon, max_kl, gae_lambda, entropy, cg_steps, damping, backtracks, shrink,
+    epochs, batch_size, critic_hidden]
 options:
   agent: [a2c, action_values, bc, ddpg, deterministic, dqn, horde, mappo, ppo, random, reinforce, sac, squashed, stochastic,
     td3, trpo, unreal]
@@ -228,6 +229,9 @@ python:
   runner.Config.parts: [key]
   runner.Config.plain: []
   runner.Config.refuse_unused: ['*keys', because]
+  runner.Constructor: [value]
+  runner.Constructor.arguments: [value]
+  runner.Constructor.target: [value]
   runner.Context: [value]
   runner.Context.behaviour: [value]
   runner.Context.build: [selection, '*arguments', '**keywords']
@@ -539,6 +543,7 @@ python:
   runner.Updater.files_of_runs: [settings, root]
   runner.Updater.inner_parts: [selection]
   runner.Updater.input_files: [settings]
+  runner.Updater.make_optimiser: ['*owners', max_norm=None, '**adam']
   runner.Updater.max_lag: [value]
   runner.Updater.needs: [value]
   runner.Updater.observe: [steps]
@@ -616,6 +621,7 @@ python:
   runner.toolkit.Moments.mean: [value]
   runner.toolkit.Moments.std: [value]
   runner.toolkit.Moments.variance: [value]
+  runner.toolkit.Optimiser: [value]
   runner.toolkit.Replay: [value]
   runner.toolkit.Replay.__init__: [capacity, codec, priorities=None]
   runner.toolkit.Replay.__len__: []
