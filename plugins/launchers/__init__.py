@@ -1,4 +1,4 @@
-"""Launchers: where the jobs of a sweep run. Ray's is in `..ray`."""
+"""Launchers: where the jobs of a sweep run. Ray's and Slurm's are among the integrations."""
 
 import runner
 

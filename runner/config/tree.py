@@ -27,11 +27,13 @@ def unused_keys(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
 
 def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
     """What Hydra has composed, laid over the defaults of the run and of each selected part."""
+    names = [*chosen.catalogue.keys, *defaults(RunSettings)]
     for key in sorted(unused_keys(chosen, given)):
-        hint = suggest(key, [*chosen.catalogue.keys, *defaults(RunSettings)]) or _owner_of(chosen, key, given)
-        if key not in chosen.declared or (hint and _looks_mistyped(key, hint)):
+        # Most words are somewhat like some setting. Only a near one, or a part's own, overrules a key that is declared.
+        hint = suggest(key, difflib.get_close_matches(key.lower(), names, cutoff=0.75)) or _owner_of(chosen, key, given)
+        if hint or key not in chosen.declared:
             raise InputError(
-                f"{key} is not a setting of a run.{hint}\nSee them all with: runner --help\n"
+                f"{key} is not a setting of a run.{hint or suggest(key, names)}\nSee them all with: runner --help\n"
                 f"A key of your own needs a value that refers to it as ${{{key}}}."
             )
     lacking = {key: text for key, text in chosen.arguments.deleted.items() if not delete_dotted(given, key, text)}
@@ -40,8 +42,8 @@ def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
     for key in chosen.registry.single:
         node = tree.pop(key, None)
         if node and not chosen.choices[key] and chosen.is_users(key):
-            names = ", ".join(f"{key}={it}" for it in chosen.catalogue.options(key))
-            raise InputError(f"{key} has settings, but selects nothing. Add one of: {names}")
+            options = ", ".join(f"{key}={it}" for it in chosen.catalogue.options(key))
+            raise InputError(f"{key} has settings, but selects nothing. Add one of: {options}")
         for name in chosen.choices[key]:
             part = _part(chosen, key, key, node)
             # An env that a `_target_` makes is stored as its family, which needs no config of that name.
@@ -59,12 +61,6 @@ def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
         if not delete_dotted(copy.deepcopy(tree), key, text):
             raise InputError(f"{key} cannot be removed, because it is not set.{suggest(key, flatten(tree), '~')}")
     return tree
-
-
-def _looks_mistyped(key: str, hint: str) -> bool:
-    """Most words are somewhat like some setting. Only a near one, or a part's own, overrules the user."""
-    meant = hint.split()[-1].rstrip("?").rpartition(".")[2]
-    return difflib.SequenceMatcher(None, key.lower(), meant).ratio() >= 0.75
 
 
 def _part(chosen: Chosen, key: str, where: str, node: Any) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.core.errors import InputError
-from runner.identity.hashing import identify
 from runner.parts.config import Config
 from runner.sweeps.job import Job
 from runner.sweeps.processes import JobProcesses
@@ -29,18 +28,10 @@ def refuse_shared_folders(jobs: Sequence[Job]) -> None:
             )
 
 
-def refuse_other_run(job: Job, config: Config) -> None:
-    from runner.runs import origins
-
-    origins.refuse_other_run(job.folder, config, identify(config))
-
-
 def check_folder(job: Job, config: Config) -> None:
-    folder = job.folder
-    if config.fresh and folder.alive:
+    """For a job that is yet to be trained."""
+    if config.fresh and job.folder.alive:
         raise InputError(f"{os.path.relpath(job.dir)} is being trained, so fresh=true cannot move it. Stop it first.")
-    if not config.fresh:
-        refuse_other_run(job, config)
     nearest = next(path for path in (job.dir, *job.dir.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"{nearest} is not a folder that can be written. Choose another with root=DIR")

@@ -13,9 +13,11 @@ import os
 import signal
 import sys
 import tempfile
-from typing import IO, Any, NoReturn
+from multiprocessing.process import BaseProcess
+from typing import IO, NoReturn
 
-from runner.core.errors import InputError, redact
+from runner.core.credentials import redact
+from runner.core.errors import InputError
 from runner.identity.hashing import identify
 from runner.parts.registry import load_registry
 from runner.runs.launch import launch, rehearse
@@ -30,7 +32,7 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM)
 class ForkServer:
     def __init__(self) -> None:
         #: For each child process, the file in which it leaves its error.
-        self.children: dict[Any, IO[bytes]] = {}
+        self.children: dict[BaseProcess, IO[bytes]] = {}
         self.registry = load_registry()
 
     def start(self, job: Job, gpus: str | None, rehearsal: bool) -> int | None:
@@ -49,7 +51,7 @@ class ForkServer:
         self.children[child] = error_file
         return child.pid
 
-    def reap(self, seconds: float) -> list[tuple[int, int, str]]:
+    def reap(self, seconds: float) -> list[tuple[int | None, int | None, str]]:
         """Each ended child's id, exit status and error. Waits up to `seconds` for one."""
         multiprocessing.connection.wait([child.sentinel for child in self.children], seconds)
         ended = []

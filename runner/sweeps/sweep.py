@@ -10,6 +10,7 @@ from typing import Any, Self
 import pluggy
 
 from runner.core.errors import InputError, tell
+from runner.identity.hashing import identify
 from runner.parts.config import Config
 from runner.storage.requests import STOP_ALL, StopMarks
 from runner.sweeps import checks
@@ -71,16 +72,20 @@ class Sweep:
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse, with nothing written, jobs that cannot work. Only before any is added."""
+        from runner.runs.origins import refuse_other_run
+
         self._watch(jobs)
         checks.refuse_shared_folders(jobs)
         missing: dict[str, Job] = {}
         for job in jobs:
-            if (config := job.config()).fresh or not _is_done(job, config):
+            config = job.config()
+            done = not config.fresh and _is_done(job, config)
+            # A finished run is this job's if its folder was chosen for what it holds, and not by run_dir.
+            if not config.fresh and (config.run_dir or not done):
+                refuse_other_run(job.folder, config, identify(config))
+            if not done:
                 checks.check_folder(job, config)
                 missing.setdefault(repr(job.settings | {"seed": 0, "run_dir": None}), job)
-            elif config.run_dir:
-                # Any other folder was chosen for what it holds.
-                checks.refuse_other_run(job, config)
         if missing and getattr(config.part("launcher").settings, "rehearse", True):
             checks.rehearse_all(list(missing.values()), self._processes)
 
