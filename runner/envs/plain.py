@@ -17,7 +17,8 @@ from runner.envs.episode_metrics import Log, NoNumberError, read_info
 from runner.envs.episodes import Tally
 from runner.envs.turns import TurnAdapter
 
-_TELLING = (MASK, TASK_REWARD)
+#: The keys of `info` that make a step take the general way.
+_SPECIAL_KEYS = (MASK, TASK_REWARD)
 #: Bounds the memory of the steps that the copies have not caught up with.
 _MOST_BEHIND = 256
 
@@ -76,7 +77,7 @@ class PlainAdapter(TurnAdapter):
             self._catch_up()
         self._moves.append(moves := actions[DEFAULT].tolist())
         results = self._games.step_alone(self._codec.decode_each(actions[DEFAULT]), self._conclude)
-        if self._concluded or not (usual := self._read(results, seen.observation.shape[1], _TELLING)):
+        if self._concluded or not (usual := self._read(results, seen.observation.shape[1], _SPECIAL_KEYS)):
             return self._step_by_turns(results)
         if self.log and not self._log_infos(results):
             return self._step_by_turns(results)

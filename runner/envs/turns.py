@@ -49,7 +49,7 @@ class Slots:
 
 
 @dataclass
-class _News:
+class _Changes:
     """What some turns did to one behaviour: each row's slot with the turns before and after it, and abandoned slots."""
 
     rows: list[tuple[int, Turn, Turn]] = field(default_factory=list)
@@ -96,16 +96,16 @@ class TurnAdapter:
         return self.receive(self.env.step(moves))
 
     def receive(self, turns: list[Turn]) -> dict[str, Transitions]:
-        news: dict[str, _News] = {}
+        new: dict[str, _Changes] = {}
         for turn in turns:
             if turn.episode != self.episodes[turn.copy]:
                 self.episodes[turn.copy] = turn.episode
-                self._abandon(turn.copy, news)
+                self._abandon(turn.copy, new)
             if (player := self.players[turn.copy].get(turn.player)) is not None:
-                self._go_on(player, turn, news)
+                self._go_on(player, turn, new)
             elif not (turn.terminated or turn.truncated):
                 self._join(turn)
-        return {name: self._transitions(name, it) for name, it in news.items()}
+        return {name: self._transitions(name, it) for name, it in new.items()}
 
     def running(self, copy: int) -> Tally:
         own, others = list[Episode](), list[Episode]()
@@ -150,12 +150,12 @@ class TurnAdapter:
         # What a player got before its first move belongs to its return, and to no row.
         self.players[turn.copy][turn.player] = Player(turn, actor, slots.free.pop(0), total_reward=turn.reward)
 
-    def _go_on(self, player: Player, turn: Turn, news: dict[str, _News]) -> None:
+    def _go_on(self, player: Player, turn: Turn, new: dict[str, _Changes]) -> None:
         actor, slots = player.actor, self.slots[player.actor]
         if player.acted:
             player.length += 1
             if not slots.stand_in:
-                (news.get(actor) or news.setdefault(actor, _News())).rows.append((player.slot, player.turn, turn))
+                (new.get(actor) or new.setdefault(actor, _Changes())).rows.append((player.slot, player.turn, turn))
                 self.total += 1
                 self.steps[actor] = self.steps.get(actor, 0) + 1
         player.turn, player.acted = turn, False
@@ -168,12 +168,12 @@ class TurnAdapter:
             del self.players[turn.copy][turn.player]
             self._free(player, len(slots.free))
 
-    def _abandon(self, copy: int, news: dict[str, _News]) -> None:
+    def _abandon(self, copy: int, new: dict[str, _Changes]) -> None:
         """A copy began a new episode without ending the last."""
         while self.players[copy]:
             _, player = self.players[copy].popitem()
             if not self.slots[player.actor].stand_in:
-                news.setdefault(player.actor, _News()).abandoned.append(player.slot)
+                new.setdefault(player.actor, _Changes()).abandoned.append(player.slot)
             self._free(player, 0)
 
     def _free(self, player: Player, place: int) -> None:
@@ -189,14 +189,14 @@ class TurnAdapter:
         metrics = {key: it.reduced(self.log.get(key, "last")) for key, it in player.metrics.items()}
         return Episode(turn.behaviour, *facts, turn.episode, turn.team, turn.lesson, metrics)
 
-    def _transitions(self, behaviour: str, news: _News) -> Transitions:
+    def _transitions(self, behaviour: str, new: _Changes) -> Transitions:
         slots = self.slots[behaviour]
-        if not news.rows:
-            return Transitions({}, slots.width, abandoned=news.abandoned)
-        index, before, after = map(list, zip(*news.rows, strict=True))
+        if not new.rows:
+            return Transitions({}, slots.width, abandoned=new.abandoned)
+        index, before, after = map(list, zip(*new.rows, strict=True))
         columns = _columns(before, after)
         self._check(after, columns["next_observation"], columns.get("next_mask"))
-        return Transitions(columns, slots.width, slots.index(index), abandoned=news.abandoned)
+        return Transitions(columns, slots.width, slots.index(index), abandoned=new.abandoned)
 
     def _check(self, turns: list[Turn], observations: np.ndarray, masks: np.ndarray | None) -> None:
         spaces = self.meet(turns[0].behaviour)

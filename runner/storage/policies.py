@@ -49,6 +49,6 @@ def policy_file(source: str | os.PathLike[str], root: str = "runs") -> Path:
 def read_policy(source: str | os.PathLike[str], root: str = "runs") -> dict[str, Any]:
     path = policy_file(source, root)
     tree = read_archive(path, "policy", "checkpoint")
-    tree = tree.get("policy", tree) if isinstance(tree, dict) else None
-    check_shape(tree, _Policy, path)
-    return tree
+    policy: Any = tree.get("policy", tree) if isinstance(tree, dict) else None
+    check_shape(policy, _Policy, path)
+    return policy

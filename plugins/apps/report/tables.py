@@ -101,13 +101,11 @@ def _inert(cell: Cell) -> Cell:
 
 def make_tables(comparison: Comparison) -> dict[str, Table]:
     """By the name of their files. One that would be empty is left out."""
-    summary, scores = [], []
+    summary, scores, pairs = [], [], []
     for group, estimate in sorted(comparison.overall.items(), key=lambda pair: -pair[1].value):
         runs = sum(map(len, comparison.pooled(group)))
-        flaws = (
-            sum(comparison.failures[it, group] for it in comparison.shared),
-            comparison.capped(group, comparison.shared),
-        )
+        failed = sum(comparison.failures[it, group] for it in comparison.shared)
+        flaws = (failed, comparison.capped(group, comparison.shared))
         presets = ", ".join(comparison.presets(group)) or "none"
         summary.append((group, len(comparison.shared), runs, estimate, presets, *flaws))
     for task, group in sorted(comparison.cells, key=lambda it: (it[0], comparison.groups.index(it[1]))):
@@ -117,26 +115,16 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
         numbers = (comparison.by_task[task, group], float(returns.mean()), spread, int(steps), float(seconds))
         flaws = (comparison.failures[task, group], comparison.capped(group, [task]))
         scores.append((task, group, len(entries), *numbers, ", ".join(sorted({it.preset for it in entries})), *flaws))
+    for pair in comparison.pairs:
+        capped = comparison.capped(pair.first, pair.tasks) + comparison.capped(pair.second, pair.tasks)
+        pairs.append((pair.first, pair.second, len(pair.tasks), pair.chance, pair.verdict, capped))
     tables = {
         "summary": Table(("group", "tasks", "runs", f"IQM {comparison.unit}", "presets", _FAILED, _CUT), summary),
         "scores": Table(
             ("task", "group", "seeds", "IQM return", "mean", "s.d.", "steps", "seconds", "preset", _FAILED, _CUT),
             scores,
         ),
-        "improvement": Table(
-            ("A", "B", "tasks", "P(A beats B)", "verdict", _CUT),
-            [
-                (
-                    it.first,
-                    it.second,
-                    len(it.tasks),
-                    it.chance,
-                    it.verdict,
-                    comparison.capped(it.first, it.tasks) + comparison.capped(it.second, it.tasks),
-                )
-                for it in comparison.pairs
-            ],
-        ),
+        "improvement": Table(("A", "B", "tasks", "P(A beats B)", "verdict", _CUT), pairs),
         "best": Table(
             ("task", "group", "return", "best run", _CUT),
             [(it.task, it.group, it.score, it.path, it.capped) for it in map(comparison.best, comparison.tasks)],
