@@ -1,7 +1,9 @@
 """The names that every later version keeps. `__init__.py` imports each when it is first used."""
 
+from .cli.api import export as export
+from .cli.api import play as play
 from .cli.parsing import Parser as Parser
-from .config.compose import compose as compose
+from .config.keywords import compose as compose
 from .core.constructors import Constructor as Constructor
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
@@ -49,6 +51,7 @@ from .parts.replay_updater import ReplayUpdater as ReplayUpdater
 from .parts.updater import AuxiliaryLoss as AuxiliaryLoss
 from .parts.updater import RewardSignal as RewardSignal
 from .parts.updater import Updater as Updater
+from .runs.api import evaluate as evaluate
 from .runs.api import train as train
 from .runs.handle import RunHandle as RunHandle
 from .runs.handle import start as start

@@ -15,6 +15,8 @@ from .core.game import LIBRARIES as LIBRARIES
 from .core.game import TASK_REWARD as TASK_REWARD
 from .core.game import picture as picture
 from .core.intervals import Budget as Budget
+from .core.notebook import CellDisplay as CellDisplay
+from .core.notebook import in_notebook as in_notebook
 from .core.references import reveal as reveal
 from .core.settings import build_settings as build_settings
 from .core.steps import LIFE_LOST as LIFE_LOST

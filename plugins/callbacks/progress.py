@@ -1,4 +1,4 @@
-"""Progress on standard error: a live bar in a terminal, plain lines elsewhere, and a closing summary."""
+"""Progress: a live bar in a terminal or a notebook, plain lines elsewhere, and a closing summary."""
 
 import contextlib
 import datetime
@@ -19,6 +19,7 @@ from runner import Interval, provisional, setting
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40
+_BAR_WIDTH = 20
 _REDRAW_SECONDS = 0.2
 
 
@@ -32,6 +33,7 @@ class Progress:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.bar: Bar | None = None
+        self.cell = provisional.CellDisplay() if provisional.in_notebook() else None
         self.shown = 0.0
         self.start = (0.0, 0, 0.0)
 
@@ -49,7 +51,7 @@ class Progress:
         if sys.stderr is not None and sys.stderr.isatty():
             columns = (
                 TextColumn("{task.description}"),
-                BarColumn(20),
+                BarColumn(_BAR_WIDTH),
                 TaskProgressColumn(),
                 TextColumn("{task.fields[facts]}"),
             )
@@ -74,7 +76,7 @@ class Progress:
                 f" ({evaluation.capped} cut short)" if evaluation.capped else ""
             )
         now = time.monotonic()
-        if not (self.cadence.due(run.counters) if self.bar is None else now - self.shown >= _REDRAW_SECONDS):
+        if not (now - self.shown >= _REDRAW_SECONDS if self.bar or self.cell else self.cadence.due(run.counters)):
             return
         self.shown = now
         started, step, progress = self.start
@@ -82,11 +84,14 @@ class Progress:
         left = (1 - run.progress) * (now - started) / max(run.progress - progress, 1e-9)
         score = "" if run.recent_return is None else f"  return {run.recent_return:.4g}"
         facts = f"step {run.step:,}{score}{self.evaluated}  {rate:,.0f} steps/s  {_clock(left)} left"
-        if self.bar is None:
+        if self.cell is not None:
+            bar = ("█" * round(_BAR_WIDTH * run.progress)).ljust(_BAR_WIDTH, "░")
+            self.cell.show(f"{run.stage} {bar} {run.progress:4.0%}  {facts}")
+        elif self.bar is None:
             runner.tell(f"{run.stage} {run.progress:4.0%}  {facts}")
-            return
-        with contextlib.suppress(OSError):
-            self.bar.update(self.task, description=run.stage, completed=run.progress, facts=facts, refresh=True)
+        else:
+            with contextlib.suppress(OSError):
+                self.bar.update(self.task, description=run.stage, completed=run.progress, facts=facts, refresh=True)
 
     @runner.hookimpl
     def on_pause(self, run: runner.RunView) -> None:
@@ -126,11 +131,14 @@ class Progress:
         if written := [name for name in ("predictions.json", "figures") if (run.dir / name).exists()]:
             lines.append(f"  see     {' and '.join(written)}, in that folder")
         if outcome.status != "finished":
-            same = f"run the same command{' without fresh=true' if run.config.fresh else ''}"
+            same = f"run the same {'cell' if self.cell else 'command'}" + " without fresh=true" * run.config.fresh
             # With ${now:...} the same command names another folder or another run.
             timed = any(word.startswith("--now=") for word in run.config.arguments)
             lines.append(f"  resume  {f'runner resume {shlex.quote(shown)}' if timed else same}")
-        runner.tell("\n".join(lines))
+        if self.cell is None:
+            runner.tell("\n".join(lines))
+        else:
+            self.cell.show(provisional.redact("\n".join(lines)))
 
     def _start_stage(self, run: runner.RunView) -> None:
         self.stage, self.evaluated, self.shown = run.stage, "", time.monotonic()

@@ -60,6 +60,11 @@ def resolved(tree: dict[str, Any]) -> Any:
     return walk(tree, values, (), marked)
 
 
+def escaped(text: str) -> str:
+    """What resolves to this very text."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
 def _stand_in(name: str, *default: Any) -> str | None:
     if name in os.environ:
         return f"RUNNERVARIABLE{name}RUNNERVARIABLE"

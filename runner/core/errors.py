@@ -7,11 +7,16 @@ from collections.abc import Iterable
 from types import ModuleType
 
 from runner.core.credentials import redact as redact
+from runner.core.notebook import in_notebook
 
 
 class _RedactedError(Exception):
     def __init__(self, message: str = "") -> None:
         super().__init__(redact(str(message)))
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return [f"{type(self).__name__}: {self}"]
 
 
 class InputError(_RedactedError):
@@ -41,11 +46,12 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def tell(message: str, label: str = "") -> None:
-    """Write a message to standard error. A closed stream never stops a run."""
+    """Write a message to standard error, or in a notebook only warnings and errors. A closed stream stops no run."""
     lead = f"{label}: " if label else ""
+    stream = sys.stdout if label in ("", "note") and in_notebook() else sys.stderr
     try:
-        if sys.stderr is not None:
-            sys.stderr.write(lead + redact(message).replace("\n", "\n" + " " * len(lead)) + "\n")
-            sys.stderr.flush()
+        if stream is not None:
+            stream.write(lead + redact(message).replace("\n", "\n" + " " * len(lead)) + "\n")
+            stream.flush()
     except (OSError, ValueError):
         pass

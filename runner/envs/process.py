@@ -152,8 +152,8 @@ def import_env_code(target: str) -> Any:
     making, changed = _MAKING.get(), ProcessSettings()
     with contextlib.chdir(making[0]) if making and making[0] else contextlib.nullcontext():
         with changed:
-            module = import_object(f"{target.rpartition(':')[0]}:__dict__") if target.rfind(":") > 0 else None
-        found = import_object(target)
+            found = import_object(target)
+        module = import_object(f"{target.rpartition(':')[0]}:__dict__")
     if changed:
         _OF_IMPORT[id(module)] = module, changed
     if making and id(module) in _OF_IMPORT and (own := _OF_IMPORT[id(module)][1]) not in making[1]:

@@ -81,7 +81,7 @@ def scoring_digest(config: Config) -> str:
 
 
 def _code_of(parts: Iterable[Selection]) -> dict[str, Path]:
-    targets = [target for it in parts for target in (it.cls.__module__, *it.declared("user_code"))]
+    targets = [target for it in parts for target in it.code]
     return with_local_imports(file for target in targets if (file := source_file(target)))
 
 

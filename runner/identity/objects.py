@@ -80,7 +80,8 @@ class Fingerprint:
         if self._has_file(module):
             if is_installed(Path(sys.modules[module].__file__ or "").resolve()):
                 return module, function.__qualname__, getattr(function, "__wrapped__", None)
-            return module, function.__qualname__, given if "<" in function.__qualname__ else ()
+            # Two lambdas of one file may have the same name.
+            return module, function.__qualname__, (code, given) if "<" in function.__qualname__ else ()
         names = _names(code)
         self.modules |= names & sys.modules.keys()
         return code, given, *((it, function.__globals__[it]) for it in sorted(names & function.__globals__.keys()))

@@ -13,7 +13,7 @@ from runner.core.references import refer
 from runner.core.settings import to_plain
 from runner.identity.objects import Fingerprint
 from runner.parts.config import Selection
-from runner.system import file_access
+from runner.system import file_access, live_objects
 from runner.system.digests import ABSENT, distributions_of, is_installed, library_digest, library_place
 from runner.system.file_access import OWN_PACKAGES, Access
 from runner.system.source_code import imported_by, module_files, named_files, read_code
@@ -33,20 +33,22 @@ _OF_THE_HOST = re.compile(
 class Sources:
     def __init__(self, parts: Sequence[Selection]) -> None:
         self.parts = parts
-        targets = [it for part in parts for it in (*part.declared("user_code"), part.cls.__module__)]
+        targets = [it for part in parts for it in (*part.code[1:], part.code[0])]
         files = [file for target in targets if (file := source_file(target))]
         #: The user's files that the config names, each with its path from the folder that imports start in.
         self.named = {file: name_from_root(file) for file in files if not is_installed(file)}
         #: Installed packages that it names.
         self.packages = {name_from_root(it).partition("/")[0].removesuffix(".py") for it in files if is_installed(it)}
-        self.objects: dict[str, Fingerprint] = {}
+        self.objects: dict[str, Fingerprint | live_objects.LiveObject] = {}
         for part in parts:
             live = [it for it in part.declared("depends_on") if not isinstance(it, str)]
             names = [it.partition(":")[2] for it in part.declared("user_code") if it.startswith("__main__:")]
             live += [vars(sys.modules["__main__"]).get(it.partition(".")[0]) for it in names if it]
             self.objects |= {part.where: Fingerprint(tuple(live))} if live else {}
+        given = live_objects.held_in([(part.part, part.values) for part in parts])
+        self.objects |= given
         #: Whether any of the code is not Runner's own or a simulator's.
-        self.is_users = bool(files) or any(part.declared("user_code") for part in parts)
+        self.is_users = bool(files or given) or any(part.declared("user_code") for part in parts)
 
     def code(self, also: Sequence[Access] = ()) -> tuple[dict[Path, str], set[str]]:
         """The user's files that are imported, with those that `also` ran, and the libraries that they import."""

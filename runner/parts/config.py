@@ -16,6 +16,7 @@ from runner.core.settings import UnknownSettingError, build_settings, default_va
 from runner.parts.registry import Entry, Registry, load_registry
 from runner.parts.run_settings import RunSettings
 from runner.parts.shipped import default_selections
+from runner.system import live_objects
 
 BUDGET_KEYS = ("steps", "episodes", "updates")
 #: What an entry of `behaviours` may give: parts, and settings of the run.
@@ -85,6 +86,11 @@ class Selection:
         values = (getattr(self.settings, it.name) for it in dataclasses.fields(self.settings))
         return [it.target for it in values if isinstance(it, Constructor)]
 
+    @property
+    def code(self) -> list[str]:
+        """Its class's module, and the code that its settings name. A live class counts alone, without its script."""
+        return [self.part if live_objects.is_live(self.part) else self.cls.__module__, *self.declared("user_code")]
+
     def select(self, kind: str, key: str, node: Any) -> "Selection":
         """The part that `node`, a name or a mapping with one, selects at `key` among this part's settings."""
         place, values = f"{self.where}.{key}", dict(node) if isinstance(node, Mapping) else {"name": node}
@@ -153,7 +159,8 @@ class Config(RunSettings):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Registries do not reach other processes: each loads its own.
-        return Config.from_plain, (self.plain(),), {it: getattr(self, it) for it in ("arguments", "in_sweep", "owner")}
+        plain, state = self.plain(), {it: getattr(self, it) for it in ("arguments", "in_sweep", "owner", "given")}
+        return _received, (plain, live_objects.pack(plain)), state
 
     def refuse_unused(self, *keys: str, because: str) -> None:
         """Refuse these dotted keys, and any below them, if the user gave them and they differ from their defaults."""
@@ -226,6 +233,11 @@ class Config(RunSettings):
     @property
     def budget(self) -> Budget:
         return Budget(self.steps, self.episodes, self.updates)
+
+
+def _received(plain: Mapping[str, Any], objects: bytes) -> Config:
+    live_objects.unpack(objects)
+    return Config.from_plain(plain)
 
 
 def _select(plain: Mapping[str, Any], registry: Registry, behaviour: str = "") -> dict[str, list[Selection]]:

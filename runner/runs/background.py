@@ -1,15 +1,15 @@
 """The process behind a `RunHandle`: an ordinary launch whose output goes to `output.log` in its folder."""
 
-import json
 import os
+import pickle
 import sys
 
-from runner.config.compose import compose
 from runner.parts.hooks import hookimpl
 from runner.runs.handle import BEGUN
 from runner.runs.launch import launch
 from runner.runs.restart import restart
 from runner.storage.folder import RunFolder
+from runner.system import live_objects
 from runner.system.failures import exit_status
 from runner.training.view import RunView
 
@@ -30,14 +30,13 @@ class OutputToFolder:
                 os.dup2(log.fileno(), stream)
 
 
-def main(text: str) -> None:
-    job = json.loads(text)
-
+def main(pickled: bytes) -> None:
     def train() -> None:
-        if "dir" in job:
+        if "dir" in (job := pickle.loads(pickled)):
+            live_objects.unpack(job["objects"])
             restart(RunFolder(job["dir"]), job["accept_code"], [OutputToFolder()])
         else:
-            launch(compose(job["arguments"]), [OutputToFolder()])
+            launch(job["config"], [OutputToFolder()])
 
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     sys.exit(exit_status(train))

@@ -1,7 +1,7 @@
 """Steering a run from outside, and starting one in the background. This loads neither torch nor Hydra."""
 
-import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -13,10 +13,15 @@ from typing import IO, Any, Self
 from runner.core.errors import InputError, RunError
 from runner.storage.folder import RunFolder, State
 from runner.storage.requests import STOP_ALL, Action, Request, leave_request, mark_stop_all
+from runner.system import live_objects
 
 #: What a background process writes over the first byte of its early output when it begins to train.
 BEGUN = b"+"
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from runner.runs.background import main; main(sys.argv[1])"
+#: It reads its job before the slow imports, so that the writer does not wait for them.
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[1:]; job = sys.stdin.buffer.read(); "
+    "from runner.runs.background import main; main(job)"
+)
 
 
 class RunHandle(RunFolder):
@@ -111,19 +116,25 @@ class RunHandle(RunFolder):
 
     def restart(self, accept_code: bool = False) -> Self:
         """Start the run again from its folder, in the background, and return at once."""
-        return self._spawn({"dir": str(self.dir), "accept_code": accept_code})
+        objects = live_objects.pack(self.config)
+        return self._spawn({"dir": str(self.dir), "accept_code": accept_code, "objects": objects})
 
     def _spawn(self, job: dict[str, Any]) -> Self:
         """The process has a session of its own, so it outlives this one and its terminal."""
+        pickled = pickle.dumps(job)
         self._early_output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._early_output.write(b" ")
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, json.dumps(job), *map(os.path.abspath, sys.path)],
-            stdin=subprocess.DEVNULL,
+            [sys.executable, "-c", _BOOT, *map(os.path.abspath, sys.path)],
+            stdin=subprocess.PIPE,
             stdout=self._early_output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        # The job may hold secrets, which other users could read in the process's arguments.
+        assert self._process.stdin is not None
+        with self._process.stdin as pipe:
+            pipe.write(pickled)
         return self
 
     def _has_begun(self) -> bool:
@@ -158,13 +169,13 @@ class RunHandle(RunFolder):
             time.sleep(0.05)
 
 
-def start(*arguments: str) -> RunHandle:
-    """Do what `runner ARGUMENTS...` does in a process of its own, and return at once. Bad input is refused here."""
-    from runner.config.compose import compose
+def start(*arguments: str, **settings: Any) -> RunHandle:
+    """Do what `train` does in a process of its own, and return at once. Bad input is refused here."""
+    from runner.config.keywords import compose
     from runner.runs.finding import find_run
 
-    config = compose([str(argument) for argument in arguments])
+    config = compose(arguments, **settings)
     run = RunHandle(find_run(config).folder.dir)
     if run.alive:
         raise InputError(f"{run.dir} is being trained by another process. Wait for it, or stop it.")
-    return run._spawn({"arguments": config.arguments})
+    return run._spawn({"config": config})

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config.arguments import NO_PRIMARY
+from runner.config.arguments import NO_PRIMARY, parse_value
 from runner.config.compose import Composition
+from runner.config.interpolation import escaped
 from runner.core.credentials import map_text, variables
 from runner.core.documents import Document
 from runner.core.errors import InputError
@@ -57,12 +58,14 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
             raise InputError(f"{word} is a budget for training. To play more or fewer, give evaluator.episodes=N")
         if key.partition(".")[0] in _FIXED and word != "callbacks=[]":
             raise InputError(f"{word} cannot change a saved policy. Give settings of env or evaluator, or a seed.")
-    root = next((word.removeprefix("root=") for word in overrides if word.startswith("root=")), "runs")
+    root = next((parse_value("root", word[5:]) for word in overrides if word.startswith("root=")), "runs")
     file = policy_file(source, root)
     policy = read_policy(file)
     run_dir = file.parent.parent if file.parent.name == "checkpoints" else file.parent
     launch_only: dict[str, Any] = {"preset": "none", "device": "auto", "callbacks": []}
     stored = _with_copied_code(policy["config"], run_dir / "code") | launch_only
+    # Its text has been resolved once already.
+    stored = map_text(stored, lambda text: text if variables(text) else escaped(text))
     # What only training reads need not be in this environment.
     for key in stored.keys() & {"trainer", "updater", "reward"}:
         stored[key] = map_text(stored[key], lambda text: "unused" if variables(text) else text)

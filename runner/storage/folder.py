@@ -5,18 +5,21 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import filelock
 
 from runner.core.documents import read_document
 from runner.core.errors import InputError, suggest
-from runner.storage.metrics import reaches, read_metrics, warn_of_gaps
+from runner.storage.metrics import ROW_KEYS, reaches, read_metrics, warn_of_gaps
 from runner.storage.migrations import FORMAT as FORMAT
 from runner.storage.migrations import migrate
 from runner.storage.requests import waiting_requests
 from runner.storage.shapes import FinishedRecord, Record, StoredConfig, Versioned, check_shape
 from runner.system import liveness
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 State = Literal["running", "paused", "stopped", "finished", "failed", "dead"]
 #: The statuses that are true only while a process holds the folder.
@@ -31,6 +34,9 @@ class RunFolder:
 
     def __repr__(self) -> str:
         return f"RunFolder({str(self.dir)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
 
     @classmethod
     def under(cls, root: str | os.PathLike[str]) -> list[Self]:
@@ -133,6 +139,18 @@ class RunFolder:
     def curve(self, key: str = "episode/return") -> list[tuple[int, float]]:
         """The steps and values of one metric."""
         return [(row["step"], row[key]) for row, _ in self.metrics() if key in row]
+
+    def frame(self) -> "pd.DataFrame":
+        """The rows of `metrics` as a table: `step`, `seconds`, and a column for each metric, NaN where a row lacks it.
+
+        Each stage counts its own steps, so a run of several also has the column `stage`.
+        """
+        import pandas as pd
+
+        rows = [row for row, _ in self.metrics()]
+        metrics = sorted(set().union(*rows).difference(ROW_KEYS))
+        staged = len({row.get("stage") for row in rows}) > 1
+        return pd.DataFrame(rows, columns=["step", *["stage"] * staged, "seconds", *metrics])
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from runner.parts.config import Config
+from runner.system import live_objects
 from runner.system.digests import is_installed
 from runner.system.source_code import imported_by
 from runner.system.user_code import (
@@ -27,20 +28,27 @@ class PackedCode:
     working_dir: Path
     files: dict[Path, bytes]
     import_roots: tuple[Path, ...]
+    #: The classes and functions that no file holds.
+    objects: bytes = b""
 
     @classmethod
     def of(cls, config: Config) -> Self:
         """The plugin files, the files behind every part, and the local modules that those import."""
-        targets = list(config.plugins)
-        for selection in config.selections():
-            targets += [selection.cls.__module__, *selection.declared("user_code")]
+        plain = config.plain()
+        targets = [*config.plugins, *(it for selection in config.selections() for it in selection.code)]
+        targets += [it for live in live_objects.held_in(plain).values() for it in sorted(live.modules - {"__main__"})]
         named = [file for target in targets if (file := source_file(target)) and not is_installed(file)]
         elsewhere = imported_by({file: name_from_root(file) for file in named})[0]
         files = {file: file.read_bytes() for file in (*with_local_imports(named).values(), *elsewhere)}
-        return cls(Path.cwd(), files, tuple(dict.fromkeys(map(import_root, named))))
+        return cls(Path.cwd(), files, tuple(dict.fromkeys(map(import_root, named))), live_objects.pack(plain))
 
     def unpack(self) -> None:
-        """Make this process and its workers see the code. The originals serve if they are here and unchanged."""
+        """Make this process and its workers see the code."""
+        self._unpack_files()
+        live_objects.unpack(self.objects)
+
+    def _unpack_files(self) -> None:
+        """The originals serve if they are here and unchanged."""
         if self.working_dir.is_dir() and all(_holds(file, data) for file, data in self.files.items()):
             sys.path += [str(root) for root in self.import_roots if str(root) not in sys.path]
             os.chdir(self.working_dir)

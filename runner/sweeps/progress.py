@@ -1,4 +1,4 @@
-"""Each job's state on standard error: a live table in a terminal, plain lines elsewhere, and a closing table."""
+"""Each job's state: a live table in a terminal or a notebook, plain lines elsewhere, and a closing table."""
 
 import contextlib
 import sys
@@ -13,7 +13,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from runner.core.errors import InputError, tell
+from runner.core.errors import InputError, redact, tell
+from runner.core.notebook import CellDisplay, in_notebook
 from runner.sweeps.job import Job
 
 #: In the order in which they are shown when not every job fits.
@@ -69,6 +70,7 @@ class JobProgress:
         self.rows: dict[Path, Row] = {}
         self.line_per_job = line_per_job
         self._live: Live | None = None
+        self._cell = CellDisplay() if in_notebook() else None
         self._due = 0.0
         self._next_line = 0.0
 
@@ -76,7 +78,8 @@ class JobProgress:
         before = self.rows.get(job.dir)
         row = self.rows[job.dir] = Row(job, state)
         row.read()
-        if before and self.line_per_job and self._live is None and state in ("finished", "stopped", "failed"):
+        in_lines = self.line_per_job and not (self._live or self._cell)
+        if before and in_lines and state in ("finished", "stopped", "failed"):
             score = f", return {row.shown_score}" if row.score is not None else ""
             tell(f"{state:8}  {job.label}{score}")
 
@@ -90,7 +93,9 @@ class JobProgress:
         for row in self.rows.values():
             if row.state in ("submitted", "running", "paused", "elsewhere"):
                 row.read()
-        if sys.stderr is not None and sys.stderr.isatty():
+        if self._cell is not None:
+            self._cell.show(redact(self.summary()))
+        elif sys.stderr is not None and sys.stderr.isatty():
             with contextlib.suppress(OSError):
                 self._draw()
         elif now >= self._next_line:
@@ -101,13 +106,16 @@ class JobProgress:
         self._due = time.monotonic() + max(0.5, 20 * (time.monotonic() - now))
 
     def hide(self) -> None:
+        if self._cell is not None:
+            self._cell.show("")
         if self._live is not None:
             with contextlib.suppress(OSError):
                 self._live.stop()
         self._live = None
 
     def summary(self) -> str:
-        console = Console(stderr=True, width=None if sys.stderr is not None and sys.stderr.isatty() else 1000)
+        width = None if sys.stderr is not None and sys.stderr.isatty() else 1000
+        console = Console(stderr=True, width=width, force_jupyter=False)
         with console.capture() as capture:
             console.print(self._view(_CLOSING_ROWS))
         return "\n".join(line.rstrip() for line in capture.get().splitlines())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from runner.core.errors import tell
+from runner.core.notebook import in_notebook
 
 #: Seconds that a signal waits for a boundary. After that the run exits on its last checkpoint.
 PATIENCE = 10
@@ -19,6 +20,10 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
         self.number = number
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return ["KeyboardInterrupt: run the cell again to resume."]
 
 
 def interrupt(number: int, frame: FrameType | None) -> None:
@@ -35,7 +40,7 @@ class Control:
 
     @contextlib.contextmanager
     def hearing_signals(self) -> Iterator[None]:
-        """The first SIGINT or SIGTERM asks for a stop. A second exits at once."""
+        """The first SIGINT or SIGTERM asks for a stop. A second exits at once, or in a notebook ends the cell."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -57,12 +62,15 @@ class Control:
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self.signal is not None:
+            # Ending a kernel would lose all that its user has computed.
+            if in_notebook():
+                raise Interrupted(number)
             _write_unbuffered("\nExiting at once. The last checkpoint stands.\n")
             os._exit(128 + number)
         self.signal, self.stop_reason = number, signal.Signals(number).name
         signal.signal(signal.SIGALRM, self._give_up)
         signal.alarm(PATIENCE)
-        if number == signal.SIGINT:
+        if number == signal.SIGINT and not in_notebook():
             _write_unbuffered("\nSaving at the next boundary. Press Ctrl-C again to exit at once.\n")
 
     def _give_up(self, number: int, frame: FrameType | None) -> None:

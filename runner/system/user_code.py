@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from runner.core.errors import InputError, suggest
-from runner.system import file_access
+from runner.system import file_access, live_objects
 from runner.system.digests import file_digest, is_installed, library_place
 from runner.system.file_access import OWN_PACKAGES
 from runner.system.source_code import imported_by, read_code
@@ -206,6 +206,8 @@ def import_object(target: str) -> Any:
     where, _, name = target.rpartition(":")
     if not where or (where.startswith(".") and not where.endswith(".py")):
         raise InputError(f"{target} names no object. Write it as file.py:Name or package.module:Name.")
+    if live_objects.is_live(target) and where not in sys.modules:
+        raise live_objects.missing(target)
     own = where.partition(".")[0] in OWN_PACKAGES
     # A worker comes here first, before any of the user's code.
     if file_access.in_launch() or not own:

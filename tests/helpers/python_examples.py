@@ -68,7 +68,14 @@ def stable_baselines(code):
     assert "runner" not in code
 
 
-@_scene("runner.train(")
+@_scene("runner.train(env=")
+def keywords(code):
+    names = _execute(code)
+    assert names["run"].state == "finished" and names["table"]["episode/return"].count()
+    assert 1 <= float(names["printed"][0]) <= 500
+
+
+@_scene('runner.train("')
 def training(code):
     names = _execute(code)
     assert names["run"].state == "finished" and names["printed"][0].startswith(str(names["run"].dir))
