@@ -33,7 +33,8 @@ def test_the_notebook_goes_from_a_class_to_a_curve_a_film_and_an_exported_policy
     _, training, curve, score, film, acting = (it.outputs for it in code_cells(notebook))
 
     assert [it.text for cell in code_cells(notebook) for it in cell.outputs if it.get("name") == "stderr"] == []
-    assert [it.output_type for it in training] == ["stream", "display_data"]
+    # A line before the bar, and the one that says where MLflow has the run.
+    assert [it.output_type for it in training] == ["stream", "display_data", "stream"]
     assert training[1].data["text/plain"].startswith("Finished: 5")
     assert "image/png" in curve[0].data
     # Knowing the prices makes 6.3, by dynamic programming. Doing nothing makes 0.

@@ -95,7 +95,8 @@ def breaks(before, now):
 
 
 def _still_callable(old, new):
-    """Every parameter is as it was and in its place, and any new one is optional."""
+    """Every parameter is as it was and in its place, and any new one is optional. One that was required may gain a default."""
+    new = [name if (name := it.partition("=")[0]) in old else it for it in new]
 
     def placed(parameters):
         return parameters[: next((at for at, it in enumerate(parameters) if it.startswith("*")), None)]
