@@ -95,7 +95,7 @@ def breaks(before, now):
 
 
 def _still_callable(old, new):
-    """Every parameter is as it was and in its place, and any new one is optional. One that was required may gain a default."""
+    """Every parameter is as it was and in its place, but for a default that it gains. Any new one is optional."""
     new = [name if (name := it.partition("=")[0]) in old else it for it in new]
 
     def placed(parameters):
