@@ -25,11 +25,8 @@ def working_in(folder: Path, config: Config) -> Iterator[None]:
                     f"{part.where} reads {file}, which hydra.job.chdir would look for in the run's folder.\n"
                     "Begin that path with ${hydra:runtime.cwd}/"
                 )
-    made, start, app = (
-        [it for it in (folder, *folder.parents) if not it.exists()],
-        os.getcwd(),
-        HydraConfig.instance().cfg,
-    )
+    made = [it for it in (folder, *folder.parents) if not it.exists()]
+    start, app = os.getcwd(), HydraConfig.instance().cfg
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -40,7 +40,7 @@ def gather(
     catalogue.given[FILE] = base or (read_experiment(file) if file else Document({}))
     if primary := _primary(catalogue, main, given.get("--config-name"), file):
         document = read_document(primary)
-        # Runner's own config.yaml, in a checkout or a copy of its conf folder, is not the user's.
+        # Runner's own config.yaml, in a checkout or a copy of its conf folder, is not the user's. It lists the layers.
         catalogue.given[PRIMARY] = Document({}) if TYPED in str(document.values.get("defaults")) else document
     first = [it for it in overrides if it.lstrip("+~").partition("=")[0] in _READ_FIRST]
     catalogue.given[TYPED] = parse_overrides(first, catalogue.registry).document

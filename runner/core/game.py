@@ -88,8 +88,6 @@ class Game:
     time_limit = 0
     #: A shorter way for a game whose one player is DEFAULT: a function like Gymnasium's `step`.
     step_alone: Callable[[Any], tuple[Any, ...]] | None = None
-    #: Whether that does the same with a Python int as with the NumPy one that its Discrete space gives.
-    takes_int = False
 
     def reset(self, seed: int) -> list[Sighting]:
         raise NotImplementedError
