@@ -10,12 +10,13 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from runner.config.arguments import set_dotted
 from runner.config.targets import name_of, target_of
+from runner.core.credentials import map_text
 from runner.core.documents import Document, read_document, read_experiment
 from runner.core.errors import InputError, suggest
 from runner.parts.registry import Registry
@@ -42,8 +43,10 @@ class Catalogue:
         #: Documents that stand in no folder, such as the user's layers.
         self.given = {name: Document({}) for name in ("preset/none", "preset/auto", *LAYERS)}
         self.given["hydra/output/default"] = Document(_OUTPUT, package="hydra")
-        #: What each key selects in the end, once that is known.
+        #: What each key selects, once Hydra has been asked.
         self.choices: dict[str, list[str]] | None = None
+        #: Whether some `defaults` list refers to those, so that Hydra must be asked again.
+        self.needs_choices = False
         self._read = functools.cache(read_document)
         self._read_experiment = functools.cache(read_experiment)
         self._files = functools.cache(_yaml_files)
@@ -126,7 +129,7 @@ class Catalogue:
         """The config in Hydra's own form, with its selections in its `defaults` list, and its package."""
         document = self.document(path)
         values, (group, _, name) = document.values, path.rpartition("/")
-        listed = _take_defaults(document, path)
+        listed = list(self._with_choices(_take_defaults(document, path), group))
         if document.package != "_global_":
             return {"defaults": listed, **values}, document.package
         if path == ROOT:
@@ -195,6 +198,20 @@ class Catalogue:
         if not self.has(f"{key}/{name}"):
             self.given[f"{key}/{name}"] = Document({})
         return name
+
+    def _with_choices(self, listed: list[Any], group: str) -> Iterator[Any]:
+        """Fill in `tuned: ${agent}_${env}`. Hydra reads the user's layers first, when it does not know those yet."""
+        reference = re.compile(rf"\$\{{({'|'.join(self.registry.single)})\}}")
+        for entry in listed:
+            if not reference.search(str(entry)):
+                yield entry
+            elif choices := self.choices:
+                yield map_text(entry, functools.partial(reference.sub, lambda it: "".join(choices[it[1]])))
+            else:
+                self.needs_choices = True
+                # The group stays in the list, because the command line may override it.
+                if isinstance(entry, dict) and not self._selected_by(entry, group):
+                    yield dict.fromkeys(entry)
 
     def _root(self, listed: list[Any]) -> list[Any]:
         """Plugins' keys come first, so that any group can select them. An experiment beats the primary config."""

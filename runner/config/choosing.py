@@ -22,7 +22,9 @@ class Chosen:
         self.catalogue, self.arguments, self.registry = catalogue, arguments, catalogue.registry
         #: What Hydra must be given to select the same.
         self.overrides = list(arguments.for_hydra)
-        choices = self._choose()
+        choices = catalogue.choices = self._choose()
+        if catalogue.needs_choices:
+            choices = self._choose()
         if choices["preset"] == ["auto"]:
             self.overrides.append(f"preset={self._preset_for(choices)}")
         if self._drop_beaten_values() or choices["preset"] == ["auto"]:

@@ -40,5 +40,5 @@ def show(words: Sequence[str], cfg: str | None, package: str | None, info: str |
 
 def _tree(defaults: Sequence[ResultDefault], path: str) -> Iterator[str]:
     yield path
-    for child in (it.config_path for it in defaults if it.parent == path):
+    for child in (str(it.config_path) for it in defaults if it.parent == path):
         yield from (f"  {line}" for line in _tree(defaults, child))
