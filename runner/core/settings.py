@@ -19,7 +19,6 @@ from typing import Any, Literal, TypeVar
 from runner.core.constructors import Constructor
 from runner.core.errors import InputError, suggest
 from runner.core.intervals import Interval
-from runner.core.references import reveal as reveal
 from runner.core.schedules import Schedule
 
 T = TypeVar("T")

@@ -172,6 +172,11 @@ class Config(RunSettings):
                 where = f"behaviours.{behaviour}.{key}" if behaviour else key
                 raise InputError(f"{where} has no effect, because {because}. Leave it out.")
 
+    def refuse_launcher(self) -> None:
+        """For a caller that trains the run itself."""
+        if (name := self.given.get("launcher", "local")) != "local":
+            raise InputError(f"launcher={name} has no effect here. Use runner.sweep, which also takes a single run.")
+
     def _is_default(self, key: str, value: Any) -> bool:
         if key in self.registry.keys:
             return value == default_selections().get(key)

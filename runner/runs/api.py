@@ -32,7 +32,9 @@ def train(*arguments: str, callbacks: Sequence[object] | Mapping[str, Any] = (),
     if not isinstance(callbacks, str | Mapping):
         objects = [it for it in callbacks if not isinstance(it, str)]
         callbacks = [it for it in callbacks if isinstance(it, str)]
-    return launch(compose(as_words(arguments, {"callbacks": callbacks, **settings})), objects)
+    config = compose(as_words(arguments, {"callbacks": callbacks, **settings}))
+    config.refuse_launcher()
+    return launch(config, objects)
 
 
 @exit_as_failure()

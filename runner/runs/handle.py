@@ -175,6 +175,7 @@ def start(*arguments: str, **settings: Any) -> RunHandle:
     from runner.runs.finding import find_run
 
     config = compose(arguments, **settings)
+    config.refuse_launcher()
     run = RunHandle(find_run(config).folder.dir)
     if run.alive:
         raise InputError(f"{run.dir} is being trained by another process. Wait for it, or stop it.")

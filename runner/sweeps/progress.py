@@ -13,7 +13,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from runner.core.errors import InputError, redact, tell
+from runner.core.credentials import redact
+from runner.core.errors import InputError, tell
 from runner.core.notebook import CellDisplay, in_notebook
 from runner.sweeps.job import Job
 

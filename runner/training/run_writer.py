@@ -8,9 +8,9 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from runner.core.credentials import is_cut, map_text
+from runner.core.credentials import is_cut, map_text, redact
 from runner.core.documents import as_yaml
-from runner.core.errors import redact, tell
+from runner.core.errors import tell
 from runner.identity.hashing import Identity, code_files
 from runner.identity.recording import Recorder
 from runner.parts.config import Config, flatten

@@ -4,7 +4,7 @@ import contextlib
 import time
 from typing import Any
 
-from runner.core.errors import redact
+from runner.core.credentials import redact
 from runner.core.streams import OwnGlobals
 from runner.storage.requests import Request, waiting_requests
 from runner.system.failures import cause_of

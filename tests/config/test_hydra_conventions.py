@@ -147,6 +147,13 @@ def test_self_decides_between_the_primary_config_and_its_parts_as_it_does_in_hyd
     assert theirs.items() <= composed(*words)["env"].items()
 
 
+def test_a_defaults_list_can_name_a_config_after_the_selected_parts():
+    write("conf/config.yaml", "defaults:\n- agent: dqn\n- optional tuned: ${agent}_${env}\n- _self_")
+    write("conf/tuned/dqn_acrobot.yaml", "# @package _global_\nseed: 9")
+    lines = ("env=acrobot", "env=acrobot agent=ppo", "preset=none tuned=dqn_acrobot")
+    assert [composed(*it.split())["seed"] for it in lines] == [9, 0, 9]
+
+
 def test_config_path_and_config_name_choose_the_primary_config(capsys):
     write("conf/config.yaml", "seed: 1")
     write("other/config.yaml", "defaults: [{experiment: null}]\nseed: 2\nsteps: 9")
@@ -302,6 +309,12 @@ def test_opening_a_policy_imports_no_target_that_the_user_did_not_name(capsys):
 )
 def test_what_runner_cannot_act_on_is_refused_by_name(capsys, words, cause):
     assert cause in refusal(capsys, *words.split())
+
+
+@pytest.mark.parametrize("call", [runner.train, runner.start])
+def test_a_launcher_is_refused_where_it_would_not_be_used(call):
+    with pytest.raises(runner.InputError, match=r"Use runner\.sweep"):
+        call(*TINY, "launcher=slurm")
 
 
 def test_hydras_search_path_brings_presets_and_tasks(monkeypatch):
