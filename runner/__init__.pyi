@@ -32,10 +32,12 @@ from .parts.agent import Agent as Agent
 from .parts.agent import Choice as Choice
 from .parts.agent import Encoder as Encoder
 from .parts.agent import Exploration as Exploration
+from .parts.agent import NetworkSettings as NetworkSettings
 from .parts.base import Context as Context
 from .parts.base import Part as Part
 from .parts.config import Config as Config
 from .parts.config import Selection as Selection
+from .parts.critics import CriticSettings as CriticSettings
 from .parts.demon import Continuation as Continuation
 from .parts.demon import Cumulant as Cumulant
 from .parts.demon import TargetPolicy as TargetPolicy

@@ -5,14 +5,14 @@ from typing import Any
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import Batch, Rollout, ValueCritic, policy_gradient, standardise
+from runner.toolkit import Batch, Rollout, policy_gradient, standardise
 
 
 class A2C(runner.Updater[runner.StochasticPolicy]):
     """One policy-gradient step on each short rollout, with a critic that bootstraps."""
 
     @dataclass
-    class Settings(runner.Updater.Settings):
+    class Settings(runner.CriticSettings, runner.Updater.Settings):
         lr: Schedule = setting(7e-4)
         horizon: int = setting(5, "Steps from each copy in a rollout.", low=1)
         gae_lambda: float = setting(1.0, "λ of the advantage estimate.", low=0, high=1)
@@ -20,7 +20,6 @@ class A2C(runner.Updater[runner.StochasticPolicy]):
         value_weight: float = setting(0.5, "The weight of the critic's loss.", low=0)
         max_grad_norm: float | None = setting(0.5, "The gradient's norm is cut to this.", low=0)
         standardise: bool = setting(False, "Standardise advantages in each rollout.")
-        critic_hidden: list[int] | None = setting(None, "The critic's hidden layers; the agent's if null.", low=1)
 
     takes_tensors = True
     recurrent = True
@@ -28,7 +27,7 @@ class A2C(runner.Updater[runner.StochasticPolicy]):
 
     def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.critic = ValueCritic(agent, settings.critic_hidden)
+        self.critic = self.make_value_critic()
         # Adam without momentum is the paper's RMSProp, with its first steps corrected for bias.
         self.optimiser = self.make_optimiser(
             agent, self.critic, self.aux, betas=(0.0, 0.99), eps=1e-5, max_norm=settings.max_grad_norm

@@ -1,4 +1,7 @@
-"""What DDPG, TD3 and SAC share: the critics' loss trains the features, and the policy's loss the rest of the agent."""
+"""What DDPG, TD3 and SAC share: the critics' loss trains the features, and the policy's loss the rest of the agent.
+
+Critics that see keys of their own give the features no gradient. The policy's loss then trains the whole agent.
+"""
 
 from typing import Any
 
@@ -12,6 +15,12 @@ from runner.toolkit import Optimiser
 def optimisers(updater: runner.Updater[Any], critics: Any, *with_policy: Tensor) -> tuple[Optimiser, Optimiser]:
     """The critics' optimiser and the policy's. Between them they have every parameter of the agent."""
     agent = updater.agent
+    if critics.own_encoder is not None:
+        if updater.aux.parts and any(it.requires_grad for it in agent.encoder.parameters()):
+            raise runner.InputError(
+                "With updater.critic_observes only the policy's loss trains the encoder, so aux cannot. Leave one out."
+            )
+        return updater.make_optimiser(critics, updater.aux), updater.make_optimiser(agent, *with_policy)
     encoder = list(agent.encoder.parameters())
     head = list(agent.head.parameters()) if hasattr(getattr(agent, "head", None), "parameters") else []
     known = set(map(id, encoder + head))
@@ -22,6 +31,10 @@ def optimisers(updater: runner.Updater[Any], critics: Any, *with_policy: Tensor)
         updater.make_optimiser(encoder, critics, updater.aux, [it for it in others if id(it) in behind_features]),
         updater.make_optimiser(head, *with_policy, [it for it in others if id(it) not in behind_features]),
     )
+
+
+def for_policy(features: Tensor, critics: Any) -> Tensor:
+    return features.detach() if critics.own_encoder is None else features
 
 
 def _behind_features(agent: Any, parameters: list[Tensor]) -> set[int]:

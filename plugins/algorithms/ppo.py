@@ -22,7 +22,7 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
     """Several epochs of clipped policy-gradient steps on each rollout."""
 
     @dataclass
-    class Settings(runner.Updater.Settings):
+    class Settings(runner.CriticSettings, runner.Updater.Settings):
         horizon: int = setting(256, "Steps from each copy in a rollout.", low=1)
         batch_size: int = setting(64, "Rows in a gradient step.", low=1)
         epochs: int = setting(10, "Passes over each rollout.", low=1)
@@ -32,7 +32,6 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         value_weight: float = setting(0.5, "The weight of the critic's loss.", low=0)
         max_grad_norm: float | None = setting(0.5, "The gradient's norm is cut to this.", low=0)
         standardise: bool = setting(True, "Standardise advantages in each batch.")
-        critic_hidden: list[int] | None = setting(None, "The critic's hidden layers; the agent's if null.", low=1)
         central_critic: bool = setting(False, "The critic also sees the global state of a game with many players.")
         sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1)
 
@@ -57,7 +56,7 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         super().__init__(settings, agent, context)
         if not agent.memory_size:
             context.config.refuse_unused("updater.sequence", because="the encoder has no memory")
-        self.critic = (CentralCritic if settings.central_critic else ValueCritic)(agent, settings.critic_hidden)
+        self.critic = self.make_value_critic(CentralCritic if settings.central_critic else ValueCritic)
         self.optimiser = self.make_optimiser(agent, self.critic, self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
 
     def estimate_values(self, batch: Batch) -> Any:

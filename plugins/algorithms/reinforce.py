@@ -8,7 +8,6 @@ from runner import Schedule, setting
 from runner.toolkit import (
     Batch,
     Rollout,
-    ValueCritic,
     discounted_sums,
     policy_gradient,
     squared_error,
@@ -20,7 +19,7 @@ class Reinforce(runner.Updater[runner.StochasticPolicy]):
     """One policy-gradient step on each batch of whole episodes."""
 
     @dataclass
-    class Settings(runner.Updater.Settings):
+    class Settings(runner.CriticSettings, runner.Updater.Settings):
         lr: Schedule = setting(3e-3)
         horizon: int = setting(128, "Steps wanted from each copy in a batch, which then holds whole episodes.", low=1)
         baseline: bool = setting(True, "Subtract a learned value, which also stands for what a time limit cut off.")
@@ -28,7 +27,6 @@ class Reinforce(runner.Updater[runner.StochasticPolicy]):
         value_weight: float = setting(0.5, "The weight of the baseline's loss.", low=0)
         max_grad_norm: float | None = setting(0.5, "The gradient's norm is cut to this.", low=0)
         standardise: bool = setting(True, "Standardise advantages in each batch.")
-        critic_hidden: list[int] | None = setting(None, "The baseline's hidden layers; the agent's if null.", low=1)
 
     whole_episodes = True
     settings: Settings
@@ -36,11 +34,12 @@ class Reinforce(runner.Updater[runner.StochasticPolicy]):
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
         if not settings.baseline:
-            config.refuse_unused("updater.value_weight", "updater.critic_hidden", because="updater.baseline is false")
+            keys = ("value_weight", "critic", "critic_hidden", "critic_observes")
+            config.refuse_unused(*(f"updater.{it}" for it in keys), because="updater.baseline is false")
 
     def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.critic = ValueCritic(agent, settings.critic_hidden) if settings.baseline else None
+        self.critic = self.make_value_critic() if settings.baseline else None
         self.optimiser = self.make_optimiser(
             agent, *filter(None, [self.critic]), self.aux, eps=1e-5, max_norm=settings.max_grad_norm
         )
@@ -65,7 +64,7 @@ class Reinforce(runner.Updater[runner.StochasticPolicy]):
         loss = policy_loss - entropy_weight * entropy + self.aux(batch, features)
         metrics = {"policy_loss": policy_loss, "entropy": entropy, "lr": lr}
         if self.critic is not None:
-            value_loss = squared_error(self.critic(features), batch.target)
+            value_loss = squared_error(self.critic.given(features, batch), batch.target)
             loss += settings.value_weight * value_loss
             metrics |= {"value_loss": value_loss, "value": batch.value.mean()}
         self.optimiser.minimise(loss, lr)

@@ -8,16 +8,16 @@ import torch
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import ActionCritics, Batch, Sample, squared_error, td_target
+from runner.toolkit import Batch, Sample, squared_error, td_target
 
-from .actor_critic import optimisers
+from .actor_critic import for_policy, optimisers
 
 
 class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
     """DDPG with the lower of two critics, noise on the target's action, and a policy that learns less often."""
 
     @dataclass
-    class Settings(runner.ReplayUpdater.Settings):
+    class Settings(runner.CriticSettings, runner.ReplayUpdater.Settings):
         lr: Schedule = setting(1e-3)
         policy_delay: int = setting(2, "Steps of the critics for each step of the policy.", low=1)
         target_noise: float = setting(0.2, "The standard deviation of the noise on the target's action.", low=0)
@@ -27,12 +27,12 @@ class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
 
     def __init__(self, settings: Settings, agent: runner.DeterministicPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.critics = ActionCritics(agent, count=2)
+        self.critics = self.make_action_critics(2)
         self.critic_optimiser, self.policy_optimiser = optimisers(self, self.critics)
         self.lagging_agent, self.lagging_critics = self.target(agent), self.target(self.critics)
 
     def estimate_values(self, batch: Batch) -> Any:
-        return self.critics.lowest(self.agent.features(batch), batch.action)
+        return self.critics.lowest(self.agent.features(batch), batch.action, batch)
 
     def learn(self, sample: Sample, lr: float) -> dict[str, Any]:
         settings, agent, lagging, batch = self.settings, self.agent, self.lagging_agent.net, sample.batch
@@ -41,10 +41,11 @@ class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
         with torch.no_grad():
             following = lagging.features(sample.end, following=True)
             action = (lagging.greedy(following) + self.context.tensor(noise)).clamp(-1, 1)
-            target = td_target(sample.reward, sample.discount, self.lagging_critics.net.lowest(following, action))
+            next_value = self.lagging_critics.net.lowest(following, action, sample.end, following=True)
+            target = td_target(sample.reward, sample.discount, next_value)
 
         features = agent.features(batch)
-        values = self.critics(features, batch.action)
+        values = self.critics(features, batch.action, batch=batch)
         value_loss = sum(squared_error(value, target, weight=sample.weight) for value in values)
         self.critic_optimiser.minimise(value_loss + self.aux(batch, features), lr)
         self.reprioritise(sample, values[0], target)
@@ -52,8 +53,8 @@ class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
 
         if not self.policy_is_due():
             return metrics
-        features = features.detach()
-        policy_loss = -self.critics(features, agent.greedy(features), count=1)[0].mean()
+        features = for_policy(features, self.critics)
+        policy_loss = -self.critics(features, agent.greedy(features), count=1, batch=batch)[0].mean()
         self.policy_optimiser.minimise(policy_loss, lr)
         return metrics | {"policy_loss": policy_loss}
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import runner
 from runner import RunError, Schedule, setting
-from runner.toolkit import Batch, Loss, Rollout, ValueCritic, eval_mode, plain_torch, squared_error, standardise
+from runner.toolkit import Batch, Loss, Rollout, eval_mode, plain_torch, squared_error, standardise
 
 
 class TRPO(runner.Updater[runner.StochasticPolicy]):
@@ -21,7 +21,7 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
     """
 
     @dataclass
-    class Settings(runner.Updater.Settings):
+    class Settings(runner.CriticSettings, runner.Updater.Settings):
         lr: Schedule = setting(1e-3, "The critic's learning rate.", low=0)
         horizon: int = setting(256, "Steps from each copy in a rollout.", low=1)
         max_kl: Schedule = setting(0.01, "The limit on the mean KL divergence from the old policy.", low=0)
@@ -33,7 +33,6 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
         shrink: float = setting(0.8, "The ratio of each length to the one before.", low=0, high=1)
         epochs: int = setting(10, "The critic's passes over each rollout.", low=1)
         batch_size: int = setting(128, "Rows in one of the critic's gradient steps.", low=1)
-        critic_hidden: list[int] | None = setting(None, "The critic's hidden layers; the agent's if null.", low=1)
 
     settings: Settings
 
@@ -48,7 +47,7 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
 
     def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.critic = ValueCritic(agent, settings.critic_hidden)
+        self.critic = self.make_value_critic()
         self.optimiser = self.make_optimiser(self.critic, self.aux, eps=1e-5)
 
     def estimate_values(self, batch: Batch) -> Any:
@@ -66,7 +65,7 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
         for _ in range(settings.epochs):
             for batch in rollout.minibatches(settings.batch_size, self.rng):
                 features = self.context.tensor(batch.features)
-                value_loss = squared_error(self.critic(features), batch.target)
+                value_loss = squared_error(self.critic.given(features, batch), batch.target)
                 self.optimiser.minimise(value_loss + self.aux(batch, features), lr)
         return metrics | {"value_loss": value_loss, "value": rollout.value.mean(), "lr": lr}
 
@@ -91,10 +90,12 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
             auxiliary = _gradient(self.aux(batch, agent.features(batch)), weights)
             gradient += auxiliary * (gradient.norm() / (auxiliary.norm() + 1e-12)).clamp(max=1)
         with plain_torch():
-            slope = _flat(torch.autograd.grad(measure(agent.features(batch))[1], weights, create_graph=True))
+            divergence = measure(agent.features(batch))[1]
+            slope = _flat(torch.autograd.grad(divergence, weights, create_graph=True, materialize_grads=True))
 
         def fisher_times(vector: Tensor) -> Tensor:
-            return _flat(torch.autograd.grad(slope, weights, vector, retain_graph=True)) + settings.damping * vector
+            product = torch.autograd.grad(slope, weights, vector, retain_graph=True, materialize_grads=True)
+            return _flat(product) + settings.damping * vector
 
         direction = conjugate_gradient(fisher_times, -gradient, settings.cg_steps)
         step = direction * (2 * max_kl / (direction @ fisher_times(direction)).clamp(min=1e-20)).sqrt()

@@ -13,16 +13,19 @@ from runner import InputError, setting
 from runner.toolkit import MLP
 
 from .convolutions import NATURE, SMALLEST_FOR_NATURE, ConvNet, small_layers
+from .residual import ResidualNet
 
 #: On a grid this small, such as MiniGrid's view, dense layers do well, for a fraction of the arithmetic.
 _MOST_FLAT_CELLS = 64
-_CHANNELS, _CONV_FEATURES, _NATURE_FEATURES = [16, 32, 32], 128, 512
+_CHANNELS, _CONV_FEATURES, _NATURE_FEATURES, _IMPALA_FEATURES = [16, 32, 32], 128, 512, 256
 
 
-def image_network(shape: Sequence[int], kind: str = "auto") -> ConvNet | None:
+def image_network(shape: Sequence[int], kind: str = "auto") -> ConvNet | ResidualNet | None:
     """A network of the usual size for an image, or None to flatten it."""
     if kind == "flat" or (kind == "auto" and math.prod(shape[1:]) <= _MOST_FLAT_CELLS):
         return None
+    if kind == "impala":
+        return ResidualNet(shape, _CHANNELS, _IMPALA_FEATURES)
     if kind == "nature" or (kind == "auto" and min(shape[1:]) >= SMALLEST_FOR_NATURE):
         return ConvNet(shape, NATURE, _NATURE_FEATURES)
     return ConvNet(shape, small_layers(shape, _CHANNELS), _CONV_FEATURES)
@@ -52,7 +55,7 @@ class Auto(runner.Encoder):
     def for_vector(self, size: int) -> MLP | None:
         return None
 
-    def for_image(self, shape: Sequence[int]) -> ConvNet | None:
+    def for_image(self, shape: Sequence[int]) -> ConvNet | ResidualNet | None:
         return image_network(shape)
 
     def forward(self, inputs: Any) -> Tensor:
@@ -99,16 +102,32 @@ class Nature(Auto):
         return ConvNet(shape, NATURE, self.settings.features)
 
 
+class Impala(Auto):
+    """The residual network of Espeholt et al. 2018 for each image."""
+
+    @dataclass
+    class Settings:
+        channels: list[int] = setting(_CHANNELS, "The channels of each stage.", low=1, high=4096)
+        features: int = setting(_IMPALA_FEATURES, "The width of the dense layer after them.", low=1, high=65_536)
+
+    def __init__(self, settings: Any, context: runner.Context) -> None:
+        require_image(context)
+        super().__init__(settings, context)
+
+    def for_image(self, shape: Sequence[int]) -> ResidualNet:
+        return ResidualNet(shape, self.settings.channels, self.settings.features)
+
+
 class Combined(Auto):
     """For dict and tuple observations: a network for each image and one for all other numbers, side by side."""
 
     @dataclass
     class Settings:
-        image: Literal["auto", "flat", "conv", "nature"] = setting("auto", "The network for each image.")
+        image: Literal["auto", "flat", "conv", "nature", "impala"] = setting("auto", "The network for each image.")
         hidden: list[int] = setting([64], "The dense layers for the other numbers.", low=1, high=65_536)
 
     def for_vector(self, size: int) -> MLP:
         return MLP(size, self.settings.hidden, None, "relu", gain=1.0)
 
-    def for_image(self, shape: Sequence[int]) -> ConvNet | None:
+    def for_image(self, shape: Sequence[int]) -> ConvNet | ResidualNet | None:
         return image_network(shape, self.settings.image)

@@ -32,10 +32,11 @@ class Perceptron(Identity):
     class Settings:
         hidden: list[int] = setting([64, 64], "The layers.", low=1, high=65_536)
         activation: Activation = setting("relu", "Their activation.")
+        layer_norm: bool = setting(False, "Normalise each layer before its activation.")
 
     def __init__(self, settings: Settings, context: runner.Context) -> None:
         super().__init__(settings, context)
-        self.layers = MLP(self.size, settings.hidden, None, settings.activation, gain=1.0)
+        self.layers = MLP(self.size, settings.hidden, None, settings.activation, 1.0, settings.layer_norm)
         self.size = self.layers.size
 
     def forward(self, inputs: Any) -> Tensor:

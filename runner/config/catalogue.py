@@ -16,6 +16,7 @@ from typing import Any
 
 from runner.config.arguments import set_dotted
 from runner.config.targets import name_of, target_of
+from runner.core.constructors import code_path
 from runner.core.credentials import map_text
 from runner.core.documents import Document, read_document, read_experiment
 from runner.core.errors import InputError, suggest
@@ -248,6 +249,8 @@ class Catalogue:
         node = values[key] = _as_mapping(values[key])
         if key in BUNDLES:
             return {f"override /{key}": self._choice(key, values.pop(key).get("name"))}
+        if key == "encoder" and "_target_" not in node and code_path(node.get("name")):
+            node["_target_"] = node.pop("name")
         if key in self.registry.several:
             self.targets(key, node)
         elif (target := target_of(node, key)) and ("name" not in node or "_target_" not in node):
@@ -255,8 +258,8 @@ class Catalogue:
         if "name" not in node:
             return {}
         wanted = node.pop("name")
-        if key == "env" and str(wanted).endswith(".py"):
-            raise InputError(f"env={wanted} names a file. Name the class in it too: env={wanted}:MyEnv")
+        if key in ("env", "encoder") and str(wanted).endswith(".py"):
+            raise InputError(f"{key}={wanted} names a file. Name the class in it too: {key}={wanted}:My{key.title()}")
         if key == "env" and _ENV_ID.fullmatch(str(wanted)):
             wanted = self._task_with_id(str(wanted), node)
         chosen = self._choice(key, wanted)

@@ -5,13 +5,18 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from runner.core.constructors import Constructor, constructor_in
 from runner.core.errors import RunError
 from runner.core.settings import setting
+from runner.core.spaces import Spaces
+from runner.core.views import View
 from runner.parts.base import Context, Declared
+from runner.parts.constructing import resolve
+from runner.parts.networks import make_head
 from runner.parts.protocols import NAMES, missing_members
-from runner.toolkit import Batch, alike, eval_mode, tensor
+from runner.toolkit import MLP, Activation, Batch, alike, eval_mode, tensor
 from runner.toolkit.devices import DeviceGenerator
 from runner.toolkit.modules import LightModule
 from runner.toolkit.moments import Normaliser
@@ -68,6 +73,7 @@ class Agent(Declared, LightModule):
     @dataclass
     class Settings:
         normalise: bool = setting(False, "Standardise vector observations by their running mean and variance.")
+        observes: list[str] | None = setting(None, "The keys of a Dict observation that it sees; all if null.")
 
     #: What updaters find on it, in words. By default, the name of the protocol that it implements.
     offers: ClassVar[str] = ""
@@ -101,13 +107,33 @@ class Agent(Declared, LightModule):
         codec = self.spaces.observation
         each = {name: Normaliser(codec.fields[name]) for name in codec.images if "images" in self.spaces.normalised}
         #: For each pixel, where the env's wrappers ask for that.
-        self.image_normalisers: Any = torch.nn.ModuleDict(each) if each else None
-        self.encoder: Encoder = context.build(context.config.part("encoder"))
+        self.image_normalisers: Any = nn.ModuleDict(each) if each else None
+        keys = settings.observes if isinstance(settings, Agent.Settings) else None
+        #: The part of the observation that it sees, unless that is all of it.
+        self.observation_view = None if keys is None else View(self.spaces, keys, "agent.observes", self.uses_masks)
+        seeing = context if self.observation_view is None else context.child(spaces=self.observation_view.spaces)
+        self.encoder: Encoder = seeing.build(context.config.part("encoder"))
         self.memory_size = self.encoder.memory_size
         self.exploration: Exploration = context.build(context.config.part("exploration"))
         self.noise_size = self.spaces.action.continuous if self.exploration.keeps_noise else 0
         # A buffer, so that it reaches every copy of the agent with the weights.
         self.register_buffer("warming", torch.tensor(False, device="cpu"))
+
+    def make_head(self, context: Context, outputs: int, gain: float | None = None) -> nn.Module:
+        """The network from its features to `outputs` numbers that its `NetworkSettings` ask for."""
+        settings, config, inputs = self.settings, context.config, self.encoder.size
+        if (named := constructor_in(settings, "network")) is None:
+            return MLP(inputs, settings.hidden, outputs, settings.activation, gain, settings.layer_norm)
+        # A built-in critic takes after these.
+        updater, layers = config.part("updater").values, ("hidden", "activation", "layer_norm", "orthogonal")
+        unused = layers if updater.get("critic", True) else layers[:1] if updater.get("critic_hidden") else ()
+        config.refuse_unused(*(f"agent.{it}" for it in unused), because="agent.network replaces those layers")
+        function = resolve(named, "agent.network", config.registry)
+        return make_head(function, "agent.network", named, self.seen_spaces, self.encoder, inputs, outputs)
+
+    @property
+    def seen_spaces(self) -> Spaces:
+        return self.spaces if self.observation_view is None else self.observation_view.spaces
 
     @property
     def warming_up(self) -> bool:
@@ -166,9 +192,16 @@ class Agent(Declared, LightModule):
     def prepare(self, observation: np.ndarray) -> Inputs:
         """Encoded observations as inputs. Images stay uint8 until they are on the device."""
         codec = self.spaces.observation
+        if self.observation_view is not None:
+            return self.prepare_view(observation, self.observation_view)
         if not codec.structured:
             return self.rescale(next(iter(codec.fields)), tensor(observation, self.device))
         return {name: self.rescale(name, tensor(observation[name], self.device)) for name in codec.fields}
+
+    def prepare_view(self, observation: np.ndarray, view: View) -> Inputs:
+        """The same for some of the observation's keys."""
+        fields = self.spaces.observation.split(observation)
+        return view.select(lambda name: self.rescale(name, tensor(fields[name], self.device)))
 
     def rescale(self, field: str, values: Tensor) -> Tensor:
         if field == "vector":
@@ -207,3 +240,13 @@ class Agent(Declared, LightModule):
             return self.recall(inputs, memory)[0]
         restart = tensor(batch.restart, self.device)
         return self.encoder.unroll(inputs, memory.unflatten(0, restart.shape), restart)[0]
+
+
+@dataclass
+class NetworkSettings(Agent.Settings):
+    """A base for the `Settings` of an agent that calls `make_head`."""
+
+    hidden: list[int] = setting([64, 64], "The hidden layers, after the encoder.", low=1, high=65_536)
+    activation: Activation = setting("relu", "Their activation, and a critic's.")
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its activation, in a critic too.")
+    network: Constructor | None = setting(None, "A torch module's class, in place of those layers.")

@@ -69,7 +69,11 @@ class Entry:
 
     @functools.cached_property
     def cls(self) -> Any:
-        return import_object(self.target) if isinstance(self.target, str) else self.target
+        found = import_object(self.target) if isinstance(self.target, str) else self.target
+        if self.kind == "encoder" and ":" in self.name:
+            # By name, because it loads torch and builds on the registry.
+            return import_object("runner.parts.module_encoder:as_encoder")(found, self.name)
+        return found
 
     @property
     def settings_class(self) -> type:

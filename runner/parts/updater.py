@@ -15,11 +15,12 @@ from runner.core.schedules import Schedule
 from runner.core.settings import setting
 from runner.core.stateful import Stateful
 from runner.core.steps import Steps
-from runner.parts.agent import Agent
+from runner.parts.agent import Agent, NetworkSettings
 from runner.parts.base import Context, Part
+from runner.parts.critics import critic_options
 from runner.parts.optimising import make_optimiser
 from runner.parts.protocols import NAMES, AgentProtocol
-from runner.toolkit import Batch
+from runner.toolkit import ActionCritics, Batch, ValueCritic
 from runner.toolkit.optimisers import Optimiser, TorchOptimiser
 from runner.toolkit.scalars import zero
 
@@ -185,6 +186,17 @@ class Updater(Learner[AgentT]):
         if isinstance(optimiser, TorchOptimiser):
             self._torch_optimisers.append(optimiser)
         return optimiser
+
+    def make_value_critic(self, cls: type[ValueCritic] = ValueCritic) -> ValueCritic:
+        """The critic V(s) that its `CriticSettings` ask for."""
+        own = self.agent.settings
+        gain = None if isinstance(own, NetworkSettings) and not getattr(own, "orthogonal", True) else 1.0
+        return cls(self.agent, **critic_options(self.settings, self.agent, self.context), gain=gain)
+
+    def make_action_critics(self, count: int) -> ActionCritics:
+        """The same for `count` critics Q(s, a), each with weights of its own."""
+        actions = self.agent.spaces.action.continuous
+        return ActionCritics(self.agent, count, **critic_options(self.settings, self.agent, self.context, actions))
 
     def step_schedulers(self) -> dict[str, float]:
         """Called after each update. Returns the rate that a scheduler gave that update, as a metric."""

@@ -2,13 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from runner.core.errors import RunError
 from runner.core.steps import Steps
 from runner.toolkit.arrays import detached, tensor
 from runner.toolkit.batches import Batch
@@ -20,23 +21,46 @@ from runner.toolkit.modules import LightModule, is_unhooked
 from runner.toolkit.moments import Moments, Normaliser
 from runner.toolkit.scalars import Rows
 
+#: Makes a module from that many inputs to one value.
+Network = Callable[[int], nn.Module]
+
 
 class ValueCritic(MLP):
-    """V(s), from the features of `agent`. It has the agent's hidden layers and activation unless given others."""
+    """V(s), from the features of `agent`. It has the agent's hidden layers and activation unless given others.
 
-    def __init__(self, agent: Any, hidden: Sequence[int] | None = None, more_inputs: int = 0) -> None:
+    `network` replaces its layers. With an `encoder` of its own, `encoder(batch, following)` replaces the features.
+    """
+
+    def __init__(
+        self,
+        agent: Any,
+        hidden: Sequence[int] | None = None,
+        more_inputs: int = 0,
+        *,
+        network: Network | None = None,
+        encoder: Any = None,
+        layer_norm: bool = False,
+        gain: float | None = 1.0,
+    ) -> None:
         activation: Activation = getattr(agent.settings, "activation", "tanh")
         hidden = getattr(agent.settings, "hidden", (64, 64)) if hidden is None else hidden
-        super().__init__(agent.encoder.size + more_inputs, hidden, 1, activation, gain=1.0)
+        inputs = (agent.encoder if encoder is None else encoder).size + more_inputs
+        if network is None:
+            super().__init__(inputs, hidden, 1, activation, gain, layer_norm)
+        else:
+            super().__init__(inputs, (), None)
+            self.layers.append(network(inputs))
+        self.own_encoder = encoder
         self._features = agent.features
 
     def of(self, batch: Batch, following: bool = False) -> Tensor:
         """The value of a batch's observations, or of those that follow them."""
-        return self.given(self._features(batch, following), batch, following)
+        features: Any = self._features(batch, following) if self.own_encoder is None else None
+        return self.given(features, batch, following)
 
     def given(self, features: Tensor, batch: Batch, following: bool = False) -> Tensor:
         """The same, where the agent's features are at hand."""
-        return self(features)
+        return self(features if self.own_encoder is None else self.own_encoder(batch, following))
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
         """The mean squared error of its values against the column `target`."""
@@ -54,8 +78,8 @@ class CentralCritic(ValueCritic):
     Its updater asks for the env extra `state`.
     """
 
-    def __init__(self, agent: Any, hidden: Sequence[int] | None = None) -> None:
-        super().__init__(agent, hidden, agent.spaces.state_size)
+    def __init__(self, agent: Any, hidden: Sequence[int] | None = None, **options: Any) -> None:
+        super().__init__(agent, hidden, agent.spaces.state_size, **options)
         self.normaliser = None if agent.normaliser is None else Normaliser(agent.spaces.state_size)
 
     def observe(self, steps: Steps) -> None:
@@ -66,26 +90,53 @@ class CentralCritic(ValueCritic):
             self.normaliser.refresh(seen)
 
     def given(self, features: Tensor, batch: Batch, following: bool = False) -> Tensor:
+        features = features if self.own_encoder is None else self.own_encoder(batch, following)
         state = tensor(batch["next_info/state" if following else "info/state"], features.device)
         return self(_side_by_side(features, state if self.normaliser is None else self.normaliser(state)))
 
 
 class ActionCritics(LightModule):
-    """`count` networks Q(s, a) for continuous actions, each with the agent's hidden layers and activation."""
+    """`count` networks Q(s, a) for continuous actions. Their options and defaults are those of a ValueCritic."""
 
-    def __init__(self, agent: Any, count: int) -> None:
+    def __init__(
+        self,
+        agent: Any,
+        count: int,
+        hidden: Sequence[int] | None = None,
+        *,
+        network: Network | None = None,
+        encoder: Any = None,
+        layer_norm: bool = False,
+    ) -> None:
         super().__init__()
-        inputs, settings = agent.encoder.size + agent.spaces.action.continuous, agent.settings
-        self.nets = nn.ModuleList(MLP(inputs, settings.hidden, 1, settings.activation) for _ in range(count))
+        inputs = (agent.encoder if encoder is None else encoder).size + agent.spaces.action.continuous
+        if network is None:
+            hidden, activation = agent.settings.hidden if hidden is None else hidden, agent.settings.activation
+            network = functools.partial(MLP, hidden=hidden, outputs=1, activation=activation, layer_norm=layer_norm)
+        self.nets = nn.ModuleList(network(inputs) for _ in range(count))
+        self.own_encoder = encoder
 
-    def forward(self, features: Tensor, action: Any, count: int | None = None) -> list[Tensor]:
-        """The values `[batch, 1]` by each network, or by the first `count`."""
+    def forward(
+        self,
+        features: Tensor,
+        action: Any,
+        count: int | None = None,
+        batch: Batch | None = None,
+        following: bool = False,
+    ) -> list[Tensor]:
+        """The values `[batch, 1]` by each network, or by the first `count`. `features` are those of `batch`."""
+        if self.own_encoder is not None:
+            if batch is None:
+                raise RunError("updater.critic_observes needs an updater that calls its critics with batch=batch.")
+            features = self.own_encoder(batch, following)
         inputs = _side_by_side(features, tensor(action, features.device))
         return [Rows.of(net(inputs)) for net in itertools.islice(self.nets, count)]
 
-    def lowest(self, features: Tensor, action: Any) -> Any:
+    def lowest(self, features: Tensor, action: Any, batch: Batch | None = None, following: bool = False) -> Any:
         """The lowest of the values, `[batch]`, detached."""
-        values = [detached(it) for it in self(features, action)]
+        # A subclass's `forward` need not take these.
+        rows = {} if self.own_encoder is None else {"batch": batch, "following": following}
+        values = [detached(it) for it in self(features, action, **rows)]
         return functools.reduce(torch.minimum if isinstance(values[0], Tensor) else np.minimum, values)[:, 0]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Activation = Literal["tanh", "relu"]
+Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "selu", "mish"]
 LINEAR, TANH, RELU = range(3)
 #: A weight `[outputs, inputs]`, a bias, and the activation's kind.
 Layer = tuple[Any, Any, int]

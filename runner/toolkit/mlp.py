@@ -20,6 +20,7 @@ from runner.toolkit.modules import GLOBAL_HOOKS, LightModule
 # Past these the compiled network is no faster than BLAS, which can also use several threads.
 _MOST_COMPILED_WEIGHTS = 1 << 19
 _MOST_COMPILED_LAYERS = 16
+_COMPILED_ACTIVATIONS = {"tanh": TANH, "relu": RELU}
 _fingerprint = kernels.fastest.fingerprint
 #: A network that is to make no node, and a list to which it adds its pass instead.
 _lazy: contextvars.ContextVar[Any] = contextvars.ContextVar("lazy_network", default=(None, None))
@@ -45,7 +46,7 @@ class MLP(LightModule):
     """`inputs` → `hidden` → `outputs`. With `outputs=None` it ends on the last hidden layer's activation.
 
     With a `gain`, weights are orthogonal, scaled by √2 in hidden layers and by `gain` in the output layer, and biases
-    are zero. Without one they are torch's defaults.
+    are zero. Without one they are torch's defaults. `layer_norm` normalises each hidden layer before its activation.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class MLP(LightModule):
         outputs: int | None,
         activation: Activation = "tanh",
         gain: float | None = None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         sizes = [inputs, *hidden] if outputs is None else [inputs, *hidden, outputs]
@@ -66,6 +68,7 @@ class MLP(LightModule):
             nn.init.orthogonal_(layer.weight, math.sqrt(2) if index < self.activated else gain)  # type: ignore[arg-type]
             nn.init.zeros_(layer.bias)
         self.layers = nn.ModuleList(layers)
+        self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
         self._views = _Views()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -96,10 +99,11 @@ class MLP(LightModule):
 
     def plain(self, values: Tensor, weights: Sequence[Tensor] = ()) -> Tensor:
         """In ordinary torch, with its own weights and biases or with these."""
-        function = getattr(torch, self.activation)
+        function = getattr(nn.functional, self.activation)
         for index, layer in enumerate(self.layers):
             values = nn.functional.linear(values, *weights[2 * index : 2 * index + 2]) if weights else layer(values)
-            values = function(values) if index < self.activated else values
+            if index < self.activated:
+                values = function(self.norms[index](values) if self.norms else values)
         return values
 
     def _take_views(self) -> _Views:
@@ -108,12 +112,14 @@ class MLP(LightModule):
         hooks += GLOBAL_HOOKS
         watched: Any = (self.layers._modules, *map(vars, modules), *(one._parameters for one in modules), *hooks)
         views = _Views(watched, _fingerprint(watched), modules)
+        if self.norms or self.activation not in _COMPILED_ACTIVATIONS:
+            return views
         if any(hooks) or any(type(one) is not nn.Linear or [*one._parameters] != ["weight", "bias"] for one in modules):
             return views
         weights: Any = [it for one in modules for it in one._parameters.values()]
         if not (weights and all(it is not None and is_fast(it) and it.is_contiguous() for it in weights)):
             return views
-        kinds = [TANH if self.activation == "tanh" else RELU] * self.activated + [LINEAR] * len(modules)
+        kinds = [_COMPILED_ACTIVATIONS[self.activation]] * self.activated + [LINEAR] * len(modules)
         arrays = [parameter.numpy(force=True) for parameter in weights]
         views.weights, views.ids = weights, tuple(map(id, weights))
         views.layers = tuple(zip(arrays[::2], arrays[1::2], kinds, strict=False))

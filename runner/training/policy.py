@@ -29,7 +29,8 @@ class Policy:
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
-        self.observation_space = agent.spaces.observation.space
+        view = agent.observation_view
+        self.observation_space = agent.spaces.observation.space if view is None else view.needed
         self.action_space = agent.spaces.action.space
         self._rng = np.random.default_rng()
         self.reset()
@@ -85,6 +86,7 @@ class Policy:
     def _act(self, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool, wanted: str) -> np.ndarray:
         agent, spaces, allowed = self.agent, self.agent.spaces, None
         try:
+            rows = list(map(view.complete, rows)) if (view := agent.observation_view) else rows
             encoded = list(map(spaces.observation.encode, rows, self._previous))
             each = [spaces.mask(row, {MASK: it}) for row, it in zip(rows, masks, strict=True) if agent.uses_masks]
         except (ValueError, TypeError, KeyError, IndexError) as error:
@@ -113,7 +115,7 @@ class Policy:
 def _rows(space: gym.Space[Any], batch: Any) -> list[Any]:
     """A vector env gives a dict or a tuple of batches where the space is one."""
     if isinstance(space, gym.spaces.Dict) and isinstance(batch, Mapping):
-        columns = {key: _rows(space.spaces[key], it) for key, it in batch.items()}
+        columns = {key: _rows(space.spaces[key], it) for key, it in batch.items() if key in space.spaces}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if isinstance(space, gym.spaces.Tuple) and isinstance(batch, tuple):
         return list(zip(*(_rows(*pair) for pair in zip(space.spaces, batch, strict=True)), strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from runner.core.constructors import code_path
 from runner.core.errors import InputError, suggest
 from runner.core.game import DEFAULT
 from runner.core.settings import to_plain
@@ -113,4 +114,7 @@ def _as_stored(key: str, given: Any, registry: Registry) -> dict[str, Any]:
     node = dict(given) if isinstance(given, dict) else {"name": given}
     if "name" not in node:
         raise InputError(f'{key} needs a name beside its settings: {key}={{"name": ..., ...}}')
+    if key == "encoder" and (target := code_path(node["name"])):
+        registry.named.add(target)
+        return node | {"name": target}
     return node | {"name": [node["name"]]} if key in registry.several and isinstance(node["name"], str) else node

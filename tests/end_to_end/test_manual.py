@@ -28,8 +28,8 @@ QUICK = [
     "runner rank DIR --by return",
     "runner status",
 ]
-#: An attribute, a file, and a key of an imagined plugin.
-NOT_KEYS = {"env.agents", "reward.safetensors", "env.size"}
+#: An attribute, a file, and keys of an imagined plugin and module.
+NOT_KEYS = {"env.agents", "reward.safetensors", "env.size", "encoder.obs_dim"}
 
 
 @pytest.fixture(scope="module")

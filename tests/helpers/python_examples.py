@@ -211,3 +211,9 @@ def recording(code):
     names = _execute(code)
     # Pendulum ends after 200 steps, and there is a picture before the first.
     assert (len(names["frames"]), list(names["demos"].ranking()[0])) == (201, [2])
+
+
+@_scene("# net.py")
+def _a_module_of_ones_own(code):
+    write("net.py", code)
+    _resumes_exactly(*TINY, "encoder=net.py:Net", "agent.network=net.py:Net", "updater.critic=net.py:Net")

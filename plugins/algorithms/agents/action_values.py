@@ -9,7 +9,7 @@ from torch import Tensor
 
 import runner
 from runner import setting
-from runner.toolkit import MLP, Activation, alike
+from runner.toolkit import alike
 from runner_plugins.algorithms.explorations.choices import any_allowed
 
 
@@ -17,9 +17,7 @@ class ActionValues(runner.Agent):
     """Q(s, a) for each of a discrete set of actions."""
 
     @dataclass
-    class Settings(runner.Agent.Settings):
-        hidden: list[int] = setting([64, 64], "Hidden layers, after the encoder.", low=1, high=65_536)
-        activation: Activation = setting("relu", "Their activation.")
+    class Settings(runner.NetworkSettings):
         dueling: bool = setting(False, "Learn a state's value and each action's advantage (Wang et al. 2016).")
 
     explores = "action values"
@@ -29,7 +27,7 @@ class ActionValues(runner.Agent):
     def __init__(self, settings: Settings, context: runner.Context) -> None:
         super().__init__(settings, context)
         outputs = self.spaces.action.choices[0] + settings.dueling
-        self.head = MLP(self.encoder.size, settings.hidden, outputs, settings.activation)
+        self.head = self.make_head(context, outputs)
 
     def values(self, features: Tensor) -> Tensor:
         outputs = self.head(features)

@@ -8,13 +8,12 @@ from torch import Tensor
 
 import runner
 from runner import setting
-from runner.toolkit import MLP, Activation, alike, squashed_gaussian, tensor
+from runner.toolkit import alike, squashed_gaussian, tensor
 
 
 @dataclass
-class Settings(runner.Agent.Settings):
-    hidden: list[int] = setting([256, 256], "The policy's hidden layers, after the encoder.", low=1, high=65_536)
-    activation: Activation = setting("relu", "Their activation.")
+class Settings(runner.NetworkSettings):
+    hidden: list[int] = setting([256, 256])
 
 
 class Deterministic(runner.Agent):
@@ -27,7 +26,7 @@ class Deterministic(runner.Agent):
 
     def __init__(self, settings: Any, context: runner.Context) -> None:
         super().__init__(settings, context)
-        self.head = MLP(self.encoder.size, settings.hidden, _bounded_size(context), settings.activation)
+        self.head = self.make_head(context, _bounded_size(context))
 
     def greedy(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.head(features).tanh()
@@ -48,7 +47,7 @@ class Squashed(runner.Agent):
     def __init__(self, settings: Any, context: runner.Context) -> None:
         super().__init__(settings, context)
         self.size = _bounded_size(context)
-        self.head = MLP(self.encoder.size, settings.hidden, 2 * self.size, settings.activation)
+        self.head = self.make_head(context, 2 * self.size)
 
     def sample(self, features: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities, both with gradients."""

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 
 import runner
 from runner import provisional, setting
-from runner.toolkit import MLP, Activation, Categorical, Distribution, Gaussian, Joint
+from runner.toolkit import Activation, Categorical, Distribution, Gaussian, Joint
 
 
 class Stochastic(runner.Agent):
     """A softmax for each choice, and a Gaussian with a learned spread for continuous actions."""
 
     @dataclass
-    class Settings(runner.Agent.Settings):
-        hidden: list[int] = setting([64, 64], "The policy's hidden layers, after the encoder.", low=1, high=65_536)
-        activation: Activation = setting("tanh", "Their activation.")
+    class Settings(runner.NetworkSettings):
+        activation: Activation = setting("tanh")
+        orthogonal: bool = setting(True, "Orthogonal first weights, in a critic too; or else torch's.", initial=True)
         log_std: float = setting(
             0.0, "The log of the first spread of continuous actions, which run from −1 to 1.", initial=True
         )
@@ -29,7 +29,7 @@ class Stochastic(runner.Agent):
         super().__init__(settings, context)
         action = self.spaces.action
         self.sizes = [*action.choices, action.continuous]
-        self.head = MLP(self.encoder.size, settings.hidden, sum(self.sizes), settings.activation, gain=0.01)
+        self.head = self.make_head(context, sum(self.sizes), gain=0.01 if settings.orthogonal else None)
         if action.continuous:
             self.log_std = nn.Parameter(torch.full((action.continuous,), settings.log_std))
         elif context.behaviour == provisional.DEFAULT:

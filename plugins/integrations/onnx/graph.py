@@ -36,8 +36,10 @@ class Graph(nn.Module):
         self.agent, self.spaces = agent, agent.spaces
         observation, action = self.spaces.observation, self.spaces.action
         paths = [*(path for path, _ in observation.numbers), *(image.path for image in observation.images.values())]
+        view = agent.observation_view
+        self.unobserved = [path for path in paths if view and path[0] not in view.needed.spaces]
         #: The name of each plain space in the observation, and in the action.
-        self.observed = {_name("observation", path): path for path in paths}
+        self.observed = {_name("observation", path): path for path in paths if path not in self.unobserved}
         self.chosen = {_name("action", path): path for path in action.columns}
         self.takes_mask = agent.uses_masks and self.spaces.masked and not self.spaces.mask_in_observation
         stacked = sum(map(math.prod, observation.fields.values()))
@@ -49,13 +51,18 @@ class Graph(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         agent, given = self.agent, dict(zip(self.inputs, tensors, strict=True))
         leaves = {path: given[name] for name, path in self.observed.items()}
+        for path in self.unobserved:
+            leaves[path] = torch.zeros(tensors[0].shape[0], *at(self.spaces.observation.space, path).shape)
         fields = self._fields(leaves)
         kept: list[Tensor] = []
         if self.spaces.observation.frames > 1:
             fields, kept = self._stacked(fields, given[MEMORY][:, agent.memory_size :])
         # `rescale` works in place, and the frames that are kept must stay as they came.
         scaled = {name: agent.rescale(name, values.clone()) for name, values in fields.items()}
-        inputs = scaled if self.spaces.observation.structured else scaled.popitem()[1]
+        if agent.observation_view is not None:
+            inputs = agent.observation_view.select(scaled.__getitem__)
+        else:
+            inputs = scaled if self.spaces.observation.structured else scaled.popitem()[1]
         if agent.memory_size:
             features, after = agent.recall(inputs, given[MEMORY][:, : agent.memory_size])
             kept.insert(0, after)

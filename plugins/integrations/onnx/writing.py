@@ -74,7 +74,7 @@ def write_onnx(agent: runner.Agent, path: Path, facts: Mapping[str, Any]) -> Non
     except runner.RunError:
         model = _checked(graph, any_batch=False)
         runner.tell(f"{path} takes one observation at a time: the agent's code depends on the batch's size.", "warning")
-    spaces = {"observation_space": agent.spaces.observation.space, "action_space": agent.spaces.action.space}
+    spaces = {"observation_space": runner.Policy(agent).observation_space, "action_space": agent.spaces.action.space}
     for key, value in {"format": FORMAT, **facts, **spaces}.items():
         model.metadata_props.add(key=f"runner.{key}", value=str(value)[:2000])
     with provisional.replacing(path) as partial:

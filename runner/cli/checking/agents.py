@@ -27,7 +27,8 @@ def check_agent(words: Sequence[str], own_env: Sequence[str], scratch: Path) -> 
     check_declared(config)
     agent, updater = config.part("agent"), config.part("updater")
     # The tasks are tiny, and a wide network would only cost time.
-    if isinstance(hidden := agent.values.get("hidden"), list) and all(isinstance(size, int) for size in hidden):
+    hidden = None if agent.values.get("network") else agent.values.get("hidden")
+    if isinstance(hidden, list) and all(isinstance(size, int) for size in hidden):
         words.insert(0, f"agent.hidden={[min(size, _WIDEST_LAYER) for size in hidden]}")
     title = f"agent={agent.name}" + ("" if updater.name == agent.name else f" updater={updater.name}")
     sections: list[Section] = []

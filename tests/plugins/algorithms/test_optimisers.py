@@ -71,6 +71,7 @@ def test_a_scheduler_steps_after_each_update_and_multiplies_the_schedule():
     assert logged == pytest.approx([0.08, 0.04, 0.002, 0.001])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("words", "stop_after"),
     [
@@ -84,6 +85,7 @@ def test_an_optimiser_and_a_scheduler_resume_exactly(words, stop_after):
     assert fingerprint(train(*words, ADAMW[0], "run_dir=other"))[0] != whole[0]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("agent", ["a2c", "trpo", "reinforce", "dqn", "ddpg", "sac"])
 def test_every_updater_steps_an_optimiser_from_the_users_file(agent):
     write(
@@ -103,6 +105,7 @@ def test_every_updater_steps_an_optimiser_from_the_users_file(agent):
     assert Path("stepped").exists()
 
 
+@pytest.mark.matrix(3)
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
