@@ -37,6 +37,7 @@ from .parts.checks import refuse_reward_leak as refuse_reward_leak
 from .parts.config import flatten as flatten
 from .parts.stages import StagePlan as StagePlan
 from .runs.finding import changed_inputs as changed_inputs
+from .runs.importing import import_run as import_run
 from .runs.playing import frames as frames
 from .runs.saved import open_saved as open_saved
 from .storage.archive import read_archive as read_archive

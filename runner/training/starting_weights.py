@@ -1,6 +1,7 @@
 """`init_from`: behaviours that start from a saved policy's weights, or play it as it is."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,14 @@ import torch
 from runner.core.errors import InputError, tell
 from runner.core.spaces import Spaces
 from runner.parts.base import Context
-from runner.storage.policies import read_policy
+from runner.parts.updater import Updater
+from runner.storage.archive import read_archive, write_archive
+from runner.storage.policies import policy_file, read_policy
 from runner.training.behaviour import Behaviour
 from runner.training.policy import load_behaviour
+
+#: Beside the policy of an imported run. A policy file holds only the agent.
+_CRITICS = "critics.safetensors"
 
 
 def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> None:
@@ -45,11 +51,53 @@ def take_weights(behaviours: Iterable[Behaviour], must_match: bool = True) -> No
             loaded += len(fit)
             left += sorted((own.keys() | weights.keys()) - fit.keys())
             if fit and behaviour.updater is not None:
+                if fit.keys() >= weights.keys():
+                    _take_critics(behaviour, behaviour.updater, source)
                 behaviour.updater.weights_replaced()
         if must_match and not loaded:
             raise InputError(f"init_from={source} has no tensor whose name and shape match this agent's.")
         rest = f" These do not match: {', '.join(left)}" if left else ""
         tell(f"Loaded {loaded} tensors from {source}.{rest}", "note")
+
+
+def write_critics(policy: Path, behaviour: Behaviour, tensors: Mapping[str, torch.Tensor]) -> None:
+    """For `init_from` to find, with what they were trained on."""
+    arrays = {key: it.numpy(force=True) for key, it in tensors.items()}
+    write_archive(policy.with_name(_CRITICS), "critics", {"of": _estimated(behaviour), "tensors": arrays})
+
+
+def load_critics(updater: Updater, tensors: Mapping[str, Any]) -> bool:
+    """Load them all by their dotted names among the updater's attributes, or none if one does not fit."""
+    own: dict[str, torch.Tensor] = {}
+    for name in {key.partition(".")[0] for key in tensors}:
+        found = getattr(updater, name, None)
+        own |= found.state_dict(prefix=f"{name}.") if isinstance(found, torch.nn.Module) else {name: found}  # type: ignore[dict-item]
+    if {key: getattr(it, "shape", None) for key, it in own.items()} != {key: it.shape for key, it in tensors.items()}:
+        return False
+    for key, it in own.items():
+        it.detach().copy_(torch.asarray(tensors[key], copy=True))
+    return True
+
+
+def _take_critics(behaviour: Behaviour, updater: Updater, source: str) -> None:
+    policy = policy_file(source, behaviour.context.config.root)
+    if not (file := policy.with_name(_CRITICS)).is_file():
+        return
+    saved, own = read_archive(file, "critics"), _estimated(behaviour)
+    if other := [f"{key}={it}" for key, it in saved["of"].items() if own[key] != it]:
+        tell(f"The critics of {source} are not loaded: they were trained with {', '.join(other)}", "note")
+    elif load_critics(updater, saved["tensors"]):
+        tell(f"Loaded the critics of {source}.", "note")
+    else:
+        tell(f"The critics of {source} are not loaded: their layers differ from this updater's.", "note")
+
+
+def _estimated(behaviour: Behaviour) -> dict[str, Any]:
+    """The settings that decide what a critic's values mean."""
+    config = behaviour.context.config
+    scaled = any(it.plain().get("scale") for it in config.parts("reward") if it.name == "env")
+    gamma = config.part("updater").plain().get("gamma")
+    return {"updater": config.part("updater").part, "updater.gamma": gamma, "reward.env.scale": str(scaled).lower()}
 
 
 def _saw_wrappers_normalise(entry: Mapping[str, Any], own: Spaces) -> bool:

@@ -72,6 +72,11 @@ class Entry:
         return settings.get("continue_from") or settings.get("init_from")
 
     @property
+    def imported_from(self) -> str:
+        """The library that trained it, if that is not Runner."""
+        return next((it["library"] for it in self.record.get("notes", {}).get("imported", ())), "")
+
+    @property
     def preset(self) -> str:
         return self.values.get("preset", "none")
 
