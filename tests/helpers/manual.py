@@ -53,6 +53,9 @@ _READERS_OWN = {
             return gym.wrappers.TransformReward(env, lambda reward: reward * weight)
     """,
     "my_experiment.yaml": "{agent: a2c, env: acrobot}",
+    "ppo.yml": "CartPole-v1: {n_timesteps: 256, n_steps: 64}",
+    "cartpole.yaml": "{agent: ppo, env: cartpole}",
+    "imported/config.yaml": "{agent: ppo, env: cartpole}",
     "best.yaml": "{agent: a2c, env: acrobot}",
 }
 

@@ -58,6 +58,8 @@ def check(words, version="today"):
         settings.append("env=tictactoe")
     if name == "list":
         assert run_command([name, *words]) == 0
+    elif name == "import":
+        _compose_once(version, *(it for it in settings if "=" in it))
     elif name == "record":
         own = dict(it.split("=", 1) for it in settings if not it.startswith("env"))
         provisional.build_settings(parser.settings[0], own)
@@ -155,5 +157,15 @@ def _prepare(name, words):
     if f"continue_from={RUN}" in words:
         words += ["updater.horizon=4"]
         train(*words[:2], words[-1], "steps=1", "evaluator.episodes=1", f"run_dir={RUN}", "fresh=true")
+    if "model.zip" in words or "init_from=imported" in words:
+        from stable_baselines3 import PPO
+
+        PPO("MlpPolicy", "CartPole-v1", n_steps=64, seed=0, device="cpu").save("model.zip")
+    if "init_from=imported" in words:
+        shutil.rmtree("imported")
+        assert run_command(["import", "model.zip", "env=CartPole-v1", "run_dir=imported", "callbacks=[]"]) == 0
+    if name == "import":
+        shutil.rmtree("imported")
+        Path("cartpole.yaml").unlink()
     if name == "resume":
         train(*TINY, f"run_dir={RUN}", "fresh=true", "stop_after=32")

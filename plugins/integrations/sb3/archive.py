@@ -70,7 +70,7 @@ def read_model(path: Path) -> Model:
 def _tensors(archive: zipfile.ZipFile, name: str, path: Path) -> dict[str, Tensor]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            # With weights_only, torch reads the file by an interpreter of its own, which imports and calls nothing else.
+            # With weights_only, torch reads the file by its own interpreter, which can build nothing but plain data.
             found = torch.load(io.BytesIO(archive.read(name)), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         found = None
@@ -85,7 +85,7 @@ def class_name(text: Any) -> str:
 
 
 def literals(value: Any) -> list[Any]:
-    """The numbers, text and bytes that are written in a value's pickle, in order. None if it has no readable pickle."""
+    """The numbers, text and bytes that are written in a value's pickle, in order, if it has a readable one."""
     try:
         opcodes = list(pickletools.genops(base64.b64decode(value[PICKLED])))
     except (KeyError, TypeError, ValueError):

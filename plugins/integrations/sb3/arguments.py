@@ -63,7 +63,8 @@ def _schedule(value: dict[str, Any]) -> float | str | None:
     # Earlier versions keep a constant in a closure, where it is the only float.
     written = literals(value)
     rates = [it for it in written if isinstance(it, float)]
-    return rates[0] if "constant_fn.<locals>.func" in written and len(rates) == 1 else None
+    is_constant = any(str(it).endswith("constant_fn.<locals>.func") for it in written)
+    return rates[0] if is_constant and len(rates) == 1 else None
 
 
 def _frequency(value: dict[str, Any]) -> tuple[int, str] | None:

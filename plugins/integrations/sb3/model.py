@@ -36,6 +36,7 @@ def import_model(
     try:
         steps = max(int(model.data["num_timesteps"]), 1)
         given, unreadable = arguments_of(model)
+        translation.check_data(given, path)
         _refuse_other_policies(model, given)
         networks, divides_images = networks_of(model), given.pop("normalize_images", True)
         translation.leave_out(given, [it for it in without if it != _VECNORMALIZE], path)
@@ -62,6 +63,8 @@ def import_model(
     if not loader.takes_critics:
         cause = "there is another number of them" if networks.shares_features else "they have a CNN of their own"
         tell(f"The critics cannot be carried over, as {cause}. Training will start new ones.", "warning")
+    if not (statistics or loader.raw or model.algorithm in translation.ON_POLICY):
+        tell("Such a model does not record VecNormalize. If it was trained under that, add --normaliser", "note")
     if config.part("env").settings.frame_stack > 1:
         tell("Before an episode's first frame, VecFrameStack stacks zeros, and env.frame_stack that frame.", "note")
     return run

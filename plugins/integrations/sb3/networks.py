@@ -116,7 +116,7 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
 
 
 def _features(networks: Networks, inputs: Sequence[Input], fields: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
-    """For each of the model's features: its column among Runner's, and the factor from Runner's value to the model's."""
+    """For each of the model's features: its column among Runner's, and its value divided by Runner's."""
     widths = {name: math.prod(shape) for name, shape in fields.items()}
     found = []
     for it in inputs:

@@ -1,4 +1,4 @@
-"""The statistics of `VecNormalize`, which are not in a model's file. Its own file is a pickle, so they come as `.npz`."""
+"""The statistics of `VecNormalize`. They are not in a model's file, and its own is a pickle, so they come as `.npz`."""
 
 import hashlib
 import io
@@ -97,10 +97,13 @@ class Statistics:
 
 
 def shows_vecnormalize(model: Model, space: gym.Space[Any]) -> bool:
-    """Whether the model's latest observation gives `VecNormalize` away. If not, an off-policy one may still have had it."""
+    """An on-policy model says so. Of an off-policy one there are only signs, such as an observation out of bounds."""
     data = model.data
     if model.algorithm in ON_POLICY:
         return data.get("_last_original_obs") is not None
+    # Where the Zoo puts it.
+    if (model.path.with_suffix("") / "vecnormalize.pkl").is_file():
+        return True
     if not isinstance(space, gym.spaces.Box):
         return False
 

@@ -40,6 +40,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 ON_POLICY = ("ppo", "a2c")
 
+_MOST_VALUES = 10_000
 _RENAMED = {
     "n_envs": "env.copies",
     "learning_rate": "updater.lr",
@@ -73,7 +74,7 @@ _ACTIVATIONS = {"Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "ELU": "elu", "L
 
 
 def translate(algorithm: str, given: dict[str, Any]) -> Settings:
-    """The settings for all but the networks' shapes and the env. `given` has those of `policy_kwargs` beside the rest."""
+    """All settings but the networks' shapes and the env. `given` has `policy_kwargs` spread among the rest."""
     values = {name: given.pop(name, default) for name, default in DEFAULTS[algorithm].items()}
     # Runner adds each of these by itself, and Stable-Baselines3 does not.
     settings: Settings = {"agent.name": algorithm, "preset": "none", "agent.normalise": False}
@@ -102,6 +103,20 @@ def refuse_rest(rest: Mapping[str, Any], source: object) -> None:
             f"{source} has settings that Runner cannot carry over: {listed}\n"
             f"To import the rest, which will then train differently, add: --without {','.join(left)}"
         )
+
+
+def check_data(given: Any, source: object) -> None:
+    """Someone else's values must not become Hydra's instructions, nor grow without end through YAML's aliases."""
+    waiting = [given]
+    for _ in range(_MOST_VALUES):
+        if not waiting:
+            return
+        value = waiting.pop()
+        if isinstance(value, dict | list | tuple):
+            waiting += value.items() if isinstance(value, dict) else value
+        elif isinstance(value, str) and ("${" in value or "_target_" in value):
+            raise InputError(f"{source} holds {value[:80]}, which Hydra would act on. Write a plain value.")
+    raise InputError(f"{source} has more than {_MOST_VALUES:,} values.")
 
 
 def leave_out(given: dict[str, Any], names: Collection[str], source: object) -> None:
@@ -134,6 +149,7 @@ def _optimiser(algorithm: str, given: dict[str, Any]) -> Settings:
     """Runner's own Adam where it is the same. A file never chooses a class from outside torch."""
     name, options = given.get("optimizer_class"), given.get("optimizer_kwargs") or {}
     options = parse(options, "optimizer_kwargs") if isinstance(options, str) else options
+    check_data(options, "optimizer_kwargs")
     if algorithm == "a2c":
         rmsprop, eps = given.pop("use_rms_prop", True), given.pop("rms_prop_eps", 1e-5)
         name, options = (
@@ -148,7 +164,7 @@ def _optimiser(algorithm: str, given: dict[str, Any]) -> Settings:
     given.pop("optimizer_kwargs", None)
     if cls == "Adam" and algorithm != "a2c" and options == ({"eps": 1e-5} if algorithm == "ppo" else {}):
         return {}
-    return {f"updater.optimiser.{key}": it for key, it in {"name": f"torch.optim.{cls}", **options}.items()}
+    return {f"updater.optimiser.{key}": it for key, it in {**options, "name": f"torch.optim.{cls}"}.items()}
 
 
 def _replay(values: dict[str, Any], given: dict[str, Any]) -> Settings:

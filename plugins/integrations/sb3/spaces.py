@@ -1,4 +1,4 @@
-"""A saved model's spaces against an env's, and where each of the model's inputs is in Runner's form of an observation."""
+"""A saved model's spaces against an env's, and where each of its inputs is in Runner's form of an observation."""
 
 import math
 import re
@@ -88,7 +88,7 @@ def _printed_shape(text: str) -> tuple[int, ...]:
 
 
 def _input(key: str, space: Any, codec: Any, divides_images: bool) -> Input:
-    """Follows the place of each number through Runner's encoding, and then through `VecFrameStack` and the transpose."""
+    """Each number's place in Runner's encoding, arranged as `VecFrameStack` and `VecTransposeImage` would."""
     path, size = (key,) if key else (), gym.spaces.flatdim(space)
     shape = space.shape if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary) else (size,)
     field, image = next(((name, it) for name, it in codec.images.items() if it.path == path), ("vector", None))
@@ -103,11 +103,16 @@ def _input(key: str, space: Any, codec: Any, divides_images: bool) -> Input:
         # Runner's Atari frames lack the channel axis that AtariWrapper gives them.
         places = places[..., None]
     is_image = places.ndim == 3 and space.dtype == np.uint8 and (space.low == 0).all() and (space.high == 255).all()
-    channels_first = is_image and np.argmin(places.shape) == 0
     frame = math.prod(codec.fields[field]) // codec.frames
     if codec.frames > 1:
-        places = np.concatenate([places + index * frame for index in range(codec.frames)], 0 if channels_first else -1)
-    if is_image and not channels_first:
+        axis = 0 if is_image and _channels_first(places) else -1
+        places = np.concatenate([places + index * frame for index in range(codec.frames)], axis)
+    if is_image and not _channels_first(places):
         places = places.transpose(2, 0, 1)
     scale = (1 / 255 if is_image and divides_images else 1) / (1 if image is None else image.scale)
     return Input(key, space, field, places, scale)
+
+
+def _channels_first(image: np.ndarray) -> bool:
+    """Stable-Baselines3 takes the shortest axis for the channels."""
+    return image.shape[0] == min(image.shape)

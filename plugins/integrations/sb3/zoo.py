@@ -15,7 +15,7 @@ import runner
 from runner import InputError, provisional
 
 from .expressions import parse
-from .settings import DEFAULTS, ON_POLICY, Settings, compose, leave_out, linear, refuse_rest, translate
+from .settings import DEFAULTS, ON_POLICY, Settings, check_data, compose, leave_out, linear, refuse_rest, translate
 
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 #: The Zoo evaluates these where they are text.
@@ -40,7 +40,9 @@ def import_entry(
         raise missing
     source, notes = f"{chosen} in {path}", [f"Left out: {', '.join(without)}"] if without else []
     try:
+        check_data(entries[chosen], source)
         given = _arguments(entries[chosen])
+        check_data(given, source)
         leave_out(given, without, source)
         env = ({} if name in ("default", "atari") else {"env.id": name}) | _env(given, notes)
         log_std, networks = float(given.get("log_std_init", 0)), _networks(algorithm, given)

@@ -22,6 +22,7 @@ from torch import nn
 
 import runner
 from runner.cli.main import run_command
+from runner.system.process_settings import limited_threads
 from runner.toolkit import Batch
 from runner.training.view import behaviours_of
 
@@ -30,6 +31,13 @@ SMALL = {
     "A2C": {},
     **{name: {"buffer_size": 64, "learning_starts": 8, "batch_size": 4} for name in ("DQN", "SAC", "TD3", "DDPG")},
 }
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Threads that wait for each other take a hundred times as long on a busy machine."""
+    with limited_threads(1):
+        yield
 
 
 def saved(algorithm, shows="vector", takes="discrete", policy="MlpPolicy", network=None, wrap=None, **options):
@@ -123,7 +131,7 @@ FEW = {"features_extractor_kwargs": {"features_dim": 16}}
 SHARED = FEW | {"share_features_extractor": True}
 
 
-@pytest.mark.matrix(7)
+@pytest.mark.matrix(4)
 @pytest.mark.parametrize(
     ("algorithm", "shows", "takes", "policy", "network"),
     [

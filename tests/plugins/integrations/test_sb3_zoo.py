@@ -121,6 +121,8 @@ def test_the_default_entry_serves_an_env_that_exists_and_no_misspelt_one(capsys)
         ("ppo", "env_wrapper: absent_package.Wrapper", "absent_package.Wrapper"),
         ("sac", "replay_buffer_class: HerReplayBuffer", "HerReplayBuffer"),
         ("sac", "policy_kwargs: dict(n_critics=5)", "n_critics=5"),
+        ("ppo", "env_kwargs: {g: {_target_: os.mkdir, path: sprung}}", "_target_"),
+        ("ppo", "env_kwargs: &loop {g: *loop}", "10,000 values"),
         ("tqc", "gamma: 0.9", "tqc"),
         ("ppo", "policy_kwargs: dict(net_arch=__import__('os').mkdir('sprung'))", "never run"),
         ("ppo", "normalize: __import__('os').mkdir('sprung')", "never run"),
