@@ -32,6 +32,7 @@ from .envs.spare import spare_env as spare_env
 from .envs.vector.converter import ArrayConverter as ArrayConverter
 from .envs.vector.copies import VectorCopies as VectorCopies
 from .envs.vector.resumable import ResumableBatch as ResumableBatch
+from .identity.hashing import Identity as Identity
 from .identity.stored import task_variants as task_variants
 from .parts.checks import refuse_reward_leak as refuse_reward_leak
 from .parts.config import flatten as flatten
@@ -59,6 +60,8 @@ from .sweeps.processes import JobProcesses as JobProcesses
 from .sweeps.processes import usable_cores as usable_cores
 from .sweeps.sealing import Sealed as Sealed
 from .sweeps.sweep import Sweep as Sweep
+from .system.file_access import unwatched as unwatched
+from .system.user_code import START_DIR as START_DIR
 from .system.user_code import import_object as import_object
 from .system.user_code import shown_path as shown_path
 from .system.workers import Worker as Worker

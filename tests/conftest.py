@@ -14,6 +14,10 @@ settings.load_profile("seeded")
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# No test may reach W&B, whatever a contributor has set.
+for name in [it for it in os.environ if it.startswith("WANDB_")]:
+    del os.environ[name]
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 
 
 def pytest_addoption(parser):

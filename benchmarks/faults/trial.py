@@ -103,7 +103,7 @@ class Trial:
         self.launch = launch = Launch(words, self.log, self.rng.random())
         while launch.status is None and (moment := launch.next_moment()):
             expect(self.folder.alive, "The frozen run does not hold its folder.")
-            self._uploaders.update(launch.children("mlflow.uploader"))
+            self._uploaders.update(launch.children("tracking.uploader"))
             self._see_marks()
             self._outage_left -= 1
             if self._outage_left == 0:
@@ -156,7 +156,7 @@ class Trial:
             self.launch.children("runner.system.workers"),
             self.rng.choice(["dies", "ends", "ends", "lingers"]),
         )
-        for process in (*(self.launch.children("mlflow.uploader") if fate == "dies" else ()), self.launch.process):
+        for process in (*(self.launch.children("tracking.uploader") if fate == "dies" else ()), self.launch.process):
             process.kill()
         expect(self.launch.end() == -signal.SIGKILL, "The launch had ended before it was killed.")
         wait_for(lambda: not any(map(_lives, workers)), "the workers of a killed run to end")

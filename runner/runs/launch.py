@@ -34,7 +34,7 @@ from runner.toolkit import kernels
 from runner.training.behaviour import ActionKindError
 from runner.training.driver import drive
 from runner.training.events import announce_end
-from runner.training.run import Run
+from runner.training.run import Run, announce_finished
 from runner.training.starting_weights import take_weights
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -64,6 +64,8 @@ def launch(
         origins.refuse_other_run(folder, config, identity, accept_code)
         if is_done(folder, config):
             _report(folder)
+            if not config.in_sweep:
+                announce_finished(config, folder, callbacks)
             return folder
     reuse_freed_memory()
     # The caller's own global generators come back as they were.

@@ -54,6 +54,10 @@ class Events:
         """Once a launch, however it ends, after the run folder is written."""
 
     @hookspec
+    def on_already_finished(self, folder: RunFolder, config: Config) -> None:
+        """In place of all of the above, when the command finds that its run has finished. Not in a sweep."""
+
+    @hookspec
     def on_sweep_job(self, folder: RunFolder, config: Config) -> None:
         """On a sweep's launching side, for each job: before it starts, or though it has finished. It may repeat.
 

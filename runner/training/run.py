@@ -179,3 +179,11 @@ def make_callback(selection: Selection) -> object:
     if isinstance(selection.settings, CallArguments):
         return selection.cls(**vars(selection.settings))
     return selection.cls() if isinstance(selection.settings, NoSettings) else selection.cls(selection.settings)
+
+
+def announce_finished(config: Config, folder: RunFolder, given: Sequence[object]) -> None:
+    """Tell the callbacks that their run had finished already. Only those that listen for that are made."""
+    hook = "on_already_finished"
+    callbacks = {it.name: make_callback(it) for it in config.parts("callbacks") if hasattr(it.cls, hook)}
+    callbacks |= {f"{type(it).__name__}-{index}": it for index, it in enumerate(given) if hasattr(it, hook)}
+    callback_manager(callbacks, config.registry).hook.on_already_finished(folder=folder, config=config)

@@ -41,6 +41,8 @@ FEATURES = {
     "export run --onnx policy.onnx": "onnx",
     "export run --register name": "onnx",
     "+callbacks=export": "onnx",
+    "+callbacks=tensorboard": "tensorboard",
+    "+callbacks=wandb": "wandb",
     "play run": "play",
     "play run --video run.mp4": "play",
     "-m seed=0,1 hydra/launcher=joblib": "joblib",

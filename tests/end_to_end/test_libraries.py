@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import TINY, fingerprint, in_pieces, start, train
 from teaching import ranked_games
+from tracker_files import offline_wandb, points_in, tensorboard_points, wandb_run  # noqa: F401
 from trackers import client, curve_in, runs_in
 
 import runner
@@ -84,6 +85,14 @@ def test_mlflow_gets_the_curve_and_serves_the_policy(monkeypatch):
     observations = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
     served = mlflow.pyfunc.load_model("models:/balancer/1").predict({"observation": observations})["action"]
     assert list(served) == list(map(runner.load_policy(run.dir).act, observations))
+
+
+@pytest.mark.usefixtures("offline_wandb")
+def test_tensorboard_and_wandb_get_every_point():
+    run = train(*TINY)
+    succeeds("sync", "--to", "tensorboard", "--to", "wandb")
+    assert tensorboard_points(run) == points_in(run, np.float32)
+    assert wandb_run(run).points == points_in(run)
 
 
 def test_a_report_has_its_figures_and_tables():

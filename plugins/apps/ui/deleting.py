@@ -8,23 +8,32 @@ from pathlib import Path
 import runner
 
 _OWN = re.compile(
-    r"config\.yaml|inputs\.json|metrics\.jsonl|timers\.json|predictions\.json|output\.log|\.heartbeat|\.mlflow\.lock"
+    r"config\.yaml|inputs\.json|metrics\.jsonl|timers\.json|predictions\.json|output\.log|\.heartbeat"
+    r"|\.(mlflow|tensorboard|wandb)\.(lock|json)|tensorboard/events\.out\.tfevents\.[\d.]+\.runner"
+    r"|videos/(eval|final)-\d+\.mp4"
     r"|policy\.(safetensors|onnx)|reward\.safetensors|figures/reward_(trex|gail)(-\w+)?\.png"
     r"|checkpoints/((state|policy)-\d+|best)\.(safetensors|damaged|onnx)"
-    r"|requests/[^/]+|(checkpoints/)?\.[^/]+\.\d+\.partial"
+    r"|requests/[^/]+|(checkpoints/|videos/)?\.[^/]+\.\d+\.partial"
 )
 #: Parts and behaviours choose these names. Such a file that is newer than the run's record was put there by hand.
 _OF_PARTS = re.compile(r"figures/.+\.(png|jpe?g|gif|svg|webp)|policy-[\w-]+\.onnx|reward-\w+\.safetensors")
-_FOLDERS = ("checkpoints", "figures", "requests", "code", "earlier-code")
+_FOLDERS = ("checkpoints", "figures", "requests", "code", "earlier-code", "videos", "tensorboard", "wandb")
 
 
 def delete_run(run: runner.RunFolder) -> None:
     with run.locked():
         code, ended = _copied_code(run), (run.dir / "run.json").stat().st_mtime_ns
+        fed_wandb = (run.dir / ".wandb.json").exists()
         for file in [Path(folder, name) for folder, _, names in os.walk(run.dir) for name in names]:
             name = file.relative_to(run.dir).as_posix()
             is_code = re.sub(r"^earlier-code/\d+/", "code/", name) in code
-            if is_code or _OWN.fullmatch(name) or (_OF_PARTS.fullmatch(name) and file.lstat().st_mtime_ns <= ended):
+            is_wandbs = fed_wandb and name.startswith("wandb/")
+            if (
+                is_code
+                or is_wandbs
+                or _OWN.fullmatch(name)
+                or (_OF_PARTS.fullmatch(name) and file.lstat().st_mtime_ns <= ended)
+            ):
                 file.unlink(missing_ok=True)
         # Last, so that a deletion that is cut short leaves a run that can be deleted again.
         (run.dir / "run.json").unlink()

@@ -1,4 +1,4 @@
-"""MLflow, fed from run folders. `address` and `uploader_process` serve a training process, and never import it."""
+"""MLflow, fed from run folders. `address` and `callback` serve a training process, and never import it."""
 
 import os
 

@@ -90,11 +90,6 @@ class Address:
         return self.uri.partition("://")[0] == "databricks"
 
     @property
-    def can_be_opened(self) -> bool:
-        """`mlflow ui` would make a store of its own where there is none yet, so it is not named until then."""
-        return self.file is None or self.file.exists()
-
-    @property
     def opener(self) -> str:
         """The command that opens it, or the server's own page."""
         if self.file is not None:

@@ -1,15 +1,16 @@
-"""MLflow, kept off the training path: another process reads the run folder and sends what it finds."""
+"""The callback `mlflow`."""
 
 from dataclasses import dataclass
 
 import runner
-from runner import setting
+from runner import provisional, setting
+from runner_plugins.tracking.callback import TrackerCallback
 
 from .address import Address, check_model_name
-from .uploader_process import UploaderProcess
+from .destination import Store
 
 
-class MLflow:
+class MLflow(TrackerCallback):
     """Mirrors the run in MLflow: params, metrics, tags, the config, the policy, figures and the final status."""
 
     @dataclass
@@ -27,26 +28,12 @@ class MLflow:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.uploader: UploaderProcess | None = None
 
-    @runner.hookimpl
-    def on_train_begin(self, run: runner.RunView) -> None:
-        # A sweep has one uploader, on its launching side.
-        if not run.config.in_sweep:
-            self.on_sweep_job(run.folder, run.config)
+    def destination(self, config: runner.Config) -> Store:
+        return Store.choose(self.settings.uri, config.root)
 
-    @runner.hookimpl
-    def on_sweep_job(self, folder: runner.RunFolder, config: runner.Config) -> None:
-        address = Address.choose(self.settings.uri, config.root)
-        self.uploader = self.uploader or UploaderProcess()
-        self.uploader.follow(folder, address)
-
-    @runner.hookimpl
-    def on_sweep_end(self) -> None:
-        if self.uploader is not None:
-            self.uploader.close()
-
-    @runner.hookimpl(trylast=True)
-    def on_train_end(self) -> None:
-        # After every other callback, so that their files are sent and their summary is not kept waiting.
-        self.on_sweep_end()
+    def may_lack(self, folder: runner.RunFolder, config: runner.Config) -> bool:
+        """It is a default, and repeating a finished run's command should not take the seconds that MLflow needs."""
+        stored, given = folder.config.get("callbacks", {}), provisional.conceal(config.plain()["callbacks"])
+        added = set(given["name"]) - set(stored.get("name", ()))
+        return bool(added & {"mlflow", "video"}) or stored.get("mlflow", {}).get("uri") != given["mlflow"]["uri"]

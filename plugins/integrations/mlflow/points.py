@@ -4,7 +4,6 @@ MLflow merges points that are equal in key, step, value and timestamp, so sendin
 cuts the file back and writes its rows anew, with other timestamps, and MLflow can delete no point.
 """
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Run, RunTag
 
 import runner
-from runner import provisional
+from runner_plugins.tracking.contents import digest_before, is_timing, values_of
 
 #: The tag that says how far the file has been sent. Keeping it in MLflow lets one folder feed any number of stores.
 CURSOR = "runner.sent"
@@ -30,12 +29,8 @@ def valid_key(key: str) -> str:
 
 
 def points_of(row: Mapping[str, Any]) -> Iterator[Metric]:
-    """Each stage counts its own steps, so every stage but the main one has its name before its keys."""
-    stage = row.get("stage", "train")
-    for key, value in row.items():
-        if key not in provisional.ROW_KEYS and isinstance(value, int | float):
-            name = key if stage == "train" or key.startswith(f"{stage}/") else f"{stage}/{key}"
-            yield Metric(valid_key(name), float(value), row.get("timestamp", 0), row["step"])
+    for key, value in values_of(row).items():
+        yield Metric(valid_key(key), value, row.get("timestamp", 0), row["step"])
 
 
 class DivergedError(Exception):
@@ -72,7 +67,7 @@ class Points:
             self._drop_passed(state == "finished", strict)
         # Nothing more is sent for a launch that has ended, so the next one can trust its cursor.
         at_rest = end == offset and state not in ("running", "paused")
-        cursor = f"{end}:{self._digest(end)}:{_ANY_LAUNCH if at_rest else launch}"
+        cursor = f"{end}:{digest_before(self.folder, end)}:{_ANY_LAUNCH if at_rest else launch}"
         if batch and self.cursor.endswith(_ANY_LAUNCH) and not self.reached:
             # A server stores a batch's points before its tags, and may die in between.
             self._log([], claimed := self.cursor.removesuffix(_ANY_LAUNCH) + str(launch))
@@ -93,7 +88,7 @@ class Points:
     def _offset(self, launch: int) -> int:
         """Where to go on. If the file may have been cut since, start again and skip what MLflow holds."""
         found = re.fullmatch(r"(\d+):(\w+):(.+)", self.cursor)
-        if found and found[2] == self._digest(int(found[1])) and found[3] in (str(launch), _ANY_LAUNCH):
+        if found and found[2] == digest_before(self.folder, int(found[1])) and found[3] in (str(launch), _ANY_LAUNCH):
             return int(found[1])
         self.cursor, keys = "", self.client.get_run(self.run_id).data.metrics
         self.ahead = Counter(_place(it) for key in keys for it in self.client.get_metric_history(self.run_id, key))
@@ -127,15 +122,6 @@ class Points:
                 raise DivergedError
             del self.ahead[place]
 
-    def _digest(self, offset: int) -> str:
-        """Of the bytes before `offset`. They end in a timestamp, so a row that was written again differs."""
-        if not offset or not self.folder.metrics_file.exists():
-            return "none"
-        with self.folder.metrics_file.open("rb") as file:
-            start = file.seek(max(offset - 256, 0))
-            return hashlib.sha256(file.read(offset - start)).hexdigest()[:16]
-
 
 def _place(point: Metric) -> tuple[str, int, float]:
-    """Timings differ from launch to launch, so their values are not compared."""
-    return point.key, point.step, 0.0 if point.key.endswith("seconds") else point.value
+    return point.key, point.step, 0.0 if is_timing(point.key) else point.value

@@ -1,18 +1,17 @@
 """One run folder's copy in MLflow."""
 
-import contextlib
 import datetime
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 from mlflow.entities import Param, Run, RunTag
 
 import runner
 from runner import provisional
+from runner_plugins.tracking.contents import Stamps, has_begun, run_name, sole_sender, stamps_of, videos_of
 
 from .additions import SyncedNames, retire
 from .address import Address
@@ -25,8 +24,6 @@ _LONGEST_VALUE = 5000
 _LONGEST_NAME = 250
 _ID, _FILES = "runner.id", "runner.files"
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
-
-Stamps = dict[str, tuple[int, int]]
 
 
 class RunSync:
@@ -46,9 +43,9 @@ class RunSync:
     def update(self) -> None:
         # Opening a new store takes a second, which is best spent while the run is still starting.
         client = connect(self.address)
-        if not (self.folder.exists and (self.folder.dir / "config.yaml").exists()) or self._look() == self._seen:
+        if not has_begun(self.folder) or self._look() == self._seen:
             return
-        with self._alone():
+        with sole_sender(self.folder, "mlflow"):
             seen = state, _ = self._look()
             record, config = self.folder.record, self.folder.config
             try:
@@ -68,6 +65,9 @@ class RunSync:
                     client.set_terminated(run.info.run_id, status, ended)
         self._seen = seen
 
+    def close(self) -> None:
+        pass
+
     def _send_run(self, record: Mapping[str, Any], config: Mapping[str, Any], state: str) -> Run:
         client, run = connect(self.address), self._find_or_create(record, config)
         if self._points is None or self._points.run_id != run.info.run_id:
@@ -80,20 +80,15 @@ class RunSync:
         return run
 
     def _look(self) -> tuple[str, Stamps]:
-        return self.folder.state, self._stamps([self.folder.dir / "run.json", self.folder.metrics_file, *self._files()])
+        return self.folder.state, stamps_of(
+            self.folder, [self.folder.dir / "run.json", self.folder.metrics_file, *self._files()]
+        )
 
     def _files(self) -> list[Path]:
         folder = self.folder.dir
         figures = [file for file in (folder / "figures").rglob("[!.]*") if file.suffix.lower() in _IMAGES]
-        return [folder / "config.yaml", self.folder.policy_file, *folder.glob("policy*.onnx"), *figures]
-
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        """An earlier launch's uploader, or `runner sync`, may be at the same folder. Others' folders take no lock."""
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):
-                stack.enter_context(filelock.FileLock(self.folder.dir / ".mlflow.lock"))
-            yield
+        videos = [video.file for video in videos_of(self.folder)]
+        return [folder / "config.yaml", self.folder.policy_file, *folder.glob("policy*.onnx"), *figures, *videos]
 
     def _find_or_create(self, record: Mapping[str, Any], config: Mapping[str, Any]) -> Run:
         client, experiment = connect(self.address), experiment_id(self.address, config["study"])
@@ -103,7 +98,7 @@ class RunSync:
             for duplicate in duplicates:
                 retire(client, duplicate.info.run_id, run.info.run_id, self._synced(config))
             return client.get_run(run.info.run_id) if duplicates else run
-        name = self.folder.dir.name if config["run_dir"] else f"{self.folder.dir.parent.name}/{self.folder.dir.name}"
+        name = run_name(self.folder, config)
         tags, created = {_ID: record["id"]}, _milliseconds(record["created"])
         return client.create_run(experiment, created, tags, _text(name)[-_LONGEST_NAME:])
 
@@ -119,7 +114,9 @@ class RunSync:
     def _synced(self, config: Mapping[str, Any]) -> SyncedNames:
         """A metric that the file has yet to reach is copied too. The successor is then compared with the file."""
         keys = {point.key for row, _ in self.folder.metrics() for point in points_of(row)}
-        return SyncedNames({CURSOR, _FILES, "runner.command"}, _params(config), keys, self._stamps(self._files()))
+        return SyncedNames(
+            {CURSOR, _FILES, "runner.command"}, _params(config), keys, stamps_of(self.folder, self._files())
+        )
 
     def _send_facts(self, run: Run, record: Mapping[str, Any], config: Mapping[str, Any], state: str) -> None:
         settings, logged = _params(config), run.data.params
@@ -153,7 +150,7 @@ class RunSync:
     def _send_files(self, run: Run, at_rest: bool) -> None:
         folder, client = self.folder.dir, connect(self.address)
         # It changes every second while the run is alive. A copy of `run.json` would pass for a run under the root.
-        stamps = self._stamps([*self._files(), *([folder / "timers.json"] if at_rest else [])])
+        stamps = stamps_of(self.folder, [*self._files(), *([folder / "timers.json"] if at_rest else [])])
         digest = hashlib.sha256(json.dumps(stamps, sort_keys=True).encode()).hexdigest()[:16]
         if run.data.tags.get(_FILES) == digest:
             self._uploaded = stamps
@@ -172,14 +169,6 @@ class RunSync:
                 # The file may still be that of an earlier launch.
                 if facts_of(file).get("runner.weights_sha256") == record["weights_sha256"]:
                     log_model(self.address, run.info.experiment_id, run.info.run_id, file, settings.get("register"))
-
-    def _stamps(self, files: list[Path]) -> Stamps:
-        stamps = {}
-        for file in files:
-            with contextlib.suppress(FileNotFoundError):
-                stat = file.stat()
-                stamps[file.relative_to(self.folder.dir).as_posix()] = (stat.st_size, stat.st_mtime_ns)
-        return stamps
 
 
 def _params(config: Mapping[str, Any]) -> dict[str, str]:

@@ -29,7 +29,7 @@ def arrived(count=1, status="FINISHED", uri="runs/mlflow.db"):
 
 def uploaders():
     found = [it for it in psutil.process_iter(["cmdline", "cwd"]) if it.info["cwd"] == os.getcwd()]
-    return [it for it in found if "runner_plugins.integrations.mlflow.uploader" in (it.info["cmdline"] or [])]
+    return [it for it in found if "runner_plugins.tracking.uploader" in (it.info["cmdline"] or [])]
 
 
 def test_a_killed_run_shows_as_killed_and_resumes_into_the_same_mlflow_run():
@@ -86,13 +86,13 @@ def test_a_broken_tracker_holds_nothing_up_and_its_password_is_never_stored(faul
 @pytest.mark.slow
 def test_sixteen_runs_on_a_new_store_make_one_experiment():
     """Sixteen uploaders race to create the store and the experiment."""
-    from runner_plugins.integrations.mlflow.address import Address
-    from runner_plugins.integrations.mlflow.uploader_process import UploaderProcess
+    from runner_plugins.integrations.mlflow.destination import Store
+    from runner_plugins.tracking.uploader_process import UploaderProcess
 
     folders = [train(*QUICK, "steps=300", f"seed={seed}") for seed in range(16)]
-    uploaders = [UploaderProcess() for _ in folders]
+    uploaders = [UploaderProcess(Store) for _ in folders]
     for uploader, folder in zip(uploaders, folders, strict=True):
-        uploader.follow(folder, Address.choose(None, "runs"))
+        uploader.follow(folder, Store.choose(None, "runs"))
     store, runs = arrived(16)
     for uploader in uploaders:
         uploader.close()

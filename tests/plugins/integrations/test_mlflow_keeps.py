@@ -11,8 +11,9 @@ from trackers import client, curve_in, empty_store, rewrite, runs_in, store, syn
 
 import runner
 from runner.cli.main import run_command
-from runner_plugins.integrations.mlflow import uploader_process
 from runner_plugins.integrations.mlflow.address import Address
+from runner_plugins.integrations.mlflow.destination import Store
+from runner_plugins.tracking import uploader_process
 
 # ruff: noqa: F811
 
@@ -137,8 +138,8 @@ def test_mlflow_ui_is_named_only_once_its_store_exists(made, monkeypatch, capsys
     monkeypatch.setattr(uploader_process.subprocess, "Popen", BusyUploader)
     if made:
         Path("mlflow.db").touch()
-    uploader = uploader_process.UploaderProcess()
-    uploader.follow(runner.RunFolder("run"), Address.choose(None, "."))
+    uploader = uploader_process.UploaderProcess(Store)
+    uploader.follow(runner.RunFolder("run"), Store.choose(None, "."))
     uploader.close()
     said = capsys.readouterr().err
     assert ("mlflow ui" in said, "runner sync run" in said) == (made, not made)

@@ -1,0 +1,8 @@
+"""TensorBoard, fed from run folders. Only `run_sync` imports it, and a training process never does."""
+
+import runner
+
+
+@runner.hookimpl
+def runner_register(registry: runner.Registry) -> None:
+    registry.add("callback", "tensorboard", f"{__name__}.callback:TensorBoard")
