@@ -22,13 +22,14 @@ commands:
   runner resume: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --all, --accept-code, --background]
   runner status: [argument 1, argument 1 left out, -h, --help, --json]
   runner stop: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --all]
-  runner sync: [argument 1, argument 1 left out, -h, --help, --uri VALUE]
+  runner sync: [argument 1, argument 1 left out, -h, --help, --to mlflow, --to tensorboard, --to wandb, --uri VALUE]
   runner tune: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --config-path VALUE, -cp VALUE, --config-name
       VALUE, -cn VALUE, --config-dir VALUE, -cd VALUE, --now VALUE]
   runner ui: [argument 1, argument 1 left out, -h, --help, --port VALUE]
 hooks:
   after_update: [run, update]
   before_update: [run, update]
+  on_already_finished: [folder, config]
   on_boundary: [run, evaluation]
   on_episode_end: [run, episode]
   on_pause: [run]
@@ -55,6 +56,9 @@ keys:
   callback export: []
   callback mlflow: [uri, model, register]
   callback progress: [every]
+  callback tensorboard: []
+  callback video: [max_steps]
+  callback wandb: [project, entity]
   coach curriculum: [lessons, lessons.name, lessons.parameters, lessons.until_return, lessons.until_progress, lessons.min_episodes,
     smoothing, behaviour]
   coach self_play: [window, latest, save_every, swap_every, change_team_every, initial_elo, elo_k]
@@ -139,7 +143,7 @@ options:
   agent: [a2c, action_values, bc, ddpg, deterministic, dqn, horde, mappo, ppo, random, reinforce, sac, squashed, stochastic,
     td3, trpo, unreal]
   aux: [horde, pixel_control, reward_prediction, value_replay]
-  callbacks: [checkpoint, export, mlflow, progress]
+  callbacks: [checkpoint, export, mlflow, progress, tensorboard, video, wandb]
   coach: [curriculum, self_play]
   continuation: [constant, until_feature, until_info]
   cumulant: [constant, feature, info, pixel_change, prediction_error, reward]

@@ -80,7 +80,8 @@ class RunSync:
         # An open TensorBoard moves on to a file whose name sorts later, and there START makes it drop its points.
         cursor, now = _Cursor(_NAME.format(f"{time.time():.6f}")), time.time()
         for earlier in self.dir.glob(_NAME.format("*")):
-            earlier.unlink()
+            # It would never move on from a file that was deleted.
+            os.truncate(earlier, 0)
         config = provisional.as_yaml(provisional.conceal(self.folder.config))
         head = [
             Event(wall_time=now, file_version="brain.Event:2"),

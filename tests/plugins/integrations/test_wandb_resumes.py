@@ -51,7 +51,9 @@ def go_online(monkeypatch):
         return run
 
     settings = SimpleNamespace(
-        mode="online", base_url=wandb.Settings().base_url, **dict.fromkeys(["project", "entity", "run_group", "run_name"])
+        mode="online",
+        base_url=wandb.Settings().base_url,
+        **dict.fromkeys(["project", "entity", "run_group", "run_name"]),
     )
     monkeypatch.setattr(wandb, "init", init)
     monkeypatch.setattr(wandb, "setup", lambda: SimpleNamespace(settings=settings))
