@@ -23,7 +23,8 @@ def play(
 ) -> Path:
     """Film a saved policy, as `runner play --video` does, and return the file. Settings are as for `evaluate`."""
     flags = {"video": os.fspath(video), "episodes": episodes, "fps": fps, "max-steps": max_steps}
-    _run("play", [os.fspath(source), *saved_words(source, arguments, settings)], flags)
+    with saved_words(source, arguments, settings) as words:
+        _run("play", [os.fspath(source), *words], flags)
     return Path(video).expanduser()
 
 

@@ -1,12 +1,19 @@
 """The `module:Name` by which a config refers to a class or a function that was given as an object."""
 
+import contextlib
+import dataclasses
 import functools
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from runner.identity.objects import Fingerprint
 from runner.system import live_objects
+from runner.system.digests import UNKNOWN
+
+#: By the digest and the definitions that a call left an object with, what it was before.
+_before: dict[tuple[str, tuple[object, ...]], live_objects.LiveObject] = {}
 
 
 def name_of_code(value: Any) -> str:
@@ -27,8 +34,22 @@ def names_for(value: Any, config: object) -> list[str]:
     return [name_of_code(value), *stored]
 
 
+@contextlib.contextmanager
+def keeping_names(tree: object) -> Iterator[None]:
+    """What the objects in `tree` do to themselves meanwhile, as by drawing on a global generator, is no edit."""
+    unedited = [it for it in live_objects.held_in(tree).values() if _live(it.value).digest == it.digest]
+    try:
+        yield
+    finally:
+        for live in unedited:
+            if (after := Fingerprint(live.value)).digest != UNKNOWN:
+                _before[after.digest, after.definitions] = live
+
+
 def _live(value: Any) -> live_objects.LiveObject:
     found = Fingerprint(value)
+    if before := _before.get((found.digest, found.definitions)):
+        return dataclasses.replace(before, value=value)
     return live_objects.LiveObject(value, found.digest, found.modules, found.texts)
 
 

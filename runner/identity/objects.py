@@ -34,6 +34,12 @@ class Fingerprint:
             # Any object can refuse to be taken apart, in any way: a socket, a lock, a simulator's handle.
             self.digest = UNKNOWN
 
+    @property
+    def definitions(self) -> tuple[object, ...]:
+        """The classes and named functions in it. Running their cell again makes new ones."""
+        found = (it for _, it in self._seen.values() if isinstance(it, type | FunctionType))
+        return tuple(it for it in found if "<" not in it.__qualname__)
+
     def _outline(self, value: Any) -> Any:
         if isinstance(value, str | PurePath):
             self.texts.add(str(value))

@@ -3,14 +3,15 @@
 import contextlib
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runner.config.compose import compose
 from runner.config.keywords import as_words
 from runner.core.records import Evaluation
+from runner.identity.naming import keeping_names
 from runner.runs.launch import launch
-from runner.runs.saved import open_saved
+from runner.runs.saved import open_saved, root_in
 from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy
 from runner.system.failures import exit_as_failure
@@ -32,31 +33,38 @@ def train(*arguments: str, callbacks: Sequence[object] | Mapping[str, Any] = (),
     if not isinstance(callbacks, str | Mapping):
         objects = [it for it in callbacks if not isinstance(it, str)]
         callbacks = [it for it in callbacks if isinstance(it, str)]
-    config = compose(as_words(arguments, {"callbacks": callbacks, **settings}))
-    config.refuse_launcher()
-    return launch(config, objects)
+    words = as_words(arguments, {"callbacks": callbacks, **settings})
+    with keeping_names(words):
+        config = compose(words)
+        config.refuse_launcher()
+        return launch(config, objects)
 
 
 @exit_as_failure()
 def evaluate(source: Source, *arguments: str, episodes: int | None = None, **settings: Any) -> Evaluation:
     """Score a saved policy, as `runner eval` does. Settings that are not given are those of its run."""
-    budget = [] if episodes is None else as_words((), {"evaluator.episodes": episodes})
-    saved = open_saved(os.fspath(source), [*saved_words(source, arguments, settings), *budget])
-    with limited_threads(saved.context.config.threads), contextlib.ExitStack() as exits:
+    settings |= {} if episodes is None else {"evaluator.episodes": episodes}
+    with saved_words(source, arguments, settings) as words, contextlib.ExitStack() as exits:
+        saved = open_saved(os.fspath(source), words)
+        exits.enter_context(limited_threads(saved.context.config.threads))
         return Evaluators(saved.context, exits).evaluate(saved.behaviours)
 
 
-def saved_words(source: Source, arguments: Sequence[str], settings: Mapping[str, Any]) -> list[str]:
-    """The overrides for a saved policy. Another maker of the env gets the run's wrappers and the arguments it needs."""
-    if "env" not in settings:
-        return as_words(arguments, settings)
-    policy = read_policy(os.fspath(source), os.fspath(settings.get("root", "runs")))
-    stored, maker = policy["config"]["env"], settings["env"]
-    words = as_words(arguments, settings, family=stored.get("part", stored["name"]))
-    if not callable(maker):
-        return words
+@contextlib.contextmanager
+def saved_words(source: Source, arguments: Sequence[str], settings: Mapping[str, Any]) -> Iterator[list[str]]:
+    """The overrides for a call that plays a saved policy. Another maker of the env keeps the run's wrappers."""
+    root = root_in(as_words(arguments, {key: it for key, it in settings.items() if key == "root"}))
+    config = read_policy(os.fspath(source), root)["config"]
+    env = config["env"]
+    words = as_words(arguments, settings, family=env.get("part", env["name"]))
+    if callable(maker := settings.get("env")):
+        words[:0] = [f"~env.kwargs.{key}" for key in env.get("kwargs", ()) if not _is_open(key, maker)]
+    with keeping_names([config, words]):
+        yield words
+
+
+def _is_open(argument: str, maker: Callable[..., Any]) -> bool:
+    """Whether a function takes this argument, and is no partial that has bound it."""
     takes = inspect.signature(maker).parameters
-    anything = any(it.kind is it.VAR_KEYWORD for it in takes.values())
-    bound = getattr(maker, "keywords", ())
-    dropped = [key for key in stored.get("kwargs", ()) if key in bound or not (anything or key in takes)]
-    return [*(f"~env.kwargs.{key}" for key in dropped), *words]
+    accepted = argument in takes or any(it.kind is it.VAR_KEYWORD for it in takes.values())
+    return accepted and argument not in getattr(maker, "keywords", ())

@@ -58,8 +58,7 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
             raise InputError(f"{word} is a budget for training. To play more or fewer, give evaluator.episodes=N")
         if key.partition(".")[0] in _FIXED and word != "callbacks=[]":
             raise InputError(f"{word} cannot change a saved policy. Give settings of env or evaluator, or a seed.")
-    root = next((parse_value("root", word[5:]) for word in overrides if word.startswith("root=")), "runs")
-    file = policy_file(source, root)
+    file = policy_file(source, root_in(overrides))
     policy = read_policy(file)
     run_dir = file.parent.parent if file.parent.name == "checkpoints" else file.parent
     launch_only: dict[str, Any] = {"preset": "none", "device": "auto", "callbacks": []}
@@ -82,6 +81,11 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
         config, Streams(config.seed), device, agent_normalises=normalises(policy), early_seeds=policy["early_seeds"]
     )
     return Saved(Path(os.path.relpath(file)), policy["steps"], context, behaviours, policy["weights_sha256"], run_dir)
+
+
+def root_in(words: Sequence[str]) -> str:
+    """The folder under which a run's name is looked up."""
+    return next((parse_value("root", word[5:]) for word in reversed(words) if word.startswith("root=")), "runs")
 
 
 def _with_copied_code(value: Any, code: Path) -> Any:

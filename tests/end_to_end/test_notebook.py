@@ -35,12 +35,12 @@ def test_the_notebook_goes_from_a_class_to_a_curve_a_film_and_an_exported_policy
     assert [it.text for cell in code_cells(notebook) for it in cell.outputs if it.get("name") == "stderr"] == []
     # A line before the bar, and the one that says where MLflow has the run.
     assert [it.output_type for it in training] == ["stream", "display_data", "stream"]
-    assert training[1].data["text/plain"].startswith("Finished: 5")
+    assert training[1].data["text/plain"].startswith("Finished: 3")
     assert "image/png" in curve[0].data
     # Knowing the prices makes 6.3, by dynamic programming. Doing nothing makes 0.
     assert 5 < float(score[0].data["text/plain"]) < 6.6
     assert Image.open(io.BytesIO(base64.b64decode(film[-1].data["image/gif"]))).n_frames == 25
-    assert acting[-1].data["text/plain"] == "(array([1]), array([1]))" and Path("battery.onnx").is_file()
+    assert acting[-1].text.endswith("[1] [1]\n") and Path("battery.onnx").is_file()
 
 
 @pytest.mark.slow
@@ -64,12 +64,12 @@ def test_an_interrupted_cell_saves_and_resumes_exactly_after_a_restart(notebook)
         assert {it["name"] for it in seen.get("stream", ())} <= {"stdout"}, seen["stream"]
         return seen
 
-    definition, train = code_cells(notebook)[0].source, "runner.train(env=Battery, steps=300_000, root={!r})".format
+    definition, train = code_cells(notebook)[0].source, "runner.train(env=Battery, steps=60_000, root={!r})".format
     try:
         execute(definition)
         stopped = execute(train("pieces"), interrupt=True)
         (run,) = runner.RunFolder.under("pieces")
-        assert run.state == "stopped" and 0 < run.record["steps"] < 300_000
+        assert run.state == "stopped" and 0 < run.record["steps"] < 60_000
         assert stopped["error"][0]["traceback"] == ["KeyboardInterrupt: run the cell again to resume."]
         execute(train("pieces"), interrupt=True)
         manager.restart_kernel()

@@ -132,6 +132,17 @@ def test_the_same_cell_finds_its_run_after_a_restart_and_an_edited_one_makes_ano
     assert (paid(first), paid(runner.train(*QUIET, env=kernel(wage=3.0).Job))) == (4, 12)
 
 
+def test_what_a_run_does_to_a_cells_globals_is_no_edit_and_what_the_user_does_is(kernel):
+    main = kernel()
+    cell = "made = []\ndef make():\n    made.append(Job.action_space.sample())\n    return Job()"
+    exec(cell, vars(main))
+    stopped = runner.train(*QUIET, env=main.make, stop_after=64)
+    runner.evaluate(stopped)
+    assert runner.train(*QUIET, env=main.make).dir == stopped.dir and len(stopped.record["resumes"]) == 1
+    main.WAGE = 2.0
+    assert paid(runner.train(*QUIET, env=main.make)) == 8
+
+
 def test_lambdas_and_partials_are_told_apart_by_their_code_and_arguments(kernel):
     job = kernel().Job
     makers = [lambda: job(2), lambda: job(3), functools.partial(job, 5), functools.partial(job, days=6)]
