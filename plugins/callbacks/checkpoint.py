@@ -41,7 +41,7 @@ class Checkpoint(runner.Stateful):
         if int(progress * keep) > int(self.numbered_at * keep):
             run.save_policy(run.folder.checkpoints / f"policy-{run.step:010d}.safetensors")
             # Without evaluations during training, the best is judged by the training episodes.
-            if getattr(run.config.part("evaluator").settings, "every", None) is None:
+            if not any(getattr(run.config.part("evaluator").settings, it, None) for it in ("every", "env")):
                 # Returns in different lessons do not compare, so in a curriculum it is the latest.
                 self._consider(run, 0.0 if len(run.config.lessons) > 1 else run.recent_return)
         self.numbered_at = progress

@@ -66,8 +66,14 @@ class EvaluationGames:
     @classmethod
     @contextlib.contextmanager
     def open(cls, evaluator: runner.Evaluator, behaviours: Mapping[str, runner.Behaviour]) -> Iterator[Self]:
-        context, copies = evaluator.context, min(evaluator.settings.copies, evaluator.settings.episodes)
-        with contextlib.closing(provisional.spare_env(context, copies)) as env:
+        context, settings, task = evaluator.context, evaluator.settings, evaluator.context.config.part("env")
+        copies = min(task.settings.copies if "copies" in settings.env else settings.copies, settings.episodes)
+        workers = task.settings.workers if "workers" in settings.env else 0
+        if workers:
+            env = context.child(resumable=False).build(task, copies=copies, workers=workers)
+        else:
+            env = provisional.spare_env(context, copies)
+        with contextlib.closing(env):
             yield cls(evaluator, env, behaviours)
 
     def context_of(self, behaviour: str) -> runner.Context:

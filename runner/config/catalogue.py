@@ -20,7 +20,7 @@ from runner.core.constructors import code_path
 from runner.core.credentials import map_text
 from runner.core.documents import Document, read_document, read_experiment
 from runner.core.errors import InputError, suggest
-from runner.parts.registry import Registry
+from runner.parts.registry import PLAIN_CODE, Registry
 from runner.parts.shipped import BUNDLES, built_in_folder
 
 #: What Hydra is asked to compose: Runner's own config.yaml, whose defaults list has the user's layers in it.
@@ -249,7 +249,9 @@ class Catalogue:
         node = values[key] = _as_mapping(values[key])
         if key in BUNDLES:
             return {f"override /{key}": self._choice(key, values.pop(key).get("name"))}
-        if key == "encoder" and "_target_" not in node and code_path(node.get("name")):
+        if key == "agent" and str(node.get("name")).endswith(".py"):
+            raise InputError(f"agent={node['name']} names a file. Name the rule in it too: agent={node['name']}:act")
+        if key in PLAIN_CODE and "_target_" not in node and code_path(node.get("name")):
             node["_target_"] = node.pop("name")
         if key in self.registry.several:
             self.targets(key, node)

@@ -84,6 +84,12 @@ class Image:
             pixels = np.moveaxis(pixels, -1, -3)
         return np.array(pixels, self.dtype, order="C").reshape(self.shape)
 
+    def decode(self, pixels: np.ndarray) -> np.ndarray:
+        if not self.channels_last:
+            return pixels.reshape(self.declared)
+        *outer, height, width, depth = self.declared
+        return np.moveaxis(pixels.reshape(*outer, depth, height, width), -3, -1)
+
     def check_values(self, pixels: np.ndarray) -> None:
         """Another dtype does no harm if the numbers are on the space's scale, and a cast keeps them."""
         if self.dtype != np.uint8:
@@ -148,6 +154,15 @@ class ObservationCodec:
             record[name] = self._stack(frame, None if previous is None else previous[name])
         return record
 
+    def decode(self, observation: np.ndarray) -> Any:
+        """The inverse of `encode`, for the latest frame. Real values have only the digits that float32 kept."""
+        fields = self.split(observation)
+        values = {it.path: it.decode(fields[name][-it.shape[0] :]) for name, it in self.images.items()}
+        end = self._width * (self.frames - 1)
+        for path, leaf in self.numbers:
+            values[path] = _unflatten(leaf, fields["vector"][end : (end := end + gym.spaces.flatdim(leaf))])
+        return _assemble(self.space, (), values)
+
     def split(self, observations: np.ndarray) -> dict[str, np.ndarray]:
         """Encoded observations by field."""
         return {name: observations[name] if self.structured else observations for name in self.fields}
@@ -171,6 +186,23 @@ def shaped(values: np.ndarray, shape: Any) -> np.ndarray:
     if values.size != math.prod(shape) or (given != declared and min(len(given), len(declared)) > 1):
         raise ValueError(f"it has the shape {values.shape}, where the space says {shape}")
     return values.reshape(shape)
+
+
+def _assemble(space: Any, path: Path, values: dict[Path, Any]) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _assemble(inner, (*path, key), values) for key, inner in space.spaces.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_assemble(inner, (*path, index), values) for index, inner in enumerate(space.spaces))
+    value = np.array(values[path], space.dtype, order="C")
+    return value[()] if isinstance(space, gym.spaces.Discrete) else value
+
+
+def _unflatten(space: Any, values: np.ndarray) -> np.ndarray:
+    if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
+        # Through its decimal digits 0.1 comes back as 0.1. A cast would give 0.10000000149, beyond a threshold at 0.1.
+        return (values.astype(str) if space.dtype == np.float64 else values).reshape(space.shape)
+    sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec).astype(np.int64)
+    return (np.flatnonzero(values) - sizes.cumsum() + sizes + np.ravel(space.start)).reshape(space.shape)
 
 
 def _flatten(space: Any, value: Any) -> np.ndarray:

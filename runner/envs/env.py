@@ -109,6 +109,10 @@ class Env(Part):
             return self._games.spaces().keys() & {DEFAULT}
         return set() if self.lessons else self._games.possible_behaviours()
 
+    def known_behaviours(self) -> set[str]:
+        """Once it has started: those whose spaces it has, though they may not have had a turn."""
+        return set(self._games.spaces())
+
     def spaces(self, behaviour: str) -> Spaces:
         """The spaces of a behaviour that has had a turn."""
         if behaviour not in self._spaces:

@@ -51,6 +51,8 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
         ways = together + ways if not lender or lender.tolerates_another() else [elsewhere, *together]
     elif not apart and (trained > max(selection.settings.workers, 1) or (lender and lender.tolerates_another())):
         ways = together + ways
+    # Training's simulator is not the one that an evaluator's own `env` asks for.
+    lender = None if selection.place else lender
     if lender in _ONLY_ONES:
         return lender.lend(context.streams)  # type: ignore[return-value, union-attr]
     errors = []

@@ -96,6 +96,12 @@ class CurrentInputs:
         found += [f"code:{self.name_of(Access('code', it))}" for it in others]
         return sorted(set(found))
 
+    def score_is_stale(self, folder: RunFolder) -> bool:
+        """Whether the files of an evaluator's own env are not those that the run was scored on."""
+        stored = StoredInputs.read(folder) or StoredInputs()
+        files = (pair for it in stored.evaluation.values() for pair in it.items())
+        return any(it == UNKNOWN or self._now(key, it, stored.outputs, folder) != it for key, it in files)
+
     def evidently_changed(self, folder: RunFolder) -> list[str]:
         """For a run that recorded no inputs: files that are younger than it, and another version of Gymnasium."""
         record, written = folder.record, folder.metrics_file if folder.metrics_file.exists() else folder.dir

@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from runner.identity.current import CurrentInputs
+from runner.identity.score_inputs import ScoreInputs
 from runner.identity.sources import Sources
 from runner.identity.stored import StoredInputs
+from runner.parts.config import Selection
+from runner.parts.evaluation_env import evaluation_envs
 from runner.storage.folder import RunFolder
 from runner.system import digests, file_access, user_code
 from runner.system.digests import UNKNOWN, file_digest
@@ -40,6 +43,10 @@ class Recorder:
         self._changed_at_start = current.changed(folder) if folder.exists and not current.config.fresh else []
         env = current.config.part("env").plain()
         self._earlier = _read_before.setdefault(repr((os.getcwd(), sorted(self.sources.named), env)), {})
+        self._scores: dict[str, ScoreInputs] = {}
+        for evaluator, own in evaluation_envs(current.config):
+            earlier = _read_before.setdefault(repr((os.getcwd(), evaluator.where, own.part("env").plain())), {})
+            self._scores[evaluator.where] = ScoreInputs(own.part("env"), current, folder, earlier)
 
     def begin(self, relatives: Sequence[StoredInputs]) -> None:
         """`relatives` are other runs of this config, which know what the code writes and what big files hold."""
@@ -64,6 +71,23 @@ class Recorder:
         self._outputs |= set(earlier.outputs)
         return changed
 
+    @contextlib.contextmanager
+    def scoring(self, evaluator: Selection) -> Iterator[None]:
+        """What an evaluator's own env reads in this block counts for the score alone."""
+        if (score := self._scores.get(evaluator.where)) is None:
+            yield
+            return
+        self._update()
+        file_access.log_anew()
+        try:
+            yield
+        finally:
+            accesses = self._new_accesses()
+            file_access.log_anew()
+            others, self._unwritten = score.take(accesses), True
+            # With stop_at_return, the score decides where training ends.
+            self._take([*score.named, *accesses] if evaluator in self.sources.parts else others)
+
     def code(self) -> dict[Path, str]:
         """The user's files that are known to run, each with the path by which it is imported."""
         self._update()
@@ -84,6 +108,7 @@ class Recorder:
         stamps = {key: digests.known.get(it.path) for key, it in seen.items()}
         stored.stamps = {key: it[0] for key, it in stamps.items() if it and it[1] == stored.inputs.get(key)}
         stored.not_of_env = self._not_of_env()
+        stored.evaluation = {where: it.digests(stored.outputs) for where, it in self._scores.items()}
         stored.inputs = dict(sorted(stored.inputs.items()))
         stored.write(self.folder)
         self._unwritten, self._has_folder = False, True
@@ -96,6 +121,8 @@ class Recorder:
         self._earlier |= {key: it for key, it in read.items() if it.kind == "read"}
         contents = {it.path: it.contents() for it in (*read.values(), *self._made.values()) if it.kind != "write"}
         user_code.reload_on_change(self.code(), contents)
+        for score in self._scores.values():
+            user_code.reload_on_change(score.code, score.contents(self._outputs))
         for access in read.values():
             # A file that was too young for its stamp to be trusted may be old enough by now.
             if not access.digest and access.path not in digests.known:

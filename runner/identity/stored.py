@@ -28,6 +28,8 @@ class StoredInputs:
     stamps: dict[str, str] = field(default_factory=dict)
     #: Inputs that changed between two launches of this run.
     mixed: list[str] = field(default_factory=list)
+    #: For each evaluator that has an env of its own, the files of that env. They count only for the score.
+    evaluation: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self | None:
@@ -74,4 +76,8 @@ def _of_env(folder: RunFolder) -> dict[str, str]:
         return {}
     others = set(stored.not_of_env)
     unsure = {name for name, digest in stored.inputs.items() if digest == UNKNOWN} | set(stored.mixed)
-    return {name: str(folder.dir) if name in unsure else it for name, it in stored.inputs.items() if name not in others}
+    task = {name: str(folder.dir) if name in unsure else it for name, it in stored.inputs.items() if name not in others}
+    if (scored_on := stored.evaluation.get("evaluator")) is None:
+        return task
+    task = {name: it for name, it in task.items() if not name.startswith(("file:", "code:", "list:"))}
+    return task | {name: str(folder.dir) if it == UNKNOWN else it for name, it in scored_on.items()}

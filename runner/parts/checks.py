@@ -13,6 +13,7 @@ from runner.core.intervals import Interval
 from runner.core.settings import declaration
 from runner.parts.base import Declared
 from runner.parts.config import Config, Selection, deciding_parts
+from runner.parts.evaluation_env import evaluation_envs
 from runner.parts.settings_classes import check_settings_class
 
 
@@ -21,6 +22,9 @@ def check_config(config: Config) -> None:
     for selection in config.selections():
         if hasattr(selection.cls, "check"):
             selection.cls.check(selection.settings, config.of(selection.behaviour))
+    for _, own in evaluation_envs(config):
+        env = own.part("env")
+        env.cls.check(env.settings, own)
 
 
 def check_declared(config: Config) -> None:

@@ -21,6 +21,8 @@ from runner.system.user_code import forget_changed, import_file, import_object
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 _KEY = re.compile(r"[a-z][a-z0-9_]*")
 _KERNEL = "Runner"
+#: The kinds that take a plain function or module, and what makes a part of it. By name, because those load torch.
+PLAIN_CODE = {"agent": "runner.parts.rule:as_agent", "encoder": "runner.parts.module_encoder:as_encoder"}
 _RESERVED = ("experiment", "hydra", "defaults", *(it.name for it in dataclasses.fields(RunSettings)))
 
 
@@ -69,11 +71,10 @@ class Entry:
 
     @functools.cached_property
     def cls(self) -> Any:
-        found = import_object(self.target) if isinstance(self.target, str) else self.target
-        if self.kind == "encoder" and ":" in self.name:
-            # By name, because it loads torch and builds on the registry.
-            return import_object("runner.parts.module_encoder:as_encoder")(found, self.name)
-        return found
+        code = import_object(self.target) if isinstance(self.target, str) else self.target
+        if self.kind in PLAIN_CODE and ":" in self.name:
+            return import_object(PLAIN_CODE[self.kind])(code, self.name)
+        return code
 
     @property
     def settings_class(self) -> type:
@@ -198,6 +199,7 @@ class Registry:
             lines.append(f"If it is in the package ./{name}, install that: pip install -e ./{name}")
         elif _NAME.fullmatch(name) and os.path.isfile(f"{name}.py"):
             fix = f"env={name}.py:CLASS" if kind == "env" else f"plugins=[{name}.py]"
+            fix += f", or for a rule agent={name}.py:FUNCTION" if kind == "agent" else ""
             lines.append(f"If it is in {name}.py, give {fix}")
         lines += [f"{package} failed to load: {type(e).__name__}: {e}" for package, e in self.broken.items()]
         return InputError("\n".join(lines))

@@ -14,7 +14,7 @@ from runner.parts.registry import Entry
 from runner.system.user_code import OWN_PACKAGES
 
 #: Inherited settings that a part may go without.
-_OPTIONAL = {"agent": ("normalise", "observes"), "updater": ("optimiser", "scheduler"), "evaluator": ("every",)}
+_OPTIONAL = {"agent": ("normalise", "observes"), "updater": ("optimiser", "scheduler"), "evaluator": ("every", "env")}
 
 
 def check_settings_class(entry: Entry) -> None:

@@ -14,6 +14,7 @@ from runner.envs.copy import Copy, CopyPlan, Move
 from runner.envs.factory import EnvFactory
 from runner.envs.turns import TurnAdapter
 from runner.parts.agent import Agent
+from runner.parts.evaluation_env import evaluation_config
 from runner.runs.saved import Saved
 from runner.training.collector import Collector
 
@@ -50,7 +51,7 @@ class _OneEpisode(Copy):
 
 def frames(saved: Saved, episode: int = 0, most_steps: int = 10_000) -> Iterator[Frame]:
     """One greedy episode: a frame for its start, and one after each step. `episode` decides the env's seed."""
-    env = saved.context.config.part("env")
+    env = evaluation_config(saved.context.config).part("env")
     streams, lessons = saved.context.streams.child("play", episode), saved.context.config.lessons
     plan = CopyPlan(streams, env.settings.frame_stack, env.settings.masks, lessons=lessons)
     factory = EnvFactory(lambda: env.cls.make_game(env.new_settings(), "rgb_array"), saved.context.agent_normalises)

@@ -107,6 +107,11 @@ def logging(packages: Iterable[str]) -> Iterator[Callable[[], list[Access]]]:
             _logged.clear()
 
 
+def log_anew() -> None:
+    """An access is logged once. From now on, those so far are logged once more."""
+    _logged.clear()
+
+
 def as_imported(files: Iterable[Path]) -> list[Access]:
     """Those of these modules that this process already holds, as they were then. A notebook may hold an old one."""
     wanted, found = set(map(str, files)), []

@@ -2,14 +2,23 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 
-from runner.core.intervals import Cadence, Counters
+from runner.core.errors import InputError
+from runner.core.intervals import Cadence, Counters, Interval
 from runner.core.records import Evaluation
+from runner.envs.spare import spare_env
 from runner.parts.base import Context
+from runner.parts.config import BUDGET_KEYS, Selection
+from runner.parts.evaluation_env import evaluation_config
 from runner.storage.metrics import as_float
+from runner.system.failures import cause_of
 from runner.training.behaviour import Behaviour
 from runner.training.trainer import Evaluator
+
+#: With an env of its own and no interval, the main evaluator scores this many policies, to choose the best among them.
+_CANDIDATES = 10
 
 
 class Evaluators:
@@ -17,15 +26,38 @@ class Evaluators:
 
     def __init__(self, context: Context, exits: contextlib.ExitStack) -> None:
         self.parts: dict[str, Evaluator] = {}
+        #: Gives a block around each use of an evaluator's env. A launch records there what is read.
+        self.watch: Callable[[Selection], contextlib.AbstractContextManager[None]] = lambda _: contextlib.nullcontext()
         for selection in (context.config.part("evaluator"), *context.config.parts("evaluators")):
             prefix = f"{selection.name}/" if selection.key == "evaluators" else ""
-            self.parts[prefix] = context.build(selection)
+            self.parts[prefix] = context.child(config=evaluation_config(context.config, selection)).build(selection)
             exits.callback(self.parts[prefix].close)
         self.begin(Counters())
 
     def begin(self, counters: Counters) -> None:
         intervals = {prefix: getattr(part.settings, "every", None) for prefix, part in self.parts.items()}
+        if _has_own_env(main := self.parts[""]) and not intervals[""]:
+            unit = next(it for it in BUDGET_KEYS if getattr(main.context.config, it))
+            intervals[""] = Interval(math.ceil(getattr(main.context.config, unit) / _CANDIDATES), unit)
         self._cadences = {prefix: Cadence(every, counters) for prefix, every in intervals.items() if every}
+
+    def check_envs(self, behaviours: Mapping[str, Behaviour]) -> None:
+        """Refuse, before training, an evaluator's own env that cannot be made or that the policy cannot play."""
+        for part in filter(_has_own_env, self.parts.values()):
+            where, context = part.context.config.part("env").where, part.context.child(note=lambda *_, **__: None)
+            try:
+                with self.watch(context.selection), contextlib.closing(spare_env(context, 1)) as env:
+                    spaces = {turn.behaviour: env.spaces(turn.behaviour) for turn in env.start()}
+            except Exception as error:
+                cause = str(error) if isinstance(error, InputError) else cause_of(error).strip().splitlines()[-1]
+                raise InputError(f"{where} gives an env that cannot be started: {cause}") from error
+            for name in spaces.keys() & behaviours.keys():
+                if spaces[name] != (trained := behaviours[name].agent.spaces):
+                    frames = f", in {spaces[name].observation.frames} frames" * (repr(trained) == repr(spaces[name]))
+                    raise InputError(
+                        f"{where} gives an env with {spaces[name]}{frames}, and the policy is trained with {trained}.\n"
+                        "Give both the same spaces, bounds included."
+                    )
 
     def due(self, counters: Counters) -> list[str]:
         """The prefixes of those whose interval has passed. The main one's is empty."""
@@ -33,10 +65,17 @@ class Evaluators:
 
     def evaluate(self, behaviours: Mapping[str, Behaviour], only: list[str] | None = None) -> Evaluation:
         """The main evaluator's result, or an empty one if it is left out, with the others' scores added."""
-        results = {prefix: self.parts[prefix].evaluate(behaviours) for prefix in only or self.parts}
+        results = {}
+        for prefix in only or self.parts:
+            with self.watch(self.parts[prefix].context.selection):
+                results[prefix] = self.parts[prefix].evaluate(behaviours)
         main = results.pop("", Evaluation())
         metrics = {key: as_float(value) for key, value in main.metrics.items()}
         for prefix, result in results.items():
             scores = {"return": result.mean, **result.metrics}
             metrics |= {prefix + key: as_float(value) for key, value in scores.items() if value is not None}
         return dataclasses.replace(main, metrics=metrics)
+
+
+def _has_own_env(evaluator: Evaluator) -> bool:
+    return bool(evaluator.context.config.part("env").place)

@@ -19,6 +19,7 @@ from runner.envs.env import Env
 from runner.envs.episode_metrics import counts_as_zero, warn_of_unreported
 from runner.envs.episodes import Tally
 from runner.parts.agent import Agent
+from runner.parts.rule import is_only_scored
 from runner.parts.stages import Advancing, StagePlan
 from runner.storage.metrics import as_float
 from runner.training.behaviour import Behaviour
@@ -52,12 +53,13 @@ class Coaching(Advancing, StandIns, Protocol):
 
 
 class Stage(Stateful):
-    transient = ("run", "view", "name", "budget", "timers", "context", "envs")
+    transient = ("run", "view", "name", "budget", "timers", "context", "envs", "only_scored")
 
     def __init__(self, run: RunState, view: RunView, plan: StagePlan) -> None:
         self.view = view
         self.run, self.name, self.budget, self.timers = run, plan.name, plan.budget, run.timers
         self.context = run.context.child(plan.name)
+        self.only_scored = is_only_scored(run.config)
         self.counters = Counters()
         self.advances = 0
         self.log_cadence = Cadence(run.config.log_every)
@@ -85,6 +87,8 @@ class Stage(Stateful):
 
     @property
     def progress(self) -> float:
+        if self.only_scored:
+            return 1.0
         if self.by_behaviour:
             return joint_progress(self.run.behaviours.values(), self.budget, self.counters, self.last_acted)
         return self.budget.spent(self.counters)
@@ -121,6 +125,9 @@ class Stage(Stateful):
 
         rng, stand_ins = self.context.streams.generator("explore"), (it for it in self.coaches.values() if it.casts)
         collector = Collector(env, agent_for or own_agent, rng, self.timers, stand_ins=next(stand_ins, None))
+        # No step will show the behaviours that do not act first.
+        for name in sorted(env.known_behaviours()) if self.only_scored else ():
+            self.behaviour(name, env)
         # A run that has begun can always go on.
         if self.run.config.behaviours and (self.run.config.fresh or not self.run.folder.exists):
             refuse_absent(self.run.config, env.possible_behaviours(), self.behaviours)

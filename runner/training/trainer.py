@@ -45,6 +45,7 @@ class Evaluator(Part):
     @dataclass
     class Settings:
         every: Interval | None = setting(None, "How often to evaluate during training. The last policy always is.")
+        env: dict[str, Any] = setting({}, "Keys of env that differ in evaluation, such as {kwargs: {csv: test.csv}}.")
 
     def evaluate(self, behaviours: Mapping[str, Behaviour]) -> Evaluation:
         raise NotImplementedError

@@ -71,7 +71,10 @@ def _few_seeds(comparison: Comparison) -> Iterator[str]:
 
 
 def _related_seeds(comparison: Comparison) -> Iterator[str]:
-    alike = grouped(comparison.counted, lambda it: (it.task, it.group, it.record["weights_sha256"]))
+    alike = grouped(
+        (it for it in comparison.counted if not it.is_baseline),
+        lambda it: (it.task, it.group, it.record["weights_sha256"]),
+    )
     if duplicates := [it for (*_, weights), same in alike.items() if weights and same[1:] for it in same]:
         yield f"Seeds that end with the same weights, and so differ only in their evaluation: {_seeds(duplicates)}."
 
@@ -85,7 +88,8 @@ def _unequal_conditions(comparison: Comparison) -> Iterator[str]:
         "Different evaluations": _evaluation,
     }
     for title, aspect in aspects.items():
-        for task, entries in grouped(comparison.counted, lambda it: it.task).items():
+        concerned = (it for it in comparison.counted if aspect is _evaluation or not it.is_baseline)
+        for task, entries in grouped(concerned, lambda it: it.task).items():
             if len(kinds := grouped(entries, aspect)) > 1:
                 yield f"{title} on {task}: {_who_has(kinds)}."
     if apart := [task for task in comparison.tasks if task not in comparison.shared]:

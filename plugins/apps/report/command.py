@@ -21,6 +21,7 @@ from .page import page
 from .searches import SELECTION, mark_search_runs
 from .tables import Table, make_tables
 
+_EVALUATED = "eval/return"
 _TABLE_FORMS = {"csv": Table.csv, "md": Table.markdown, "tex": Table.latex}
 
 
@@ -28,7 +29,9 @@ def main(words: Sequence[str]) -> None:
     parser = runner.Parser("report", __doc__)
     parser.add_argument("roots", nargs="*", metavar="ROOT", help="roots, studies or runs (default: runs)")
     parser.add_argument("--out", metavar="DIR", type=Path, help="where to write (default: ROOT/report)")
-    parser.add_argument("--metric", default=TRAINING_RETURN, help="what the curves show (default: %(default)s)")
+    parser.add_argument(
+        "--metric", help=f"what the curves show (default: {TRAINING_RETURN}; with evaluator.env, {_EVALUATED})"
+    )
     parser.add_argument(
         "--range", action="append", default=[], metavar="TASK=LOW:HIGH", help="the returns that count as 0 and 1"
     )
@@ -44,7 +47,7 @@ def main(words: Sequence[str]) -> None:
     ranges = dict(map(_range, options.range))
     entries, damaged = _read(roots)
     name_entries(entries, options.same_task)
-    comparison = Comparison(entries, options.metric, ranges)
+    comparison = Comparison(entries, options.metric or _usual_metric(entries), ranges)
     _check_metric(comparison)
     warnings, tables = [*damaged, *cautions(comparison)], make_tables(comparison)
     out = (options.out or roots[0] / "report").expanduser()
@@ -99,6 +102,13 @@ def _read(roots: Sequence[Path]) -> tuple[list[Entry], list[str]]:
     return entries, damaged
 
 
+def _usual_metric(entries: Sequence[Entry]) -> str:
+    """Training returns on one env would not compare with a baseline's score on another."""
+    learners = [it for it in entries if it.score is not None and not it.is_baseline]
+    evaluated = all(it.has_own_evaluation_env or it.values.get("evaluator.every") for it in learners)
+    return _EVALUATED if evaluated and any(it.has_own_evaluation_env for it in learners) else TRAINING_RETURN
+
+
 def _range(word: str) -> tuple[str, tuple[float, float]]:
     task, _, ends = word.rpartition("=")
     try:
@@ -111,7 +121,8 @@ def _range(word: str) -> tuple[str, tuple[float, float]]:
 
 
 def _check_metric(comparison: Comparison) -> None:
-    if comparison.metric != TRAINING_RETURN and not any(len(it.values) for it in comparison.series.values()):
+    drawn = any(comparison.curves(*cell) or comparison.level(*cell) is not None for cell in comparison.cells)
+    if comparison.metric != TRAINING_RETURN and not drawn:
         logged = {key for row, _ in comparison.counted[0].folder.metrics() for key in row}
         keys = sorted(logged - set(provisional.ROW_KEYS))
         hint = runner.suggest(comparison.metric, keys)

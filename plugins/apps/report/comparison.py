@@ -119,6 +119,12 @@ class Comparison:
     def curves(self, task: str, group: str) -> list[Series]:
         return [self.series[it.path] for it in self.cells.get((task, group), []) if len(self.series[it.path].values)]
 
+    def level(self, task: str, group: str) -> float | None:
+        """For a baseline that learns nothing: the IQM of the metric in its final evaluations."""
+        entries = self.cells.get((task, group), [])
+        values = [value for it in entries if it.is_baseline and (value := it.final(self.metric)) is not None]
+        return iqm_estimate([np.array(values)], [(min(values), max(values))]).value if values else None
+
     def presets(self, group: str) -> list[str]:
         return sorted({entry.preset for entry in self.counted if entry.group == group} - {"none"})
 
@@ -150,6 +156,7 @@ class Comparison:
         found = chance(False).joined(chance(True)) if self.failures else chance(False)
         ahead, behind = (first, second) if found.value > 0.5 else (second, first)
         cells = [(self.cells[task, ahead], self.cells[task, behind]) for task in tasks]
+        cells = [(ours, theirs) for ours, theirs in cells if not theirs[0].is_baseline]
         advantages = {
             # A budget is overrun by up to one rollout.
             "more steps": any(_steps(ours) > 1.1 * _steps(theirs) for ours, theirs in cells),

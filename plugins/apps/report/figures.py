@@ -60,7 +60,11 @@ def save_figures(comparison: Comparison, out: Path) -> list[str]:
 
 def _curves(comparison: Comparison, axis: str) -> Figure | None:
     styles = _styles(comparison)
-    tasks = [task for task in comparison.tasks if any(comparison.curves(task, group) for group in styles)]
+    levels = {
+        cell: it for cell in comparison.cells if cell[1] in styles and (it := comparison.level(*cell)) is not None
+    }
+    drawn = {task for task, group in comparison.cells if group in styles and comparison.curves(task, group)}
+    tasks = sorted(drawn | {task for task, _ in levels})
     if not tasks:
         return None
     columns = 2 if len(tasks) == 4 else min(len(tasks), 3)
@@ -68,19 +72,28 @@ def _curves(comparison: Comparison, axis: str) -> Figure | None:
     figure = _with_legend(comparison, rows * (3.2, 2.7, 2.1)[columns - 1], _named)
     for index, task in enumerate(tasks):
         axes = figure.add_subplot(rows, columns, index + 1)
-        bands = {group: band(runs, axis) for group in styles if (runs := comparison.curves(task, group))}
+        bands = {
+            it: band(runs, axis) for it in styles if (task, it) not in levels and (runs := comparison.curves(task, it))
+        }
+        lines = {group: levels[task, group] for group in styles if (task, group) in levels}
+        for group, level in lines.items():
+            axes.axhline(level, linewidth=1.2, **styles[group])
         for group, (x, centre, low, high, seeds) in bands.items():
             axes.plot(x, centre, marker="o" if len(x) == 1 else "", **styles[group])
             axes.fill_between(x, low, high, color=styles[group]["color"], alpha=0.16, linewidth=0)
             if 1 < len(seeds) < FEWEST_SEEDS:
                 axes.plot(x, seeds.T, color=styles[group]["color"], alpha=0.35, linewidth=0.5)
         # The interval of a few seeds can be so wide that it would flatten the curves.
-        (bottom, top), extents = axes.get_ylim(), np.concatenate([it.seeds.ravel() for it in bands.values()])
+        extents = np.concatenate([*(it.seeds.ravel() for it in bands.values()), list(lines.values())])
+        # A level line alone does not widen the axis enough to stand clear of its edge.
+        axes.update_datalim([(0, level) for level in lines.values()], updatex=False)
+        axes.autoscale_view()
+        bottom, top = axes.get_ylim()
         if 0 < (margin := 0.25 * np.ptp(extents)) < math.inf:
             axes.set_ylim(max(bottom, extents.min() - margin), min(top, extents.max() + margin))
         ends = [it.x[-1] for it in bands.values()]
         # On a plain axis a much quicker group would be a sliver.
-        if 0 < 10 * min(ends) < max(ends):
+        if ends and 0 < 10 * min(ends) < max(ends):
             axes.set_xscale("log")
         else:
             axes.set_xlim(left=0)
@@ -172,6 +185,8 @@ def _styles(comparison: Comparison) -> dict[str, dict[str, Any]]:
 
 
 def _named(comparison: Comparison, group: str) -> str:
+    if all(entry.is_baseline for entry in comparison.counted if entry.group == group):
+        return f"{group} (baseline)"
     tuned = {entry.preset != "none" for entry in comparison.counted if entry.group == group}
     if "preset=" in group or not any(tuned):
         return group

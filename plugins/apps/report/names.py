@@ -6,7 +6,7 @@ from pathlib import Path
 import runner
 from runner import provisional
 
-from .entries import Entry, grouped, is_under
+from .entries import TRAINED_ON, Entry, grouped, is_under
 
 _NOT_SETTINGS = ("seed", "agent.name", "env.name", "env.part")
 
@@ -19,7 +19,7 @@ def name_entries(entries: Sequence[Entry], same_task: Sequence[str] = ()) -> Non
             hint = runner.suggest(given, known) or f" These do: {', '.join(sorted(known))}"
             raise runner.InputError(f"--same-task {given} names nothing that tells tasks apart.{hint}")
     _name_tasks(entries, same_task)
-    for agent, same in grouped(entries, lambda it: it.values["agent.name"]).items():
+    for agent, same in grouped(entries, lambda it: it.agent).items():
         keys = _varied(same, same_task)
         for entry in same:
             entry.group = _label(agent, entry, keys)
@@ -75,7 +75,8 @@ def _varied(entries: Sequence[Entry], same_task: Sequence[str]) -> list[str]:
         sorted(parts & entries[0].values.keys()),
         ["preset"],
         sorted(deciding),
-        ["code", "evaluator.explore", "wrappers"],
+        ["code", "evaluator.explore", "evaluator.env.masks", "wrappers"],
+        sorted({key for it in entries for key in it.values if key.startswith(TRAINED_ON)}),
         of_method,
     )
     of_tasks = {".".join(key.split(".")[:2]) for key in of_task - set(of_method)}

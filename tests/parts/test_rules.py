@@ -1,0 +1,89 @@
+"""`agent=rule.py:act` scores the user's own function or class, and reports draw it as a level line."""
+
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+from support import TINY, refusal, train, write
+from trading import RULES, market
+
+import runner
+from runner.cli.main import run_command
+from runner_plugins.apps.report import figures
+
+TEST = ("env.kwargs.csv=test.csv", "evaluator.episodes=3", "evaluator.copies=2")
+
+
+def test_a_function_is_scored_without_training_and_again_when_it_is_edited(capsys):
+    words = (*market(), *TEST, "agent=rule.py:act")
+    run = train(*words)
+    # The price 0.1 is not above 0.1, though its float32 is.
+    assert (run.record["steps"], run.record["eval"]["returns"], run.record["eval"]["success"]) == (0, [24.0] * 3, 1)
+    assert train(*words, "agent.above=3.5").record["eval"]["mean"] == 18
+    capsys.readouterr()
+    assert run_command(["eval", str(run.dir), "--json", "env.kwargs.csv=train.csv"]) == 0
+    assert json.loads(capsys.readouterr().out)["mean"] == 4
+    with pytest.raises(runner.InputError, match="trust"):
+        runner.load_policy(run.dir)
+    assert runner.load_policy(run.dir, plugins=["rule.py:act"]).act(np.array([3.0])) == 2
+    write("rule.py", RULES.replace("2.0", "1.0"))
+    assert (edited := train(*words)).dir != run.dir and edited.record["eval"]["mean"] == 12
+
+
+def test_a_class_starts_each_episode_anew_in_each_copy():
+    assert train(*market(), *TEST, "agent=rule.py:EveryOther").record["eval"]["returns"] == [3 - 2 + 4] * 3
+
+
+@pytest.mark.parametrize(
+    ("task", "rule", "score"),
+    [
+        (("env=vector", "env.id=MountainCarContinuous-v0"), "[1.0 if observation[1] >= 0 else -1.0]", (85, 100)),
+        (("env=tictactoe",), "mask.argmax()", (0, 0)),
+    ],
+)
+def test_a_rule_plays_batched_envs_and_games_with_masks(task, rule, score):
+    write("rule.py", f"def act(observation, mask):\n    return {rule}")
+    assert score[0] <= train(*task, "agent=rule.py:act", "evaluator.episodes=2").record["eval"]["mean"] <= score[1]
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_a_rule_sees_the_observation_that_the_env_gave(frames):
+    spaces = gym.spaces
+    inner = spaces.Tuple([spaces.Discrete(4, start=2), spaces.MultiDiscrete([[2, 3]]), spaces.MultiBinary(3)])
+    images = {"rgb": spaces.Box(0, 255, (5, 6, 3), np.uint8), "grey": spaces.Box(0, 255, (5, 5), np.uint8)}
+    space = spaces.Dict({"inner": inner, "grid": spaces.Box(-1, 1, (2, 2)), **images}, seed=0)
+    codec, encoded = runner.Spaces(space, spaces.Discrete(2), frames).observation, None
+    for _ in range(4):
+        encoded = codec.encode(observation := space.sample(), encoded)
+        assert data_equivalence(codec.decode(np.array([encoded])[0]), observation, exact=True)
+
+
+@pytest.mark.parametrize(
+    ("code", "word", "named"),
+    [
+        ("def act(observation): return 2", "agent=rule.py:act", "returned 2, which is no action of Discrete(2)"),
+        ("def act(observation): pass", "agent=rule.py:act", "returned None"),
+        ("def act(): pass", "agent=rule.py:act", "must take the observation"),
+        ("def act(observation): pass", "agent=rule.py", "agent=rule.py:act"),
+    ],
+)
+def test_a_rule_that_cannot_act_is_refused_before_a_run_is_made(code, word, named, capsys):
+    write("rule.py", code)
+    assert named in refusal(capsys, "env=cartpole", "callbacks=[]", word)
+
+
+def test_a_report_joins_runs_that_were_scored_on_one_env_and_draws_baselines_as_level_lines(monkeypatch):
+    task, held_out = market(), "evaluator.env.kwargs.csv=test.csv"
+    train(*TINY, *task, "env.kwargs.csv=train.csv", held_out)
+    train(*task, *TEST, "agent=rule.py:act")
+    chance = train(*task, "agent=random", "steps=16", held_out).record["eval"]["mean"]
+    train(*task, "agent=rule.py:EveryOther", "env.kwargs.csv=train.csv")
+    drawn, draw = {}, figures._curves
+    monkeypatch.setattr(figures, "_curves", lambda it, axis: drawn.update({axis: draw(it, axis)}))
+    assert run_command(["report"]) == 0
+    panels = {axes.get_title().rpartition("=")[2]: axes for axes in drawn["steps"].axes}
+    heights = {name: [set(line.get_ydata()) for line in axes.lines] for name, axes in panels.items()}
+    assert heights["train.csv"] == [{2.0}] and panels["test.csv"].get_ylabel() == "eval/return"
+    assert len(heights["test.csv"]) == 3 and {24.0} in heights["test.csv"] and {chance} in heights["test.csv"]
