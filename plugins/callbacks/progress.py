@@ -41,7 +41,7 @@ class Progress:
     def on_train_begin(self, run: runner.RunView) -> None:
         config = run.config
         preset = "" if config.preset == "none" else f", with the tuned preset {config.preset}"
-        verb = f"Resuming at {run.place}:" if run.step else "Training"
+        verb = f"Resuming at {run.place}:" if run.step else "Scoring" if run.progress >= 1 else "Training"
         env = config.part("env")
         task = getattr(env.settings, "id", env.name) if env.name == env.part else env.name
         runner.tell(f"{verb} {config.part('agent').name} on {task}, seed {config.seed}{preset}")
@@ -118,6 +118,7 @@ class Progress:
         speed = f" in {_clock(seconds)}, {record['steps'] / seconds:,.0f} a second" if seconds else ""
         cause = f" by {record.get('stopped_by') or 'a signal'}" if outcome.status == "stopped" else ""
         done = f"{record['steps']:,} steps{speed}" if run.stage == "train" else f"at {run.place}"
+        done = "scored without training" if outcome.status == "finished" and not record["steps"] else done
         lines = [f"{outcome.status.capitalize()}{cause}: {done}"]
         if outcome.status == "finished" and run.evaluation is not None and (returns := run.evaluation.returns):
             score = f"{run.evaluation.mean:.4g} ± {statistics.pstdev(returns):.3g}"

@@ -19,7 +19,9 @@ from runner.core.records import Outcome
 from runner.core.streams import OwnGlobals
 from runner.identity.hashing import Identity, folder_for, identify, scoring_digest
 from runner.identity.recording import Recorder, recording
+from runner.identity.score_inputs import code_hashes
 from runner.parts.config import Config, Selection
+from runner.parts.evaluation_env import evaluation_config, evaluation_envs
 from runner.runs import origins
 from runner.runs.finding import Found, current_inputs, find_run, relatives, stored_identity
 from runner.runs.first_step import try_first_step
@@ -104,6 +106,8 @@ def is_done(folder: RunFolder, config: Config) -> bool:
     if record.get("scored_from") == "":
         # The score is in doubt, and only a checkpoint can give a new one.
         return not list_checkpoints(folder.checkpoints)
+    if any(evaluation_envs(config)) and current_inputs(config).score_is_stale(folder):
+        return False
     return "scored_from" not in record or record["scored_from"] == scoring_digest(config)
 
 
@@ -138,6 +142,9 @@ def _start(run: Run, identity: Identity, inputs: Recorder) -> None:
             f"The checkpoints of {folder.dir} are gone, so it can be neither resumed nor scored again in place.\n"
             "To score its policy, use runner eval. To start again and keep this folder, add fresh=true"
         )
+    run.evaluators.watch = inputs.scoring
+    if checkpoint is not None:
+        run.evaluators.check_envs(run.behaviours)
     changed_inputs = inputs.go_on() if checkpoint else []
     if checkpoint is None:
         parent, checkpoint, exact = _start_anew(run, identity)
@@ -183,6 +190,7 @@ def _start(run: Run, identity: Identity, inputs: Recorder) -> None:
 def _start_anew(run: Run, identity: Identity) -> tuple[RunFolder | None, dict[str, Any] | None, bool]:
     """For a run with no checkpoint of its own. Returns any parent, its checkpoint, and whether the load was exact."""
     try_first_step(run, identity)
+    run.evaluators.check_envs(run.behaviours)
     if run.config.continue_from:
         return origins.take_state(run, identity, run.config.continue_from)
     take_weights(run.behaviours.values())
@@ -208,6 +216,8 @@ def _train(run: Run) -> None:
                 # What changed while the run went on may have been read before the change or after it.
                 scored_from = scored_from if scored_from == scoring_digest(run.config) else ""
                 scoring = {"scored_with": _scoring(run.config), "scored_from": scored_from}
+                if (own := evaluation_config(run.config)) is not run.config:
+                    scoring["scored_by_code"] = code_hashes(own.part("env"))
                 run.write_record(status="finished", eval=run.evaluation.plain(), **scoring)
                 outcome = Outcome("finished")
             else:

@@ -1,12 +1,13 @@
 """A saved policy together with the env and the evaluator of its run, for the commands that play it."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config.arguments import NO_PRIMARY, parse_value
+from runner.config.arguments import NO_PRIMARY, parse_overrides, parse_value
 from runner.config.compose import Composition
 from runner.config.interpolation import escaped
 from runner.core.credentials import map_text, variables
@@ -15,6 +16,7 @@ from runner.core.errors import InputError
 from runner.core.streams import Streams
 from runner.parts.base import Context
 from runner.parts.config import BEHAVIOUR_KEYS, BEHAVIOUR_KINDS
+from runner.parts.registry import Registry
 from runner.runs.launch import choose_device
 from runner.storage.policies import policy_file, read_policy
 from runner.training.behaviour import Behaviour
@@ -68,6 +70,9 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
     # What only training reads need not be in this environment.
     for key in stored.keys() & {"trainer", "updater", "reward"}:
         stored[key] = map_text(stored[key], lambda text: "unused" if variables(text) else text)
+    if isinstance(held_out := stored["evaluator"].get("env"), dict):
+        typed = parse_overrides([it for it in overrides if re.match(r"\+*env[.=]", it)], Registry()).document.values
+        stored["evaluator"]["env"] = _without(held_out, typed.get("env", {}))
     stored = stored if with_env else {key: stored[key] for key in ("seed", "root", "study", "plugins", *launch_only)}
     config = Composition([NO_PRIMARY, *overrides], base=Document(stored)).config()
     device = choose_device(config.device)
@@ -86,6 +91,14 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
 def root_in(words: Sequence[str]) -> str:
     """The folder under which a run's name is looked up."""
     return next((parse_value("root", word[5:]) for word in reversed(words) if word.startswith("root=")), "runs")
+
+
+def _without(held_out: dict[str, Any], typed: Any) -> dict[str, Any]:
+    """A key of `env` that is given now beats the run's `evaluator.env`, and another env beats all of that."""
+    if not isinstance(typed, dict) or "name" in typed:
+        return {}
+    inner = {key: _without(it, typed[key]) for key, it in held_out.items() if key in typed and isinstance(it, dict)}
+    return {key: it for key, it in held_out.items() if key not in typed} | {key: it for key, it in inner.items() if it}
 
 
 def _with_copied_code(value: Any, code: Path) -> Any:

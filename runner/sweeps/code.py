@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from runner.parts.config import Config
+from runner.parts.evaluation_env import evaluation_envs
 from runner.system import live_objects
 from runner.system.digests import is_installed
 from runner.system.source_code import imported_by

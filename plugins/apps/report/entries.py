@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,9 @@ _OF_THE_METHOD = {
     "vector": ("mode", "autoreset"),
 }
 #: An evaluator's settings that leave it scoring the same thing. Exploring is a way to play, and so tells groups apart.
-_OF_THE_SAMPLE = ("every", "episodes", "copies", "explore", "lesson", "part")
+_OF_THE_SAMPLE = ("every", "episodes", "copies", "explore", "lesson", "part", "env")
+#: Before a key of the env: its value in training, where the run was scored with another.
+TRAINED_ON = "train."
 #: Gymnasium's wrappers that leave the rewards, the actions and what can be known of the state as they are.
 _SAME_TASK_WRAPPERS = (
     *("NormalizeObservation", "RescaleObservation", "FlattenObservation", "ReshapeObservation"),
@@ -45,6 +48,39 @@ class Entry:
     searched: bool = False
     #: A short name for the data and libraries that its env read, if other runs of that env read others.
     env_inputs: str = ""
+
+    def __post_init__(self) -> None:
+        """Its task is the env that it was scored on. What it trained on is then a part of its method."""
+        changes = {key.removeprefix("evaluator."): it for key, it in self.values.items() if _of_evaluation_env(key)}
+        changes = {key: it for key, it in changes.items() if key.split(".")[1] not in NOT_THE_TASK and it != {}}
+        trained_on = {TRAINED_ON + key: self.values.get(key, "default") for key in changes}
+        self.values = self.values | changes | trained_on
+        if "env.id" in changes:
+            self.values["env.name"] = self.values.pop("env.part", self.values["env.name"])
+
+    @property
+    def has_own_evaluation_env(self) -> bool:
+        return any(map(_of_evaluation_env, self.values))
+
+    @property
+    def agent(self) -> str:
+        """A rule is known by its file too, as many are called `act`."""
+        is_rule = self.is_baseline and ":" in self.values.get("agent.part", "")
+        return os.path.basename(self.values["agent.part"]) if is_rule else self.values["agent.name"]
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it is a rule, which takes no training step, or plays at random."""
+        part = self.values.get("agent.part", self.values["agent.name"])
+        untrained = ":" in part and self.record["status"] == "finished" and not self.record["steps"]
+        return (untrained or part == "random") and not self.record.get("updates")
+
+    def final(self, metric: str) -> float | None:
+        """What its final evaluation gave for a metric of episodes, such as `episode/success` or `eval/return`."""
+        (kind, _, name), score = metric.partition("/"), self.record["eval"]
+        lengths = {"length": statistics.fmean(score["lengths"])} if score.get("lengths") else {}
+        values = {**score.get("metrics", {}), **lengths, "return": self.score}
+        return values.get(name) if kind in ("episode", "eval", "final") else None
 
     @property
     def path(self) -> str:
@@ -96,7 +132,8 @@ class Entry:
     def env_code(self) -> dict[str, str]:
         """By name, the fingerprints of the files that the env and its wrappers are in."""
         named = re.findall(r"[\w-]+", _text([self.values.get("env.id"), self.values.get("env.wrappers")]))
-        return {name: it for name, it in self.record["identity"]["code"].items() if Path(name).stem in named}
+        code = self.record["identity"]["code"] | self.record.get("scored_by_code", {})
+        return {name: it for name, it in code.items() if Path(name).stem in named}
 
     @property
     def lesson(self) -> Any:
@@ -114,6 +151,7 @@ class Entry:
         others = (*NOT_THE_TASK, *_OF_THE_METHOD.get(part, ()))
         # The identity leaves out defaults, and settings that decide nothing.
         names = {key.split(".")[1] for key in self.record["identity"]["settings"] if key.startswith("env.")}
+        names |= {key.split(".")[2] for key in self.values if _of_evaluation_env(key)}
         names = {*names, "id", "max_episode_steps", "kwargs", "wrappers"} - set(others)
         of_env = {key for key in self.values if key.startswith("env.") and key.split(".")[1] in names}
         # A limit that cut nothing made no difference.
@@ -160,6 +198,10 @@ def grouped(entries: Iterable[Entry], key: Callable[[Entry], Any]) -> dict[Any, 
     for entry in entries:
         found[key(entry)].append(entry)
     return dict(found)
+
+
+def _of_evaluation_env(key: str) -> bool:
+    return key.startswith("evaluator.env.")
 
 
 def _leaves_the_task(wrapper: Any) -> bool:
