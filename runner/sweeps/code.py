@@ -36,7 +36,8 @@ class PackedCode:
     def of(cls, config: Config) -> Self:
         """The plugin files, the files behind every part, and the local modules that those import."""
         plain = config.plain()
-        targets = [*config.plugins, *(it for selection in config.selections() for it in selection.code)]
+        selections = [*config.selections(), *(own.part("env") for _, own in evaluation_envs(config))]
+        targets = [*config.plugins, *(it for selection in selections for it in selection.code)]
         targets += [it for live in live_objects.held_in(plain).values() for it in sorted(live.modules - {"__main__"})]
         named = [file for target in targets if (file := source_file(target)) and not is_installed(file)]
         elsewhere = imported_by({file: name_from_root(file) for file in named})[0]

@@ -10,6 +10,8 @@ commands:
   runner eval: [argument 1, argument 2, argument 2 left out, argument 2 repeated, -h, --help, --json]
   runner export: [argument 1, argument 2, argument 2 left out, argument 2 repeated, -h, --help, --onnx VALUE, --behaviour
       VALUE, --mlflow, --register VALUE, --uri VALUE]
+  runner import: [argument 1, argument 2, argument 2 left out, argument 2 repeated, -h, --help, --normaliser VALUE, --out
+      VALUE, --algorithm VALUE, --without VALUE]
   runner list: [argument 1, argument 1 left out, argument 1 repeated, -h, --help]
   runner new-plugin: [argument 1, -h, --help]
   runner pause: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --all]
@@ -40,13 +42,17 @@ hooks:
   on_train_end: [run, outcome]
   runner_register: [registry]
 keys:
-  agent action_values: [normalise, hidden, activation, activation=tanh, activation=relu, dueling]
-  agent deterministic: [normalise, hidden, activation, activation=tanh, activation=relu]
-  agent horde: [normalise, demons, demons.cumulant, demons.continuation, demons.policy, demons.scale, demons.trace, demons.n_step,
-    demons.weight, demons.trains_encoder, demons.each, hidden, trains_encoder, correction, probabilities, follow]
+  agent action_values: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
+    activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network, dueling]
+  agent deterministic: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
+    activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network]
+  agent horde: [normalise, observes, demons, demons.cumulant, demons.continuation, demons.policy, demons.scale, demons.trace,
+    demons.n_step, demons.weight, demons.trains_encoder, demons.each, hidden, trains_encoder, correction, probabilities, follow]
   agent random: []
-  agent squashed: [normalise, hidden, activation, activation=tanh, activation=relu]
-  agent stochastic: [normalise, hidden, activation, activation=tanh, activation=relu, log_std]
+  agent squashed: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
+    activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network]
+  agent stochastic: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
+    activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network, orthogonal, log_std]
   aux horde: [weight, demons, demons.cumulant, demons.continuation, demons.policy, demons.scale, demons.trace, demons.n_step,
     demons.weight, demons.trains_encoder, demons.each, hidden, trains_encoder, correction, lr, buffer_size, sequence]
   aux pixel_control: [weight, buffer_size, sequences, sequence, cell, gamma, hidden]
@@ -72,12 +78,14 @@ keys:
   cumulant prediction_error: [of, form, form=absolute, form=squared, form=signed]
   cumulant reward: []
   encoder auto: []
-  encoder combined: [image, image=auto, image=flat, image=conv, image=nature, hidden]
+  encoder combined: [image, image=auto, image=flat, image=conv, image=nature, image=impala, hidden]
   encoder conv: [channels, features]
   encoder conv_lstm: [channels, size, features]
   encoder identity: []
+  encoder impala: [channels, features]
   encoder lstm: [size]
-  encoder mlp: [hidden, activation, activation=tanh, activation=relu]
+  encoder mlp: [hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu, activation=silu, activation=leaky_relu,
+    activation=selu, activation=mish, layer_norm]
   encoder nature: [features]
   env atari: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, frame_skip,
     noops, sticky, screen_size, terminal_on_life_loss]
@@ -91,9 +99,9 @@ keys:
     api=parallel, api=turns, behaviours, teams]
   env vector: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, replay_limit, mode, mode=auto, mode=sync,
     mode=async, autoreset, autoreset=next_step, autoreset=same_step, autoreset=disabled]
-  evaluator episodes: [every, episodes, copies, max_steps, explore, lesson]
-  evaluator predictions: [every, episodes, max_steps, demons, most, figures]
-  evaluator versus: [every, episodes, copies, max_steps, explore, lesson, opponent]
+  evaluator episodes: [every, env, episodes, copies, max_steps, explore, lesson]
+  evaluator predictions: [every, env, episodes, max_steps, demons, most, figures]
+  evaluator versus: [every, env, episodes, copies, max_steps, explore, lesson, opponent]
   exploration epsilon_greedy: [epsilon]
   exploration gaussian: [sigma]
   exploration ornstein_uhlenbeck: [sigma, theta]
@@ -122,23 +130,26 @@ keys:
   trainer pool: [episodes, min_steps, max_steps, workers, placement, placement=local, placement=ray, address]
   trainer steps: []
   trainer threaded: [own_rng]
-  updater a2c: [gamma, lr, optimiser, scheduler, horizon, gae_lambda, entropy, value_weight, max_grad_norm, standardise, critic_hidden]
+  updater a2c: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, gae_lambda, entropy, value_weight,
+    max_grad_norm, standardise]
   updater bc: [gamma, lr, optimiser, scheduler, batch_size, entropy]
   updater ddpg: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta]
+    tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes]
   updater dqn: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
     tau, n_step, prioritised, priority_alpha, priority_beta, double, max_grad_norm]
   updater horde: [gamma, lr, optimiser, scheduler, horizon, batch_size, epochs, max_grad_norm, sequence]
-  updater ppo: [gamma, lr, optimiser, scheduler, horizon, batch_size, epochs, gae_lambda, clip, entropy, value_weight, max_grad_norm,
-    standardise, critic_hidden, central_critic, sequence]
-  updater reinforce: [gamma, lr, optimiser, scheduler, horizon, baseline, entropy, value_weight, max_grad_norm, standardise,
-    critic_hidden]
+  updater ppo: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, batch_size, epochs, gae_lambda,
+    clip, entropy, value_weight, max_grad_norm, standardise, central_critic, sequence]
+  updater reinforce: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, baseline, entropy,
+    value_weight, max_grad_norm, standardise]
   updater sac: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta, temperature, learn_temperature, target_entropy]
+    tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature, learn_temperature,
+    target_entropy]
   updater td3: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta, policy_delay, target_noise, target_noise_clip]
-  updater trpo: [gamma, lr, optimiser, scheduler, horizon, max_kl, gae_lambda, entropy, cg_steps, damping, backtracks, shrink,
-    epochs, batch_size, critic_hidden]
+    tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, policy_delay, target_noise,
+    target_noise_clip]
+  updater trpo: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, max_kl, gae_lambda, entropy,
+    cg_steps, damping, backtracks, shrink, epochs, batch_size]
 options:
   agent: [a2c, action_values, bc, ddpg, deterministic, dqn, horde, mappo, ppo, random, reinforce, sac, squashed, stochastic,
     td3, trpo, unreal]
@@ -147,7 +158,7 @@ options:
   coach: [curriculum, self_play]
   continuation: [constant, until_feature, until_info]
   cumulant: [constant, feature, info, pixel_change, prediction_error, reward]
-  encoder: [auto, combined, conv, conv_lstm, identity, lstm, mlp, nature]
+  encoder: [auto, combined, conv, conv_lstm, identity, impala, lstm, mlp, nature]
   env: [acrobot, ant, atari, bipedalwalker, box2d, breakout, carracing, cartpole, cartpole_no_velocity, connect_four, envpool,
     gym, halfcheetah, hopper, humanoid, inverted_pendulum, lunarlander, lunarlander_continuous, minigrid, minigrid_doorkey,
     minigrid_empty, minigrid_fourrooms, minigrid_keycorridor, minigrid_lavagap, minigrid_memory, mountaincar, mountaincar_continuous,
@@ -179,6 +190,7 @@ python:
   runner.Agent.features: [batch, following=False]
   runner.Agent.greedy: [features, mask]
   runner.Agent.learns: [value]
+  runner.Agent.make_head: [context, outputs, gain=None]
   runner.Agent.noise_size: [value]
   runner.Agent.offers: [value]
   runner.Agent.prepare: [observation]
@@ -260,6 +272,7 @@ python:
   runner.Counters.seconds: [value]
   runner.Counters.steps: [value]
   runner.Counters.updates: [value]
+  runner.CriticSettings: [value]
   runner.Cumulant: [value]
   runner.Cumulant.__call__: [batch]
   runner.Cumulant.__init__: [settings, context]
@@ -294,6 +307,7 @@ python:
   runner.Episode.copy: [value]
   runner.Episode.length: [value]
   runner.Episode.lesson: [value]
+  runner.Episode.metrics: [value]
   runner.Episode.number: [value]
   runner.Episode.player: [value]
   runner.Episode.step: [value]
@@ -308,6 +322,7 @@ python:
   runner.Evaluation.mean: [value]
   runner.Evaluation.metrics: [value]
   runner.Evaluation.returns: [value]
+  runner.Evaluation.success: [value]
   runner.Evaluator: [value]
   runner.Evaluator.Settings: [value]
   runner.Evaluator.__init__: [settings, context]
@@ -361,6 +376,7 @@ python:
   runner.Lesson: [value]
   runner.Lesson.draw: [rng]
   runner.Lesson.name: [value]
+  runner.NetworkSettings: [value]
   runner.Outcome: [value]
   runner.Outcome.error: [value]
   runner.Outcome.status: [value]
@@ -549,7 +565,9 @@ python:
   runner.Updater.files_of_runs: [settings, root]
   runner.Updater.inner_parts: [selection]
   runner.Updater.input_files: [settings]
+  runner.Updater.make_action_critics: [count]
   runner.Updater.make_optimiser: ['*owners', max_norm=None, '**adam']
+  runner.Updater.make_value_critic: [cls=<class 'runner.toolkit.critics.ValueCritic'>]
   runner.Updater.max_lag: [value]
   runner.Updater.needs: [value]
   runner.Updater.observe: [steps]
@@ -583,9 +601,9 @@ python:
   runner.sweep: ['*arguments', '**settings']
   runner.tell: [message, label='']
   runner.toolkit.ActionCritics: [value]
-  runner.toolkit.ActionCritics.__init__: [agent, count]
-  runner.toolkit.ActionCritics.forward: [features, action, count=None]
-  runner.toolkit.ActionCritics.lowest: [features, action]
+  runner.toolkit.ActionCritics.__init__: [agent, count, hidden=None, '*', network=None, encoder=None, layer_norm=False]
+  runner.toolkit.ActionCritics.forward: [features, action, count=None, batch=None, following=False]
+  runner.toolkit.ActionCritics.lowest: [features, action, batch=None, following=False]
   runner.toolkit.Activation: [value]
   runner.toolkit.Adam: [value]
   runner.toolkit.Adam.__init__: ['*owners', 'betas=(0.9, 0.999)', eps=1e-08, max_norm=None]
@@ -599,7 +617,7 @@ python:
   runner.toolkit.Categorical.__init__: [logits, mask=None]
   runner.toolkit.Categorical.of: [network, features, mask=None]
   runner.toolkit.CentralCritic: [value]
-  runner.toolkit.CentralCritic.__init__: [agent, hidden=None]
+  runner.toolkit.CentralCritic.__init__: [agent, hidden=None, '**options']
   runner.toolkit.CentralCritic.observe: [steps]
   runner.toolkit.Distribution: [value]
   runner.toolkit.Distribution.entropy: []
@@ -621,7 +639,7 @@ python:
   runner.toolkit.Loss.backward: [parameters=None, '*arguments', '**keywords']
   runner.toolkit.Loss.item: []
   runner.toolkit.MLP: [value]
-  runner.toolkit.MLP.__init__: [inputs, hidden, outputs, activation='tanh', gain=None]
+  runner.toolkit.MLP.__init__: [inputs, hidden, outputs, activation='tanh', gain=None, layer_norm=False]
   runner.toolkit.MLP.forward: [inputs]
   runner.toolkit.Moments: [value]
   runner.toolkit.Moments.__init__: [count=0, mean=0.0, variance=1.0]
@@ -660,7 +678,8 @@ python:
   runner.toolkit.Target.follow: [tau]
   runner.toolkit.Target.net: [value]
   runner.toolkit.ValueCritic: [value]
-  runner.toolkit.ValueCritic.__init__: [agent, hidden=None, more_inputs=0]
+  runner.toolkit.ValueCritic.__init__: [agent, hidden=None, more_inputs=0, '*', network=None, encoder=None, layer_norm=False,
+    gain=1.0]
   runner.toolkit.ValueCritic.given: [features, batch, following=False]
   runner.toolkit.ValueCritic.loss: [features, batch]
   runner.toolkit.ValueCritic.of: [batch, following=False]

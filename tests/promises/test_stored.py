@@ -21,7 +21,8 @@ RUNS = Stored.of_kind("run")
 #: Places in a checkpoint, as patterns, that no migration fills, each with why the value that it is made with is right.
 UNFILLED = {
     "/task_reward$": "None means that `reward` counts towards the return, as it did",
-    "/(reported|logged|statistics/metrics|players/.*/metrics|(ended|stood_in|episodes)/.*/metrics)$": "35bf811 logged no info",
+    "/(reported|logged|statistics/metrics)$": "35bf811 logged no info",
+    "/(players|ended|stood_in|episodes)/.*/metrics$": "35bf811 logged no info",
     "/loose_state$": "35bf811 resumed a module's plain attributes as they are made",
     "/seen_images$": "only an agent that standardises images fills it, which none of 35bf811 did",
     "/curriculum/by_copy$": "the lesson is next judged once every copy has ended another episode",
