@@ -113,9 +113,8 @@ def as_agent(code: Any, target: str) -> Any:
 def _rule_class(code: Any, target: str) -> type[Rule]:
     """The arguments of a class, and those of a function after the observation, are its settings."""
     parameters = list(inspect.signature(code).parameters.values())
-    if not isinstance(code, type):
-        if not parameters or parameters.pop(0).kind >= inspect.Parameter.KEYWORD_ONLY:
-            raise InputError(f"{target} must take the observation: def {target.rpartition(':')[2]}(observation)")
+    if not isinstance(code, type) and (not parameters or parameters.pop(0).kind >= inspect.Parameter.KEYWORD_ONLY):
+        raise InputError(f"{target} must take the observation: def {target.rpartition(':')[2]}(observation)")
     fields: list[Any] = []
     for it in parameters:
         if it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY) and it.name not in (*_SPACES, _MASK):
