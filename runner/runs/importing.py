@@ -37,6 +37,7 @@ def import_run(config: Config, load: Load, origin: Mapping[str, Any]) -> RunFold
 class _Importing:
     def __init__(self, load: Load, origin: Mapping[str, Any]) -> None:
         self.load, self.origin = load, origin
+        self.critics: Mapping[str, Tensor] = {}
 
     def prepare(self, run: Run) -> None:
         if run.behaviours.keys() != {DEFAULT}:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +54,16 @@ def _naming_a_full_disk() -> Iterator[None]:
 
 @_naming_a_full_disk()
 def launch(
-    config: Config, callbacks: Sequence[object] = (), accept_code: bool = False, folder: RunFolder | None = None
+    config: Config,
+    callbacks: Sequence[object] = (),
+    accept_code: bool = False,
+    folder: RunFolder | None = None,
+    prepare: Callable[[Run], None] | None = None,
 ) -> RunFolder:
-    """Train, resume, or report a run that has finished. `accept_code` resumes although code or inputs have changed."""
+    """Train, resume, or report a run that has finished. `accept_code` resumes although code or inputs have changed.
+
+    `prepare` changes a run that has no checkpoint yet, before anything is written.
+    """
     found = find_run(config) if folder is None else Found(config, identify(config), folder)
     config, identity, folder = found.config, found.identity, found.folder
     if found.note:
@@ -79,7 +86,7 @@ def launch(
                 move_aside(folder)
             exits.enter_context(working_in(folder.dir, config))
         run = _build(config, folder, choose_device(config.device), callbacks, exits)
-        _start(run, identity, inputs)
+        _start(run, identity, inputs, prepare)
         with run.control.hearing_signals():
             _train(run)
     if run.control.signal is not None:
@@ -130,7 +137,7 @@ def _build(
         raise InputError(f"{error}" + (f"\nThese would work: {', '.join(names)}" if names else "")) from None
 
 
-def _start(run: Run, identity: Identity, inputs: Recorder) -> None:
+def _start(run: Run, identity: Identity, inputs: Recorder, prepare: Callable[[Run], None] | None) -> None:
     """Take the folder and bring the run to its starting point. All that can be refused comes before any writing."""
     config, folder = run.config, run.folder
     resuming = folder.exists and not config.fresh
@@ -148,6 +155,8 @@ def _start(run: Run, identity: Identity, inputs: Recorder) -> None:
     changed_inputs = inputs.go_on() if checkpoint else []
     if checkpoint is None:
         parent, checkpoint, exact = _start_anew(run, identity)
+        if prepare is not None:
+            prepare(run)
     else:
         parent, exact = None, run.load(checkpoint)
     # State that cannot be saved should fail now, not at the first checkpoint.

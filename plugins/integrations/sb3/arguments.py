@@ -35,6 +35,9 @@ def arguments_of(model: Model) -> tuple[dict[str, Any], list[str]]:
             given[name] = "HerReplayBuffer" if ".her." in module else module
     if data.get("action_noise"):
         given["action_noise"] = _noise(data["action_noise"])
+    if model.algorithm == "a2c":
+        # A model that uses RMSprop names it in its policy_kwargs.
+        given["use_rms_prop"] = False
     for name, value in data["policy_kwargs"].items():
         if name not in (":type:", PICKLED, *_OF_THE_WEIGHTS):
             given[name] = class_name(value) if isinstance(value, str) else value

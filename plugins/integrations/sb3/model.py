@@ -50,9 +50,13 @@ def import_model(
     config = translation.compose(settings | (statistics.settings() if statistics else {}), overrides)
     lacking = {it: _SETTING_FOR[it] for it in unreadable if _SETTING_FOR[it] not in keys}
     loader = _Loader(model, networks, divides_images, statistics, _VECNORMALIZE in without)
-    origin = {"library": "Stable-Baselines3", "file": path.name, "sha256": model.sha256}
-    origin |= {"normaliser": statistics.sha256 if statistics else None}
-    origin |= {"left_out": [*without, *lacking, *([] if loader.takes_critics else ["critics"])]}  # type: ignore[dict-item]
+    origin = {
+        "library": "Stable-Baselines3",
+        "file": path.name,
+        "sha256": model.sha256,
+        "normaliser": statistics.sha256 if statistics else None,
+        "left_out": [*without, *lacking, *([] if loader.takes_critics else ["critics"])],
+    }
     folder = Path(config.root, config.study, f"sb3-{model.algorithm}-{model.sha256[:8]}", f"seed-{config.seed}")
     config = dataclasses.replace(
         config, run_dir=config.run_dir or str(folder), arguments=("import", str(path), *overrides)
@@ -121,13 +125,7 @@ class _Loader:
 
     def _of_updater(self, critics: Sequence[Tensors]) -> Tensors:
         algorithm, temperature = self.model.algorithm, self.networks.log_temperature
-        name = (
-            "critic."
-            if algorithm in translation.ON_POLICY
-            else "critic.nets.{}."
-            if algorithm == "ddpg"
-            else "critics.nets.{}."
-        )
+        name = {"ppo": "critic.", "a2c": "critic.", "ddpg": "critic.nets.{}."}.get(algorithm, "critics.nets.{}.")
         tensors = {} if temperature is None else {"log_temperature": temperature}
         for index, critic in enumerate(critics):
             tensors |= prefixed(name.format(index), critic)

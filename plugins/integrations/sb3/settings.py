@@ -17,10 +17,10 @@ from .expressions import parse
 
 Settings = dict[str, Any]
 
-_ON_POLICY = {"n_steps": 2048, "gae_lambda": 0.95, "ent_coef": 0.0, "vf_coef": 0.5, "max_grad_norm": 0.5}
+_ON_POLICY: Settings = {"n_steps": 2048, "gae_lambda": 0.95, "ent_coef": 0.0, "vf_coef": 0.5, "max_grad_norm": 0.5}
 _ON_POLICY |= {"normalize_advantage": True}
-_OFF_POLICY = {"buffer_size": 1_000_000, "learning_starts": 100, "batch_size": 256, "tau": 0.005, "n_steps": 1}
-_OFF_POLICY |= {"train_freq": 1, "gradient_steps": 1}
+_OFF_POLICY: Settings = {"buffer_size": 1_000_000, "learning_starts": 100, "batch_size": 256, "tau": 0.005}
+_OFF_POLICY |= {"n_steps": 1, "train_freq": 1, "gradient_steps": 1}
 _EPSILON = {"exploration_initial_eps": 1.0, "exploration_final_eps": 0.05, "exploration_fraction": 0.1}
 _SMOOTHING = {"policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5}
 #: The arguments that can be translated, with their defaults in version 2.9.
@@ -70,7 +70,8 @@ _WITHOUT_EFFECT = (
     *("verbose", "tensorboard_log", "stats_window_size", "optimize_memory_usage", "device"),
     *("sde_sample_freq", "use_sde_at_warmup", "full_std", "use_expln", "clip_mean", "log_std_init"),
 )
-_ACTIVATIONS = {"Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "ELU": "elu", "LeakyReLU": "leaky_relu", "SiLU": "silu"}
+_ACTIVATIONS = {name: name.lower() for name in ("Tanh", "ReLU", "GELU", "ELU", "SiLU", "SELU", "Mish")}
+_ACTIVATIONS["LeakyReLU"] = "leaky_relu"
 
 
 def translate(algorithm: str, given: dict[str, Any]) -> Settings:

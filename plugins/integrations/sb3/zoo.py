@@ -105,7 +105,8 @@ def _arguments(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _env(given: dict[str, Any], notes: list[str]) -> Settings:
     listed = given.pop("env_wrapper", None) or []
-    wrappers = [next(iter(it.items())) if isinstance(it, dict) else (it, {}) for it in np.ravel([listed]).tolist()]
+    listed = listed if isinstance(listed, list) else [listed]
+    wrappers: list[Any] = [next(iter(it.items())) if isinstance(it, dict) else (it, {}) for it in listed]
     settings: Settings = {"env.name": "gym"}
     if wrappers[:1] == [(_ATARI_WRAPPER, {})]:
         del wrappers[0]

@@ -153,7 +153,10 @@ SHARED = FEW | {"share_features_extractor": True}
         ("SAC", "last", "lopsided", "CnnPolicy", SHARED),
         ("SAC", "vector", "lopsided", "MlpPolicy", {"net_arch": {"pi": [], "qf": [9, 4]}}),
         ("TD3", "vector", "lopsided", "MlpPolicy", {"net_arch": {"pi": [6], "qf": [9]}, "activation_fn": nn.ELU}),
-        *(("PPO", "vector", "lopsided", "MlpPolicy", {"activation_fn": it}) for it in (nn.GELU, nn.SiLU, nn.LeakyReLU)),
+        *(
+            ("PPO", "vector", "lopsided", "MlpPolicy", {"activation_fn": it})
+            for it in (nn.GELU, nn.SiLU, nn.LeakyReLU, nn.SELU, nn.Mish)
+        ),
     ],
 )
 def test_a_model_gives_the_same_actions_and_training_goes_on_from_its_critics(algorithm, shows, takes, policy, network):
@@ -236,6 +239,7 @@ def test_a_folder_is_reused_only_for_the_same_model(capsys):
     saved("DQN")
     first = imported().record["id"]
     assert imported().record["id"] == first
+    assert imported("vector", "discrete", "evaluator.episodes=3").record["id"] == first
     saved("DQN", network={"net_arch": [12, 8]}).learn(8).save("model.zip")
     assert "holds another run" in refusal(capsys, *words())
 
@@ -268,6 +272,13 @@ def test_the_models_settings_become_the_runs():
     ]
     # Stable-Baselines3 takes steps of dt = 0.01.
     assert [config["exploration"][it] for it in ("sigma", "theta")] == pytest.approx([0.05, 0.0015])
+
+
+@pytest.mark.parametrize("use_rms_prop", [True, False])
+def test_a2c_keeps_the_optimiser_that_it_had(use_rms_prop):
+    real = saved("A2C", use_rms_prop=use_rms_prop).policy.optimizer
+    optimiser = imported().config["updater"]["optimiser"]
+    assert (optimiser["name"], optimiser["eps"]) == (f"torch.optim:{type(real).__name__}", real.defaults["eps"])
 
 
 def test_a_constant_in_a_closure_as_earlier_versions_saved_it_is_read():
