@@ -1,6 +1,7 @@
 """The residual network of IMPALA (Espeholt et al. 2018, figure 3)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,8 @@ class ResidualNet(nn.Module):
         super().__init__()
         # As in FeatureMaps, for an exact resume.
         torch.backends.cudnn.deterministic = True
-        self.stages, self.size = nn.ModuleList(), size
+        self.stages: Any = nn.ModuleList()
+        self.size = size
         depth, height, width = shape
         for count in channels:
             self.stages.append(nn.ModuleList([nn.Conv2d(depth, count, 3, padding=1), Block(count), Block(count)]))
@@ -33,6 +35,6 @@ class ResidualNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.is_cpu:
             images = images.contiguous(memory_format=torch.channels_last)
-        for convolution, first, second in self.stages:  # type: ignore[misc]
+        for convolution, first, second in self.stages:
             images = second(first(nn.functional.max_pool2d(convolution(images), 3, stride=2, padding=1)))
         return self.dense(images.relu().flatten(1)).relu()

@@ -1,6 +1,7 @@
 """The commands that write a file from a saved policy, as Python calls."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,5 +37,5 @@ def export(source: Source, onnx: str | os.PathLike[str], behaviour: str | None =
     return Path(onnx).expanduser()
 
 
-def _run(command: str, words: list[str], flags: dict[str, object]) -> None:
+def _run(command: str, words: list[str], flags: Mapping[str, object]) -> None:
     commands()[command].load()([*words, *(f"--{flag}={it}" for flag, it in flags.items() if it is not None)])

@@ -91,7 +91,8 @@ def _settable(function: Any) -> dict[str, Any]:
 
 
 def _image_space(image: Image, shape: tuple[int, ...]) -> gym.spaces.Box:
-    return gym.spaces.Box(*((0, 1) if image.dtype == np.uint8 else (-np.inf, np.inf)), shape)
+    low, high = (0, 1) if image.dtype == np.uint8 else (-np.inf, np.inf)
+    return gym.spaces.Box(low, high, shape)
 
 
 def _key(path: Path) -> str:

@@ -119,7 +119,7 @@ def make_head(
 
 def shapes_of(inputs: Any, spaces: Spaces) -> dict[str, Any]:
     """`inputs` is the space of what the module's `forward` is given: a Box, or a Dict of them."""
-    boxes = inputs.spaces if isinstance(inputs, gym.spaces.Dict) else None
+    boxes: Any = inputs.spaces if isinstance(inputs, gym.spaces.Dict) else None
     images = [it.shape[0] for it in (boxes or {"": inputs}).values() if len(it.shape) == 3]
     return {
         "in_features": gym.spaces.flatdim(inputs),

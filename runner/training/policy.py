@@ -65,7 +65,7 @@ class Policy:
         for name, given in (("masks", masks), ("episode_start", episode_start)):
             if given is not None and (not isinstance(given, Sized) or len(given) != len(rows)):
                 raise InputError(f"{name} must have an entry for each of the {len(rows)} observations.")
-        actions = create_empty_array(self.action_space, len(rows))
+        actions: Any = create_empty_array(self.action_space, len(rows))
         if not rows:
             return actions
         self._resize(len(rows))
