@@ -24,7 +24,7 @@ _WEIGHTS = "runner.weights_sha256"
 
 
 def facts_of(file: Path) -> dict[str, str]:
-    """What the export wrote about the policy, such as `runner.core.steps`."""
+    """What the export wrote about the policy, such as `runner.steps`."""
     return {it.key: it.value for it in runner.require("onnx", "onnx").load(file).metadata_props}
 
 
@@ -40,7 +40,7 @@ def log_model(address: Address, experiment: str, run_id: str | None, file: Path,
         model_id = client.create_logged_model(experiment, f"policy{tail}", run_id, tags=facts).model_id
         _upload(client, model_id, file)
         if run_id is not None:
-            client.log_outputs(run_id, [LoggedModelOutput(model_id, int(facts["runner.core.steps"]))])
+            client.log_outputs(run_id, [LoggedModelOutput(model_id, int(facts["runner.steps"]))])
         client.finalize_logged_model(model_id, "READY")
     source = f"models:/{model_id}"
     # A registry in a database looks the model up in the process's own tracker, whichever client is asking.
