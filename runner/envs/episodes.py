@@ -11,6 +11,7 @@ import numpy as np
 
 from runner.core.records import Episode
 
+_COLUMNS = ("total_reward", "length", "terminated", "step", "copy", "number")
 _logged_fields = operator.attrgetter("step", "total_reward", "length", "metrics")
 
 
@@ -32,32 +33,30 @@ class EpisodeArrays(Sequence[Episode]):
     def joined(cls, pieces: Sequence[Self]) -> Self:
         if len(pieces) == 1:
             return pieces[0]
-        columns = map(np.concatenate, zip(*(it._columns() for it in pieces), strict=True))
+        columns = {name: np.concatenate([getattr(it, name) for it in pieces]) for name in _COLUMNS}
         metrics = {
             key: np.concatenate([it.metrics.get(key, np.full(len(it), np.nan)) for it in pieces])
             for key in dict.fromkeys(key for it in pieces for key in it.metrics)
         }
-        return cls(pieces[0].behaviour, *columns, metrics=metrics)  # type: ignore[misc]
+        return cls(pieces[0].behaviour, **columns, metrics=metrics)
 
     def __len__(self) -> int:
         return len(self.step)
 
     def __getitem__(self, index: Any) -> Any:
+        columns = {name: getattr(self, name)[index] for name in _COLUMNS}
         metrics = {key: column[index] for key, column in self.metrics.items()}
         if isinstance(index, slice):
-            return type(self)(self.behaviour, *(it[index] for it in self._columns()), metrics=metrics)  # type: ignore[misc]
-        *facts, number = (column[index].item() for column in self._columns())
+            return type(self)(self.behaviour, **columns, metrics=metrics)
+        facts = {name: value.item() for name, value in columns.items()}
         given = {key: float(value) for key, value in metrics.items() if not math.isnan(value)}
-        return Episode(self.behaviour, *facts, player=self.behaviour, number=number, metrics=given)  # type: ignore[misc]
+        return Episode(self.behaviour, **facts, player=self.behaviour, metrics=given)
 
     def __add__(self, other: Sequence[Episode]) -> list[Episode]:
         return [*self, *other]
 
     def __radd__(self, other: Sequence[Episode]) -> list[Episode]:
         return [*other, *self]
-
-    def _columns(self) -> tuple[np.ndarray, ...]:
-        return self.total_reward, self.length, self.terminated, self.step, self.copy, self.number
 
 
 @dataclass

@@ -62,7 +62,7 @@ class Rule(Agent):
         for row, encoded in enumerate(observation):
             rule = self._instance(memory[row]) if self.noise_size else self._call
             more = {_MASK: None if mask is None else mask[row].copy()} if self._takes_mask else {}
-            actions.append(self._encoded(rule(self.spaces.observation.decode(encoded), **more)))
+            actions.append(self._encode_action(rule(self.spaces.observation.decode(encoded), **more)))
         while len(self._instances) > len(actions) + _SPARE_INSTANCES:
             self._instances.popitem(last=False)
         return np.array(actions), {}
@@ -80,7 +80,7 @@ class Rule(Agent):
         self._instances.move_to_end(number)
         return self._instances[number]
 
-    def _encoded(self, action: Any) -> np.ndarray:
+    def _encode_action(self, action: Any) -> np.ndarray:
         """Real values stay float64, so that the env gets the rule's own. They are clipped to their bounds."""
         codec = self.spaces.action
         try:
@@ -102,11 +102,13 @@ class Rule(Agent):
 
 def as_agent(code: Any, target: str) -> Any:
     """The agent class for a rule. Anything else, such as an Agent or a bare network, comes back as it is."""
-    if isinstance(code, type):
-        callable_instances = any("__call__" in vars(it) for it in code.__mro__)
-        is_rule = hasattr(code, "act") or (callable_instances and not issubclass(code, torch.nn.Module))
-        return _rule_class(code, target) if is_rule and not issubclass(code, Agent) else code
-    return _rule_class(code, target) if callable(code) else code
+    is_rule = _instances_are_rules(code) if isinstance(code, type) else callable(code)
+    return _rule_class(code, target) if is_rule else code
+
+
+def _instances_are_rules(cls: type) -> bool:
+    can_be_called = any("__call__" in vars(it) for it in cls.__mro__) and not issubclass(cls, torch.nn.Module)
+    return (hasattr(cls, "act") or can_be_called) and not issubclass(cls, Agent)
 
 
 @functools.cache

@@ -37,7 +37,7 @@ class EpisodeLog:
         group, groups = closes.cumsum() - closes, np.count_nonzero(closes) + 1
         counts = np.bincount(group, minlength=groups)
         counts[0] += self.waiting
-        means = {}
+        means: dict[str, np.ndarray] = {}
         for key in columns | self.sums:
             column = columns[key][single:] if key in columns else np.full(len(group), np.nan)
             known = np.isfinite(column)
@@ -51,7 +51,7 @@ class EpisodeLog:
 
     def flush(self) -> list[Rows]:
         """The row of those that are still waiting, when the run ends."""
-        count, means = np.array([self.waiting]), {}
+        count, means = np.array([self.waiting]), dict[str, np.ndarray]()
         for key, total in self.sums.items():
             means |= _means(key, np.array([total]), np.array([self.given[key]]), count)
         self.waiting, self.sums, self.given = 0, {}, {}
