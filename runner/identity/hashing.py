@@ -23,6 +23,7 @@ from runner.parts.config import (
     flatten,
     with_text_keys,
 )
+from runner.parts.evaluation_env import evaluation_envs
 from runner.parts.run_settings import RunSettings
 from runner.parts.shipped import default_selections
 from runner.storage.folder import RunFolder
@@ -71,6 +72,16 @@ class Identity:
 def code_files(config: Config) -> dict[str, Path]:
     """The user's files behind the parts that decide the weights, by the name under which the run copies them."""
     return _code_of(deciding_parts(config))
+
+
+def evaluation_code_files(config: Config) -> dict[str, Path]:
+    """As `code_files`, for the evaluators' own envs."""
+    return _code_of(own.part("env") for _, own in evaluation_envs(config))
+
+
+def code_hashes(part: Selection) -> dict[str, str]:
+    """A part's code, in the form that a run's identity has it."""
+    return {name: meaning_hash(file) for name, file in _code_of([part]).items()}
 
 
 def scoring_digest(config: Config) -> str:

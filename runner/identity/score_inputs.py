@@ -8,15 +8,8 @@ from runner.identity.sources import Sources
 from runner.parts.config import Selection
 from runner.storage.folder import RunFolder
 from runner.system import digests
-from runner.system.digests import UNKNOWN, meaning_hash
+from runner.system.digests import UNKNOWN
 from runner.system.file_access import Access
-from runner.system.user_code import source_file, with_local_imports
-
-
-def code_hashes(env: Selection) -> dict[str, str]:
-    """The env's code, in the form that a run's identity has it."""
-    files = (file for target in (env.cls.__module__, *env.declared("user_code")) if (file := source_file(target)))
-    return {name: meaning_hash(file) for name, file in with_local_imports(files).items()}
 
 
 class ScoreInputs:

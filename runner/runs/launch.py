@@ -17,9 +17,8 @@ from runner.config.compose import working_pairings
 from runner.core.errors import InputError, RunError, redact, tell
 from runner.core.records import Outcome
 from runner.core.streams import OwnGlobals
-from runner.identity.hashing import Identity, folder_for, identify, scoring_digest
+from runner.identity.hashing import Identity, code_hashes, folder_for, identify, scoring_digest
 from runner.identity.recording import Recorder, recording
-from runner.identity.score_inputs import code_hashes
 from runner.parts.config import Config, Selection
 from runner.parts.evaluation_env import evaluation_config, evaluation_envs
 from runner.runs import origins

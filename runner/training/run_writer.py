@@ -11,7 +11,7 @@ from typing import Any
 from runner.core.credentials import is_cut, map_text, redact
 from runner.core.documents import as_yaml
 from runner.core.errors import tell
-from runner.identity.hashing import Identity, code_files
+from runner.identity.hashing import Identity, code_files, evaluation_code_files
 from runner.identity.recording import Recorder
 from runner.parts.config import Config, flatten
 from runner.storage.archive import replacing, write_json
@@ -65,7 +65,8 @@ class RunWriter:
         inputs.write()
         with replacing(self.folder.dir / "config.yaml") as partial:
             partial.write_text(as_yaml(stored_config(config)), encoding="utf-8")
-        for name, file in ({name: file for file, name in inputs.code().items()} | code_files(config)).items():
+        ran = {name: file for file, name in inputs.code().items()}
+        for name, file in (evaluation_code_files(config) | ran | code_files(config)).items():
             target = self.folder.dir / "code" / name
             target.parent.mkdir(parents=True, exist_ok=True)
             with replacing(target) as partial:

@@ -140,6 +140,7 @@ def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypa
         "@runner.hookimpl\ndef runner_register(registry): registry.add('callback', 'say', Say)\n"
     )
     words = [*SMALL, "env=gym", "env.id=mine.py:Mine", "env.workers=1", "steps=200", "plugins=[plugin.py]"]
+    words.append(f"evaluator.env.id={write('held_out.py', 'from mine import Mine as HeldOut')}:HeldOut")
     job = runner.Job.of(provisional.Space([*words, "+callbacks=say", f"root={tmp_path}/runs"]).config(), "job")
     monkeypatch.chdir(tmp_path)
     shutil.rmtree("project")
@@ -149,7 +150,8 @@ def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypa
         assert wait_until(lambda: processes.ended(1)) == [runner.Ending(job.dir, "finished")]
     finally:
         processes.close()
-    assert "heard" in job.log.read_text() and sorted(os.listdir(job.dir / "code")) == ["faulty.py", "mine.py"]
+    assert "heard" in job.log.read_text()
+    assert sorted(os.listdir(job.dir / "code")) == ["faulty.py", "held_out.py", "mine.py"]
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """`evaluator.env` changes the env for evaluation alone."""
 
 import json
+import os
 
 import pytest
 from support import TINY, refusal, train, write
@@ -70,6 +71,14 @@ def test_the_test_file_is_an_input_where_its_score_ends_the_training():
 def test_an_env_that_cannot_be_played_is_refused_before_training(word, named, capsys):
     message = refusal(capsys, *TINY, *market(), "callbacks=[]", f"evaluator.env.{word}")
     assert "evaluator.env" in message and named in message
+
+
+def test_an_env_class_of_its_own_is_copied_into_the_run_for_later_evaluation(capsys):
+    words = (*TINY, *market())
+    write("later.py", "import market\ndef Later(): return market.Market('test.csv')")
+    run = train(*words, "evaluator.env.id=later.py:Later")
+    os.remove("later.py")
+    assert evaluated(capsys, run)["lengths"] == [5, 5]
 
 
 def test_a_built_in_env_takes_it_too():
