@@ -1,6 +1,8 @@
 """`agent=rule.py:act` scores the user's own function or class, and reports draw it as a level line."""
 
+import csv
 import json
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -10,8 +12,9 @@ from support import TINY, refusal, train, write
 from trading import RULES, market
 
 import runner
+from runner import provisional
 from runner.cli.main import run_command
-from runner_plugins.apps.report import figures
+from runner_plugins.apps.report import command, figures
 
 TEST = ("env.kwargs.csv=test.csv", "evaluator.episodes=3", "evaluator.copies=2")
 
@@ -25,6 +28,7 @@ def test_a_function_is_scored_without_training_and_again_when_it_is_edited(capsy
     capsys.readouterr()
     assert run_command(["eval", str(run.dir), "--json", "env.kwargs.csv=train.csv"]) == 0
     assert json.loads(capsys.readouterr().out)["mean"] == 4
+    assert [it.step for it in provisional.frames(provisional.open_saved(str(run.dir)))][-1] == 5
     with pytest.raises(runner.InputError, match="trust"):
         runner.load_policy(run.dir)
     assert runner.load_policy(run.dir, plugins=["rule.py:act"]).act(np.array([3.0])) == 2
@@ -74,16 +78,55 @@ def test_a_rule_that_cannot_act_is_refused_before_a_run_is_made(code, word, name
     assert named in refusal(capsys, "env=cartpole", "callbacks=[]", word)
 
 
-def test_a_report_joins_runs_that_were_scored_on_one_env_and_draws_baselines_as_level_lines(monkeypatch):
+@pytest.fixture
+def report(monkeypatch):
+    """Runs the command, and gives its figure of curves and its scores. No figure is saved, as that is slow."""
+
+    def run(*words):
+        drawn = []
+        monkeypatch.setattr(command, "save_figures", lambda it, _: drawn.append(figures._curves(it, "steps")) or [])
+        assert run_command(["report", *words]) == 0
+        return drawn[0], list(csv.DictReader(Path("runs/report/scores.csv").read_text("utf-8-sig").splitlines()))
+
+    return run
+
+
+def heights(axes):
+    return [set(line.get_ydata()) for line in axes.lines]
+
+
+def legend(figure):
+    return {text.get_text() for text in figure.legends[0].texts}
+
+
+def test_a_report_joins_runs_that_were_scored_on_one_env_and_draws_baselines_as_level_lines(report, capsys):
     task, held_out = market(), "evaluator.env.kwargs.csv=test.csv"
     train(*TINY, *task, "env.kwargs.csv=train.csv", held_out)
     train(*task, *TEST, "agent=rule.py:act")
-    chance = train(*task, "agent=random", "steps=16", held_out).record["eval"]["mean"]
+    chance = train(*task, *TEST, "agent=random", "steps=1").record["eval"]["mean"]
+    figure, scores = report()
+    (panel,) = figure.axes
+    assert panel.get_ylabel() == "eval/return"
+    assert len(heights(panel)) == 3 and {24.0} in heights(panel) and {chance} in heights(panel)
+    assert legend(figure) == {"ppo", "rule.py:act (baseline)", "random (baseline)"}
+    (rule,) = (row for row in scores if row["group"] == "rule.py:act")
+    assert (len(scores), rule["mean"], rule["mean success"], rule["steps"]) == (3, "24.0", "1.0", "0")
+
+    capsys.readouterr()
+    figure, _ = report("--metric", "episode/success")
+    assert {1.0} in heights(figure.axes[0]) and "ppo (on its training env)" in legend(figure)
+    assert "--metric eval/success" in capsys.readouterr().err
+
     train(*task, "agent=rule.py:EveryOther", "env.kwargs.csv=train.csv")
-    drawn, draw = {}, figures._curves
-    monkeypatch.setattr(figures, "_curves", lambda it, axis: drawn.update({axis: draw(it, axis)}))
-    assert run_command(["report"]) == 0
-    panels = {axes.get_title().rpartition("=")[2]: axes for axes in drawn["steps"].axes}
-    heights = {name: [set(line.get_ydata()) for line in axes.lines] for name, axes in panels.items()}
-    assert heights["train.csv"] == [{2.0}] and panels["test.csv"].get_ylabel() == "eval/return"
-    assert len(heights["test.csv"]) == 3 and {24.0} in heights["test.csv"] and {chance} in heights["test.csv"]
+    figure, scores = report("--metric", "episode/length")
+    panels = {axes.get_title().rpartition("=")[2]: axes for axes in figure.axes}
+    assert heights(panels["train.csv"]) == [{4}] and heights(panels["test.csv"]) == [{5}, {5}, {4}]
+    assert [row["mean length"] for row in scores] == ["5.0", "5.0", "5.0", "4.0"]
+
+
+def test_a_seed_on_which_a_rule_failed_counts_against_that_rule(report):
+    words = (*market(), *TEST, "agent=rule.py:act")
+    train(*words)
+    record = (failed := train(*words, "seed=1")).record | {"status": "failed", "eval": None}
+    (failed.dir / "run.json").write_text(json.dumps(record))
+    assert [(row["group"], row["failed runs"]) for row in report()[1]] == [("rule.py:act", "1")]

@@ -10,7 +10,7 @@ from .searches import SELECTION
 
 def cautions(comparison: Comparison) -> list[str]:
     checks = [_stale_scores, _selection, _left_out, _cut_short, _few_seeds, _related_seeds, _unequal_conditions]
-    checks += [_mixed_code, _too_many]
+    checks += [_training_curves, _mixed_code, _too_many]
     return [text for check in checks for text in check(comparison)]
 
 
@@ -95,6 +95,14 @@ def _unequal_conditions(comparison: Comparison) -> Iterator[str]:
     if apart := [task for task in comparison.tasks if task not in comparison.shared]:
         result = "those are left out of the pooled scores" if comparison.shared else "no scores are pooled"
         yield f"Not every group has finished runs on {_listed(apart, ', ')}, so {result}."
+
+
+def _training_curves(comparison: Comparison) -> Iterator[str]:
+    if groups := comparison.drawn_from_another_env():
+        yield (
+            f"The curves of {_listed(groups)} show the training env, and scores and level lines the evaluation env. "
+            f"To draw all on the evaluation env: --metric eval/{comparison.metric.removeprefix('episode/')}"
+        )
 
 
 def _mixed_code(comparison: Comparison) -> Iterator[str]:

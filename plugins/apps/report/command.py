@@ -123,7 +123,8 @@ def _range(word: str) -> tuple[str, tuple[float, float]]:
 def _check_metric(comparison: Comparison) -> None:
     drawn = any(comparison.curves(*cell) or comparison.level(*cell) is not None for cell in comparison.cells)
     if comparison.metric != TRAINING_RETURN and not drawn:
-        logged = {key for row, _ in comparison.counted[0].folder.metrics() for key in row}
+        longest = max(comparison.counted, key=lambda it: it.record["steps"])
+        logged = {key for row, _ in longest.folder.metrics() for key in row}
         keys = sorted(logged - set(provisional.ROW_KEYS))
         hint = runner.suggest(comparison.metric, keys)
         raise InputError(f"No run has the metric {comparison.metric}.{hint}\nOne of them has: {', '.join(keys)}")

@@ -119,11 +119,19 @@ class Comparison:
     def curves(self, task: str, group: str) -> list[Series]:
         return [self.series[it.path] for it in self.cells.get((task, group), []) if len(self.series[it.path].values)]
 
+    def finals(self, task: str, group: str, metric: str) -> list[float]:
+        """The metric in each run's final evaluation, where it has it."""
+        return [value for it in self.cells[task, group] if (value := it.final(metric)) is not None]
+
     def level(self, task: str, group: str) -> float | None:
         """For a baseline that learns nothing: the IQM of the metric in its final evaluations."""
-        entries = self.cells.get((task, group), [])
-        values = [value for it in entries if it.is_baseline and (value := it.final(self.metric)) is not None]
+        values = self.finals(task, group, self.metric) if self.cells[task, group][0].is_baseline else []
         return iqm_estimate([np.array(values)], [(min(values), max(values))]).value if values else None
+
+    def drawn_from_another_env(self) -> list[str]:
+        """The groups whose curves show a training env, though their task is the env that they were scored on."""
+        learners = (it for it in self.counted if it.trained_elsewhere and not it.is_baseline)
+        return sorted({it.group for it in learners}) if self.metric.startswith("episode/") else []
 
     def presets(self, group: str) -> list[str]:
         return sorted({entry.preset for entry in self.counted if entry.group == group} - {"none"})
@@ -137,6 +145,7 @@ class Comparison:
         training = [
             self.series[it.path] if self.metric == TRAINING_RETURN else read_series(it.folder, TRAINING_RETURN)
             for it in entries
+            if not it.trained_elsewhere
         ]
         # From the worst run alone, a task that every run solves would have its noise stretched from 0 to 1.
         starts = [float(series.values[:10].mean()) for series in training if len(series.values)]

@@ -63,17 +63,20 @@ class Entry:
         return any(map(_of_evaluation_env, self.values))
 
     @property
-    def agent(self) -> str:
-        """A rule is known by its file too, as many are called `act`."""
-        is_rule = self.is_baseline and ":" in self.values.get("agent.part", "")
-        return os.path.basename(self.values["agent.part"]) if is_rule else self.values["agent.name"]
+    def trained_elsewhere(self) -> bool:
+        """Whether its training episodes are of another task than its score."""
+        keys = (key for key in self.values if key.startswith(TRAINED_ON))
+        return any(self.values[key] != self.values.get(key.removeprefix(TRAINED_ON)) for key in keys)
+
+    @property
+    def agent_part(self) -> str:
+        return self.values.get("agent.part", self.values["agent.name"])
 
     @property
     def is_baseline(self) -> bool:
         """Whether it is a rule, which takes no training step, or plays at random."""
-        part = self.values.get("agent.part", self.values["agent.name"])
-        untrained = ":" in part and self.record["status"] == "finished" and not self.record["steps"]
-        return (untrained or part == "random") and not self.record.get("updates")
+        untrained = ":" in self.agent_part and self.record["status"] == "finished" and not self.record["steps"]
+        return (untrained or self.agent_part == "random") and not self.record.get("updates")
 
     def final(self, metric: str) -> float | None:
         """What its final evaluation gave for a metric of episodes, such as `episode/success` or `eval/return`."""

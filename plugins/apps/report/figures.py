@@ -69,7 +69,7 @@ def _curves(comparison: Comparison, axis: str) -> Figure | None:
         return None
     columns = 2 if len(tasks) == 4 else min(len(tasks), 3)
     rows = math.ceil(len(tasks) / columns)
-    figure = _with_legend(comparison, rows * (3.2, 2.7, 2.1)[columns - 1], _named)
+    figure = _with_legend(comparison, rows * (3.2, 2.7, 2.1)[columns - 1], _of_curve)
     for index, task in enumerate(tasks):
         axes = figure.add_subplot(rows, columns, index + 1)
         bands = {
@@ -95,6 +95,8 @@ def _curves(comparison: Comparison, axis: str) -> Figure | None:
         # On a plain axis a much quicker group would be a sliver.
         if ends and 0 < 10 * min(ends) < max(ends):
             axes.set_xscale("log")
+        elif not ends:
+            axes.set_xticks([])
         else:
             axes.set_xlim(left=0)
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
@@ -191,6 +193,10 @@ def _named(comparison: Comparison, group: str) -> str:
     if "preset=" in group or not any(tuned):
         return group
     return f"{group} (preset)" if all(tuned) else f"{group} (preset on some tasks)"
+
+
+def _of_curve(comparison: Comparison, group: str) -> str:
+    return _named(comparison, group) + " (on its training env)" * (group in comparison.drawn_from_another_env())
 
 
 def _scored(comparison: Comparison, group: str) -> str:

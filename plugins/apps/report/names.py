@@ -19,7 +19,9 @@ def name_entries(entries: Sequence[Entry], same_task: Sequence[str] = ()) -> Non
             hint = runner.suggest(given, known) or f" These do: {', '.join(sorted(known))}"
             raise runner.InputError(f"--same-task {given} names nothing that tells tasks apart.{hint}")
     _name_tasks(entries, same_task)
-    for agent, same in grouped(entries, lambda it: it.agent).items():
+    # A rule is named with its file, as many are called `act`. Its runs that failed get the same name.
+    rules = {it.agent_part: Path(it.agent_part).name for it in entries if it.is_baseline and ".py:" in it.agent_part}
+    for agent, same in grouped(entries, lambda it: rules.get(it.agent_part, it.values["agent.name"])).items():
         keys = _varied(same, same_task)
         for entry in same:
             entry.group = _label(agent, entry, keys)

@@ -102,6 +102,7 @@ def _inert(cell: Cell) -> Cell:
 def make_tables(comparison: Comparison) -> dict[str, Table]:
     """By the name of their files. One that would be empty is left out."""
     summary, scores, pairs = [], [], []
+    metrics = _other_metrics(comparison)
     for group, estimate in sorted(comparison.overall.items(), key=lambda pair: -pair[1].value):
         runs = sum(map(len, comparison.pooled(group)))
         failed = sum(comparison.failures[it, group] for it in comparison.shared)
@@ -112,16 +113,19 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
         entries, returns = comparison.cells[task, group], comparison.returns(task, group)
         spread = float(returns.std(ddof=1)) if len(returns) > 1 else None
         steps, seconds = np.median([(it.record["steps"], it.record["seconds"]["train"]) for it in entries], 0)
-        numbers = (comparison.by_task[task, group], float(returns.mean()), spread, int(steps), float(seconds))
+        finals = (comparison.finals(task, group, metric) for metric in metrics.values())
+        means = [float(np.mean(it)) if it else None for it in finals]
+        numbers = (comparison.by_task[task, group], float(returns.mean()), spread, *means, int(steps), float(seconds))
         flaws = (comparison.failures[task, group], comparison.capped(group, [task]))
         scores.append((task, group, len(entries), *numbers, ", ".join(sorted({it.preset for it in entries})), *flaws))
     for pair in comparison.pairs:
         capped = comparison.capped(pair.first, pair.tasks) + comparison.capped(pair.second, pair.tasks)
         pairs.append((pair.first, pair.second, len(pair.tasks), pair.chance, pair.verdict, capped))
+    measures = ("IQM return", "mean", "s.d.", *metrics)
     tables = {
         "summary": Table(("group", "tasks", "runs", f"IQM {comparison.unit}", "presets", _FAILED, _CUT), summary),
         "scores": Table(
-            ("task", "group", "seeds", "IQM return", "mean", "s.d.", "steps", "seconds", "preset", _FAILED, _CUT),
+            ("task", "group", "seeds", *measures, "steps", "seconds", "preset", _FAILED, _CUT),
             scores,
         ),
         "improvement": Table(("A", "B", "tasks", "P(A beats B)", "verdict", _CUT), pairs),
@@ -142,6 +146,13 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
         ),
     }
     return {name: _without_idle_columns(table) for name, table in tables.items() if table.rows}
+
+
+def _other_metrics(comparison: Comparison) -> dict[str, str]:
+    """By the header of its column: success, and the curves' metric, if some final evaluation has it."""
+    wanted = (it for it in ("final/success", comparison.metric) if it.partition("/")[2] != "return")
+    known = (it for it in wanted if any(comparison.finals(*cell, it) for cell in comparison.cells))
+    return {f"mean {it.partition('/')[2]}": it for it in known}
 
 
 def _without_idle_columns(table: Table) -> Table:
