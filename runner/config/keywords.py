@@ -42,9 +42,16 @@ def as_words(words: Sequence[object], settings: Mapping[str, Any], family: str |
         if key == "callbacks" and not isinstance(value, Mapping):
             found += [f"+callbacks={name}" for name in _callback_names(value)]
         else:
-            value = _env(value, family) if key == "env" else value
+            value = _env(value, family) if key == "env" else _evaluator(value) if key == "evaluator" else value
             found += _words(key, _plain(value, key))
+    _refuse_rebinding(settings.get("evaluator"), found)
     return found
+
+
+def env_maker(value: Any) -> Any:
+    """The class or function in a value for `env`, if it has one that is no part."""
+    node = value if isinstance(value, Mapping) else {"name": value}
+    return next((it for key in (*_NAMING, "id") if callable(it := node.get(key)) and not _is_part(it)), None)
 
 
 def _callback_names(callbacks: Any) -> Sequence[str]:
@@ -60,13 +67,30 @@ def _callback_names(callbacks: Any) -> Sequence[str]:
 def _env(value: Any, family: str | None) -> Any:
     """What makes an env is the `id` of a family."""
     node = dict(value) if isinstance(value, Mapping) else {"name": value}
-    maker = next((node[key] for key in _NAMING if callable(node.get(key))), None)
-    if maker is None or _is_part(maker):
+    if (maker := env_maker(value)) is None or maker is node.get("id"):
         return value
     bases = [it.__name__ for it in getattr(getattr(maker, "func", maker), "__mro__", ())]
     wanted = next((_FAMILIES[it] for it in bases if it in _FAMILIES), family or "gym")
     own = {key: it for key, it in node.items() if key not in _NAMING}
     return ({} if wanted == family else {"name": wanted}) | {"id": maker} | own
+
+
+def _evaluator(value: Any) -> Any:
+    """Its env is of the run's family."""
+    if not isinstance(value, Mapping) or env_maker(value.get("env")) is None:
+        return value
+    return {**value, "env": {key: it for key, it in _env(value["env"], None).items() if key != "name"}}
+
+
+def _refuse_rebinding(evaluator: Any, words: Sequence[str]) -> None:
+    """An evaluator's env gets the run's `kwargs`, which would replace a partial's own."""
+    maker = env_maker(evaluator.get("env")) if isinstance(evaluator, Mapping) else None
+    for name in getattr(maker, "keywords", ()):
+        if any(word.lstrip("+").startswith(f"env.kwargs.{name}=") for word in words):
+            raise InputError(
+                f"env.kwargs.{name} would replace the {name} that the evaluator's env has bound.\n"
+                f'Bind it in both, or give evaluator={{"env": {{"kwargs": {{"{name}": ...}}}}}}'
+            )
 
 
 def _plain(value: Any, key: str, is_argument: bool = False) -> Any:

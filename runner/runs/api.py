@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runner.config.compose import compose
-from runner.config.keywords import as_words
+from runner.config.keywords import as_words, env_maker
 from runner.core.records import Evaluation
 from runner.identity.naming import keeping_names
 from runner.runs.launch import launch
@@ -57,8 +57,13 @@ def saved_words(source: Source, arguments: Sequence[str], settings: Mapping[str,
     config = read_policy(os.fspath(source), root)["config"]
     env = config["env"]
     words = as_words(arguments, settings, family=env.get("part", env["name"]))
-    if callable(maker := settings.get("env")):
-        words[:0] = [f"~env.kwargs.{key}" for key in env.get("kwargs", ()) if not _is_open(key, maker)]
+    if maker := env_maker(settings.get("env")):
+        stored = {"env": env}
+        # Another family replaces all of the evaluator's env.
+        if not any(word.startswith("env=") for word in words):
+            stored["evaluator.env"] = config["evaluator"].get("env") or {}
+        keys = [(where, key) for where, it in stored.items() for key in it.get("kwargs", ())]
+        words[:0] = [f"~{where}.kwargs.{key}" for where, key in keys if not _is_open(key, maker)]
     with keeping_names([config, words]):
         yield words
 

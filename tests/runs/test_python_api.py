@@ -177,6 +177,24 @@ def test_evaluate_keeps_the_runs_wrappers_and_the_arguments_that_the_new_env_nee
     assert runner.evaluate(run.policy_file, env=lambda: main.Job(7)).mean == 17
 
 
+def test_an_env_given_to_evaluate_beats_the_runs_held_out_arguments(kernel):
+    main = kernel()
+    run = runner.train(
+        *QUIET, env={"name": main.Job, "kwargs": {"days": 1}}, evaluator={"env": {"kwargs": {"days": 5}}}
+    )
+    two_days = functools.partial(main.Job, days=2)
+    envs = (main.Job, two_days, {"name": two_days}, lambda: main.Job(7))
+    assert [runner.evaluate(run, env=it).mean for it in envs] == [5, 2, 2, 7]
+
+
+def test_an_evaluator_takes_a_class_or_a_function_for_its_env(kernel):
+    main = kernel()
+    held_out = {"env": functools.partial(main.Job, days=6)}
+    assert paid(runner.train(*QUIET, env=functools.partial(main.Job, days=2), evaluator=held_out)) == 6
+    with pytest.raises(InputError, match=r"env\.kwargs\.days would replace"):
+        runner.train(*QUIET, env={"name": main.Job, "kwargs": {"days": 2}}, evaluator=held_out)
+
+
 def test_a_new_process_asks_for_the_class_and_scores_on_the_one_that_it_is_given(kernel):
     run = runner.train(*QUIET, env=kernel().Job)
     main = kernel(wage=5.0)
