@@ -36,6 +36,9 @@ class Reinforce(runner.Updater[runner.StochasticPolicy]):
         if not settings.baseline:
             keys = ("value_weight", "critic", "critic_hidden", "critic_observes")
             config.refuse_unused(*(f"updater.{it}" for it in keys), because="updater.baseline is false")
+            if config.part("agent").values.get("network"):
+                layers = (f"agent.{it}" for it in ("hidden", "activation", "layer_norm", "orthogonal"))
+                config.refuse_unused(*layers, because="agent.network replaces those layers, and there is no baseline")
 
     def __init__(self, settings: Settings, agent: runner.StochasticPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -1,5 +1,6 @@
 """An agent that is only demons."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ class Horde(runner.Agent):
     @dataclass
     class Settings(HordeSettings, runner.Agent.Settings):
         trains_encoder: bool = setting(True)
+        network: runner.Constructor | None = setting(None, "A torch module's class, in place of the hidden layers.")
         probabilities: list[float] | None = setting(None, "The chance of each action; equal if null.", low=0, high=1)
         follow: str | None = setting(None, "A control demon that picks the actions instead, with the exploration.")
 
@@ -48,7 +50,8 @@ class Horde(runner.Agent):
 
     def __init__(self, settings: Settings, context: runner.Context) -> None:
         super().__init__(settings, context)
-        self.heads = Heads(self.encoder.size, context)
+        own = functools.partial(self.make_head, context) if settings.network else None
+        self.heads = Heads(self.encoder.size, context, own)
         action = self.spaces.action
         if action.continuous and settings.probabilities is not None:
             raise InputError("agent.probabilities is for discrete actions. Continuous ones are drawn evenly.")

@@ -1,6 +1,6 @@
 """The demons' outputs: a value for a demon that predicts, and one for each action for a control demon."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -13,9 +13,12 @@ from .declarations import Demon, demons_of
 
 
 class Heads(nn.Module):
-    """Two networks, however many demons there are: one for those that train the encoder, and one for the rest."""
+    """Two networks, however many demons there are: one for those that train the encoder, and one for the rest.
 
-    def __init__(self, inputs: int, context: runner.Context) -> None:
+    `make` gives a network with that many outputs, in place of the built-in layers.
+    """
+
+    def __init__(self, inputs: int, context: runner.Context, make: Callable[[int], nn.Module] | None = None) -> None:
         super().__init__()
         self.demons: Sequence[Demon] = demons_of(context.selection)
         self.index = {demon.name: index for index, demon in enumerate(self.demons)}
@@ -34,7 +37,8 @@ class Heads(nn.Module):
         self.weights = {group: self._weights(span) for group, span in self.spans.items()}
         self.nets = nn.ModuleDict()
         for group, span in self.spans.items():
-            self.nets[group] = MLP(inputs, context.selection.settings.hidden, span.stop - span.start, "relu", gain=0.01)
+            hidden, outputs = context.selection.settings.hidden, span.stop - span.start
+            self.nets[group] = make(outputs) if make else MLP(inputs, hidden, outputs, "relu", gain=0.01)
 
     def forward(self, features: Tensor) -> Tensor:
         outputs = [net(features) for net in self.nets.values()]

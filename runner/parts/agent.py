@@ -126,7 +126,7 @@ class Agent(Declared, LightModule):
             return MLP(inputs, settings.hidden, outputs, settings.activation, gain, settings.layer_norm)
         # A built-in critic takes after these.
         updater, layers = config.part("updater").values, ("hidden", "activation", "layer_norm", "orthogonal")
-        unused = layers if updater.get("critic", True) else layers[:1] if updater.get("critic_hidden") else ()
+        unused = layers if updater.get("critic", True) else () if updater.get("critic_hidden") is None else layers[:1]
         config.refuse_unused(*(f"agent.{it}" for it in unused), because="agent.network replaces those layers")
         function = resolve(named, "agent.network", config.registry)
         return make_head(function, "agent.network", named, self.seen_spaces, self.encoder, inputs, outputs)

@@ -47,7 +47,8 @@ keys:
   agent deterministic: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
     activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network]
   agent horde: [normalise, observes, demons, demons.cumulant, demons.continuation, demons.policy, demons.scale, demons.trace,
-    demons.n_step, demons.weight, demons.trains_encoder, demons.each, hidden, trains_encoder, correction, probabilities, follow]
+    demons.n_step, demons.weight, demons.trains_encoder, demons.each, hidden, trains_encoder, correction, network, probabilities,
+    follow]
   agent random: []
   agent squashed: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
     activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network]

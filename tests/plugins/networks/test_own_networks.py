@@ -35,6 +35,7 @@ AGENTS = {
     "ddpg": (*REPLAY, "env=pendulum", "updater.critic=net.py:Apart"),
     "td3": (*REPLAY, "env=pendulum", "updater.critic=net.py:Moody"),
     "mappo": (*ROLLOUT, "env=simple_spread", "steps=144"),
+    "horde": (*SHORT, "updater.horizon=16"),
 }
 
 
@@ -62,7 +63,8 @@ def test_modules_of_ones_own_train_and_resume_exactly(agent):
     assert fingerprint(in_pieces(*words, "run_dir=pieces", stop_after=20)) == fingerprint(whole)
     (saved,) = provisional.read_policy(whole.policy_file)["behaviours"].values()
     assert saved["weights"]["encoder.network.module.layers.0.weight"].shape[0] == 4
-    assert "head.module.layers.1.running_mean" in saved["weights"]
+    head = "heads.nets.shaping" if agent == "horde" else "head"
+    assert f"{head}.module.layers.1.running_mean" in saved["weights"]
 
 
 def test_each_networks_code_counts_in_the_identity_and_runs_only_where_it_is_named():
@@ -125,12 +127,19 @@ def test_a_shape_reaches_an_argument_of_any_name_and_in_features_means_a_flat_in
         ("agent.network=net.py:Moody agent.network.out_features=3", "follows from the env"),
         ("updater.critic=net.py:Moody updater.critic_hidden=[3]", "updater.critic_hidden has no effect"),
         ("agent.network=net.py:Moody updater.critic=net.py:Moody agent.hidden=[3]", "agent.hidden has no effect"),
+        ("agent.network=net.py:Moody updater.critic_hidden=[] agent.hidden=[3]", "agent.hidden has no effect"),
         ("agent.observes=[state]", "picks keys of a Dict"),
         ("env=net.py:Secret updater.critic_observes=[secrit]", "Did you mean secret?"),
     ],
 )
 def test_a_network_that_does_not_fit_is_refused_before_training(capsys, words, cause):
     assert cause in refusal(capsys, *TINY, "callbacks=[]", *words.split())
+
+
+@pytest.mark.parametrize("words", [("agent=reinforce", "updater.baseline=false"), ("agent=horde",)])
+def test_layers_that_neither_an_actor_nor_a_critic_would_have_are_refused(capsys, words):
+    own = ("callbacks=[]", "agent.network=net.py:Moody", "agent.hidden=[3]")
+    assert "agent.hidden has no effect" in refusal(capsys, *SHORT, *words, *own)
 
 
 @pytest.mark.parametrize("layer_norm", [False, True])
