@@ -28,8 +28,8 @@ QUICK = [
     "runner rank DIR --by return",
     "runner status",
 ]
-#: An attribute, a file, and keys of an imagined plugin and module.
-NOT_KEYS = {"env.agents", "reward.safetensors", "env.size", "encoder.obs_dim"}
+#: An attribute, a file, and keys of an imagined plugin, module and rule.
+NOT_KEYS = {"env.agents", "reward.safetensors", "env.size", "encoder.obs_dim", "agent.goal"}
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +92,7 @@ def test_every_key_and_part_that_is_named_exists():
     for page in (it for it in PAGES if it.name not in ("api.md", "reference.md")):
         for word in (word for span in manual.spans(page) for word in span.split()):
             key, _, value = word.strip("'+~").partition("=")
+            key = re.sub(r"^evaluator(s\.\w+)?\.env\.", "env.", key)
             if re.fullmatch(rf"({'|'.join(registry.keys)})(\.[a-z_]+)+", key) and not key.startswith("env.kwargs."):
                 unknown |= set() if key in keys else {(page.name, word)}
             elif key in now["options"] and re.fullmatch(r"\[?[a-z0-9_,]+\]?", value):
