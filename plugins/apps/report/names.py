@@ -21,10 +21,11 @@ def name_entries(entries: Sequence[Entry], same_task: Sequence[str] = ()) -> Non
     _name_tasks(entries, same_task)
     # A rule is named with its file, as many are called `act`. Its runs that failed get the same name.
     rules = {it.agent_part: Path(it.agent_part).name for it in entries if it.is_baseline and ".py:" in it.agent_part}
-    for agent, same in grouped(entries, lambda it: rules.get(it.agent_part, it.values["agent.name"])).items():
+    agents = grouped(entries, lambda it: (rules.get(it.agent_part, it.values["agent.name"]), it.imported_from))
+    for (agent, library), same in agents.items():
         keys = _varied(same, same_task)
         for entry in same:
-            entry.group = _label(agent, entry, keys)
+            entry.group = _label(f"{agent} ({library})" if library else agent, entry, keys)
     # One config has numbered folders when it ran on other inputs. If they were not the env's, they make groups.
     for cell in grouped(entries, lambda it: (it.task, it.group, it.folder.dir.parent.parent)).values():
         numbered = {it.folder.dir.parent.name for it in cell if it.values.get("run_dir") is None}
