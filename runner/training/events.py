@@ -89,10 +89,6 @@ def callback_manager(callbacks: Mapping[str, object], registry: Registry) -> Hoo
             raise InputError(f"{owner} is a class. Give an instance of it: {callback.__name__}()")
         if manager.is_registered(callback):
             raise InputError(f"{owner} is given twice. Give it once.")
-        if isinstance(callback, str):
-            raise InputError(
-                f"callbacks takes objects. Select one by name among the arguments: '+callbacks={callback}'"
-            )
         manager.plug_in(callback, name, owner)
         if not manager.get_hookcallers(callback):
             raise InputError(

@@ -159,8 +159,7 @@ class Deaf:
 
 
 @pytest.mark.parametrize(
-    ("callback", "cause"),
-    [(returns, "has no hook"), (Deaf(), "has no hook"), (Deaf, "is a class"), ("mlflow", "by name")],
+    ("callback", "cause"), [(returns, "has no hook"), (Deaf(), "has no hook"), (Deaf, "is a class")]
 )
 def test_a_callback_that_would_never_be_called_is_refused(callback, cause):
     with pytest.raises(runner.InputError, match=cause):
