@@ -306,7 +306,7 @@ def test_a_simulator_of_one_instance_passes_the_check():
 def test_init_from_leaves_behind_statistics_of_observations_that_a_wrapper_had_normalised(monkeypatch):
     words = (*TINY, *env("Pressure", "NormalizeObservation"))
     with monkeypatch.context() as patch:
-        patch.setattr("runner.training.run.agent_normalises", lambda *_: False)
+        patch.setattr("runner.training.state.env_conventions", lambda *_: {"agent_normalises": False})
         train(*words, "run_dir=wrapped")
     agent = runner.load_policy(train(*words, "init_from=wrapped").policy_file).agent
     assert agent.normaliser.mean.item() == pytest.approx(500, abs=5)
@@ -316,7 +316,8 @@ def test_init_from_leaves_behind_statistics_of_observations_that_a_wrapper_had_n
 def test_a_search_of_the_first_format_has_the_evaluator_that_its_command_gives_now(stored, words):
     evaluator = {"every": None, "episodes": 10, "copies": 10, "max_steps": stored, "explore": False, "lesson": None}
     search = provisional.migrate("search", {"search": {"evaluator": evaluator}}, 1, "search.json")
-    assert search["search"]["evaluator"] == runner.compose(["preset=none", *words]).part("evaluator").plain()
+    now = runner.compose(["preset=none", *words]).part("evaluator").plain()
+    assert search["search"]["evaluator"] == {key: now[key] for key in evaluator}
 
 
 USERS_WRAPPERS = """

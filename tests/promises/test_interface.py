@@ -100,7 +100,7 @@ def test_a_removal_from_the_product_is_noticed(present, monkeypatch):
     before["commands"]["runner status"].append("--xml")
     assert set(surface.breaks(before, surface.present())) >= {
         "runner.RunFolder.curve is gone",
-        "runner.Policy.act(observation, mask=None) is now (observation)",
+        "runner.Policy.act(observation, mask=None, *, deterministic=True) is now (observation)",
         "updater ppo has lost clip",
         "runner status has lost --xml",
     }

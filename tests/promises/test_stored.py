@@ -23,6 +23,7 @@ UNFILLED = {
     "/task_reward$": "None means that `reward` counts towards the return, as it did",
     "/(reported|logged|statistics/metrics)$": "35bf811 logged no info",
     "/(players|ended|stood_in|episodes)/.*/metrics$": "35bf811 logged no info",
+    "/others/.*/(shape|between)$": "every schedule of 35bf811 was linear",
     "/loose_state$": "35bf811 resumed a module's plain attributes as they are made",
     "/seen_images$": "only an agent that standardises images fills it, which none of 35bf811 did",
     "/curriculum/by_copy$": "the lesson is next judged once every copy has ended another episode",

@@ -25,7 +25,7 @@ def test_a_resume_under_other_code_of_runners_is_not_called_exact(monkeypatch, t
     monkeypatch.setattr(provenance, "library_place", lambda name: tmp_path / "copy" / name)
     monkeypatch.setattr(provenance, "_own_code", provenance._own_code.__wrapped__)
     train(*TINY, "stop_after=32")
-    with (tmp_path / "copy/runner_plugins/updaters/ppo.py").open("a") as file:
+    with (tmp_path / "copy/runner_plugins/algorithms/ppo.py").open("a") as file:
         file.write("EXTRA = 1\n")
     train(*TINY, "stop_after=32")
     assert [it["exact"] for it in train(*TINY).record["resumes"]] == [True, False, True]

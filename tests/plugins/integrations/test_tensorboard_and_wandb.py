@@ -33,7 +33,9 @@ def assert_each_point_once(folder):
 
 
 def files_of(folder):
-    return {it: it.read_bytes() for top in ("tensorboard", "wandb") for it in folder.dir.glob(f"{top}/**/*.*")}
+    """W&B's service writes to its debug logs for as long as it lives."""
+    files = (it for top in ("tensorboard", "wandb") for it in folder.dir.glob(f"{top}/**/*.*"))
+    return {it: it.read_bytes() for it in files if it.suffix != ".log"}
 
 
 def test_a_finished_run_that_is_run_again_with_the_trackers_arrives_whole(patient, capsys):
