@@ -41,7 +41,8 @@ class Progress:
     def on_train_begin(self, run: runner.RunView) -> None:
         config = run.config
         preset = "" if config.preset == "none" else f", with the tuned preset {config.preset}"
-        verb = f"Resuming at {run.place}:" if run.step else "Scoring" if run.progress >= 1 else "Training"
+        is_trained = run.stage == "train" and run.progress >= 1
+        verb = "Scoring" if is_trained else f"Resuming at {run.place}:" if run.step else "Training"
         env = config.part("env")
         task = getattr(env.settings, "id", env.name) if env.name == env.part else env.name
         runner.tell(f"{verb} {config.part('agent').name} on {task}, seed {config.seed}{preset}")
