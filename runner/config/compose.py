@@ -25,6 +25,7 @@ from runner.config.given import given_settings
 from runner.config.interpolation import resolved
 from runner.config.layers import app_flags, gather
 from runner.config.source import loading
+from runner.config.targets import resolved_constructor
 from runner.config.tree import over_defaults, unused_keys
 from runner.core.ambiguity import refuse_ambiguous, refuse_twin_keys
 from runner.core.constructors import code_path
@@ -198,7 +199,9 @@ class Composition:
             plain |= {key: whole[key]} if key in whole else {}
             for node in (whole[key][it] if key in self.registry.several else whole[key] for it in self.choices[key]):
                 hints = field_types(cls := self.registry.get(kind, node["part"]).settings_class)
-                for named in (values_of(node.get(name)) for name in constructor_fields(cls)):
+                for name in node.keys() & constructor_fields(cls):
+                    node[name] = resolved_constructor(f"{key}.{name}", node[name])
+                    named = values_of(node[name])
                     target = code_path(named.get("name") if isinstance(named, dict) else named)
                     self.registry.named.update(filter(None, [target]))
                 node |= {name: values_of(node[name]) for name in node.keys() & hints if not takes_text(hints[name])}

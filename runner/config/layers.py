@@ -61,6 +61,7 @@ def gather(
         overrides, catalogue.registry, groups - {"hydra", *catalogue.keys, *defaults(RunSettings)}
     )
     catalogue.given[TYPED] = arguments.document
+    _detach_stored_options(catalogue)
     # Hydra reads the strongest layer first, which may list a part to which a weaker one gives its `_target_`.
     for values in (catalogue.document(it).values for it in layers if catalogue.has(it)):
         for key in values.keys() & catalogue.registry.several:
@@ -104,6 +105,18 @@ def _primary(catalogue: Catalogue, main: Path, name: str | None, file: Path | No
         return None
     found = Catalogue([main], catalogue.registry).file("config")
     return found if found and found.parent == main and not (file and file.samefile(found)) else None
+
+
+def _detach_stored_options(catalogue: Catalogue) -> None:
+    """A stored config holds all that the user's option files said. Since then they may have been edited or removed."""
+    if not is_complete(stored := catalogue.document(FILE)):
+        return
+    for key in catalogue.registry.single:
+        node = stored.values.get(key)
+        if isinstance(node, dict) and {"name", "part"} <= node.keys() and "name" not in catalogue.part(TYPED, key):
+            file = catalogue.file(path := f"{key}/{node['name']}")
+            if not catalogue.has(path) or (file and not catalogue.shipped_by(file)):
+                catalogue.given[path] = Document({})
 
 
 def _strongest(catalogue: Catalogue, layers: Sequence[str], key: str) -> list[Any]:

@@ -8,6 +8,7 @@ from runner.config.arguments import set_dotted
 from runner.core.constructors import code_path
 from runner.core.errors import InputError
 from runner.core.settings import constructor_fields, field_types
+from runner.parts.config import flatten
 from runner.parts.registry import Registry
 from runner.system.user_code import import_object
 
@@ -35,8 +36,8 @@ def part_node(key: str, where: str, node: dict[str, Any], registry: Registry) ->
     kind = registry.keys[key]
     if target := target_of(node, where):
         node = _arguments(node, where)
-        bases = getattr(import_object(target), "__mro__", ())
-        if kind == "env" and registry.kinds[kind].base not in bases:
+        code = import_object(target)
+        if kind == "env" and registry.kinds[kind].base not in getattr(code, "__mro__", ()):
             # The target makes the env itself, so it is the `id` of a family such as gym.
             family = node.pop("part", "gym")
             known = field_types(registry.get(kind, family).settings_class).keys() - {"id"}
@@ -44,7 +45,7 @@ def part_node(key: str, where: str, node: dict[str, Any], registry: Registry) ->
             node |= {"part": family, "id": target, "kwargs": kwargs | node.get("kwargs", {})}
         else:
             registry.named.add(target)
-            node["part"] = target
+            node = _arguments(node, where, flat=not hasattr(code, "Settings")) | {"part": target}
     if not isinstance(node.get("part"), str):
         parts = ", ".join(registry.names(kind))
         raise InputError(f"{where} must be a mapping whose `name` is one of: {parts}. Or give it a _target_.")
@@ -77,6 +78,15 @@ def constructor_node(where: str, layers: Iterable[Mapping[str, Any]], deleted: C
         set_dotted(nested, key, value)
     nested = _arguments(nested, where, flat=True)
     return {"name": name, **nested} if nested else name
+
+
+def resolved_constructor(where: str, node: Any) -> Any:
+    """With `optimiser: ${optim}`, the class and its arguments are known only once that is resolved."""
+    if not isinstance(node, dict):
+        return node
+    if isinstance(node.get("name"), dict):
+        node = node["name"] | {key: it for key, it in node.items() if key != "name"}
+    return constructor_node(where, [flatten(node, f"{where}.")], ()) if "_target_" in node else node
 
 
 def _with_names(value: Any, where: str, named: set[str]) -> Any:

@@ -47,13 +47,16 @@ def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
         for name in chosen.choices[key]:
             part = _part(chosen, key, key, node)
             # An env that a `_target_` makes is stored as its family, which needs no config of that name.
-            is_family = f"{key}/{name}" in chosen.catalogue.given and ":" not in part["part"]
+            is_family = "_target_" in (node or ()) and ":" not in part["part"]
             tree[key] = {"name": part["part"] if is_family else name, **part}
     for key in chosen.registry.several:
         nodes = given.get(key) or {}
         _refuse_unselected(chosen, key, nodes)
         tree[key] = {name: _part(chosen, key, f"{key}.{name}", nodes.get(name)) for name in chosen.choices[key]}
         tree[key]["name"] = chosen.choices[key]
+    if "_target_" in (given.get("env") or ()) and ":" not in tree["env"]["part"]:
+        for evaluator in (tree["evaluator"], *(tree["evaluators"][it] for it in chosen.choices["evaluators"])):
+            _move_arguments(evaluator.get("env"), tree["env"])
     if tree["stop_at_return"] is not None and tree["evaluator"].get("every") is None:
         set_dotted(tree, "evaluator.every", _EVALUATE_EVERY)
     for key, text in lacking.items():
@@ -72,6 +75,12 @@ def _part(chosen: Chosen, key: str, where: str, node: Any) -> dict[str, Any]:
     for name in node.keys() & constructor_fields(cls):
         node[name] = constructor_node(f"{where}.{name}", chosen.layers, chosen.arguments.deleted)
     return defaults(cls) | node
+
+
+def _move_arguments(changes: Any, env: dict[str, Any]) -> None:
+    """The arguments of an env's `_target_` stand beside Runner's settings, under `evaluator.env` as under `env`."""
+    if isinstance(changes, dict) and (own := {key: changes.pop(key) for key in list(changes) if key not in env}):
+        changes["kwargs"] = own | changes.get("kwargs", {})
 
 
 def _owner_of(chosen: Chosen, key: str, given: dict[str, Any]) -> str:

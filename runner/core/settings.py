@@ -112,6 +112,8 @@ def build_settings(cls: type[T], values: Mapping[str, Any] | None = None, key: s
     for name in given:
         if name not in hints:
             hint = suggest(str(name), hints, prefix)
+            if not hint and "kwargs" in hints:
+                hint = f" An argument of your own is given as {prefix}kwargs.{name}"
             raise UnknownSettingError(f"{prefix}{name} is not a setting of {owner or key}.{hint}")
     checked = {}
     for field in dataclasses.fields(typing.cast(Any, cls)):
@@ -194,10 +196,12 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
         if origin is not dict:
             return build_settings(hint, value, key)
         item_hint = arguments[1] if arguments else Any
-        return {
-            _convert(arguments[0] if arguments else Any, name, key): _convert(item_hint, item, f"{key}.{name}")
-            for name, item in value.items()
-        }
+        names = [_convert(arguments[0] if arguments else Any, name, key) for name in value]
+        try:
+            items = [_convert(item_hint, item, f"{key}.{name}") for name, item in value.items()]
+        except ValueError as wanted:
+            raise ValueError(f"a mapping in which each value is {wanted}") from None
+        return dict(zip(names, items, strict=True))
     if hint not in _WANTED:
         raise InputError(f"{key} is declared as {hint}, which a config cannot hold. Declare it as text or a number.")
     return _convert_scalar(hint, value)

@@ -12,7 +12,7 @@ from runner.core.credentials import with_references
 from runner.core.errors import InputError
 from runner.core.intervals import Budget
 from runner.core.references import hide_secrets, reveal
-from runner.core.settings import UnknownSettingError, build_settings, default_values, to_plain
+from runner.core.settings import UnknownSettingError, build_settings, default_values, field_types, to_plain
 from runner.parts.registry import Entry, Registry, load_registry
 from runner.parts.run_settings import RunSettings
 from runner.parts.shipped import default_selections
@@ -72,7 +72,11 @@ class Selection:
         try:
             return build_settings(self.entry.settings_class, reveal(self.values), self.where, self.name)
         except UnknownSettingError as error:
-            raise UnknownSettingError(f"{error}\nSee them all with: runner list {self.kind} {self.name}") from None
+            others = f"See them all with: runner list {self.kind} {self.name}"
+            # `runner list` knows only registered parts, and not the code that a command names.
+            if ":" in self.part:
+                others = f"Its settings are: {', '.join(field_types(self.entry.settings_class)) or 'none'}"
+            raise UnknownSettingError(f"{error}\n{others}") from None
 
     def declared(self, what: str) -> Sequence[Any]:
         """The answer of one of the optional class methods of `Declared`."""

@@ -267,6 +267,60 @@ def test_a_target_may_stand_in_a_groups_file_in_a_list_or_in_a_behaviour():
     assert (config.of("matcher").part("updater").cls.__name__, config.part("updater").part) == ("Patient", "ppo")
 
 
+def test_a_run_whose_env_is_a_target_in_a_groups_file_resumes_and_is_scored_as_it_was_trained():
+    write("conf/env/paying.yaml", "_target_: mine.Pays\npay: 5")
+    run = train("env=paying", *TINY, "steps=64", "stop_after=32")
+    write("conf/env/paying.yaml", "_target_: mine.Pays\npay: 6")
+    assert run_command(["resume", str(run.dir)]) == 0
+    assert run.record["eval"]["mean"] == runner.evaluate(run).mean == 5
+
+
+def test_a_stored_run_does_not_depend_on_the_option_files_that_made_it():
+    write("conf/env/paying.yaml", "{name: gym, id: 'mine.py:Pays'}")
+    write("conf/encoder/thin.yaml", "{_target_: mine.Thin, width: 3}")
+    run = train("env=paying", "encoder=thin", *TINY, "steps=32")
+    write("conf/env/paying.yaml", "{name: gym, id: 'mine.py:Pays', kwargs: {pay: 6}}")
+    write("conf/encoder/thin.yaml", "_target_: torch.nn.Identity")
+    assert (runner.evaluate(run).mean, runner.evaluate(run, "env=paying").mean) == (0, 6)
+    Path("conf").rename("elsewhere")
+    assert runner.evaluate(run).mean == 0
+    again = composed(str(run.dir / "config.yaml"))
+    assert (again["env"], again["encoder"]) == (run.config["env"], run.config["encoder"])
+
+
+def test_the_evaluators_env_takes_a_targets_arguments_where_env_does():
+    plain = composed("env._target_=mine.Pays", "env.pay=1", "evaluator.env.pay=2", "evaluator.env.max_episode_steps=3")
+    assert plain["evaluator"]["env"] == {"kwargs": {"pay": 2}, "max_episode_steps": 3}
+
+
+def test_an_optimiser_may_refer_to_a_group_of_the_users_own():
+    write("conf/optim/sgd.yaml", "_target_: torch.optim.SGD\n_partial_: true\nmomentum: 0.9")
+    write("conf/config.yaml", "defaults: [{optim: sgd}]\nupdater:\n  optimiser: ${optim}")
+    assert composed()["updater"]["optimiser"] == {"name": "torch.optim:SGD", "momentum": 0.9}
+    for word in ("optim.momentum=0.5", "updater.optimiser.momentum=0.5"):
+        assert composed(word)["updater"]["optimiser"] == {"name": "torch.optim:SGD", "momentum": 0.5}
+
+
+def test_the_command_alone_trains_the_primary_config():
+    write("conf/config.yaml", "steps: 1\nagent: random\ncallbacks: []\nrun_dir: out")
+    assert run_command([]) == 0
+    assert json.loads(Path("out/run.json").read_text())["status"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("encoder=torch.nn.Linear encoder.bias._target_=torch.nn.Tanh", "encoder.bias is an argument, which takes no"),
+        ("encoder=torch.nn.Linear encoder.colour=1", "Its settings are: .*bias"),
+        ("env=pendulum evaluator.env.g=5", "evaluator.env.kwargs.g"),
+        ("env.log={cost:max}", "a mapping in which each value is one of sum"),
+    ],
+)
+def test_a_misplaced_argument_is_refused_with_advice_that_works(words, advice):
+    with pytest.raises(runner.InputError, match=advice):
+        runner.compose(words.split())
+
+
 def test_opening_a_policy_imports_no_target_that_the_user_did_not_name(capsys):
     run = train(*PAYS, "encoder._target_=mine.Thin")
     Path("imported").unlink()

@@ -4,6 +4,7 @@ import contextlib
 import gc
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 from runner.cli.parsing import Parser
 from runner.core.errors import InputError
@@ -32,7 +33,7 @@ def main(words: Sequence[str]) -> int | None:
         raise InputError("--resolve is not supported for Hydra's own config. Leave it out, or give --cfg job")
     if options.version:
         print(f"runner {version('rl-runner')}")
-    elif options.help or not words:
+    elif options.help or not (words or _has_primary_config()):
         from runner.cli.commands.help import print_help
 
         print_help()
@@ -43,6 +44,16 @@ def main(words: Sequence[str]) -> int | None:
     else:
         _train(arguments, options.multirun)
     return None
+
+
+def _has_primary_config() -> bool:
+    """As with any Hydra app, the command alone then runs it."""
+    if not any(Path("conf").glob("config.y*ml")):
+        return False
+    from runner.config.catalogue import PRIMARY
+    from runner.config.compose import Composition
+
+    return bool(Composition([]).catalogue.document(PRIMARY).values)
 
 
 def _train(words: Sequence[str], multirun: bool) -> None:
