@@ -124,7 +124,7 @@ class Catalogue:
 
     def part(self, path: str, key: str) -> dict[str, Any]:
         """What a config says under one of Runner's keys, with any selection in `name`."""
-        return _as_mapping(self.document(path).values.get(key, {}))
+        return as_mapping(self.document(path).values.get(key, {}))
 
     def for_hydra(self, path: str) -> tuple[dict[str, Any], str | None]:
         """The config in Hydra's own form, with its selections in its `defaults` list, and its package."""
@@ -192,7 +192,7 @@ class Catalogue:
 
     def targets(self, key: str, node: Any) -> list[str]:
         """The entries of a list of parts that have a `_target_`. Each becomes an option."""
-        names = [name for name, it in _as_mapping(node).items() if target_of(it, f"{key}.{name}")]
+        names = [name for name, it in as_mapping(node).items() if target_of(it, f"{key}.{name}")]
         return [self._option_for_target(key, name) for name in names]
 
     def _option_for_target(self, key: str, name: str) -> str:
@@ -237,7 +237,7 @@ class Catalogue:
     def _base(self, group: str, name: str, values: dict[str, Any]) -> list[Any]:
         """Note which part an option is built on, or return the other option that it extends."""
         holder, key = (values.setdefault(group, {}), name) if group in self.registry.several else (values, group)
-        node = holder[key] = _as_mapping(holder.get(key, {}))
+        node = holder[key] = as_mapping(holder.get(key, {}))
         base = node.pop("name", name)
         is_part = (self.registry.keys[group], base) in self.registry.entries
         if is_part and (base == name or not self.file(f"{group}/{base}")):
@@ -246,7 +246,7 @@ class Catalogue:
         return [] if base == name else [self.option(group, base)]
 
     def _take_selection(self, key: str, values: dict[str, Any]) -> dict[str, Any]:
-        node = values[key] = _as_mapping(values[key])
+        node = values[key] = as_mapping(values[key])
         if key in BUNDLES:
             return {f"override /{key}": self._choice(key, values.pop(key).get("name"))}
         if key == "agent" and str(node.get("name")).endswith(".py"):
@@ -279,7 +279,7 @@ class Catalogue:
         nested: dict[str, Any] = {}
         for key, value in entry.items():
             set_dotted(nested, str(key), value, self.registry.keys)
-        return {key: _as_mapping(value) if key in self.registry.keys else value for key, value in nested.items()}
+        return {key: as_mapping(value) if key in self.registry.keys else value for key, value in nested.items()}
 
     def _task_with_id(self, env_id: str, node: dict[str, Any]) -> str:
         """`env=CartPole-v1` means the plainest task with that id.
@@ -325,7 +325,7 @@ def _is_override(entry: Any) -> bool:
     return isinstance(entry, dict) and str(*entry).startswith("override ")
 
 
-def _as_mapping(node: Any) -> dict[str, Any]:
+def as_mapping(node: Any) -> dict[str, Any]:
     return node if isinstance(node, dict) else {"name": node}
 
 
@@ -333,13 +333,13 @@ def _by_name(key: str, node: Any) -> Any:
     """A list of parts in which those that are given by `_target_` have a name too."""
     if isinstance(node, dict) and "_target_" in node:
         raise InputError(f"{key} is a list of parts. Give each a name of yours, as in {key}.mine._target_=...")
-    if not isinstance(listed := _as_mapping(node).get("name"), list):
+    if not isinstance(listed := as_mapping(node).get("name"), list):
         return node
     names = [name_of(target) if (target := target_of(it, key)) else it for it in listed]
     own = [(name, it) for name, it in zip(names, listed, strict=True) if name is not it]
     if len(dict(own)) < len(own):
         raise InputError(f"{key} lists one _target_ twice. Give each a name of yours, as in {key}.mine._target_=...")
-    return _as_mapping(node) | {"name": names} | dict(own) if own else node
+    return as_mapping(node) | {"name": names} | dict(own) if own else node
 
 
 def placed(error: InputError, places: Mapping[str, str], key: str | None = None) -> InputError:

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.resources
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
 from runner.config.arguments import NO_PRIMARY, Arguments, parse_overrides
-from runner.config.catalogue import FILE, PRIMARY, TYPED, Catalogue
+from runner.config.catalogue import FILE, PRIMARY, TYPED, Catalogue, as_mapping
 from runner.config.given import is_complete
 from runner.config.source import loading
 from runner.core.documents import Document, read_document, read_experiment
@@ -61,7 +61,7 @@ def gather(
         overrides, catalogue.registry, groups - {"hydra", *catalogue.keys, *defaults(RunSettings)}
     )
     catalogue.given[TYPED] = arguments.document
-    _detach_stored_options(catalogue)
+    _detach_stored_options(catalogue, arguments)
     # Hydra reads the strongest layer first, which may list a part to which a weaker one gives its `_target_`.
     for values in (catalogue.document(it).values for it in layers if catalogue.has(it)):
         for key in values.keys() & catalogue.registry.several:
@@ -107,16 +107,25 @@ def _primary(catalogue: Catalogue, main: Path, name: str | None, file: Path | No
     return found if found and found.parent == main and not (file and file.samefile(found)) else None
 
 
-def _detach_stored_options(catalogue: Catalogue) -> None:
+def _detach_stored_options(catalogue: Catalogue, arguments: Arguments) -> None:
     """A stored config holds all that the user's option files said. Since then they may have been edited or removed."""
     if not is_complete(stored := catalogue.document(FILE)):
         return
-    for key in catalogue.registry.single:
-        node = stored.values.get(key)
-        if isinstance(node, dict) and {"name", "part"} <= node.keys() and "name" not in catalogue.part(TYPED, key):
-            file = catalogue.file(path := f"{key}/{node['name']}")
-            if not catalogue.has(path) or (file and not catalogue.shipped_by(file)):
-                catalogue.given[path] = Document({})
+    typed = {path for path, _ in _selections(catalogue.document(TYPED).values | arguments.added, catalogue)}
+    for path, node in _selections(stored.values, catalogue):
+        file, has_part = catalogue.file(path), "part" in node or path.startswith("preset/")
+        if path not in typed and (not catalogue.shipped_by(file) if file else has_part and not catalogue.has(path)):
+            catalogue.given[path] = Document({})
+
+
+def _selections(values: Any, catalogue: Catalogue) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The path of each option that a layer or one of its behaviours names, and what is said of it."""
+    for key in values.keys() & catalogue.keys:
+        names = (node := as_mapping(values[key])).get("name")
+        for name in filter(None, names if isinstance(names, list) else [names]):
+            yield f"{key}/{name}", as_mapping(node.get(str(name))) if key in catalogue.registry.several else node
+    for entry in as_mapping(values.get("behaviours", {})).values():
+        yield from _selections(as_mapping(entry), catalogue)
 
 
 def _strongest(catalogue: Catalogue, layers: Sequence[str], key: str) -> list[Any]:

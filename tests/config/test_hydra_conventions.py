@@ -288,6 +288,24 @@ def test_a_stored_run_does_not_depend_on_the_option_files_that_made_it():
     assert (again["env"], again["encoder"]) == (run.config["env"], run.config["encoder"])
 
 
+@pytest.mark.parametrize(
+    ("file", "first", "later", "words"),
+    [
+        ("env/gym", "id: 'mine.py:Pays'", "{id: 'mine.py:Pays', kwargs: {pay: 6}}", ["env=gym"]),
+        ("preset/own", "steps: 9", "env: {kwargs: {sutton_barto_reward: true}}", ["preset=own"]),
+        ("evaluators/own", "name: episodes", "{name: episodes, env: {max_episode_steps: 3}}", ["+evaluators=own"]),
+        ("encoder/own", "name: mlp", "_target_: mine.Thin", ["env=tictactoe", "behaviours.player.encoder=own"]),
+    ],
+)
+def test_no_kind_of_option_file_changes_a_stored_config(file, first, later, words):
+    write(f"conf/{file}.yaml", first)
+    write("stored.yaml", yaml.safe_dump(stored := composed(*words)))
+    write(f"conf/{file}.yaml", later)
+    assert composed("stored.yaml") == stored != composed(*words)
+    Path("conf").rename("elsewhere")
+    assert composed("stored.yaml") == stored
+
+
 def test_the_evaluators_env_takes_a_targets_arguments_where_env_does():
     plain = composed("env._target_=mine.Pays", "env.pay=1", "evaluator.env.pay=2", "evaluator.env.max_episode_steps=3")
     assert plain["evaluator"]["env"] == {"kwargs": {"pay": 2}, "max_episode_steps": 3}

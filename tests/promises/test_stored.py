@@ -139,7 +139,9 @@ def test_a_resumed_run_keeps_nothing_that_a_run_of_today_does_not(stored):
         resumed = state_of(runner.train(*words, callbacks=[StopAtOnce()]))
         own = state_of(runner.train(*words, "run_dir=own", f"stop_after={stored.expected['stop_after']}"))
     # The keys in a generator's state are NumPy's, and an env's arrays are named by their contents.
-    unread = unlisted(extra_names(resumed, own), ("/globals/numpy/", "/carried/.*/arrays/"))
+    # A collector makes a behaviour's empty actor and buffer when it first acts.
+    harmless = ("/globals/numpy/", "/carried/.*/arrays/", "/collector/(actors|buffers)/default$")
+    unread = unlisted(extra_names(resumed, own), harmless)
     assert not unread, f"nothing reads these now, so migrate them: {unread}"
 
 
