@@ -66,8 +66,12 @@ class Address:
 
     @classmethod
     def of_run(cls, folder: runner.RunFolder, uri: str | None = None) -> Self:
-        """Where a stored run belongs. A root that was moved takes its store with it."""
+        """Where a stored run belongs. A root or a project that was moved or copied takes its store with it."""
         config, base = folder.config, folder.record.get("working_dir", ".")
+        named = Path(config.get("run_dir") or "/")
+        if not named.is_absolute() and folder.dir.parts[-len(named.parts) :] == named.parts:
+            project = folder.dir.parents[len(named.parts) - 1]
+            base = str(project) if (project / config.get("root", "runs")).is_dir() else base
         base = base if Path(base).is_dir() else "."
         in_place = not config.get("run_dir") and folder.dir.parent.parent.name == config.get("study")
         root = folder.dir.parents[2] if in_place else Path(base, Path(config.get("root", "runs")).expanduser())

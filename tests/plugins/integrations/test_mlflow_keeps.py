@@ -84,6 +84,15 @@ def test_a_moved_root_keeps_its_notes_and_finds_its_artifacts(store):
     assert not Path("runs").exists()
 
 
+def test_a_run_in_a_copied_project_belongs_to_the_copys_store_and_one_copied_alone_to_its_own():
+    train(*TINY, "run_dir=out/first")
+    shutil.copytree("out", "alone/out")
+    shutil.copytree("out", "copy/out")
+    Path("copy/runs").mkdir()
+    stores = [Address.of_run(runner.RunFolder(f"{it}/out/first")).file for it in ("copy", "alone")]
+    assert stores == [Path("copy/runs/mlflow.db").resolve(), Path("runs/mlflow.db").resolve()]
+
+
 def test_a_store_that_a_reader_makes_meanwhile_is_not_replaced(empty_store, monkeypatch):
     from runner_plugins.integrations.mlflow import embedded
 
