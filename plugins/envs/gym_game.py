@@ -48,11 +48,13 @@ class GymGame(runner.Game):
         self._masks = next((layer.action_masks for layer in self.layers if hasattr(layer, "action_masks")), None)
         if type(self) is GymGame and self._masks is None:
             self.step_alone = self._step_and_copy if self.uses_globals else env.step
-        if not self.remembers:
-            _cheapen_checks(self.layers)
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise InputError(f"{type(env.unwrapped).__name__} must set self.{space} to a Gymnasium space.")
+        # The task's may be replaced below, and nobody else should see the replacement.
+        self._action_space = env.action_space
+        if not self.remembers:
+            _cheapen_checks(self.layers)
 
     def configure(self, parameters: Mapping[str, Any]) -> None:
         self.parameters = parameters
@@ -73,7 +75,7 @@ class GymGame(runner.Game):
         return [(PLAYER, observation, reward, terminated, truncated, info)]
 
     def spaces(self, player: str) -> tuple[gym.Space[Any], gym.Space[Any]]:
-        return self.env.observation_space, self.env.action_space
+        return self.env.observation_space, self._action_space
 
     def holders(self) -> dict[str, Any]:
         names = [type(layer).__name__ for layer in self.layers[:-1]]
@@ -137,7 +139,8 @@ def _cheapen_checks(stack: list[Any]) -> None:
         if type(layer) is gym.wrappers.OrderEnforcing:
             layer.step = layer.env.step  # type: ignore[method-assign]
     if type(space := vars(stack[-1]).get("action_space")) is gym.spaces.Discrete:
-        space.__class__ = _Discrete
+        stack[-1].action_space = copy.copy(space)
+        stack[-1].action_space.__class__ = _Discrete
 
 
 def _checked_step(result: Any) -> tuple[Any, ...]:

@@ -213,6 +213,13 @@ def recording(code):
     assert (len(names["frames"]), list(names["demos"].ranking()[0])) == (201, [2])
 
 
+@_scene("# rule.py")
+def _a_rule(code):
+    write("rule.py", code)
+    assert train("agent=rule.py:act", "evaluator.episodes=1").record["steps"] == 0
+    assert [_execute(code)["act"]([it]) for it in (-1, 1)] == [1, 0]
+
+
 @_scene("# net.py")
 def _a_module_of_ones_own(code):
     write("net.py", code)

@@ -358,3 +358,12 @@ def test_bad_input_is_refused(capsys):
     assert "shape (4,)" in refusal(capsys, *words(), "--normaliser", "stats.npz")
     rewrite("data", "{}")
     assert "damaged" in refusal(capsys, *words())
+
+
+def test_a_model_of_one_of_gymnasiums_own_tasks_imports():
+    model = sb3.DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu", **SMALL["DQN"])
+    model.save("model.zip")
+    assert run_command(["import", "model.zip", "env=CartPole-v1", "run_dir=imported", "callbacks=[]"]) == 0
+    seen = np.random.default_rng(0).normal(size=(1000, 4)).astype(np.float32)
+    expected = model.predict(seen, deterministic=True)[0]
+    assert list(runner.load_policy("imported").act_batch(seen)) == list(expected) and len(set(expected)) == 2
