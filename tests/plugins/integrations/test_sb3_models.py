@@ -361,7 +361,7 @@ def test_bad_input_is_refused(capsys):
 
 
 def test_a_model_of_one_of_gymnasiums_own_tasks_imports():
-    model = sb3.DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu", **SMALL["DQN"])
+    model = sb3.PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu", **SMALL["PPO"])
     model.save("model.zip")
     assert run_command(["import", "model.zip", "env=CartPole-v1", "run_dir=imported", "callbacks=[]"]) == 0
     seen = np.random.default_rng(0).normal(size=(1000, 4)).astype(np.float32)
