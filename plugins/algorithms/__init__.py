@@ -15,6 +15,7 @@ def runner_register(registry: runner.Registry) -> None:
     registry.add("exploration", "softmax", f"{__name__}.explorations.choices:Softmax")
     registry.add("exploration", "gaussian", f"{__name__}.explorations.noise:Gaussian")
     registry.add("exploration", "ornstein_uhlenbeck", f"{__name__}.explorations.noise:OrnsteinUhlenbeck")
+    registry.add("exploration", "sde", f"{__name__}.explorations.sde:StateDependent")
     registry.add("updater", "dqn", f"{__name__}.dqn:DQN")
     registry.add("updater", "ddpg", f"{__name__}.ddpg:DDPG")
     registry.add("updater", "td3", f"{__name__}.td3:TD3")

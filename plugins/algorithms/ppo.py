@@ -1,21 +1,30 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import runner
 from runner import InputError, Schedule, provisional, setting
 from runner.toolkit import (
     Batch,
     CentralCritic,
+    Distribution,
     Rollout,
     ValueCritic,
     alike,
+    clipped_squared_error,
     clipped_surrogate,
+    eval_mode,
     standardise,
 )
+
+# The rules of Stable-Baselines3 for stopping early, and of RSL-RL for adapting the rate.
+_KL_MARGIN = 1.5
+_RATE_STEP, _LOWEST_RATE, _HIGHEST_RATE = 1.5, 1e-5, 1e-2
 
 
 class PPO(runner.Updater[runner.StochasticPolicy]):
@@ -34,11 +43,16 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         standardise: bool = setting(True, "Standardise advantages in each batch.")
         central_critic: bool = setting(False, "The critic also sees the global state of a game with many players.")
         sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1)
+        value_clip: Schedule | None = setting(None, "How far a value may usefully move in an update.", low=1e-12)
+        target_kl: float | None = setting(None, "An update ends once its KL divergence is 1.5 times this.", low=1e-12)
+        desired_kl: float | None = setting(None, "The rate adapts to keep the KL divergence near this.", low=1e-12)
 
     takes_tensors = True
     max_lag = 1
     recurrent = True
     settings: Settings
+    #: What `desired_kl` has made of the learning rate so far.
+    lr_factor = 1.0
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
@@ -47,6 +61,11 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
                 "updater.central_critic, which agent=mappo sets, needs a game of many players, and "
                 f"env={config.part('env').name} has one. Use agent=ppo, or a game such as env=simple_spread."
             )
+        env = config.part("env")
+        fixed_size = not (env.cls.many_players or config.part("trainer").cls.whole_episodes)
+        if fixed_size and settings.epochs == 1 and settings.batch_size >= settings.horizon * env.settings.copies:
+            keys = ("updater.value_clip", "updater.target_kl", "updater.desired_kl")
+            config.refuse_unused(*keys, because="each update is a single gradient step")
 
     @classmethod
     def env_extras(cls, settings: Settings) -> tuple[str, ...]:
@@ -74,26 +93,65 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         rollout.add_advantages(self.reward(rollout), self.critic.of, settings.gamma, settings.gae_lambda)
         sequence = settings.sequence if agent.memory_size else 1
 
-        for _ in range(settings.epochs):
-            for batch in rollout.minibatches(settings.batch_size, self.rng, sequence):
-                features = agent.features(batch)
-                policy = agent.distribution(features, batch.mask)
-                advantage = standardise(batch.advantage) if settings.standardise else batch.advantage
-                policy_loss = clipped_surrogate(policy, batch.action, batch.log_prob, advantage, clip)
-                value_loss = self.critic.loss(features, batch)
-                loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
-                self.optimiser.minimise(loss - entropy * policy.entropy().mean(), lr)
+        if watches_kl := settings.target_kl or settings.desired_kl:
+            # The weights that acted may be an update older than these.
+            rollout.add(first_log_prob=rollout.predict(self._log_prob))
+
+        epochs = (rollout.minibatches(settings.batch_size, self.rng, sequence) for _ in range(settings.epochs))
+        steps = 0
+        for batch in itertools.chain.from_iterable(epochs):
+            features = agent.features(batch)
+            policy = agent.distribution(features, batch.mask)
+            if watches_kl and steps:
+                kl = self._kl_so_far(policy, batch)
+                if settings.desired_kl:
+                    self._adapt_rate(kl / settings.desired_kl)
+                if settings.target_kl and kl > _KL_MARGIN * settings.target_kl:
+                    break
+            advantage = standardise(batch.advantage) if settings.standardise else batch.advantage
+            policy_loss = clipped_surrogate(policy, batch.action, batch.log_prob, advantage, clip)
+            value_loss = self._value_loss(features, batch)
+            loss = policy_loss + settings.value_weight * value_loss + self.aux(batch, features)
+            self.optimiser.minimise(loss - entropy * policy.entropy().mean(), lr * self.lr_factor)
+            steps += 1
 
         with torch.no_grad():
-            log_ratio = alike(policy.log_prob(batch.action), batch.log_prob) - batch.log_prob
-        change = provisional.library(log_ratio).expm1(log_ratio)
-        return {
+            change, divergence = _ratio_and_kl(policy.log_prob(batch.action), batch.log_prob)
+        return ({"gradient_steps": steps} if settings.target_kl else {}) | {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": policy.entropy().mean(),
-            "kl": (change - log_ratio).mean(),
+            "kl": divergence,
             "clipped": (abs(change) > clip).sum() / len(change),
             "explained_variance": 1 - rollout.advantage.var() / (rollout.target.var() + 1e-8),
             "value": rollout.value.mean(),
-            "lr": lr,
+            "lr": lr * self.lr_factor,
         }
+
+    def _value_loss(self, features: Tensor, batch: Batch) -> Tensor:
+        if (clip := self.settings.value_clip) is None:
+            return self.critic.loss(features, batch)
+        return clipped_squared_error(self.critic.given(features, batch), batch.value, batch.target, clip(self.progress))
+
+    def _log_prob(self, batch: Batch) -> Tensor:
+        return self.agent.distribution(self.agent.features(batch), batch.mask).log_prob(batch.action)
+
+    def _kl_so_far(self, policy: Distribution, batch: Batch) -> float:
+        """From the policy with which the update began. The noise of dropout must not count, so it takes a new pass."""
+        has_modes = self.agent.training
+        with torch.no_grad(), eval_mode():
+            log_prob = self._log_prob(batch) if has_modes else policy.log_prob(batch.action)
+        return float(_ratio_and_kl(log_prob, batch.first_log_prob)[1])
+
+    def _adapt_rate(self, share: float) -> None:
+        """`share` is the KL divergence over the desired one. A rate that starts outside the bounds widens them."""
+        step = 1 / _RATE_STEP if share > 2 else _RATE_STEP if share < 0.5 else 1
+        peak = max(self.settings.lr.levels) or _LOWEST_RATE
+        self.lr_factor = min(max(self.lr_factor * step, min(_LOWEST_RATE / peak, 1)), max(_HIGHEST_RATE / peak, 1))
+
+
+def _ratio_and_kl(log_prob: Tensor, old_log_prob: Any) -> tuple[Any, Any]:
+    """r − 1 for each row's probability ratio r, and mean(r − 1 − log r), which estimates KL(old ‖ new)."""
+    log_ratio = alike(log_prob, old_log_prob) - old_log_prob
+    change = provisional.library(log_ratio).expm1(log_ratio)
+    return change, (change - log_ratio).mean()

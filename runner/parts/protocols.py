@@ -20,6 +20,7 @@ class AgentProtocol(Protocol):
     progress: float
     encoder: Any
     memory_size: int
+    training: bool
 
     def features(self, batch: Batch, following: bool = False) -> Tensor: ...
 

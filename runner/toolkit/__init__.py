@@ -5,9 +5,17 @@ from runner.toolkit.arrays import array, detached, plain_torch, tensor
 from runner.toolkit.batches import Batch, Rollout
 from runner.toolkit.critics import ActionCritics, CentralCritic, ValueCritic
 from runner.toolkit.devices import alike
-from runner.toolkit.distributions import Categorical, Distribution, Gaussian, Joint, squashed_gaussian
+from runner.toolkit.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    Joint,
+    squashed_gaussian,
+    state_dependent_gaussian,
+)
 from runner.toolkit.kernels import Activation
 from runner.toolkit.losses import (
+    clipped_squared_error,
     clipped_surrogate,
     huber,
     mean_entropy,
@@ -47,6 +55,7 @@ __all__ = [
     "alike",
     "array",
     "best_value",
+    "clipped_squared_error",
     "clipped_surrogate",
     "detached",
     "discounted_sums",
@@ -60,6 +69,7 @@ __all__ = [
     "squared_error",
     "squashed_gaussian",
     "standardise",
+    "state_dependent_gaussian",
     "td_target",
     "tensor",
 ]

@@ -29,6 +29,8 @@ PullBack = Callable[[np.ndarray], list[Seed]]
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Finite, so that a forbidden option adds 0 to the entropy and not NaN.
 FORBIDDEN = -1e9
+# A hidden layer may be all zeros.
+_LEAST_VARIANCE = 1e-6
 
 
 class Distribution:
@@ -140,7 +142,7 @@ def _categorical_entropy(logits: np.ndarray, mask: Any) -> tuple[float, np.ndarr
 
 
 class Gaussian(Distribution):
-    """Independent normal values. `mean` is `[batch, size]`; `log_std` is `[size]`, the same for every row."""
+    """Independent normal values. `mean` is `[batch, size]`; `log_std` is that too, or `[size]` for every row."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean, self.log_std = mean, log_std
@@ -327,3 +329,27 @@ def _closed_squashed(outputs: np.ndarray, noise: np.ndarray) -> list[tuple[np.nd
         (action, lambda gradient: to_outputs(gradient * (1 - action * action), 0)),
         (log_prob, lambda gradient: to_outputs(2 * action * gradient[:, None], -gradient[:, None])),
     ]
+
+
+def state_dependent_gaussian(mean: Tensor, hidden: Tensor, log_std: Tensor, limit: float = math.inf) -> Tensor:
+    """The Gaussian of mean + hidden θ, where θ ~ N(0, exp(log_std)²) (Raffin, Kober and Stulp 2021).
+
+    `mean` `[batch, size]` is cut to ±`limit`, `hidden` is `[batch, width]` and `log_std` is `[width, size]`. The result
+    is `[batch, 2 × size]`: the means, then the logs of the spreads.
+    """
+
+    def plain(mean: Tensor, hidden: Tensor, log_std: Tensor) -> tuple[Tensor]:
+        variance = hidden.square() @ (2 * log_std).exp() + _LEAST_VARIANCE
+        return (torch.cat([mean.clamp(-limit, limit), 0.5 * variance.log()], 1),)
+
+    def closed(mean: np.ndarray, hidden: np.ndarray, log_std: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+        size, squares, each = mean.shape[1], hidden * hidden, np.exp(2 * log_std)
+        cut, variance = np.minimum(np.maximum(mean, -limit), limit), squares.dot(each) + _LEAST_VARIANCE
+
+        def pull_back(gradient: np.ndarray) -> tuple[np.ndarray, ...]:
+            share = gradient[:, size:] / variance
+            return gradient[:, :size] * (cut == mean), share.dot(each.T) * hidden, squares.T.dot(share) * each
+
+        return [(np.concatenate([cut, 0.5 * np.log(variance)], 1), pull_back)]
+
+    return twinned(plain, closed, mean, hidden, log_std)[0]

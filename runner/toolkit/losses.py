@@ -86,6 +86,27 @@ def squared_error(prediction: Tensor, target: Any, *, column: Any = None, weight
     return _huber(prediction, target, column, weight, math.inf, 2)
 
 
+def clipped_squared_error(prediction: Tensor, old: Any, target: Any, clip: float) -> Tensor:
+    """mean(max((v − target)², (clip(v, old − ε, old + ε) − target)²)), where v is `prediction` and `clip` is ε.
+
+    A prediction gains nothing by moving further than ε from `old` (Engstrom et al. 2020).
+    """
+
+    def plain(values: Tensor) -> Tensor:
+        before, wanted = (_fixed(it, values).reshape(values.shape) for it in (old, target))
+        free, held = ((it - wanted).square() for it in (values, values.clamp(before - clip, before + clip)))
+        return torch.where(free >= held, free, held).mean()
+
+    _check_sizes(prediction.shape, target, None, None)
+    if not (is_fast(prediction) and torch.is_grad_enabled()):
+        return Loss.of(plain(prediction))
+    values, before, wanted = (array(it).reshape(prediction.shape) for it in (prediction, old, target))
+    error = values - wanted
+    free, held = error * error, np.square(np.minimum(np.maximum(values, before - clip), before + clip) - wanted)
+    slope = (error * (free >= held) * (2 / error.size)).astype(np.float32)
+    return closed_loss((float(np.maximum(free, held).mean()), ((prediction, slope),), plain))
+
+
 def huber(prediction: Tensor, target: Any, *, column: Any = None, weight: Any = None, limit: float = 1) -> Tensor:
     """mean(w h(prediction − target)), where h(e) is e² / 2 up to |e| = `limit` and linear beyond (Huber 1964).
 

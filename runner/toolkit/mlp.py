@@ -106,6 +106,15 @@ class MLP(LightModule):
                 values = function(self.norms[index](values) if self.norms else values)
         return values
 
+    def halves(self) -> tuple["MLP", "MLP"]:
+        """Its hidden layers, and its output layer, as two networks that share its weights."""
+        hidden, output = MLP(self.inputs, (), None, self.activation), MLP(self.size, (), None)
+        hidden.layers.extend(self.layers[: self.activated])
+        output.layers.extend(self.layers[self.activated :])
+        hidden.activated, hidden.norms = self.activated, self.norms
+        hidden.size = output.inputs = hidden.layers[-1].out_features if self.activated else self.inputs  # type: ignore[assignment]
+        return hidden, output
+
     def _take_views(self) -> _Views:
         modules = list(self.layers)
         hooks = [it for one in modules for it in (one._forward_hooks, one._forward_pre_hooks, one._backward_hooks)]

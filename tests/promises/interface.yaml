@@ -107,6 +107,7 @@ keys:
   exploration gaussian: [sigma]
   exploration ornstein_uhlenbeck: [sigma, theta]
   exploration own: []
+  exploration sde: [every, log_std, clip_mean, in_warmup]
   exploration softmax: [temperature]
   launcher local: [rehearse, jobs]
   launcher ray: [rehearse, address, jobs, cpus, gpus, memory_gb]
@@ -140,7 +141,7 @@ keys:
     tau, n_step, prioritised, priority_alpha, priority_beta, double, max_grad_norm]
   updater horde: [gamma, lr, optimiser, scheduler, horizon, batch_size, epochs, max_grad_norm, sequence]
   updater ppo: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, batch_size, epochs, gae_lambda,
-    clip, entropy, value_weight, max_grad_norm, standardise, central_critic, sequence]
+    clip, entropy, value_weight, max_grad_norm, standardise, central_critic, sequence, value_clip, target_kl, desired_kl]
   updater reinforce: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, baseline, entropy,
     value_weight, max_grad_norm, standardise]
   updater sac: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
@@ -167,7 +168,7 @@ options:
   evaluator: [episodes, predictions, versus]
   evaluators: [episodes, predictions, versus]
   experiment: [doorkey_curriculum, horde_walk, mappo_spread, rnd_minigrid, tictactoe_self_play, two_behaviours, unreal_pixels]
-  exploration: [epsilon_greedy, gaussian, ornstein_uhlenbeck, own, softmax]
+  exploration: [epsilon_greedy, gaussian, ornstein_uhlenbeck, own, sde, softmax]
   launcher: [local, ray, slurm]
   policy: [behaviour, fixed, gaussian, greedy]
   preset: [a2c_atari, a2c_cartpole, auto, ddpg_pendulum, dqn_acrobot, dqn_cartpole, dqn_lunarlander, dqn_mountaincar, none,
@@ -642,6 +643,7 @@ python:
   runner.toolkit.MLP: [value]
   runner.toolkit.MLP.__init__: [inputs, hidden, outputs, activation='tanh', gain=None, layer_norm=False]
   runner.toolkit.MLP.forward: [inputs]
+  runner.toolkit.MLP.halves: []
   runner.toolkit.Moments: [value]
   runner.toolkit.Moments.__init__: [count=0, mean=0.0, variance=1.0]
   runner.toolkit.Moments.add: [values]
@@ -687,6 +689,7 @@ python:
   runner.toolkit.alike: [values, other]
   runner.toolkit.array: [values]
   runner.toolkit.best_value: [values, picking, mask=None]
+  runner.toolkit.clipped_squared_error: [prediction, old, target, clip]
   runner.toolkit.clipped_surrogate: [policy, action, old_log_prob, advantage, clip]
   runner.toolkit.detached: [values]
   runner.toolkit.discounted_sums: [values, decay]
@@ -700,6 +703,7 @@ python:
   runner.toolkit.squared_error: [prediction, target, '*', column=None, weight=None]
   runner.toolkit.squashed_gaussian: [outputs, noise]
   runner.toolkit.standardise: [values]
+  runner.toolkit.state_dependent_gaussian: [mean, hidden, log_std, limit=inf]
   runner.toolkit.td_target: [reward, discount, next_value]
   runner.toolkit.tensor: [values, device='cpu']
   runner.train: ['*arguments', callbacks=(), '**settings']

@@ -10,6 +10,8 @@ import runner
 from runner import setting
 from runner.toolkit import alike, squashed_gaussian, tensor
 
+from ..explorations.sde import NoiseLayer, StateDependent
+
 
 @dataclass
 class Settings(runner.NetworkSettings):
@@ -42,25 +44,39 @@ class Squashed(runner.Agent):
 
     Settings = Settings
     actions = ("continuous",)
-    takes_tensors = True
+    takes_tensors = takes_sde = True
 
     def __init__(self, settings: Any, context: runner.Context) -> None:
         super().__init__(settings, context)
         self.size = _bounded_size(context)
-        self.head = self.make_head(context, 2 * self.size)
+        self.sde: NoiseLayer | None = None
+        if isinstance(self.exploration, StateDependent):
+            self.head = self.make_head(context, self.size)
+            self.sde = NoiseLayer(self, log_std=-3.0, clip_mean=self.exploration.settings.clip_mean)
+            self.noise_size = self.sde.noise_size
+        else:
+            self.head = self.make_head(context, 2 * self.size)
 
     def sample(self, features: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities, both with gradients."""
         noise = rng.standard_normal((len(features), self.size), np.float32)
-        return squashed_gaussian(self.head(features), tensor(noise, self.device))
+        if self.sde is None:
+            return squashed_gaussian(self.head(features), tensor(noise, self.device))
+        # As if each row had a noise matrix of its own. One for the whole batch has the same mean, and more variance.
+        hidden, mean = self.sde.split(self.head, features)
+        return squashed_gaussian(self.sde(mean, hidden), tensor(noise, self.device))
 
     def greedy(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.head(features)[:, : self.size].tanh()
+        mean = self.head(features)[:, : self.size]
+        return (mean if self.sde is None else self.sde.cut(mean)).tanh()
 
     def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
-        if self.warming_up:
+        if self.warming_up and (self.sde is None or not self.exploration.settings.in_warmup):
             return _uniform(self, len(features), rng)
-        return alike(self.sample(features, rng)[0], rng), {}
+        if self.sde is None:
+            return alike(self.sample(features, rng)[0], rng), {}
+        hidden, mean = self.sde.split(self.head, features)
+        return alike((self.sde.cut(mean) + self.sde.noise(hidden, noise, rng)).tanh(), rng), {}
 
 
 def _bounded_size(context: runner.Context) -> int:
