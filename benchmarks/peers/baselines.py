@@ -42,6 +42,7 @@ def arguments_for(config: dict[str, Any]) -> dict[str, Any]:
         "ppo": {"epochs": "n_epochs", "clip": "clip_range", "entropy": "ent_coef", "value_weight": "vf_coef"},
         "a2c": {"entropy": "ent_coef", "value_weight": "vf_coef"},
         "trpo": {"epochs": "n_critic_updates", "cg_steps": "cg_max_steps", "max_kl": "target_kl"},
+        "tqc": {"drop": "top_quantiles_to_drop_per_net"},
         "dqn": {"target_every": "target_update_interval"},
     }.get(name, {})
     arguments = {renamed.get(key, key): rate(it) for key, it in updater.items() if key in same or key in renamed}
@@ -51,14 +52,17 @@ def arguments_for(config: dict[str, Any]) -> dict[str, Any]:
     if name == "dqn":
         _, _, final, share = config["exploration"]["epsilon"].split(":")
         arguments |= {"exploration_final_eps": float(final), "exploration_fraction": float(share)}
-    return arguments | {"policy_kwargs": {"net_arch": hidden}}
+    critics = {"n_critics": updater["critic_count"], "n_quantiles": updater["quantiles"]} if name == "tqc" else {}
+    return arguments | {"policy_kwargs": {"net_arch": hidden, **critics}}
 
 
 def gradient_steps(library: str, model: Any) -> int:
     """Read from the optimiser that trains the critic."""
     policy = model.policy
     if library == "sbx":
-        return int((policy.qf_state if hasattr(policy, "qf_state") else policy.vf_state).step)
+        return int(
+            next(getattr(policy, it) for it in ("qf_state", "qf1_state", "vf_state") if hasattr(policy, it)).step
+        )
     optimiser = policy.critic.optimizer if hasattr(policy, "critic") else policy.optimizer
     return int(max(state["step"] for state in optimiser.state.values()))
 
@@ -66,7 +70,7 @@ def gradient_steps(library: str, model: Any) -> int:
 def main(library: str, config: dict[str, Any]) -> None:
     torch.set_num_threads(1)
     name, seed = config["updater"]["name"], config["seed"]
-    package = "sbx" if library == "sbx" else "sb3_contrib" if name == "trpo" else "stable_baselines3"
+    package = "sbx" if library == "sbx" else "sb3_contrib" if name in ("trpo", "tqc") else "stable_baselines3"
     model = getattr(importlib.import_module(package), name.upper())(
         "CnnPolicy" if config["env"]["name"] == "atari" else "MlpPolicy",
         make_env(config, config["env"]["copies"], seed),

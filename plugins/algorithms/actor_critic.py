@@ -1,4 +1,4 @@
-"""What DDPG, TD3 and SAC share: the critics' loss trains the features, and the policy's loss the rest of the agent.
+"""What DDPG, TD3, SAC and TQC share: the critics' loss trains the features, and the policy's the rest of the agent.
 
 Critics that see keys of their own give the features no gradient. The policy's loss then trains the whole agent.
 """

@@ -1,16 +1,20 @@
-"""Soft actor-critic, with a learned temperature (Haarnoja et al. 2018)."""
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018), and on discrete actions (Christodoulou 2019)."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import runner
 from runner import setting
 from runner.toolkit import Batch, Sample, squared_error, td_target
 
 from .actor_critic import for_policy, optimisers
+
+#: With discrete actions, the default target's share of the largest entropy.
+_ENTROPY_SHARE = 0.2
 
 
 class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
@@ -21,8 +25,11 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         warmup: int = setting(100)
         temperature: float = setting(1.0, "The first weight of the entropy.", low=1e-12, initial=True)
         learn_temperature: bool = setting(True, "Move it so that the entropy meets its target.")
-        target_entropy: float | None = setting(None, "That target; minus the number of actions if null.")
+        target_entropy: float | None = setting(
+            None, "That target. If null, minus the number of actions, or a fifth of the most that discrete ones have."
+        )
 
+    actions = ("discrete", "continuous")
     takes_tensors = True
 
     @classmethod
@@ -33,10 +40,17 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
 
     def __init__(self, settings: Settings, agent: runner.ReparameterisedPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
+        if self.options:
+            self._check_discrete()
         self.critics = self.make_action_critics(2)
         self.log_temperature = torch.nn.Parameter(torch.tensor([math.log(settings.temperature)]))
         self.critic_optimiser, self.policy_optimiser = optimisers(self, self.critics, self.log_temperature)
         self.lagging_critics = self.target(self.critics)
+
+    @property
+    def options(self) -> int:
+        """Those of a discrete action, or 0."""
+        return sum(self.agent.spaces.action.choices)
 
     def estimate_values(self, batch: Batch) -> Any:
         return self.critics.lowest(self.agent.features(batch), batch.action, batch)
@@ -46,9 +60,8 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         with torch.no_grad():
             temperature = self.log_temperature.exp()[0] if settings.learn_temperature else settings.temperature
             following = agent.features(sample.end, following=True)
-            action, log_prob = agent.sample(following, self.rng)
-            first, second = self.lagging_critics.net(following, action, batch=sample.end, following=True)
-            target = td_target(sample.reward, sample.discount, first.minimum(second)[:, 0] - temperature * log_prob)
+            value, log_prob = self.expectations(self.lagging_critics.net, following, sample.end, following=True)
+            target = td_target(sample.reward, sample.discount, value[:, 0] - temperature * log_prob)
 
         features = agent.features(batch)
         values = self.critics(features, batch.action, batch=batch)
@@ -56,14 +69,50 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         self.critic_optimiser.minimise(0.5 * value_loss + self.aux(batch, features), lr)
         self.reprioritise(sample, values[0], target)
 
-        features = for_policy(features, self.critics)
-        action, log_prob = agent.sample(features, self.rng)
-        first, second = self.critics(features, action, batch=batch)
+        value, log_prob = self.expectations(self.critics, for_policy(features, self.critics), batch)
         entropy = -log_prob.mean()
-        loss = policy_loss = -first.minimum(second).mean() - temperature * entropy
+        loss = policy_loss = -value.mean() - temperature * entropy
         if settings.learn_temperature:
-            wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
-            loss = policy_loss + (entropy.detach() - wanted) * self.log_temperature
+            loss = policy_loss + (entropy.detach() - self.target_entropy(batch)) * self.log_temperature
         self.policy_optimiser.minimise(loss, lr)
         metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": target}
         return metrics | {"entropy": entropy, "temperature": temperature}
+
+    def expectations(self, critics: Any, features: Tensor, batch: Batch, following: bool = False) -> tuple[Any, Any]:
+        """Under the policy, the lower critic's value `[batch, 1]` and the log-probability `[batch]`.
+
+        They are estimated from one sample of a continuous action, and summed over the options of a discrete one.
+        """
+        agent: Any = self.agent
+        if not self.options:
+            action, log_prob = agent.sample(features, self.rng)
+            first, second = critics(features, action, batch=batch, following=following)
+            return first.minimum(second), log_prob
+        with torch.no_grad():
+            first, second = critics(features, None, batch=batch, following=following)
+        log_probs = agent.log_probs(features, batch.next_mask if following else batch.mask)
+        probs = log_probs.exp()
+        return (probs * first.minimum(second)).sum(1, keepdim=True), (probs * log_probs).sum(1)
+
+    def target_entropy(self, batch: Batch) -> Any:
+        given = self.settings.target_entropy
+        if not self.options:
+            return -self.agent.spaces.action.continuous if given is None else given
+        most = math.log(self.options)
+        share = given / most if given else _ENTROPY_SHARE
+        if batch.mask is None:
+            return share * most
+        # A mask lowers the largest entropy. A target above that would raise the temperature without end.
+        return share * self.context.tensor(batch.mask).sum(1).log().mean()
+
+    def _check_discrete(self) -> None:
+        if not hasattr(self.agent, "log_probs"):
+            raise runner.InputError(
+                f"With discrete actions, SAC needs log_probs(features, mask), which {type(self.agent).__name__} lacks."
+            )
+        given, most = self.settings.target_entropy, math.log(self.options)
+        if given is not None and not 0 < given < most:
+            raise runner.InputError(
+                f"updater.target_entropy={given:g} cannot be reached: with {self.options} discrete actions, the "
+                f"entropy lies between 0 and {most:.3g}. Give a number between those, or leave it out."
+            )

@@ -115,6 +115,16 @@ def _lacking(agent: Any, updater: Any) -> str:
     return missing and f"is no {updater.agent_type.__name__}: its class lacks {missing}"
 
 
+def action_kinds(agent: Any, updater: Any) -> list[str]:
+    """Those that a class of agent can take and a class of updater can learn."""
+    # Here, because it loads torch.
+    from runner.parts.protocols import ReparameterisedPolicy
+
+    # A sample of a discrete action has no gradient.
+    implied = ("continuous",) if updater.agent_type is ReparameterisedPolicy else agent.actions
+    return [kind for kind in agent.actions if kind in (updater.actions or implied)]
+
+
 def check_exploration(config: Config) -> None:
     agent, exploration = config.part("agent"), config.part("exploration")
     if exploration.cls.needs == agent.cls.explores:

@@ -43,8 +43,10 @@ class CriticEncoder(nn.Module):
         return self.encoder(self._prepare(batch.next_observation if following else batch.observation))
 
 
-def critic_options(settings: CriticSettings, agent: Any, context: Context, actions: int = 0) -> dict[str, Any]:
-    """The keywords of a toolkit critic. With `actions`, it values that many continuous actions."""
+def critic_options(
+    settings: CriticSettings, agent: Any, context: Context, actions: int = 0, outputs: int = 1
+) -> dict[str, Any]:
+    """The keywords of a toolkit critic with that many `outputs`. `actions` counts the continuous ones that it takes."""
     own = None if settings.critic_observes is None else CriticEncoder(agent, settings.critic_observes, context)
     layer_norm = isinstance(agent.settings, NetworkSettings) and agent.settings.layer_norm
     options: dict[str, Any] = {"hidden": settings.critic_hidden, "encoder": own, "layer_norm": layer_norm}
@@ -53,5 +55,5 @@ def critic_options(settings: CriticSettings, agent: Any, context: Context, actio
         function = resolve(named, "updater.critic", context.config.registry)
         spaces, encoder = (agent.seen_spaces, agent.encoder) if own is None else (own.spaces, own.encoder)
         head = (function, "updater.critic", named, spaces, encoder)
-        options["network"] = functools.partial(make_head, *head, outputs=1, actions=actions)
+        options["network"] = functools.partial(make_head, *head, outputs=outputs, actions=actions)
     return options

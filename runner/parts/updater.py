@@ -150,6 +150,8 @@ class Updater(Learner[AgentT]):
     agent_type: ClassVar[type | None] = None
     #: What it needs of the agent, in words; empty if any agent will do. An agent that `offers` the same is accepted.
     needs: ClassVar[str] = ""
+    #: The kinds of action that it can learn. If None, all of the agent's for which its type argument has a meaning.
+    actions: ClassVar[tuple[str, ...] | None] = None
     #: How many updates old the policy behind its steps may be; None for any age.
     max_lag: ClassVar[int | None] = 0
     #: Whether it can learn only from episodes that are complete.
@@ -193,10 +195,12 @@ class Updater(Learner[AgentT]):
         gain = None if isinstance(own, NetworkSettings) and not getattr(own, "orthogonal", True) else 1.0
         return cls(self.agent, **critic_options(self.settings, self.agent, self.context), gain=gain)
 
-    def make_action_critics(self, count: int) -> ActionCritics:
-        """The same for `count` critics Q(s, a), each with weights of its own."""
-        actions = self.agent.spaces.action.continuous
-        return ActionCritics(self.agent, count, **critic_options(self.settings, self.agent, self.context, actions))
+    def make_action_critics(self, count: int, outputs: int = 1) -> ActionCritics:
+        """The same for `count` critics Q(s, a), each with weights of its own and `outputs` numbers for an action."""
+        action = self.agent.spaces.action
+        size = outputs * (sum(action.choices) or 1)
+        options = critic_options(self.settings, self.agent, self.context, action.continuous, size)
+        return ActionCritics(self.agent, count, **options, outputs=outputs)
 
     def step_schedulers(self) -> dict[str, float]:
         """Called after each update. Returns the rate that a scheduler gave that update, as a metric."""

@@ -19,6 +19,7 @@ from runner.core.records import Outcome
 from runner.core.streams import OwnGlobals
 from runner.identity.hashing import Identity, code_hashes, folder_for, identify, scoring_digest
 from runner.identity.recording import Recorder, recording
+from runner.parts.checks import action_kinds
 from runner.parts.config import Config, Selection
 from runner.parts.evaluation_env import evaluation_config, evaluation_envs
 from runner.runs import origins
@@ -131,8 +132,11 @@ def _build(
     try:
         return Run(config, folder, device, callbacks, exits)
     except ActionKindError as error:
-        pairings = working_pairings(config.registry)
-        names = [f"agent={name}" for name, it in pairings.items() if error.kind in it.part("agent").cls.actions]
+        names = [
+            f"agent={name}"
+            for name, it in working_pairings(config.registry).items()
+            if error.kind in action_kinds(it.part("agent").cls, it.part("updater").cls)
+        ]
         raise InputError(f"{error}" + (f"\nThese would work: {', '.join(names)}" if names else "")) from None
 
 

@@ -27,6 +27,7 @@ from runner.toolkit.mlp import MLP
 from runner.toolkit.modes import eval_mode
 from runner.toolkit.moments import Moments, ReturnScale, standardise
 from runner.toolkit.optimisers import Optimiser
+from runner.toolkit.quantiles import lowest_atoms, quantile_huber
 from runner.toolkit.replay import Replay, Sample
 from runner.toolkit.returns import best_value, discounted_sums, td_target
 from runner.toolkit.scalars import Loss, mean
@@ -61,11 +62,13 @@ __all__ = [
     "discounted_sums",
     "eval_mode",
     "huber",
+    "lowest_atoms",
     "mean",
     "mean_entropy",
     "mean_lowest",
     "plain_torch",
     "policy_gradient",
+    "quantile_huber",
     "squared_error",
     "squashed_gaussian",
     "standardise",

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.core.errors import RunError
+from runner.core.errors import InputError, RunError
 from runner.core.steps import Steps
-from runner.toolkit.arrays import detached, tensor
+from runner.toolkit.arrays import array, detached, tensor
 from runner.toolkit.batches import Batch
 from runner.toolkit.gradients import twinned
 from runner.toolkit.kernels import Activation
@@ -21,7 +21,7 @@ from runner.toolkit.modules import LightModule, is_unhooked
 from runner.toolkit.moments import Moments, Normaliser
 from runner.toolkit.scalars import Rows
 
-#: Makes a module from that many inputs to one value.
+#: Makes a module from that many inputs to a critic's outputs.
 Network = Callable[[int], nn.Module]
 
 
@@ -96,7 +96,10 @@ class CentralCritic(ValueCritic):
 
 
 class ActionCritics(LightModule):
-    """`count` networks Q(s, a) for continuous actions. Their options and defaults are those of a ValueCritic."""
+    """`count` networks Q(s, a), each with `outputs` numbers. Their other options are those of a ValueCritic.
+
+    A continuous action is among a network's inputs. For a discrete one, a network has those outputs for each option.
+    """
 
     def __init__(
         self,
@@ -107,12 +110,19 @@ class ActionCritics(LightModule):
         network: Network | None = None,
         encoder: Any = None,
         layer_norm: bool = False,
+        outputs: int = 1,
     ) -> None:
         super().__init__()
-        inputs = (agent.encoder if encoder is None else encoder).size + agent.spaces.action.continuous
+        action = agent.spaces.action
+        if not action.continuous and len(action.choices) > 1:
+            raise InputError(f"Critics Q(s, a) take continuous actions or one discrete choice, not {action.space}.")
+        #: The number of options of a discrete action, or 0.
+        self.options = 0 if action.continuous else action.choices[0]
+        inputs = (agent.encoder if encoder is None else encoder).size + action.continuous
         if network is None:
             hidden, activation = agent.settings.hidden if hidden is None else hidden, agent.settings.activation
-            network = functools.partial(MLP, hidden=hidden, outputs=1, activation=activation, layer_norm=layer_norm)
+            size = outputs * (self.options or 1)
+            network = functools.partial(MLP, hidden=hidden, outputs=size, activation=activation, layer_norm=layer_norm)
         self.nets = nn.ModuleList(network(inputs) for _ in range(count))
         self.own_encoder = encoder
 
@@ -124,11 +134,17 @@ class ActionCritics(LightModule):
         batch: Batch | None = None,
         following: bool = False,
     ) -> list[Tensor]:
-        """The values `[batch, 1]` by each network, or by the first `count`. `features` are those of `batch`."""
+        """The values `[batch, outputs]` by each network, or by the first `count`. `features` are those of `batch`.
+
+        With discrete actions, `action=None` gives those of every option, one option after another.
+        """
         if self.own_encoder is not None:
             if batch is None:
                 raise RunError("updater.critic_observes needs an updater that calls its critics with batch=batch.")
             features = self.own_encoder(batch, following)
+        if self.options:
+            every = [net(features) for net in itertools.islice(self.nets, count)]
+            return every if action is None else [_picked(it, action, self.options) for it in every]
         inputs = _side_by_side(features, tensor(action, features.device))
         return [Rows.of(net(inputs)) for net in itertools.islice(self.nets, count)]
 
@@ -138,6 +154,24 @@ class ActionCritics(LightModule):
         rows = {} if self.own_encoder is None else {"batch": batch, "following": following}
         values = [detached(it) for it in self(features, action, **rows)]
         return functools.reduce(torch.minimum if isinstance(values[0], Tensor) else np.minimum, values)[:, 0]
+
+
+def _picked(values: Tensor, action: Any, options: int) -> Tensor:
+    def plain(every: Tensor) -> tuple[Tensor]:
+        rows = torch.arange(len(every), device=every.device)
+        return (every.unflatten(1, (options, -1))[rows, tensor(action, every.device)],)
+
+    def closed(every: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+        taken, by_option = (np.arange(len(every)), array(action)), every.reshape(len(every), options, -1)
+
+        def pull_back(gradient: np.ndarray) -> tuple[np.ndarray]:
+            spread = np.zeros_like(by_option)
+            spread[taken] = gradient
+            return (spread.reshape(every.shape),)
+
+        return [(by_option[taken], pull_back)]
+
+    return twinned(plain, closed, values)[0]
 
 
 def _side_by_side(left: Tensor, right: Tensor) -> Tensor:

@@ -184,6 +184,20 @@ def huber(values: Any, target: Any, column: Any, weight: Any, limit: float, scal
     return slope, float(gradient @ (error - 0.5 * pull))
 
 
+def quantile_huber(values: Any, target: Any, column: Any, weight: Any, limit: float) -> tuple[np.ndarray, float]:
+    """The gradient of the quantile Huber loss, and that loss. `column` and `weight` may be None."""
+    values, target, column, weight = _read(values), _read(target), _read(column, np.int64), _read(weight)
+    axes_fit = values.ndim == (2 if column is None else 3) and target.ndim == 2 and values.size and target.size
+    if not axes_fit or any(it is not None and len(it) != len(values) for it in (target, column, weight)):
+        raise ValueError("expected arrays of matching sizes")
+    taken: Any = ... if column is None else (np.arange(len(values)), _columns(column, values.shape[1]))
+    error, slope = target[:, :, None] - values[taken][:, None], np.zeros(values.shape, np.float32)
+    fraction, pull = (np.arange(error.shape[2], dtype=np.float32) + 0.5) / error.shape[2], error.clip(-limit, limit)
+    weighted = pull * np.abs(fraction - (error < 0)) * ((1 if weight is None else weight[:, None, None]) / error.size)
+    slope[taken] = -weighted.sum(1)
+    return slope, float(np.vdot(weighted, error - 0.5 * pull))
+
+
 def standardise(values: Any, epsilon: float) -> np.ndarray:
     centred = (values := _read(values)) - values.mean()
     return centred / (centred.std(ddof=1) + epsilon)

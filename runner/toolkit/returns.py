@@ -59,11 +59,14 @@ def gae(
 
 
 def best_value(values: Any, picking: Any, mask: np.ndarray | None = None) -> Any:
-    """Each row's value of the allowed action that `picking` rates highest. All three are `[batch, action]`."""
+    """Each row's value of the allowed action that `picking` rates highest. All three are `[batch, action]`.
+
+    `values` may have further axes, such as one of quantiles.
+    """
     if isinstance(values, Tensor):
         if _is_fixed(values):
             return tensor(best_value(array(values), array(picking), array(mask)))
         picking = picking if mask is None else torch.where(tensor(mask, values.device), picking, -torch.inf)
-        return values.gather(1, picking.argmax(1, keepdim=True))[:, 0]
+        return values[torch.arange(len(values), device=values.device), picking.argmax(1)]
     best = (picking if mask is None else np.where(mask, picking, -np.inf)).argmax(1)
-    return values.take(row_starts(*values.shape) + best)
+    return values.take(row_starts(*values.shape) + best) if values.ndim == 2 else values[np.arange(len(best)), best]

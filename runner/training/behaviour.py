@@ -13,7 +13,7 @@ from runner.core.steps import Steps
 from runner.core.streams import seed_globals
 from runner.parts.agent import Agent
 from runner.parts.base import Context, Part
-from runner.parts.checks import alternatives
+from runner.parts.checks import action_kinds, alternatives
 from runner.parts.updater import Learner, Updater
 from runner.storage.metrics import as_float
 from runner.system.memory import check_room
@@ -35,13 +35,17 @@ class ActionKindError(InputError):
         self.kind = kind
 
 
-def check_actions(context: Context) -> None:
+def check_actions(context: Context, learns: bool = False) -> None:
+    """The agent can take the env's actions. If it `learns`, the updater can learn them too."""
     agent, action = context.config.part("agent"), context.spaces.action
-    if action.kind not in agent.cls.actions:
+    who, kinds = f"agent={agent.name}", agent.cls.actions
+    if learns and action.kind in kinds:
+        updater = context.config.part("updater")
+        who = who if agent.name == updater.name else f"updater={updater.name}"
+        kinds = action_kinds(agent.cls, updater.cls)
+    if action.kind not in kinds:
         raise ActionKindError(
-            f"agent={agent.name} takes {' or '.join(agent.cls.actions)} actions, and this env's are "
-            f"{action.kind}: {action.space}.",
-            action.kind,
+            f"{who} takes {' or '.join(kinds)} actions, and this env's are {action.kind}: {action.space}.", action.kind
         )
 
 
@@ -60,7 +64,7 @@ class Behaviour(Stateful):
     def __init__(self, context: Context, learns: bool = True) -> None:
         self.context = context
         self.name = context.behaviour
-        check_actions(context)
+        check_actions(context, learns and context.config.learns)
         self.agent: Agent = context.build(context.config.part("agent"))
         #: By their owner's id, the switch of its modules between eval and train mode.
         self.modes: dict[int, Modes] = {id(self.agent): Modes([self.agent])}

@@ -81,6 +81,7 @@ class StandaloneContext(Context):
                 check_exploration(config)
         elif selection.kind == "updater":
             check_updater(config)
+            check_actions(self, learns=True)
         if hasattr(selection.cls, "check"):
             selection.cls.check(selection.settings, config)
 

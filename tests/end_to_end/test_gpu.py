@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from probing import AGENTS, probe, small
+from probing import AGENTS, CONTINUOUS, probe, small
 from support import command, fingerprint, in_pieces, train, write
 
 import runner
@@ -17,7 +17,8 @@ PENDULUM = ("env=pendulum", "env.max_episode_steps=25")
 @pytest.mark.parametrize(
     "settings",
     [
-        *(pytest.param((*small(it), *PENDULUM * (it in ("ddpg", "td3", "sac"))), id=it) for it in AGENTS),
+        *(pytest.param((*small(it), *PENDULUM * (it in CONTINUOUS)), id=it) for it in AGENTS),
+        pytest.param(small("sac"), id="discrete sac"),
         *(pytest.param(small("ppo", it), id=it) for it in ("episodes", "pool", "threaded")),
         *(
             pytest.param((*small("ppo"), *probe("Mixed"), f"encoder={it}"), id=it)

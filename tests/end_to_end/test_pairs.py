@@ -1,7 +1,7 @@
 """Every agent in every trainer."""
 
 import pytest
-from probing import INVALID, VALID, assert_resumes_after_kill_9, small
+from probing import CONTINUOUS, INVALID, VALID, assert_resumes_after_kill_9, small
 from support import fingerprint, in_pieces, train
 
 import runner
@@ -10,7 +10,7 @@ ALWAYS = {("trpo", "steps"), ("reinforce", "episodes"), ("sac", "threaded"), ("d
 
 
 def settings_for(agent, trainer=None):
-    task = ("env=pendulum", "env.max_episode_steps=25") if agent in ("ddpg", "td3", "sac") else ("env=cartpole",)
+    task = ("env=pendulum", "env.max_episode_steps=25") if agent in CONTINUOUS else ("env=cartpole",)
     return *small(agent, trainer), *task, "updater.lr=linear:1e-3:0"
 
 

@@ -12,7 +12,8 @@ PLUGINS = f"plugins=[{PROBES}]"
 SPYING = (PLUGINS, "reward=[env,spy]")
 
 ON_POLICY = ("ppo", "a2c", "trpo", "reinforce")
-AGENTS = (*ON_POLICY, "dqn", "ddpg", "td3", "sac")
+CONTINUOUS = ("ddpg", "td3", "sac", "tqc")
+AGENTS = (*ON_POLICY, "dqn", "qrdqn", *CONTINUOUS)
 TRAINERS = ("steps", "episodes", "pool", "threaded")
 #: The pairs that cannot work, and the reason that their refusal gives.
 INVALID = {

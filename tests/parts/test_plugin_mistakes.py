@@ -108,8 +108,8 @@ def test_a_crash_is_shown_once(capsys):
 
 def test_the_agents_that_are_offered_for_other_actions_can_be_selected(capsys):
     plugin({})
-    offered = re.findall(r"agent=(\w+)", refusal(capsys, *MINE[:1], "agent=sac", "env=cartpole").splitlines()[1])
-    assert {"mine", "dqn", "ppo"} <= set(offered) and not {"my_rule", "sac", "td3", "bc", "mappo"} & set(offered)
+    offered = re.findall(r"agent=(\w+)", refusal(capsys, *MINE[:1], "agent=td3", "env=cartpole").splitlines()[1])
+    assert {"mine", "dqn", "ppo", "sac"} <= set(offered) and not {"my_rule", "tqc", "td3", "bc", "mappo"} & set(offered)
 
 
 def test_code_that_lies_here_and_is_not_loaded_is_pointed_out(capsys):

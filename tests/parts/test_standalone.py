@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from probing import CONTINUOUS
 from support import write
 
 import runner
@@ -25,12 +26,13 @@ DEMONS = {"demons": {"paid": {"cumulant": "reward", "continuation": 0.9, "policy
 AGENTS = {
     "stochastic": (CHOICES, "own", {}, {"ppo", "a2c", "trpo", "reinforce", "bc"}),
     "action_values": (CHOICES, "epsilon_greedy", {}, {"dqn"}),
+    "quantiles": (CHOICES, "epsilon_greedy", {}, {"dqn", "qrdqn"}),
     "deterministic": (REALS, "gaussian", {}, {"ddpg", "td3"}),
-    "squashed": (REALS, "own", {}, {"sac"}),
+    "squashed": (REALS, "own", {}, {"sac", "tqc"}),
     "horde": (CHOICES, "epsilon_greedy", DEMONS, {"horde"}),
     "random": (CHOICES, "own", {}, set()),
 }
-UPDATERS = sorted(name for *_, names in AGENTS.values() for name in names)
+UPDATERS = sorted({name for *_, names in AGENTS.values() for name in names})
 
 
 def made(name, **parts):
@@ -57,7 +59,7 @@ def test_an_agent_is_trained_by_its_own_updaters_and_refused_by_the_others(name)
             with pytest.raises(runner.InputError, match=f"updater={updater_name} needs an agent that offers"):
                 context.make("updater", updater_name, agent)
             continue
-        settings = {"warmup": 0, "batch_size": 8} if updater_name in ("dqn", "ddpg", "td3", "sac") else {}
+        settings = {"warmup": 0, "batch_size": 8} if updater_name in ("dqn", "qrdqn", *CONTINUOUS) else {}
         updater, before = context.make("updater", updater_name, agent, **settings), weights(agent)
         updater.observe(context.random_steps(agent, 16))
         # TD3 moves its policy in every second update.
@@ -92,7 +94,7 @@ def test_a_behaviour_runs_the_reward_signals_and_auxiliary_losses_too():
     ("parts", "make", "fix"),
     [
         ({}, ("agent", "action_values"), "These would work: exploration=epsilon_greedy"),
-        ({}, ("agent", "squashed"), "takes continuous actions"),
+        ({}, ("agent", "deterministic"), "takes continuous actions"),
         ({}, ("agnt", "random"), "Did you mean agent?"),
         ({"encodr": "mlp"}, (), "Did you mean encoder?"),
         ({"encoder": {"hidden": [4]}}, (), "needs a name"),

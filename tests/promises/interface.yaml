@@ -49,6 +49,8 @@ keys:
   agent horde: [normalise, observes, demons, demons.cumulant, demons.continuation, demons.policy, demons.scale, demons.trace,
     demons.n_step, demons.weight, demons.trains_encoder, demons.each, hidden, trains_encoder, correction, network, probabilities,
     follow]
+  agent quantiles: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
+    activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network, dueling, quantiles]
   agent random: []
   agent squashed: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
     activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network]
@@ -142,6 +144,8 @@ keys:
   updater horde: [gamma, lr, optimiser, scheduler, horizon, batch_size, epochs, max_grad_norm, sequence]
   updater ppo: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, batch_size, epochs, gae_lambda,
     clip, entropy, value_weight, max_grad_norm, standardise, central_critic, sequence, value_clip, target_kl, desired_kl]
+  updater qrdqn: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, prioritised, priority_alpha, priority_beta, double, max_grad_norm]
   updater reinforce: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, baseline, entropy,
     value_weight, max_grad_norm, standardise]
   updater sac: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
@@ -150,11 +154,14 @@ keys:
   updater td3: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
     tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, policy_delay, target_noise,
     target_noise_clip]
+  updater tqc: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature, learn_temperature,
+    target_entropy, critic_count, quantiles, drop]
   updater trpo: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, max_kl, gae_lambda, entropy,
     cg_steps, damping, backtracks, shrink, epochs, batch_size]
 options:
-  agent: [a2c, action_values, bc, ddpg, deterministic, dqn, horde, mappo, ppo, random, reinforce, sac, squashed, stochastic,
-    td3, trpo, unreal]
+  agent: [a2c, action_values, bc, ddpg, deterministic, dqn, horde, mappo, ppo, qrdqn, quantiles, random, reinforce, sac, squashed,
+    stochastic, td3, tqc, trpo, unreal]
   aux: [horde, pixel_control, reward_prediction, value_replay]
   callbacks: [checkpoint, export, mlflow, progress, tensorboard, video, wandb]
   coach: [curriculum, self_play]
@@ -173,11 +180,11 @@ options:
   policy: [behaviour, fixed, gaussian, greedy]
   preset: [a2c_atari, a2c_cartpole, auto, ddpg_pendulum, dqn_acrobot, dqn_cartpole, dqn_lunarlander, dqn_mountaincar, none,
     ppo_acrobot, ppo_atari, ppo_cartpole, ppo_cartpole_no_velocity, ppo_hopper, ppo_lunarlander, ppo_minigrid_doorkey, ppo_minigrid_trex,
-    ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, reinforce_cartpole, reinforce_minigrid_trex, sac_pendulum,
-    td3_pendulum, trpo_cartpole]
+    ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, qrdqn_acrobot, reinforce_cartpole, reinforce_minigrid_trex,
+    sac_cartpole, sac_pendulum, td3_pendulum, tqc_pendulum, trpo_cartpole]
   reward: [curiosity, env, gail, rnd, trex]
   trainer: [episodes, offline, pool, steps, threaded]
-  updater: [a2c, bc, ddpg, dqn, horde, ppo, reinforce, sac, td3, trpo]
+  updater: [a2c, bc, ddpg, dqn, horde, ppo, qrdqn, reinforce, sac, td3, tqc, trpo]
 python:
   runner.Agent: [value]
   runner.Agent.Settings: [value]
@@ -556,6 +563,7 @@ python:
   runner.Updater: [value]
   runner.Updater.Settings: [value]
   runner.Updater.__init__: [settings, agent, context]
+  runner.Updater.actions: [value]
   runner.Updater.agent: [value]
   runner.Updater.aux: [value]
   runner.Updater.check: [settings, config]
@@ -567,7 +575,7 @@ python:
   runner.Updater.files_of_runs: [settings, root]
   runner.Updater.inner_parts: [selection]
   runner.Updater.input_files: [settings]
-  runner.Updater.make_action_critics: [count]
+  runner.Updater.make_action_critics: [count, outputs=1]
   runner.Updater.make_optimiser: ['*owners', max_norm=None, '**adam']
   runner.Updater.make_value_critic: [cls=<class 'runner.toolkit.critics.ValueCritic'>]
   runner.Updater.max_lag: [value]
@@ -603,7 +611,7 @@ python:
   runner.sweep: ['*arguments', '**settings']
   runner.tell: [message, label='']
   runner.toolkit.ActionCritics: [value]
-  runner.toolkit.ActionCritics.__init__: [agent, count, hidden=None, '*', network=None, encoder=None, layer_norm=False]
+  runner.toolkit.ActionCritics.__init__: [agent, count, hidden=None, '*', network=None, encoder=None, layer_norm=False, outputs=1]
   runner.toolkit.ActionCritics.forward: [features, action, count=None, batch=None, following=False]
   runner.toolkit.ActionCritics.lowest: [features, action, batch=None, following=False]
   runner.toolkit.Activation: [value]
@@ -695,11 +703,13 @@ python:
   runner.toolkit.discounted_sums: [values, decay]
   runner.toolkit.eval_mode: []
   runner.toolkit.huber: [prediction, target, '*', column=None, weight=None, limit=1]
+  runner.toolkit.lowest_atoms: [quantiles, count]
   runner.toolkit.mean: [values]
   runner.toolkit.mean_entropy: [policy]
   runner.toolkit.mean_lowest: [first, second]
   runner.toolkit.plain_torch: []
   runner.toolkit.policy_gradient: [policy, action, advantage]
+  runner.toolkit.quantile_huber: [prediction, target, '*', column=None, weight=None, limit=1]
   runner.toolkit.squared_error: [prediction, target, '*', column=None, weight=None]
   runner.toolkit.squashed_gaussian: [outputs, noise]
   runner.toolkit.standardise: [values]

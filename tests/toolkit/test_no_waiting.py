@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from probing import CONTINUOUS
 from support import train
 
 import runner
@@ -14,9 +15,8 @@ from runner.training.behaviour import Behaviour
 ROWS = 8
 
 
-def on_meta(agent, *settings):
+def on_meta(agent, *settings, discrete=True):
     """A behaviour that has observed one short episode."""
-    discrete = agent not in ("ddpg", "td3", "sac")
     config = compose([f"agent={agent}", "env=cartpole", "preset=none", *settings])
     spaces = runner.Spaces(gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(2) if discrete else gym.spaces.Box(-1, 1))
     behaviour = Behaviour(runner.Context(config, Streams(0), "meta", "default", spaces))
@@ -29,9 +29,11 @@ def on_meta(agent, *settings):
     return behaviour
 
 
-@pytest.mark.parametrize("agent", ["dqn", "ddpg", "td3", "sac"])
-def test_an_update_from_replay_reads_only_its_metrics(agent):
-    behaviour = on_meta(agent, "updater.warmup=0", "updater.gradient_steps=4")
+@pytest.mark.parametrize(
+    ("agent", "discrete"), [("dqn", True), ("qrdqn", True), ("sac", True), *((it, False) for it in CONTINUOUS)]
+)
+def test_an_update_from_replay_reads_only_its_metrics(agent, discrete):
+    behaviour = on_meta(agent, "updater.warmup=0", "updater.gradient_steps=4", discrete=discrete)
     with pytest.raises(RuntimeError, match="meta"):
         behaviour.update()
     assert behaviour.gradient_steps == 4
@@ -46,7 +48,17 @@ def test_an_update_from_a_rollout_reads_only_its_values_and_its_metrics(agent, s
     assert behaviour.gradient_steps == steps
 
 
-@pytest.mark.parametrize(("agent", "env"), [("dqn", "cartpole"), ("td3", "pendulum"), ("sac", "pendulum")])
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [
+        ("dqn", "cartpole"),
+        ("td3", "pendulum"),
+        ("sac", "pendulum"),
+        ("sac", "cartpole"),
+        ("tqc", "pendulum"),
+        ("qrdqn", "cartpole"),
+    ],
+)
 def test_the_torch_that_serves_a_gpu_learns_what_the_kernels_learn(agent, env):
     def last_metrics(name):
         small = ("steps=24", "updater.warmup=16", "agent.hidden=[8]", "updater.batch_size=8", "evaluator.episodes=1")

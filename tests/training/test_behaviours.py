@@ -61,7 +61,7 @@ def test_entries_are_part_of_the_identity():
         ("behaviours.red.env.copies=2", "All behaviours share the run's env"),
         ("behaviours.red=dqn", "behaviours.red.agent=dqn"),
         ("behaviours.red.agent=reinforce", "learns only from whole episodes"),
-        ("behaviours.red.agent=sac", "For the behaviour red: agent=sac takes continuous actions"),
+        ("behaviours.red.agent=tqc", "For the behaviour red: agent=tqc takes continuous actions"),
     ],
 )
 def test_a_bad_entry_is_refused_by_name(capsys, words, cause):

@@ -24,13 +24,17 @@ class ActionValues(runner.Agent):
     actions = ("discrete",)
     takes_tensors = True
 
-    def __init__(self, settings: Settings, context: runner.Context) -> None:
+    def __init__(self, settings: Settings, context: runner.Context, each: int = 1) -> None:
+        """The head has `each` outputs for each action."""
         super().__init__(settings, context)
-        outputs = self.spaces.action.choices[0] + settings.dueling
+        outputs = (self.spaces.action.choices[0] + settings.dueling) * each
         self.head = self.make_head(context, outputs)
 
     def values(self, features: Tensor) -> Tensor:
-        outputs = self.head(features)
+        return self.dueled(self.head(features))
+
+    def dueled(self, outputs: Tensor) -> Tensor:
+        """If dueling, the state's value plus each action's centred advantage. `outputs` are `[batch, output, ...]`."""
         if not self.settings.dueling:
             return outputs
         return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdim=True)

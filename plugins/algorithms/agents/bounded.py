@@ -8,8 +8,9 @@ from torch import Tensor
 
 import runner
 from runner import setting
-from runner.toolkit import alike, squashed_gaussian, tensor
+from runner.toolkit import Categorical, alike, squashed_gaussian, tensor
 
+from ..explorations.choices import any_allowed
 from ..explorations.sde import NoiseLayer, StateDependent
 
 
@@ -40,22 +41,22 @@ class Deterministic(runner.Agent):
 
 
 class Squashed(runner.Agent):
-    """A Gaussian whose mean and spread both depend on the observation."""
+    """A Gaussian whose mean and spread both depend on the observation. For a discrete action, a softmax."""
 
     Settings = Settings
-    actions = ("continuous",)
+    actions = ("discrete", "continuous")
     takes_tensors = takes_sde = True
 
     def __init__(self, settings: Any, context: runner.Context) -> None:
         super().__init__(settings, context)
-        self.size = _bounded_size(context)
+        self.size, options = _bounded_size(context), sum(self.spaces.action.choices)
         self.sde: NoiseLayer | None = None
         if isinstance(self.exploration, StateDependent):
-            self.head = self.make_head(context, self.size)
+            self.head = self.make_head(context, options or self.size)
             self.sde = NoiseLayer(self, log_std=-3.0, clip_mean=self.exploration.settings.clip_mean)
             self.noise_size = self.sde.noise_size
         else:
-            self.head = self.make_head(context, 2 * self.size)
+            self.head = self.make_head(context, options or 2 * self.size)
 
     def sample(self, features: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities, both with gradients."""
@@ -66,17 +67,31 @@ class Squashed(runner.Agent):
         hidden, mean = self.sde.split(self.head, features)
         return squashed_gaussian(self.sde(mean, hidden), tensor(noise, self.device))
 
+    def log_probs(self, features: Tensor, mask: Any = None) -> Tensor:
+        """Those of a discrete action's options, `[batch, option]`. They are finite for forbidden ones too."""
+        return Categorical(self.head(features), mask).log_probs()
+
     def greedy(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        if not self.size:
+            return Categorical(self.head(features), mask).mode()
         mean = self.head(features)[:, : self.size]
         return (mean if self.sde is None else self.sde.cut(mean)).tanh()
 
     def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
+        if not self.size:
+            return self._choose(features, mask, rng)
         if self.warming_up and (self.sde is None or not self.exploration.settings.in_warmup):
             return _uniform(self, len(features), rng)
         if self.sde is None:
             return alike(self.sample(features, rng)[0], rng), {}
         hidden, mean = self.sde.split(self.head, features)
         return alike((self.sde.cut(mean) + self.sde.noise(hidden, noise, rng)).tanh(), rng), {}
+
+    def _choose(self, features: Tensor, mask: np.ndarray | None, rng: np.random.Generator) -> runner.Choice:
+        if self.warming_up:
+            return any_allowed((len(features), *self.spaces.action.choices), mask, rng)
+        action, log_prob = Categorical(self.head(features), mask).sample(rng)
+        return action, {"log_prob": log_prob}
 
 
 def _bounded_size(context: runner.Context) -> int:

@@ -12,7 +12,7 @@ from runner.cli.checking.probe_env import ProbeEnv
 from runner.cli.checking.repeating import check_repeating
 from runner.config.compose import Composition, compose
 from runner.core.errors import InputError
-from runner.parts.checks import check_declared
+from runner.parts.checks import action_kinds, check_declared
 from runner.storage.folder import RunFolder
 from runner.training.run import Run
 
@@ -33,7 +33,8 @@ def check_agent(words: Sequence[str], own_env: Sequence[str], scratch: Path) -> 
     title = f"agent={agent.name}" + ("" if updater.name == agent.name else f" updater={updater.name}")
     sections: list[Section] = []
     refusals: list[InputError] = []
-    for kind in [kind for kind in ("discrete", "continuous") if kind in agent.cls.actions] or ["discrete"]:
+    kinds = action_kinds(agent.cls, updater.cls)
+    for kind in [kind for kind in ("discrete", "continuous") if kind in kinds] or ["discrete"]:
         tasks = (ProbeEnv(kind == "continuous", pixels) for pixels in (False, True))
         if task := next((it for it in tasks if _takes([*words, *it.words()], scratch, refusals)), None):
             # Episodes longer than the probe env's are stopped in the middle, where there is more to lose.

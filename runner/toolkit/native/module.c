@@ -205,6 +205,26 @@ KERNEL(huber) {
     return end(&call, 2);
 }
 
+KERNEL(quantile_huber) {
+    BEGIN("ffi?f?n");
+    REQUIRE(a[0].axes == (a[2].at ? 3 : 2) && a[0].size && is_table(a[1]) && a[1].shape[0] == a[0].shape[0]);
+    size_t rows = a[0].shape[0], size = a[0].shape[a[0].axes - 1], options = a[0].size / rows / size, atoms = a[1].shape[1];
+    REQUIRE((!a[3].at || a[3].size == rows) && (!a[2].at || (a[2].size == rows && within(a[2], options))));
+    const float *values = a[0].at, *target = a[1].at, *weight = a[3].at;
+    const int64_t *column = a[2].at;
+    float *slope = new_like(&call, a[0]);
+    REQUIRE(1);
+    if (column) memset(slope, 0, 4 * a[0].size);
+    double sum = 0;
+    for (size_t row = 0; row < rows; row++) {
+        size_t at = (row * options + (column ? column[row] : 0)) * size;
+        float scale = (weight ? weight[row] : 1) / (double)(rows * size * atoms);
+        sum += quantile_row(values + at, target + row * atoms, slope + at, size, atoms, a[4].number, scale);
+    }
+    hold(&call, PyFloat_FromDouble(sum));
+    return end(&call, 2);
+}
+
 KERNEL(standardise) {
     BEGIN("fn");
     float *standard = new_like(&call, a[0]);
@@ -232,7 +252,8 @@ KERNEL(adam) {
 #define METHOD(name) {#name, (PyCFunction)name, METH_FASTCALL, NULL}
 static PyMethodDef methods[] = {
     METHOD(forwards), METHOD(backwards), METHOD(choose), METHOD(score), METHOD(entropy), METHOD(scale_rows),
-    METHOD(scale), METHOD(scaled), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
+    METHOD(scale), METHOD(scaled), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(quantile_huber),
+    METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
     METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(read_steps), METHOD(write_row), METHOD(take_rows), METHOD(fingerprint), {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "runner.toolkit.native", NULL, 0, methods};

@@ -72,6 +72,31 @@ static double huber_rows(const float *values, const float *target, const int64_t
     return sum;
 }
 
+/* With the quantiles innermost, and always this many, the loop is vectorised without reordering a sum. */
+enum { QUANTILES_AT_ONCE = 32 };
+
+/* One row's gradient, and its loss, both as `scale` times their sums over the pairs. */
+static double quantile_row(const float *values, const float *atoms, float *slope, size_t size, size_t count, float limit,
+                           float scale) {
+    double sum = 0;
+    for (size_t start = 0; start < size; start += QUANTILES_AT_ONCE) {
+        size_t used = size - start < QUANTILES_AT_ONCE ? size - start : QUANTILES_AT_ONCE;
+        float own[QUANTILES_AT_ONCE] = {0}, pulls[QUANTILES_AT_ONCE] = {0}, losses[QUANTILES_AT_ONCE] = {0};
+        float fraction[QUANTILES_AT_ONCE], first = start + 0.5f, total = 0;
+        memcpy(own, values + start, sizeof(float) * used);
+        for (int i = 0; i < QUANTILES_AT_ONCE; i++) fraction[i] = (first + i) / size;
+        for (size_t j = 0; j < count; j++)
+            for (int i = 0; i < QUANTILES_AT_ONCE; i++) {
+                float error = atoms[j] - own[i], low = error < limit ? error : limit, pull = low > -limit ? low : -limit;
+                float weighted = pull * (error < 0 ? 1 - fraction[i] : fraction[i]);
+                pulls[i] += weighted, losses[i] += weighted * (error - 0.5f * pull);
+            }
+        for (size_t i = 0; i < used; i++) slope[start + i] = -scale * pulls[i], total += losses[i];
+        sum += total;
+    }
+    return scale * sum;
+}
+
 static void standardise_rows(float *values, size_t rows, double epsilon) {
     double mean = 0, squares = 0;
     for (size_t row = 0; row < rows; row++) mean += values[row];

@@ -14,6 +14,9 @@ VARIANTS = {
     "ddpg": ("agent=ddpg", "env=pendulum", "exploration=ornstein_uhlenbeck"),
     "td3": ("agent=td3", "env=pendulum", "updater.prioritised=true"),
     "sac": ("agent=sac", "env=pendulum", "reward.env.scale=true"),
+    "discrete sac": ("agent=sac", "env=gym", "env.id=Taxi-v4", "updater.prioritised=true"),
+    "tqc": ("agent=tqc", "env=pendulum", "updater.prioritised=true", "updater.critic_count=3"),
+    "qrdqn": ("agent=qrdqn", "updater.prioritised=true", "updater.n_step=3", "agent.dueling=true"),
 }
 
 
@@ -128,12 +131,14 @@ class Forbidden(gym.Env):
         return observation, -1.0, False, self.time == 4, info
 
 
-@pytest.mark.parametrize("exploration", ["epsilon_greedy", "softmax"])
-def test_dqn_honours_masks_in_exploring_targets_and_evaluation(exploration):
+@pytest.mark.parametrize(
+    "words", ["agent=dqn", "agent=dqn exploration=softmax", "agent=qrdqn agent.quantiles=2", "agent=sac updater.tau=1"]
+)
+def test_masks_are_honoured_in_exploring_targets_and_evaluation(words):
     rates = ("updater.lr=linear:0.03:0", "updater.update_every=1", "updater.target_every=5", "updater.gamma=0.9")
-    task = ("env=gym", f"env.id={__file__}:Forbidden", f"exploration={exploration}", "steps=600", "log_every=20")
+    task = ("env=gym", f"env.id={__file__}:Forbidden", "steps=600", "log_every=20")
     # A forbidden action is never trained, so a target that looked at its value would stay far above −10.
-    assert train("agent=dqn", *SMALL, *task, *rates).curve("train/value")[-1][1] == pytest.approx(-10, abs=0.2)
+    assert train(*words.split(), *SMALL, *task, *rates).curve("train/value")[-1][1] == pytest.approx(-10, abs=0.2)
 
 
 @pytest.mark.matrix
@@ -141,7 +146,7 @@ def test_dqn_honours_masks_in_exploring_targets_and_evaluation(exploration):
     ("arguments", "words"),
     [
         (("agent=dqn", "env=pendulum"), "takes discrete actions.*\n.*agent=sac"),
-        (("agent=sac", "env=cartpole"), "takes continuous actions.*\n.*agent=dqn"),
+        (("agent=tqc", "env=cartpole"), "agent=tqc takes continuous actions.*\n.*agent=dqn.*agent=sac"),
         (("agent=dqn", "updater=ppo"), "needs an agent that offers distributions"),
         (("agent=dqn", "exploration=gaussian"), "exploration=epsilon_greedy, exploration=softmax"),
         (("agent=dqn", "preset=none", "steps=1e13", "updater.buffer_size=1e13"), "GB. Use at most"),
@@ -157,7 +162,14 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(arguments, words, t
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env", "bar"),
-    [("dqn", "cartpole", 495), ("sac", "pendulum", -170), ("td3", "pendulum", -170), ("ddpg", "pendulum", -170)],
+    [
+        ("dqn", "cartpole", 495),
+        ("sac", "pendulum", -170),
+        ("td3", "pendulum", -170),
+        ("ddpg", "pendulum", -170),
+        ("tqc", "pendulum", -170),
+        ("qrdqn", "acrobot", -85),
+    ],
 )
 def test_presets_reach_their_returns_on_two_of_three_seeds(agent, env, bar):
     runs = [train(f"agent={agent}", f"env={env}", f"seed={seed}", "evaluator.episodes=100") for seed in range(3)]

@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from probing import ON_POLICY, PLUGINS, SPYING, VALID, probe, series, small, spy
+from probing import CONTINUOUS, ON_POLICY, PLUGINS, SPYING, VALID, probe, series, small, spy
 from support import toy, train
 
 import runner
@@ -19,12 +19,12 @@ ALWAYS = {("ppo", "threaded"), ("a2c", "steps"), ("trpo", "episodes"), ("reinfor
 )
 def test_every_critic_learns_10_in_every_trainer_when_only_a_time_limit_ends_episodes(agent, trainer):
     # Were the limit terminal, no value could be above 4.1.
-    task = (*toy("Constant"), "env.max_episode_steps=5", f"env.kwargs.continuous={agent in ('ddpg', 'td3', 'sac')}")
+    task = (*toy("Constant"), "env.max_episode_steps=5", f"env.kwargs.continuous={agent in CONTINUOUS}")
     if agent in ON_POLICY:
         own = ("updater.horizon=5", "steps=3000", "agent.normalise=false", "reward.env.scale=false")
     else:
         own = ("steps=2000", "updater.tau=0.5", "updater.target_every=null")
-        own += ("updater.temperature=1e-9", "updater.learn_temperature=false") if agent == "sac" else ()
+        own += ("updater.temperature=1e-9", "updater.learn_temperature=false") if agent in ("sac", "tqc") else ()
     run = train(*small(agent, trainer), *task, *own, "updater.gamma=0.9", "updater.lr=linear:0.04:0", "log_every=100")
     assert series(run, "train/value")[-1] == pytest.approx(10, abs=0.3)
 

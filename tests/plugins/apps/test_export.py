@@ -219,6 +219,9 @@ EVERY_AGENT = {
     "ddpg": ("agent=ddpg", "env=pendulum", *OFF_POLICY),
     "td3": ("agent=td3", "env=pendulum", *OFF_POLICY),
     "sac": ("agent=sac", "env=pendulum", *OFF_POLICY, "env.frame_stack=2"),
+    "discrete sac": ("agent=sac", "env=gym", "env.id=Taxi-v4", *OFF_POLICY),
+    "tqc": ("agent=tqc", "env=pendulum", *OFF_POLICY),
+    "qrdqn": ("agent=qrdqn", "env=gym", "env.id=Taxi-v4", "agent.dueling=true", *OFF_POLICY),
     # Until it has learned to turn, its greedy action is often one and the same.
     "unreal": ("agent=unreal", "env=minigrid_empty", "env.id=MiniGrid-Empty-Random-5x5-v0", "steps=10000"),
     "horde": ("horde.yaml",),

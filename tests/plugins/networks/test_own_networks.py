@@ -34,6 +34,8 @@ AGENTS = {
     "dqn": (*REPLAY, "agent.dueling=true", "updater.target_every=8"),
     "ddpg": (*REPLAY, "env=pendulum", "updater.critic=net.py:Apart"),
     "td3": (*REPLAY, "env=pendulum", "updater.critic=net.py:Moody"),
+    "tqc": (*REPLAY, "env=pendulum", "updater.critic=net.py:Moody"),
+    "qrdqn": (*REPLAY, "agent.quantiles=3", "updater.target_every=8"),
     "mappo": (*ROLLOUT, "env=simple_spread", "steps=144"),
     "horde": (*SHORT, "updater.horizon=16"),
 }
@@ -90,6 +92,15 @@ def test_twin_critics_have_weights_of_their_own_and_may_take_the_action_apart():
     assert first.weight.shape == (1, 6, 1) and not torch.equal(first.weight, second.weight)
     features, action = torch.arange(12.0).reshape(2, 6), torch.tensor([[0.5], [-1.0]])
     torch.testing.assert_close(sac.critics(features, action)[1], second(features, action))
+
+
+def test_a_critic_of_ones_own_values_each_discrete_action_from_keys_of_its_own():
+    agent, sac, context = parts(
+        Secret(), "squashed", "sac", critic="own_networks:Moody", critic_observes=["secret"], warmup=0
+    )
+    sac.observe(context.random_steps(agent, 4))
+    assert sac.update()
+    assert sac.critics.nets[0].module.layers[-1].out_features == 2
 
 
 def test_an_encoder_that_asks_for_the_space_gets_the_envs_own_keys():
