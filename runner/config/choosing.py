@@ -1,5 +1,6 @@
 """Hydra's defaults list for a command: what each key selects, and what the configs in it say and where."""
 
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -105,12 +106,13 @@ class Chosen:
     def _preset_for(self, choices: dict[str, list[str]]) -> str:
         """A preset is named for an agent and an env or its family, and holds only for the updater that it names.
 
-        One whose name ends in the selected rewards, as `ppo_pendulum_trex` does, comes first.
+        One whose name ends in the selected rewards, as `ppo_pendulum_trex` does, or in the exploration, comes first.
         """
         family = self.catalogue.part(f"env/{choices['env'][0]}", "env").get("name")
         base = self.catalogue.part(f"agent/{choices['agent'][0]}", "agent").get("name")
         stems = [f"{agent}_{env}" for agent in (choices["agent"][0], base) for env in (choices["env"][0], family)]
-        names = (name for stem in stems for name in ("_".join([stem, *choices["reward"]]), stem))
+        endings = filter(None, (choices["reward"], choices["exploration"]))
+        names = ("_".join([stem, *ending]) for stem, ending in itertools.product(stems, [*endings, []]))
         name = next((name for name in names if self.catalogue.has(f"preset/{name}")), None)
         if name is None:
             return "none"

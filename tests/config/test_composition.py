@@ -68,6 +68,12 @@ def test_a_preset_applies_by_itself_and_only_to_the_updater_that_it_was_tuned_wi
     assert (other["preset"], other["updater"]["gamma"]) == ("none", 0.99)
 
 
+def test_a_preset_that_is_named_for_an_exploration_applies_only_with_it():
+    task = ("agent=sac", "env=mountaincar_continuous")
+    assert composed(*task)["preset"] == "none"
+    assert composed(*task, "exploration=sde")["exploration"]["every"] == 32
+
+
 def test_a_budget_in_another_unit_replaces_the_presets():
     config = composed("episodes=50")
     assert (config["steps"], config["episodes"]) == (None, 50)

@@ -9,7 +9,10 @@ from .archive import PICKLED, Model, class_name, literals
 from .expressions import parse
 from .settings import DEFAULTS, linear
 
-_OTHERS = ("seed", "target_kl", "clip_range_vf", "target_update_interval", "replay_buffer_kwargs")
+_OTHERS = (
+    *("seed", "target_kl", "clip_range_vf", "target_update_interval", "replay_buffer_kwargs"),
+    *("use_sde", "sde_sample_freq", "use_sde_at_warmup"),
+)
 #: What the weights themselves say, and what decided only the first weights.
 _OF_THE_WEIGHTS = ("net_arch", "features_extractor_kwargs", "share_features_extractor", "ortho_init")
 _NUMBER = r"[-+]?(?:inf|[0-9]+\.?[0-9]*(?:e[-+]?[0-9]+)?)"
@@ -25,7 +28,7 @@ def arguments_of(model: Model) -> tuple[dict[str, Any], list[str]]:
             if given[name] is None:
                 del given[name]
                 unreadable.append(name)
-    if given.get("clip_range_vf") is not None:
+    if isinstance(given.get("clip_range_vf"), dict):
         given["clip_range_vf"] = _schedule(given["clip_range_vf"]) or "a function"
     if isinstance(options := given.get("replay_buffer_kwargs"), dict) and "n_steps" in options:
         # The algorithm's own n_steps and gamma, passed on.

@@ -37,7 +37,7 @@ def import_model(
         steps = max(int(model.data["num_timesteps"]), 1)
         given, unreadable = arguments_of(model)
         translation.check_data(given, path)
-        _refuse_other_policies(model, given)
+        _refuse_other_policies(model, given, without)
         networks, divides_images = networks_of(model), given.pop("normalize_images", True)
         translation.leave_out(given, [it for it in without if it != _VECNORMALIZE], path)
         if given.get("n_critics") == _CRITICS[model.algorithm]:
@@ -69,15 +69,19 @@ def import_model(
         tell(f"The critics cannot be carried over, as {cause}. Training will start new ones.", "warning")
     if not (statistics or loader.raw or model.algorithm in translation.ON_POLICY):
         tell("Such a model does not record VecNormalize. If it was trained under that, add --normaliser", "note")
+    if "updater.value_clip" in settings:
+        tell(translation.VALUE_CLIP_NOTE, "note")
     if config.part("env").settings.frame_stack > 1:
         tell("Before an episode's first frame, VecFrameStack stacks zeros, and env.frame_stack that frame.", "note")
     return run
 
 
-def _refuse_other_policies(model: Model, given: dict[str, Any]) -> None:
+def _refuse_other_policies(model: Model, given: dict[str, Any], without: Collection[str]) -> None:
     """What changes the actions, so that `--without` cannot leave it out."""
-    if model.data.get("use_sde"):
-        raise InputError(f"{model.path} was trained with use_sde=True. Runner has no state-dependent exploration.")
+    if given.get("squash_output"):
+        raise InputError(f"{model.path} has squash_output=True. Runner's on-policy agents clip their actions.")
+    if given.get("use_sde") and (fixed := {"use_sde", "clip_mean"} & {*without}):
+        raise InputError(f"--without {min(fixed)}: that is a part of the policy in {model.path}. Leave it in.")
     extractor = given.pop("features_extractor_class", _EXTRACTORS)
     if not extractor.startswith(_EXTRACTORS):
         raise InputError(

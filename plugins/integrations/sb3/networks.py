@@ -34,7 +34,10 @@ class Networks:
     convolutions: dict[str, Tensors]
     #: Whether the critics read the policy's features. Runner's always do.
     shares_features: bool
+    #: An on-policy Gaussian's, in the env's own units. With gSDE it has a row for each hidden unit.
     log_std: Tensor | None
+    #: That of gSDE before SAC's tanh.
+    squashed_log_std: Tensor | None
     log_temperature: Tensor | None
 
     def settings(self) -> Settings:
@@ -72,10 +75,11 @@ def networks_of(model: Model) -> Networks:
         else:
             left[name] = tensor
     log_std, log_temperature = left.pop("log_std", None), left.pop("log_ent_coef", None)
+    squashed_log_std = left.pop("actor.log_std", None)
     if left:
         raise InputError(f"{model.path} has tensors that Runner has no place for: {', '.join(list(left)[:10])}")
     shares = features.keys() == of_critics.keys() and all(it.equal(of_critics[key]) for key, it in features.items())
-    return Networks(policy, critics, convolutions, shares, log_std, log_temperature)
+    return Networks(policy, critics, convolutions, shares, log_std, squashed_log_std, log_temperature)
 
 
 def convert(networks: Networks, inputs: Sequence[Input], spaces: runner.Spaces) -> tuple[Tensors, list[Tensors]]:
@@ -98,7 +102,10 @@ def convert(networks: Networks, inputs: Sequence[Input], spaces: runner.Spaces) 
         # This Gaussian is in the env's own units, and Runner's in those where the bounds are ±1. Both then clip.
         centre, radius = torch.tensor(action.centre), torch.tensor(np.where(action.radius > 0, action.radius, 1))
         weight, bias = weight / radius[:, None], (bias - centre) / radius
-        agent["log_std"] = networks.log_std - radius.log()
+        agent["log_std" if networks.log_std.ndim == 1 else "sde.log_std"] = networks.log_std - radius.log()
+    elif networks.squashed_log_std is not None:
+        # With `full_std=False` one column serves all actions.
+        agent["sde.log_std"] = networks.squashed_log_std.expand(-1, action.continuous)
     elif isinstance(action.space, gym.spaces.MultiBinary):
         # A Bernoulli logit x is the choice between the logits 0 and x.
         weight, bias = (torch.stack([torch.zeros_like(it), it], 1).flatten(0, 1) for it in (weight, bias))

@@ -56,6 +56,8 @@ _RENAMED = {
 _OFF: dict[str, tuple[Any, ...]] = {
     "use_sde": (False,),
     "squash_output": (False,),
+    "full_std": (True,),
+    "use_expln": (False,),
     "target_kl": (None,),
     "clip_range_vf": (None, -1),
     "replay_buffer_class": (None,),
@@ -65,10 +67,11 @@ _OFF: dict[str, tuple[Any, ...]] = {
     "action_noise": (None,),
     "normalize_images": (True,),
 }
-#: These change no weight, or do so only together with `use_sde`.
-_WITHOUT_EFFECT = (
-    *("verbose", "tensorboard_log", "stats_window_size", "optimize_memory_usage", "device"),
-    *("sde_sample_freq", "use_sde_at_warmup", "full_std", "use_expln", "clip_mean", "log_std_init"),
+#: These change no weight. `log_std_init` is read where it does.
+_WITHOUT_EFFECT = ("verbose", "tensorboard_log", "stats_window_size", "optimize_memory_usage", "device", "log_std_init")
+_ONLY_WITH_SDE = ("sde_sample_freq", "use_sde_at_warmup", "full_std", "use_expln", "clip_mean")
+VALUE_CLIP_NOTE = (
+    "clip_range_vf takes the clipped error alone. updater.value_clip takes the larger of that and the plain error."
 )
 _ACTIVATIONS = {name: name.lower() for name in ("Tanh", "ReLU", "GELU", "ELU", "SiLU", "SELU", "Mish")}
 _ACTIVATIONS["LeakyReLU"] = "leaky_relu"
@@ -81,7 +84,8 @@ def translate(algorithm: str, given: dict[str, Any]) -> Settings:
     settings: Settings = {"agent.name": algorithm, "preset": "none", "agent.normalise": False}
     settings |= {"reward.env.scale": False, "env.masks": False}
     settings["agent.activation"] = _activation(given.pop("activation_fn", None), algorithm)
-    settings |= _optimiser(algorithm, given)
+    settings |= _optimiser(algorithm, given) | _sde(algorithm, values, given)
+    settings |= _ppo_limits(given) if algorithm == "ppo" else {}
     if algorithm in ON_POLICY:
         settings["updater.horizon"] = values.pop("n_steps")
         settings |= {} if given.pop("ortho_init", True) else {"agent.orthogonal": False}
@@ -166,6 +170,30 @@ def _optimiser(algorithm: str, given: dict[str, Any]) -> Settings:
     if cls == "Adam" and algorithm != "a2c" and options == ({"eps": 1e-5} if algorithm == "ppo" else {}):
         return {}
     return {f"updater.optimiser.{key}": it for key, it in {**options, "name": f"torch.optim.{cls}"}.items()}
+
+
+def _ppo_limits(given: dict[str, Any]) -> Settings:
+    """What is off, or is a function, stays in `given`."""
+    keys = {"target_kl": "updater.target_kl", "clip_range_vf": "updater.value_clip"}
+    return {key: given.pop(name) for name, key in keys.items() if given.get(name) not in (*_OFF[name], "a function")}
+
+
+def _sde(algorithm: str, values: Mapping[str, Any], given: dict[str, Any]) -> Settings:
+    if not given.get("use_sde") or algorithm not in (*ON_POLICY, "sac", "tqc"):
+        for name in _ONLY_WITH_SDE:
+            given.pop(name, None)
+        return {}
+    del given["use_sde"]
+    # Stable-Baselines3 also draws new matrices as each rollout starts.
+    rollout = values["n_steps" if algorithm in ON_POLICY else "train_freq"]
+    steps, unit = rollout if isinstance(rollout, list | tuple) else (rollout, "step")
+    intervals = [int(given.pop("sde_sample_freq", -1)), int(steps) if unit == "step" else -1]
+    settings = {"name": "sde", "every": min((it for it in intervals if it > 0), default=None)}
+    if algorithm not in ON_POLICY:
+        limit = float(given.pop("clip_mean", 2))
+        settings |= {"log_std": float(given.get("log_std_init", -3)), "clip_mean": limit if limit > 0 else None}
+        settings["in_warmup"] = given.pop("use_sde_at_warmup", False)
+    return {f"exploration.{name}": value for name, value in settings.items()}
 
 
 def _replay(values: dict[str, Any], given: dict[str, Any]) -> Settings:

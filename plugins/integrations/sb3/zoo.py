@@ -15,7 +15,18 @@ import runner
 from runner import InputError, provisional
 
 from .expressions import parse
-from .settings import DEFAULTS, ON_POLICY, Settings, check_data, compose, leave_out, linear, refuse_rest, translate
+from .settings import (
+    DEFAULTS,
+    ON_POLICY,
+    VALUE_CLIP_NOTE,
+    Settings,
+    check_data,
+    compose,
+    leave_out,
+    linear,
+    refuse_rest,
+    translate,
+)
 
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 #: The Zoo evaluates these where they are text.
@@ -69,8 +80,10 @@ def import_entry(
             raise InputError(f"{missing}\nIts default entry is for any env that can be made. {error}") from None
         actions = None
         notes.append(f"The env cannot be made here, so any bounds of its actions are taken to be ±1. {error}")
-    if algorithm in ON_POLICY and "agent.log_std" not in settings:
-        settings |= _spread(log_std, actions)
+    spread = "exploration.log_std" if settings.get("exploration.name") == "sde" else "agent.log_std"
+    if algorithm in ON_POLICY and spread not in settings:
+        settings |= _spread(spread, log_std, actions)
+    notes += [VALUE_CLIP_NOTE] if "updater.value_clip" in settings else []
     header = [f"The entry {chosen} of RL Baselines3 Zoo's {path.name}, with Stable-Baselines3's defaults.", *notes]
     comment = "".join(f"# {line}\n" for line in "\n".join(header).splitlines())
     return comment + provisional.as_yaml(_nested(settings)), notes
@@ -93,7 +106,9 @@ def _arguments(entry: dict[str, Any]) -> dict[str, Any]:
     """As the Zoo would give them to the algorithm, with those of `policy_kwargs` beside the rest."""
     given = {key: parse(it, key) if key in _EXPRESSIONS and isinstance(it, str) else it for key, it in entry.items()}
     given |= given.pop("policy_kwargs", None) or {}
-    for key in given.keys() & {"learning_rate", "clip_range"}:
+    for key in given.keys() & {"learning_rate", "clip_range", "clip_range_vf"}:
+        if key == "clip_range_vf" and given[key] is None:
+            continue
         rate = str(given[key])
         given[key] = linear(rate.removeprefix("lin_"), 0) if rate.startswith("lin_") else float(rate)
     if (kind := given.get("noise_type")) in ("normal", "ornstein-uhlenbeck"):
@@ -181,19 +196,19 @@ def _action_space(settings: Settings) -> gym.Space[Any]:
         return space
 
 
-def _spread(log_std: float, actions: gym.Space[Any] | None) -> Settings:
-    """`log_std_init` is in the env's own units, and `agent.log_std` in those where the bounds are ±1."""
+def _spread(key: str, log_std: float, actions: gym.Space[Any] | None) -> Settings:
+    """`log_std_init` is in the env's own units, and the setting `key` in those where the bounds are ±1."""
     if actions is None:
-        return {"agent.log_std": log_std}
+        return {key: log_std}
     radii = runner.Spaces(gym.spaces.Discrete(1), actions).action.radius
     if not len(radii):
         return {}
     if not np.allclose(radii, radii[0]):
         raise InputError(
             f"log_std_init cannot be carried over: it is in the units of {actions}, whose ranges differ.\n"
-            "Add agent.log_std=0, or another value for actions that are scaled to run from −1 to 1."
+            f"Add {key}={log_std:g}, or another value for actions that are scaled to run from −1 to 1."
         )
-    return {"agent.log_std": round(log_std - math.log(radii[0]), 6)}
+    return {key: round(log_std - math.log(radii[0]), 6)}
 
 
 def _nested(settings: Settings) -> dict[str, Any]:

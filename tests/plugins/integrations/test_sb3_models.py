@@ -327,10 +327,10 @@ class Own(FlattenExtractor):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"use_sde": True}, "use_sde"),
+        ({"use_sde": True, "network": {"squash_output": True}}, "squash_output"),
         ({"network": {"features_extractor_class": Own}}, "features_extractor_class"),
         ({"network": {"activation_fn": nn.Softsign}}, "Softsign"),
-        ({"target_kl": 0.02, "clip_range_vf": 0.5}, "--without target_kl,clip_range_vf"),
+        ({"target_kl": 0.02, "clip_range_vf": lambda left: left}, "--without clip_range_vf"),
         ({"shows": "matrix"}, "(2, 3)"),
         ({"takes": "shifted"}, "acts in Box"),
     ],
@@ -338,6 +338,26 @@ class Own(FlattenExtractor):
 def test_what_cannot_be_carried_over_is_refused_by_name(options, named, capsys):
     saved("PPO", **{"takes": "lopsided"} | options)
     assert named in refusal(capsys, *words("vector", "lopsided"))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"), [("PPO", {"clip_range_vf": 0.5}), ("SAC", {"network": {"clip_mean": 0.1}})]
+)
+def test_a_model_with_gsde_keeps_its_actions_and_its_spread(algorithm, options):
+    model = saved(algorithm, takes="lopsided", use_sde=True, **options)
+    imported("vector", "lopsided")
+    assert_same_actions(model, "vector")
+    agent, seen = runner.load_policy("imported").agent, torch.tensor(np.array(observations("vector", 5)))
+    with torch.no_grad():
+        if algorithm == "PPO":
+            expected = model.policy.get_distribution(seen).distribution.stddev / torch.tensor(
+                agent.spaces.action.radius
+            )
+        else:
+            model.actor(seen)
+            expected = model.actor.action_dist.distribution.stddev
+        hidden, mean = agent.sde.split(agent.head, seen)
+        np.testing.assert_allclose(agent.sde(mean, hidden).chunk(2, 1)[1].exp(), expected, rtol=1e-3)
 
 
 def test_a_setting_is_left_out_only_on_request():

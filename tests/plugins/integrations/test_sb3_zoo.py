@@ -86,6 +86,19 @@ def test_an_entry_takes_as_many_gradient_steps_as_stable_baselines3(algorithm, n
         ),
         ("sac", "Pendulum-v1", ["ent_coef: 0.1"], {"updater.temperature": 0.1, "updater.learn_temperature": False}),
         ("sac", "Pendulum-v1", ["ent_coef: auto_0.1"], {"updater.temperature": 0.1, "updater.learn_temperature": True}),
+        (
+            "sac",
+            "Pendulum-v1",
+            ["use_sde: True", "train_freq: 32", "use_sde_at_warmup: True"],
+            {"exploration.every": 32, "exploration.log_std": -3, "exploration.in_warmup": True},
+        ),
+        (
+            "ppo",
+            "Pendulum-v1",
+            ["use_sde: True", "sde_sample_freq: 4", "target_kl: 0.02", "clip_range_vf: lin_0.5"],
+            {"exploration.every": 4, "exploration.log_std": pytest.approx(-math.log(2))}
+            | {"updater.target_kl": 0.02, "updater.value_clip": "linear:0.5:0"},
+        ),
         ("td3", "Pendulum-v1", [], {"exploration.sigma": 0, "agent.hidden": [400, 300], "updater.warmup": 100}),
         ("ddpg", "Pendulum-v1", ["noise_type: normal", "noise_std: 0.3"], {"exploration.sigma": 0.3}),
         ("a2c", "CartPole-v1", [], {"updater.optimiser.name": "torch.optim:RMSprop", "updater.optimiser.eps": 1e-5}),
@@ -113,7 +126,8 @@ def test_the_default_entry_serves_an_env_that_exists_and_no_misspelt_one(capsys)
 @pytest.mark.parametrize(
     ("algorithm", "line", "named"),
     [
-        ("ppo", "use_sde: True", "--without use_sde"),
+        ("td3", "use_sde: True", "--without use_sde"),
+        ("sac", "use_sde: True\n  policy_kwargs: dict(use_expln=True)", "--without use_expln"),
         ("ppo", "n_epoch: 3", "n_epoch=3"),
         ("ppo", "gamma: 1.5", "updater.gamma"),
         ("ppo", "policy: MlpLstmPolicy", "MlpLstmPolicy"),
