@@ -43,7 +43,7 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         standardise: bool = setting(True, "Standardise advantages in each batch.")
         central_critic: bool = setting(False, "The critic also sees the global state of a game with many players.")
         sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1)
-        value_clip: Schedule | None = setting(None, "How far a value may usefully move in an update.", low=1e-12)
+        value_clip: Schedule | None = setting(None, "How far a value may usefully move in an update.", low=0)
         target_kl: float | None = setting(None, "An update ends once its KL divergence is 1.5 times this.", low=1e-12)
         desired_kl: float | None = setting(None, "The rate adapts to keep the KL divergence near this.", low=1e-12)
 
@@ -61,6 +61,8 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
                 "updater.central_critic, which agent=mappo sets, needs a game of many players, and "
                 f"env={config.part('env').name} has one. Use agent=ppo, or a game such as env=simple_spread."
             )
+        if settings.value_clip is not None and not any(settings.value_clip.levels):
+            raise InputError("updater.value_clip=0 would keep the critic from learning. To turn it off, give null.")
         env = config.part("env")
         fixed_size = not (env.cls.many_players or config.part("trainer").cls.whole_episodes)
         if fixed_size and settings.epochs == 1 and settings.batch_size >= settings.horizon * env.settings.copies:

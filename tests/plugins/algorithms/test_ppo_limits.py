@@ -111,6 +111,11 @@ def test_an_adapted_rate_resumes_exactly():
     assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))
 
 
+def test_a_value_clip_of_0_is_not_taken_for_none():
+    with pytest.raises(runner.InputError, match="To turn it off, give null"):
+        prepared(value_clip=0)
+
+
 def test_a_limit_is_refused_where_an_update_is_one_step():
     with pytest.raises(runner.InputError, match=r"desired_kl has no effect.*single gradient step"):
         train("env=cartpole", "updater.epochs=1", "updater.desired_kl=0.01")
