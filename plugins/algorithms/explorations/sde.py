@@ -54,12 +54,12 @@ class NoiseLayer(nn.Module):
                 f"exploration=sde adds noise to continuous actions, and this env has {action.space}. Leave it out."
             )
         self.every, self.clip_mean = settings.every, clip_mean or math.inf
-        width = head.layers[-1].in_features if isinstance(head, MLP) else agent.encoder.size
+        width: Any = head.layers[-1].in_features if isinstance(head, MLP) else agent.encoder.size
         self.log_std = nn.Parameter(
             torch.full((width, size), log_std if settings.log_std is None else settings.log_std)
         )
         #: What a copy carries between steps: the steps that its matrix has left, and then θ / σ.
-        self.noise_size = 1 + width * size
+        self.noise_size: int = 1 + width * size
         self._halves: tuple[Any, ...] = (None,)
 
     def split(self, head: Any, features: Tensor) -> tuple[Tensor, Tensor]:

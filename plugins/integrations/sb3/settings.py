@@ -188,7 +188,7 @@ def _sde(algorithm: str, values: Mapping[str, Any], given: dict[str, Any]) -> Se
     rollout = values["n_steps" if algorithm in ON_POLICY else "train_freq"]
     steps, unit = rollout if isinstance(rollout, list | tuple) else (rollout, "step")
     intervals = [int(given.pop("sde_sample_freq", -1)), int(steps) if unit == "step" else -1]
-    settings = {"name": "sde", "every": min((it for it in intervals if it > 0), default=None)}
+    settings: Settings = {"name": "sde", "every": min((it for it in intervals if it > 0), default=None)}
     if algorithm not in ON_POLICY:
         limit = float(given.pop("clip_mean", 2))
         settings |= {"log_std": float(given.get("log_std_init", -3)), "clip_mean": limit if limit > 0 else None}

@@ -190,3 +190,16 @@ def test_an_agent_that_would_ignore_it_is_refused():
 
     with pytest.raises(runner.InputError, match="agent=Own has no place for it"):
         Own(Own.Settings(), runner.make_context(VECTORS, ACTIONS, exploration="sde"))
+
+
+@pytest.mark.slow
+def test_sac_reaches_the_flag_of_mountain_car_with_it_and_not_without():
+    task = (
+        "agent=sac",
+        "env=mountaincar_continuous",
+        "preset=sac_mountaincar_continuous_sde",
+        "evaluator.episodes=100",
+    )
+    means = [train(*task, f"seed={seed}").record["eval"]["mean"] for seed in range(100, 103)]
+    assert sorted(means)[1] >= 90
+    assert train(*task, "exploration=own", "seed=100").record["eval"]["mean"] < 10
