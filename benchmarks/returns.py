@@ -24,6 +24,7 @@ class Row(NamedTuple):
     """No preset may be tuned on its `seeds`. One that is changed after they have been seen gets new ones."""
 
     task: str
+    #: With any words that go with it, such as its exploration.
     agent: str
     target: float
     seeds: range = range(100, 105)
@@ -40,6 +41,7 @@ ROWS = [
     Row("acrobot", "dqn", -85),
     Row("mountaincar", "ppo", -115),
     Row("mountaincar", "dqn", -115),
+    Row("mountaincar_continuous", "sac exploration=sde", 90, range(100, 103)),
     Row("pendulum", "ppo", -200),
     Row("pendulum", "sac", -170),
     Row("pendulum", "td3", -170),
@@ -53,7 +55,7 @@ ROWS = [
 
 def measured(row: Row, root: Path) -> tuple[bool, str]:
     """Trains what is missing. Gives whether the row meets its target, and its line of the table."""
-    swept = (f"env={row.task}", f"agent={row.agent}", f"seed={','.join(map(str, row.seeds))}", f"root={root}")
+    swept = (f"env={row.task}", *f"agent={row.agent}".split(), f"seed={','.join(map(str, row.seeds))}", f"root={root}")
     records = [run.record for run in runner.sweep(*swept, "study=returns", "evaluator.episodes=100", "callbacks=[]")]
     median = statistics.median(returns := [record["eval"]["mean"] for record in records])
     cells = [f"`{row.task}`", f"`{row.agent}`", f"{records[0]['steps']:,}", shown(row.target)]
