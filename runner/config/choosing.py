@@ -104,7 +104,7 @@ class Chosen:
         return bool(beaten)
 
     def _preset_for(self, choices: dict[str, list[str]]) -> str:
-        """A preset is named for an agent and an env or its family, and holds only for the updater that it names.
+        """A preset is named for an agent and an env or its family. It holds only for an updater or id that it names.
 
         One whose name ends in the selected rewards, as `ppo_pendulum_trex` does, or in the exploration, comes first.
         """
@@ -117,7 +117,9 @@ class Chosen:
         if name is None:
             return "none"
         tuned_for = self.catalogue.part(f"preset/{name}", "updater").get("name")
-        return name if tuned_for in (None, *choices["updater"]) else "none"
+        only_id = self.catalogue.part(f"preset/{name}", "env").get("id")
+        given_id = next((it["env.id"] for it in reversed(self.layers) if "env.id" in it), None)
+        return name if tuned_for in (None, *choices["updater"]) and only_id in (None, given_id) else "none"
 
     def _changed_list(self, key: str, names: list[str]) -> list[str]:
         if "name" in self.catalogue.given[ENTRY].values.get(key, ()):

@@ -181,7 +181,7 @@ options:
   preset: [a2c_atari, a2c_cartpole, auto, ddpg_pendulum, dqn_acrobot, dqn_cartpole, dqn_lunarlander, dqn_mountaincar, none,
     ppo_acrobot, ppo_atari, ppo_cartpole, ppo_cartpole_no_velocity, ppo_hopper, ppo_lunarlander, ppo_minigrid_doorkey, ppo_minigrid_trex,
     ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, qrdqn_acrobot, reinforce_cartpole, reinforce_minigrid_trex,
-    sac_mountaincar_continuous_sde, sac_pendulum, td3_pendulum, tqc_pendulum, trpo_cartpole]
+    sac_cartpole, sac_mountaincar_continuous_sde, sac_pendulum, td3_pendulum, tqc_pendulum, trpo_cartpole]
   reward: [curiosity, env, gail, rnd, trex]
   trainer: [episodes, offline, pool, steps, threaded]
   updater: [a2c, bc, ddpg, dqn, horde, ppo, qrdqn, reinforce, sac, td3, tqc, trpo]

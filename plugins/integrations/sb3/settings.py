@@ -23,7 +23,8 @@ _OFF_POLICY: Settings = {"buffer_size": 1_000_000, "learning_starts": 100, "batc
 _OFF_POLICY |= {"n_steps": 1, "train_freq": 1, "gradient_steps": 1}
 _EPSILON = {"exploration_initial_eps": 1.0, "exploration_final_eps": 0.05, "exploration_fraction": 0.1}
 _SMOOTHING = {"policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5}
-#: The arguments that can be translated, with their defaults in version 2.9.
+_TEMPERATURE = {"ent_coef": "auto", "target_entropy": "auto"}
+#: The arguments that can be translated, with their defaults in version 2.9. TQC and QR-DQN are sb3-contrib's.
 DEFAULTS: dict[str, dict[str, Any]] = {
     name: {"gamma": 0.99, "n_envs": 1} | own
     for name, own in {
@@ -33,7 +34,15 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         | _EPSILON
         | {"learning_rate": 1e-4, "batch_size": 32, "tau": 1.0, "train_freq": 4}
         | {"target_update_interval": 10_000, "max_grad_norm": 10},
-        "sac": _OFF_POLICY | {"learning_rate": 3e-4, "ent_coef": "auto", "target_entropy": "auto"},
+        "qrdqn": _OFF_POLICY
+        | _EPSILON
+        | {"learning_rate": 5e-5, "batch_size": 32, "tau": 1.0, "train_freq": 4, "n_quantiles": 200}
+        | {"exploration_final_eps": 0.01, "exploration_fraction": 0.005}
+        | {"target_update_interval": 10_000, "max_grad_norm": None},
+        "sac": _OFF_POLICY | _TEMPERATURE | {"learning_rate": 3e-4},
+        "tqc": _OFF_POLICY
+        | _TEMPERATURE
+        | {"learning_rate": 3e-4, "n_critics": 2, "n_quantiles": 25, "top_quantiles_to_drop_per_net": 2},
         "td3": _OFF_POLICY | _SMOOTHING | {"learning_rate": 1e-3},
         "ddpg": _OFF_POLICY | {"learning_rate": 1e-3},
     }.items()
@@ -51,6 +60,9 @@ _RENAMED = {
     "normalize_advantage": "updater.standardise",
     "learning_starts": "updater.warmup",
     "target_policy_noise": "updater.target_noise",
+    "n_critics": "updater.critic_count",
+    "n_quantiles": "updater.quantiles",
+    "top_quantiles_to_drop_per_net": "updater.drop",
 }
 #: Arguments that Runner has nothing for, with the values at which they do nothing.
 _OFF: dict[str, tuple[Any, ...]] = {
@@ -91,7 +103,9 @@ def translate(algorithm: str, given: dict[str, Any]) -> Settings:
         settings |= {} if given.pop("ortho_init", True) else {"agent.orthogonal": False}
     else:
         settings |= _replay(values, given)
-        settings |= {"dqn": _dqn, "sac": _sac}.get(algorithm, _action_noise)(values, given)
+        settings |= {"dqn": _dqn, "qrdqn": _qrdqn, "sac": _sac, "tqc": _sac}.get(algorithm, _action_noise)(
+            values, given
+        )
     if (seed := given.pop("seed", None)) is not None:
         settings["seed"] = seed
     return settings | {_RENAMED.get(name, f"updater.{name}"): value for name, value in values.items()}
@@ -155,6 +169,10 @@ def _optimiser(algorithm: str, given: dict[str, Any]) -> Settings:
     name, options = given.get("optimizer_class"), given.get("optimizer_kwargs") or {}
     options = parse(options, "optimizer_kwargs") if isinstance(options, str) else options
     check_data(options, "optimizer_kwargs")
+    if algorithm == "qrdqn" and name is None:
+        # There sb3-contrib replaces any optimizer_kwargs by the paper's, which are Runner's too.
+        given.pop("optimizer_kwargs", None)
+        return {}
     if algorithm == "a2c":
         rmsprop, eps = given.pop("use_rms_prop", True), given.pop("rms_prop_eps", 1e-5)
         name, options = (
@@ -167,7 +185,7 @@ def _optimiser(algorithm: str, given: dict[str, Any]) -> Settings:
         options = {"eps": 1e-5}
     given.pop("optimizer_class", None)
     given.pop("optimizer_kwargs", None)
-    if cls == "Adam" and algorithm != "a2c" and options == ({"eps": 1e-5} if algorithm == "ppo" else {}):
+    if cls == "Adam" and algorithm not in ("a2c", "qrdqn") and options == ({"eps": 1e-5} if algorithm == "ppo" else {}):
         return {}
     return {f"updater.optimiser.{key}": it for key, it in {**options, "name": f"torch.optim.{cls}"}.items()}
 
@@ -216,6 +234,10 @@ def _dqn(values: dict[str, Any], given: dict[str, Any]) -> Settings:
         "updater.target_every": max(int(values.pop("target_update_interval")) // copies, 1) * copies,
         "exploration.epsilon": linear(*epsilon),
     }
+
+
+def _qrdqn(values: dict[str, Any], given: dict[str, Any]) -> Settings:
+    return _dqn(values, given) | {"agent.quantiles": values.pop("n_quantiles")}
 
 
 def _sac(values: dict[str, Any], given: dict[str, Any]) -> Settings:

@@ -32,6 +32,8 @@ _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 #: The Zoo evaluates these where they are text.
 _EXPRESSIONS = ("policy_kwargs", "normalize", "env_kwargs")
 _POLICIES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
+#: Those that have one features extractor, and take discrete actions.
+_ONE_NETWORK = (*ON_POLICY, "dqn", "qrdqn")
 
 
 def import_entry(
@@ -70,7 +72,7 @@ def import_entry(
             raise InputError(f"The entry decides {word}. For another env with its settings, give env.id={text}")
         settings[f"{key}.name" if f"{key}.name" in settings else key] = provisional.parse_value(key, text)
     if "env.id" not in settings and name == "default":
-        settings["env.id"] = "CartPole-v1" if algorithm in ("ppo", "a2c", "dqn") else "Pendulum-v1"
+        settings["env.id"] = "CartPole-v1" if algorithm in _ONE_NETWORK else "Pendulum-v1"
         notes.append("This entry is for any env. Put yours in env.id.")
     compose(settings)
     try:
@@ -148,19 +150,20 @@ def _wrapper_name(name: str) -> str:
 
 def _networks(algorithm: str, given: dict[str, Any]) -> Settings:
     policy, on_policy = given.pop("policy", "MlpPolicy"), algorithm in ON_POLICY
+    shares = algorithm in _ONE_NETWORK
     if policy not in _POLICIES:
         given["policy"] = policy
-    usual = [64, 64] if on_policy or algorithm == "dqn" else [256, 256] if algorithm == "sac" else [400, 300]
+    usual = [64, 64] if shares else [256, 256] if algorithm in ("sac", "tqc") else [400, 300]
     settings: Settings = {"encoder.name": "identity"}
     if policy == "CnnPolicy":
-        usual = [] if on_policy or algorithm == "dqn" else [256, 256]
+        usual = [] if shares else [256, 256]
         settings = {"encoder.name": "nature"}
         if set(given.get("features_extractor_kwargs", ())) == {"features_dim"}:
             settings["encoder.features"] = given.pop("features_extractor_kwargs")["features_dim"]
     elif policy == "MultiInputPolicy":
         settings = {"encoder.name": "auto"}
     # Runner's critics always read the policy's features.
-    if given.pop("share_features_extractor", on_policy or algorithm == "dqn") is False and policy == "CnnPolicy":
+    if given.pop("share_features_extractor", shares) is False and policy == "CnnPolicy":
         given["policy"] = "CnnPolicy, with a second CNN for the critics"
     if given.get("n_critics") == (1 if algorithm == "ddpg" else 2):
         del given["n_critics"]

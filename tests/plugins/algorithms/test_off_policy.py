@@ -169,6 +169,7 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(arguments, words, t
         ("ddpg", "pendulum", -170),
         ("tqc", "pendulum", -170),
         ("qrdqn", "acrobot", -85),
+        ("sac", "cartpole", 475),
     ],
 )
 def test_presets_reach_their_returns_on_two_of_three_seeds(agent, env, bar):

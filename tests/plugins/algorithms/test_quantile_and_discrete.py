@@ -123,3 +123,8 @@ def test_a_mask_lowers_the_target_entropy_with_the_largest(mask, target, change)
 def test_what_cannot_work_is_refused(actions, updater, settings, words):
     with pytest.raises(runner.InputError, match=words):
         made(actions, "squashed", updater, **settings)
+
+
+@pytest.mark.parametrize(("words", "preset"), [((), "sac_cartpole"), (("env.id=Pendulum-v1",), "none")])
+def test_sacs_preset_for_the_default_task_leaves_another_id_alone(words, preset):
+    assert runner.compose(["agent=sac", *words]).plain()["preset"] == preset
