@@ -11,6 +11,7 @@ defaults:
   - evaluator: episodes
   - encoder: auto
   - exploration: own
+  - replay: uniform
   - trainer: steps
   - updater: ppo
   - env: cartpole

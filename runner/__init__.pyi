@@ -49,6 +49,7 @@ from .parts.protocols import QFunction as QFunction
 from .parts.protocols import ReparameterisedPolicy as ReparameterisedPolicy
 from .parts.protocols import StochasticPolicy as StochasticPolicy
 from .parts.registry import Registry as Registry
+from .parts.replay_buffer import ReplayBuffer as ReplayBuffer
 from .parts.replay_updater import ReplayUpdater as ReplayUpdater
 from .parts.updater import AuxiliaryLoss as AuxiliaryLoss
 from .parts.updater import RewardSignal as RewardSignal

@@ -28,6 +28,7 @@ from .envs.process import import_env_code as import_env_code
 from .envs.randomness import LARGEST_SEED as LARGEST_SEED
 from .envs.randomness import EnvGlobals as EnvGlobals
 from .envs.randomness import imports_torch as imports_torch
+from .envs.spare import running_tasks as running_tasks
 from .envs.spare import spare_env as spare_env
 from .envs.vector.converter import ArrayConverter as ArrayConverter
 from .envs.vector.copies import VectorCopies as VectorCopies
@@ -67,5 +68,6 @@ from .system.user_code import shown_path as shown_path
 from .system.workers import Worker as Worker
 from .system.workers import WorkerLostError as WorkerLostError
 from .system.workers import WorkerServer as WorkerServer
+from .toolkit.priorities import Priorities as Priorities
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour

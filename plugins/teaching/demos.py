@@ -22,7 +22,7 @@ from .ranking import Ranks, StaleRankingError, read_ranking, without, write_rank
 
 #: A run takes the digest of its games, and then their rows. The games wait here in between, to be decoded only once.
 _decoded: dict[Any, list[Play]] = {}
-_digests: dict[Any, bytes] = {}
+_digests: dict[Any, tuple[bytes, bytes]] = {}
 
 
 class Demos:
@@ -152,15 +152,17 @@ class Demos:
             games.append(rows)
         return games
 
-    def digest(self, numbers: Sequence[int]) -> bytes:
-        """A hash of what was seen and done in these games, for a run's identity. Their rewards do not count."""
+    def digest(self, numbers: Sequence[int], with_rewards: bool = False) -> bytes:
+        """A hash of what was seen and done in these games, for a run's identity."""
         if (key := self._dataset.stamp(self._indices(numbers))) not in _digests:
             _decoded.clear()
             digest, _decoded[key] = hashlib.sha256(), self.plays(numbers)
+            rewards = hashlib.sha256()
             for play in _decoded[key]:
+                _hash_into(rewards, np.asarray(play.rewards, np.float32))
                 _hash_into(digest, (play.observations, play.actions, play.masks, play.terminated))
-            _digests[key] = digest.digest()
-        return _digests[key]
+            _digests[key] = digest.digest(), rewards.digest()
+        return b"".join(_digests[key][: 1 + with_rewards])
 
     def _indices(self, numbers: Sequence[int]) -> list[int]:
         places = {game.number: index for index, game in enumerate(self.games())}

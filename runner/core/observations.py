@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from runner.core.errors import InputError
+from runner.core.errors import InputError, suggest
 
 Path = tuple[Any, ...]
 _SMALLEST_IMAGE = 4
@@ -167,10 +167,55 @@ class ObservationCodec:
         """Encoded observations by field."""
         return {name: observations[name] if self.structured else observations for name in self.fields}
 
+    def read(self, observations: np.ndarray, key: Any) -> np.ndarray:
+        """What a batch `[row, ...]` of encoded observations shows under a key, as the env gave it, in the latest frame.
+
+        A tuple of keys leads into nested spaces. Real values have only the digits that float32 kept.
+        """
+        field, leaf, frames = self._locate(key)
+        values = self.split(observations)[field][:, frames[-1]]
+        if isinstance(leaf, Image):
+            return np.array([leaf.decode(it) for it in values], leaf.dtype).reshape(len(values), *leaf.declared)
+        if isinstance(leaf, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+            values = values.nonzero()[1].reshape(len(values), math.prod(leaf.shape)) - _one_hot_offsets(leaf)
+        return values.astype(leaf.dtype).reshape(len(values), *leaf.shape)
+
+    def write(self, observations: np.ndarray, key: Any, values: np.ndarray) -> None:
+        """Put `values`, such as `read` gives, under a key of a batch of encoded observations, in every frame."""
+        field, leaf, frames = self._locate(key)
+        target = self.split(observations)[field]
+        if isinstance(leaf, Image):
+            values = np.array([leaf.encode(it) for it in values]).reshape(len(values), *leaf.shape)
+        else:
+            values = np.reshape(values, (len(target), math.prod(leaf.shape)))
+        if isinstance(leaf, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+            places, values = values + _one_hot_offsets(leaf), np.zeros_like(target[:, frames[0]])
+            np.put_along_axis(values, places, 1, 1)
+        for frame in frames:
+            target[:, frame] = values
+
     def finite(self, observations: np.ndarray) -> bool:
         if not self.structured:
             return self.dtype == np.uint8 or 0 not in np.isfinite(observations).tobytes()
         return all(field.dtype == np.uint8 or np.isfinite(field).all() for field in self.split(observations).values())
+
+    def _locate(self, key: Any) -> tuple[str, Any, list[slice]]:
+        """The field that holds a key, its space or Image, and where each of its frames lies."""
+        path, start = key if isinstance(key, tuple) else (key,), 0
+        for own, leaf in self.numbers:
+            end = start + gym.spaces.flatdim(leaf)
+            if own == path:
+                starts = range(0, self._width * self.frames, self._width)
+                return "vector", leaf, [slice(it + start, it + end) for it in starts]
+            start = end
+        for name, image in self.images.items():
+            if image.path == path:
+                depth = image.shape[0]
+                return name, image, [slice(it * depth, (it + 1) * depth) for it in range(self.frames)]
+        known = [repr(own[0] if len(own) == 1 else own) for own, _ in leaves(self.space, "observation")]
+        raise InputError(
+            f"The observation has no array under {key!r}.{suggest(repr(key), known)}\nChoose from: {', '.join(known)}"
+        )
 
     def _stack(self, frame: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
         if self.frames == 1:
@@ -197,12 +242,17 @@ def _assemble(space: Any, path: Path, values: dict[Path, Any]) -> Any:
     return value[()] if isinstance(space, gym.spaces.Discrete) else value
 
 
+def _one_hot_offsets(space: Any) -> np.ndarray:
+    """What to add to each of a discrete space's values for its place among the one-hot columns."""
+    sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec).astype(np.int64)
+    return sizes.cumsum() - sizes - np.ravel(space.start).astype(np.int64)
+
+
 def _unflatten(space: Any, values: np.ndarray) -> np.ndarray:
     if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
         # Through its decimal digits 0.1 comes back as 0.1. A cast would give 0.10000000149, beyond a threshold at 0.1.
         return (values.astype(str) if space.dtype == np.float64 else values).reshape(space.shape)
-    sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec).astype(np.int64)
-    return (np.flatnonzero(values) - sizes.cumsum() + sizes + np.ravel(space.start)).reshape(space.shape)
+    return (np.flatnonzero(values) - _one_hot_offsets(space)).reshape(space.shape)
 
 
 def _flatten(space: Any, value: Any) -> np.ndarray:

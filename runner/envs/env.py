@@ -145,6 +145,12 @@ class Env(Part):
         """Whether a second simulator may share this process. It could break the first without any error."""
         return not isinstance(self._games, RemoteCopies) and self._games.keeps_to_itself()
 
+    def task(self) -> Any:
+        """Its first game or its batched simulator, unless that is in a worker."""
+        if isinstance(self._games, VectorCopies):
+            return self._games.batch.env
+        return None if isinstance(self._games, RemoteCopies) else next(iter(self._games.copies.values())).game
+
     def lend(self, streams: Streams) -> "Env | None":
         """An env that plays in this one's batched simulator, which is as it was once that env is closed."""
         if not isinstance(self._games, VectorCopies):

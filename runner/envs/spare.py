@@ -2,11 +2,15 @@
 
 import contextlib
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from runner.core.errors import RunError
 from runner.core.streams import Streams
 from runner.envs.env import Env
+from runner.envs.factory import EnvFactory
+from runner.envs.randomness import LARGEST_SEED, EnvGlobals
 from runner.parts.base import Context
 from runner.system.user_code import source_file
 
@@ -43,7 +47,7 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     # A worker cannot make a class from a notebook, and some simulators cannot be started twice in a process.
     ways = [elsewhere, here] if apart or Env.open_here else [here, elsewhere]
     batched, trained = not selection.cls.steps_subsets, selection.settings.copies
-    lender = next((it for it in Env.open_here if it.context.folder == context.folder and it.context.resumable), None)
+    lender = _training_env(context)
     # A batched simulator may run only at the size that it was written for.
     together = [(context, count, 0) for count in dict.fromkeys([copies, trained][: 1 + batched])]
     # A second may break the first without any error. That is ruled out if copies share a process in training.
@@ -66,3 +70,22 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
             _ONLY_ONES.add(lender)
             return borrower
     raise errors[0]
+
+
+def running_tasks(context: Context, exits: contextlib.ExitStack) -> Iterator[Any]:
+    """Instances of the task in this process, for a part that calls a function of it and never steps it.
+
+    Training's own comes first, if it is here. Only a caller that asks for another has a new game made.
+    """
+    if context.folder and (training := _training_env(context)):
+        yield training.task()
+    env, seed = context.config.part("env"), context.streams.seed("task") % LARGEST_SEED
+    with EnvGlobals(0, with_torch=True).making(seed):
+        game = EnvFactory(lambda: env.cls.make_game(env.new_settings()), context.agent_normalises).game()
+        exits.callback(game.close)
+        game.reset(seed)
+    yield game
+
+
+def _training_env(context: Context) -> Env | None:
+    return next((it for it in Env.open_here if it.context.folder == context.folder and it.context.resumable), None)

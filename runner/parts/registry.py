@@ -231,6 +231,7 @@ class Registry:
         """Those that the training loop itself builds."""
         for name in ("agent", "updater", "trainer", "env", "encoder", "exploration"):
             self.add_kind(name, f"runner:{name.title()}", key=name)
+        self.add_kind("replay", "runner:ReplayBuffer", key="replay")
         self.add_kind("reward", "runner:RewardSignal", list_key="reward")
         self.add_kind("aux", "runner:AuxiliaryLoss", list_key="aux")
         self.add_kind("coach", "runner:Coach", list_key="coach")

@@ -1,5 +1,6 @@
 """What every updater that learns from replay needs: the memory, a warm-up, and intervals for updates and targets."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,14 +12,12 @@ import torch
 from runner.core.errors import InputError
 from runner.core.intervals import Cadence, Counters, Interval
 from runner.core.schedules import Schedule
-from runner.core.settings import setting
+from runner.core.settings import setting, to_plain
 from runner.core.steps import Steps
 from runner.parts.base import Context
-from runner.parts.config import Config
+from runner.parts.config import Config, Selection
 from runner.parts.updater import AgentT, Updater
-from runner.system.memory import check_room
 from runner.toolkit import Replay, Sample, Target, array, eval_mode
-from runner.toolkit.priorities import Priorities
 
 # Bounds the memory of the batches that are drawn as one, and of the networks' work on them.
 _BYTES_AT_ONCE = 1 << 20
@@ -41,24 +40,35 @@ class ReplayUpdater(Updater[AgentT]):
         target_every: Interval | None = setting(None, "Between syncs of the targets; every gradient step if null.")
         tau: float = setting(0.005, "The share of the way that a sync moves the targets.", low=0, high=1)
         n_step: int = setting(1, "Rewards that are summed before the bootstrap.", low=1, high=1000)
-        prioritised: bool = setting(False, "Draw rows by the size of their last error.")
-        priority_alpha: float = setting(0.6, "How much priorities count; 0 is evenly.", low=0, initial=True)
-        priority_beta: Schedule = setting("linear:0.4:1", "How fully the bias of priorities is undone.", low=0, high=1)
+        prioritised: bool = setting(False, "The same as replay=prioritised.")
+        priority_alpha: float = setting(0.6, "With prioritised, its replay.alpha.", low=0, initial=True)
+        priority_beta: Schedule = setting("linear:0.4:1", "With prioritised, its replay.beta.", low=0, high=1)
 
     max_lag: ClassVar[int | None] = None
+    uses: ClassVar[tuple[str, ...]] = ("replay",)
     settings: Any
 
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:
         if settings.update_every.unit == "updates":
             raise InputError("updater.update_every must be in steps or episodes, such as 4 or 1episodes.")
-        if not settings.prioritised:
-            keys = ("updater.priority_alpha", "updater.priority_beta")
+        replay, keys = config.part("replay"), ("updater.priority_alpha", "updater.priority_beta")
+        if replay.part == "prioritised":
+            config.refuse_unused(*keys, because="replay=prioritised has replay.alpha and replay.beta")
+        elif not settings.prioritised:
             config.refuse_unused(*keys, because="updater.prioritised is false")
+        elif replay.part != "uniform" or "replay" in config.given:
+            raise InputError(
+                f"updater.prioritised=true selects replay=prioritised, and replay={replay.name} is selected too. "
+                "Give updater.prioritised=false, or replay=prioritised"
+            )
 
     def __init__(self, settings: Any, agent: AgentT, context: Context) -> None:
         super().__init__(settings, agent, context)
-        self.replay = self._make_replay()
+        selected = _selected_replay(settings, context.config)
+        self.replay: Replay = context.build(selected, agent, capacity=settings.buffer_size)
+        # A subclass may read this to learn whether its errors are wanted.
+        settings.prioritised = self.replay.prioritised
         self.targets: list[Target] = []
         self.seen = Counters()
         self.update_cadence, self.target_cadence = Cadence(settings.update_every), Cadence(settings.target_every)
@@ -128,15 +138,16 @@ class ReplayUpdater(Updater[AgentT]):
         settings, replay = self.settings, self.replay
         batch = replay.draw(size, self.rng)
         sample = replay.look_ahead(batch, self.reward, settings.gamma, settings.n_step)
-        if replay.priorities is not None and batch.rows is not None:
+        if replay.priorities is not None and sample.weight is None and batch.rows is not None:
+            # A subclass has put a `Replay` of its own in the place of the part.
             sample.weight = replay.priorities.weights(batch.rows, settings.priority_beta(self.progress))
         return sample
 
     def reprioritise(self, sample: Sample, prediction: Any, target: Any, column: Any = None) -> None:
         """Set the rows' priorities to their errors, if replay is prioritised. The arguments are those of the loss."""
-        if self.replay.priorities is not None and sample.batch.rows is not None:
+        if self.replay.prioritised and sample.batch.rows is not None:
             predicted = array(prediction)[np.arange(len(target)), 0 if column is None else array(column)]
-            self.replay.priorities.update(sample.batch.rows, predicted - array(target))
+            self.replay.reprioritise(sample.batch.rows, predicted - array(target))
 
     def weights_replaced(self) -> None:
         """An agent that starts from trained weights fills the memory by its policy, not at random."""
@@ -174,14 +185,11 @@ class ReplayUpdater(Updater[AgentT]):
             self.syncs_owed -= times
             self.syncs += times
 
-    def _make_replay(self) -> Replay:
-        settings, codec = self.settings, self.agent.spaces.observation
-        size, row, fix = settings.buffer_size, Replay.row_bytes(codec), "Use at most {rows} for updater.buffer_size."
-        # Memory is taken only as rows arrive, so a short run may name a buffer that it will never fill.
-        filled = min(size, self.context.config.steps or size)
-        check_room(f"A replay of {filled:,} steps", filled, row, fix)
-        try:
-            return Replay(size, codec, Priorities(size, settings.priority_alpha) if settings.prioritised else None)
-        except (MemoryError, ValueError):
-            check_room(f"A replay of {size:,} steps", size, row, fix)
-            raise
+
+def _selected_replay(settings: Any, config: Config) -> Selection:
+    """`updater.prioritised=true` is another way to write `replay=prioritised`, with its settings on the updater."""
+    replay = config.part("replay")
+    if not settings.prioritised or replay.part != "uniform":
+        return replay
+    own = {"alpha": settings.priority_alpha, "beta": to_plain(settings.priority_beta)}
+    return dataclasses.replace(replay, name="prioritised", part="prioritised", values={**replay.values, **own})

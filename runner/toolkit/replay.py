@@ -59,6 +59,11 @@ class Replay:
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
+    @property
+    def prioritised(self) -> bool:
+        """Whether the errors of one batch bear on the next."""
+        return self.priorities is not None
+
     @staticmethod
     def row_bytes(codec: ObservationCodec) -> int:
         """About how much memory one row takes."""
@@ -101,12 +106,22 @@ class Replay:
         """Sum `reward` over up to `steps` rows from each of the batch's, never past the end of an episode."""
         total, discount, end = reward(batch), batch.discount(gamma), batch
         for _ in range(steps - 1):
-            following = self.following[end.rows]
-            goes_on = beside(following >= 0, total)
-            end = self.batch(np.where(following >= 0, following, end.rows))  # type: ignore[arg-type]
+            end, goes_on = self.after(end)
+            goes_on = beside(goes_on, total)
             total = total + discount * goes_on * reward(end)
             discount = library(total).where(goes_on, discount * end.discount(gamma), discount)
         return Sample(batch, end, total, discount)
+
+    def after(self, batch: Batch) -> tuple[Batch, np.ndarray]:
+        """The row that continues each of the batch's, and whether there is one. If not, it is the same row again."""
+        following = self.following[batch.rows]
+        goes_on = following >= 0
+        return self.batch(np.where(goes_on, following, batch.rows)), goes_on  # type: ignore[arg-type]
+
+    def reprioritise(self, rows: np.ndarray, errors: np.ndarray) -> None:
+        """Take the latest errors of drawn rows, each a prediction less its target."""
+        if self.priorities is not None:
+            self.priorities.update(rows, errors)
 
     def state_dict(self) -> dict[str, Any]:
         size = len(self)

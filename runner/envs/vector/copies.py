@@ -19,7 +19,7 @@ from runner.envs.vector.resumable import ResumableBatch
 from runner.parts.base import Context
 
 #: The kinds of part that handle observations or Steps.
-_ON_THE_PATH = ("trainer", "agent", "encoder", "exploration", "updater", "reward", "aux")
+_ON_THE_PATH = ("trainer", "agent", "encoder", "exploration", "updater", "replay", "reward", "aux")
 
 
 class VectorCopies:

@@ -1,0 +1,65 @@
+"""Replay as a part: which rows an off-policy updater keeps, and which of them it learns from."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+
+from runner.core.stateful import Stateful
+from runner.core.steps import Steps
+from runner.parts.base import Context, Part
+from runner.parts.protocols import AgentProtocol
+from runner.system.memory import check_room
+from runner.toolkit import Replay
+
+_FIX = "Use at most {rows} for updater.buffer_size."
+
+
+class ReplayBuffer(Replay, Part):
+    """The toolkit's `Replay`, selected by `replay=NAME`. A subclass overrides `add`, `draw` or `look_ahead`."""
+
+    @dataclasses.dataclass
+    class Settings:
+        pass
+
+    # All but the agent are saved by `Replay`, which leaves out the rows that are still empty.
+    transient: ClassVar[tuple[str, ...]] = (
+        *("agent", "capacity", "priorities", "frames"),
+        *("columns", "following", "added", "open"),
+    )
+
+    def __init__(self, settings: Any, agent: AgentProtocol, context: Context, capacity: int) -> None:
+        Part.__init__(self, settings, context)
+        self.agent, codec = agent, agent.spaces.observation
+        # Memory is taken only as rows arrive, so a short run may name a buffer that it will never fill.
+        filled, row = min(capacity, context.config.steps or capacity), self.row_bytes(codec)
+        check_room(f"A replay of {filled:,} steps", filled, row, _FIX)
+        try:
+            Replay.__init__(self, capacity, codec)
+        except (MemoryError, ValueError):
+            check_room(f"A replay of {capacity:,} steps", capacity, row, _FIX)
+            raise
+
+    @property
+    def prioritised(self) -> bool:
+        return self.priorities is not None or type(self).reprioritise is not Replay.reprioritise
+
+    def altered_observations(self, steps: Steps) -> np.ndarray | None:
+        """If `draw` changes observations, those that it may make of these steps. The normaliser sees them too."""
+        return None
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"attributes": _Attributes(self)}
+
+
+class _Attributes:
+    """A subclass's own state. As an object of its own it is restored like any part's, and not left on the disk."""
+
+    def __init__(self, owner: Stateful) -> None:
+        self.owner = owner
+
+    def state_dict(self) -> dict[str, Any]:
+        return Stateful.state_dict(self.owner)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        Stateful.load_state_dict(self.owner, state)
