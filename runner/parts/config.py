@@ -20,7 +20,7 @@ from runner.system import live_objects
 
 BUDGET_KEYS = ("steps", "episodes", "updates")
 #: What an entry of `behaviours` may give: parts, and settings of the run.
-BEHAVIOUR_KINDS = ("agent", "updater", "encoder", "exploration", "reward", "aux")
+BEHAVIOUR_KINDS = ("agent", "updater", "encoder", "exploration", "replay", "reward", "aux")
 BEHAVIOUR_KEYS = (*BUDGET_KEYS, "init_from", "frozen")
 
 
