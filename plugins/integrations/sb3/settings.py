@@ -102,7 +102,7 @@ def translate(algorithm: str, given: dict[str, Any]) -> Settings:
         settings["updater.horizon"] = values.pop("n_steps")
         settings |= {} if given.pop("ortho_init", True) else {"agent.orthogonal": False}
     else:
-        settings |= _replay(values, given)
+        settings |= _replay(values, given) | _hindsight(given)
         settings |= {"dqn": _dqn, "qrdqn": _qrdqn, "sac": _sac, "tqc": _sac}.get(algorithm, _action_noise)(
             values, given
         )
@@ -225,6 +225,18 @@ def _replay(values: dict[str, Any], given: dict[str, Any]) -> Settings:
         given["gradient_steps"] = steps
     values["gradient_steps"] = every if steps == -1 else steps
     return {"updater.update_every": every, "updater.n_step": values.pop("n_steps")}
+
+
+def _hindsight(given: dict[str, Any]) -> Settings:
+    if given.get("replay_buffer_class") != "HerReplayBuffer":
+        return {}
+    del given["replay_buffer_class"]
+    options = given.pop("replay_buffer_kwargs", None) or {}
+    options = dict(parse(options, "replay_buffer_kwargs") if isinstance(options, str) else options)
+    check_data(options, "replay_buffer_kwargs")
+    strategy, goals = options.pop("goal_selection_strategy", "future"), options.pop("n_sampled_goal", 4)
+    given["replay_buffer_kwargs"] = {key: it for key, it in options.items() if (key, it) != ("copy_info_dict", False)}
+    return {"replay.name": "her", "replay.strategy": str(strategy).lower(), "replay.goals": goals}
 
 
 def _dqn(values: dict[str, Any], given: dict[str, Any]) -> Settings:

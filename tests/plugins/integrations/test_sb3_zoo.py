@@ -43,6 +43,14 @@ def test_an_empty_entry_turns_off_what_runner_adds():
     holds(settings(*entry("ppo", "CartPole-v1")), expected)
 
 
+def test_a_hindsight_entry_is_translated(capsys):
+    her, options = "replay_buffer_class: HerReplayBuffer", "goal_selection_strategy='episode', n_sampled_goal=2,"
+    informed = entry("sac", "Pendulum-v1", her, "replay_buffer_kwargs: dict(copy_info_dict=True)")
+    assert "copy_info_dict" in refusal(capsys, *informed)
+    found = settings(*entry("sac", "Pendulum-v1", her, f'replay_buffer_kwargs: "dict( {options} )"'))
+    holds(found, {"replay.name": "her", "replay.strategy": "episode", "replay.goals": 2})
+
+
 def test_a_ppo_entry_is_translated_and_trains():
     network = "dict(log_std_init=-2, activation_fn=nn.ReLU, ortho_init=False, net_arch=dict(pi=[8], vf=[4, 4]))"
     lines = ["n_envs: 2", "n_steps: 16", "learning_rate: lin_1e-3", "ent_coef: 0.01", f'policy_kwargs: "{network}"']
@@ -145,7 +153,7 @@ def test_the_default_entry_serves_an_env_that_exists_and_no_misspelt_one(capsys)
         ("ppo", "policy: MlpLstmPolicy", "MlpLstmPolicy"),
         ("ppo", "normalize: dict(clip_obs=5)", "clip_obs"),
         ("ppo", "env_wrapper: absent_package.Wrapper", "absent_package.Wrapper"),
-        ("sac", "replay_buffer_class: HerReplayBuffer", "HerReplayBuffer"),
+        ("sac", "replay_buffer_class: MyReplayBuffer", "MyReplayBuffer"),
         ("sac", "policy_kwargs: dict(n_critics=5)", "n_critics=5"),
         ("ppo", "env_kwargs: {g: {_target_: os.mkdir, path: sprung}}", "_target_"),
         ("ppo", "env_kwargs: &loop {g: *loop}", "10,000 values"),
