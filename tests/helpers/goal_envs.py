@@ -23,7 +23,13 @@ class Line(gym.Env):
     def step(self, action):
         self.place, self.steps = self.place + 0.3 * action, self.steps + 1
         goals = self.place, self.goal, {"effort": abs(float(action[0]))}
-        return self.show(), float(self.compute_reward(*goals)), self.compute_terminated(*goals), self.steps >= 6, goals[2]
+        return (
+            self.show(),
+            float(self.compute_reward(*goals)),
+            self.compute_terminated(*goals),
+            self.steps >= 6,
+            goals[2],
+        )
 
     def compute_reward(self, achieved_goal, desired_goal, info):
         missed = np.linalg.norm(achieved_goal - desired_goal, axis=-1) > 0.1

@@ -121,9 +121,10 @@ def test_a_goal_that_float32_moves_across_the_threshold_is_no_disagreement():
     assert function.agrees(np.zeros(2), stored, np.zeros((2, 1)), [{}] * 2).tolist() == [True, False]
 
 
-def test_workers_and_a_resume_change_nothing():
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_workers_and_a_resume_change_nothing(workers):
     words = (*HER, *env("Line"), "env.copies=2", "updater.n_step=2", "updater.buffer_size=25", "agent.normalise=true")
-    pieces = in_pieces(*words, "env.workers=1", "run_dir=a", stop_after=38)
+    pieces = in_pieces(*words, f"env.workers={workers}", "run_dir=a", stop_after=38)
     assert fingerprint(pieces) == fingerprint(train(*words, "run_dir=b"))
 
 

@@ -33,7 +33,9 @@ GREEDY = """
 def test_both_spellings_of_prioritised_replay_train_the_same_weights():
     old = train(*DQN_RUN, "updater.prioritised=true", "updater.priority_alpha=0.9", "updater.priority_beta=linear:0:1")
     new = train(*DQN_RUN, "replay=prioritised", "replay.alpha=0.9", "replay.beta=linear:0:1")
-    assert fingerprint(old) == fingerprint(new) != fingerprint(train(*DQN_RUN, "replay=prioritised", "replay.alpha=0.9"))
+    assert (
+        fingerprint(old) == fingerprint(new) != fingerprint(train(*DQN_RUN, "replay=prioritised", "replay.alpha=0.9"))
+    )
 
 
 def test_a_users_own_replay_is_given_errors_and_resumes_with_its_attributes():
