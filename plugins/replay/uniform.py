@@ -17,6 +17,7 @@ class Uniform(runner.ReplayBuffer):
         )
 
     takes_tensors = True
+    splits = True
 
     @classmethod
     def input_files(cls, settings: Settings) -> Sequence[bytes]:

@@ -22,6 +22,7 @@ class ReplayBuffer(Replay, Part):
     class Settings:
         pass
 
+    splits = False
     # All but the agent are saved by `Replay`, which leaves out the rows that are still empty.
     transient: ClassVar[tuple[str, ...]] = (
         *("agent", "capacity", "priorities", "frames"),

@@ -172,7 +172,7 @@ class ReplayUpdater(Updater[AgentT]):
     def _batches_at_once(self) -> int:
         """More than one only for a `bootstrap`, on our own samples, where steps move neither priorities nor targets."""
         settings, cls = self.settings, type(self)
-        if cls.bootstrap is ReplayUpdater.bootstrap or cls.sample is not ReplayUpdater.sample:
+        if cls.bootstrap is ReplayUpdater.bootstrap or cls.sample is not ReplayUpdater.sample or not self.replay.splits:
             return 1
         if settings.gradient_steps == 1 or settings.target_every is None or settings.prioritised:
             return 1

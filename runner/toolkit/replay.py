@@ -45,6 +45,8 @@ class Replay:
     """Keeps the newest `capacity` rows. Memory is taken as it fills, and each frame of an image is stored once."""
 
     takes_stored_arrays = True
+    #: Whether one large draw can be split into several batches, which is faster than drawing each.
+    splits = True
 
     def __init__(self, capacity: int, codec: ObservationCodec, priorities: Priorities | None = None) -> None:
         self.capacity, self.priorities = capacity, priorities

@@ -46,6 +46,16 @@ def test_a_users_own_replay_is_given_errors_and_resumes_with_its_attributes():
     assert fingerprint(train(*DQN_RUN, "replay=deaf.py:Greedy")) != whole
 
 
+def test_a_users_own_replay_is_asked_for_each_batch_apart(monkeypatch):
+    write("sizes.py", "import runner\nclass Sizes(runner.ReplayBuffer): pass")
+    sizes, draw = [], runner.ReplayBuffer.draw
+    monkeypatch.setattr(
+        runner.ReplayBuffer, "draw", lambda self, size, rng: sizes.append(size) or draw(self, size, rng)
+    )
+    train(*DQN_RUN, "replay=sizes.py:Sizes", "updater.gradient_steps=3")
+    assert sizes == [16] * 30
+
+
 def test_a_behaviour_can_have_a_replay_of_its_own():
     config = runner.compose(["agent=dqn", "behaviours.default.replay=prioritised"])
     assert (config.part("replay").name, config.of("default").part("replay").name) == ("uniform", "prioritised")
