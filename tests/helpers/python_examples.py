@@ -135,6 +135,13 @@ def replay_updater(code):
     assert run.curve("train/value_loss")
 
 
+@_scene("(runner.ReplayBuffer")
+def replay_buffer(code):
+    write("recent.py", code)
+    run = _resumes_exactly("agent=dqn", "preset=none", "replay=recent.py:Recent", "updater.warmup=16", *SMALL, "steps=128")
+    assert run.curve("train/value_loss")
+
+
 @_scene("make_context(")
 def unit_test(code):
     assert "policy_loss" in _execute(code)["printed"][0]
