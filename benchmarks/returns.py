@@ -28,6 +28,8 @@ class Row(NamedTuple):
     agent: str
     target: float
     seeds: range = range(100, 105)
+    #: What the target is for: the mean return, or the share of episodes that succeed.
+    score: str = "mean"
 
 
 ROWS = [
@@ -52,6 +54,7 @@ ROWS = [
     Row("lunarlander", "ppo", 240),
     Row("lunarlander", "dqn", 150),
     Row("minigrid_doorkey", "ppo", 0.95, range(200, 205)),
+    Row("bit_flip", "dqn", 0.95, score="success"),
     Row("hopper", "ppo", 2400, range(200, 203)),
 ]
 
@@ -60,7 +63,7 @@ def measured(row: Row, root: Path) -> tuple[bool, str]:
     """Trains what is missing. Gives whether the row meets its target, and its line of the table."""
     swept = (f"env={row.task}", *f"agent={row.agent}".split(), f"seed={','.join(map(str, row.seeds))}", f"root={root}")
     records = [run.record for run in runner.sweep(*swept, "study=returns", "evaluator.episodes=100", "callbacks=[]")]
-    median = statistics.median(returns := [record["eval"]["mean"] for record in records])
+    median = statistics.median(returns := [record["eval"][row.score] for record in records])
     cells = [f"`{row.task}`", f"`{row.agent}`", f"{records[0]['steps']:,}", shown(row.target)]
     cells.append(shown(median) if median >= row.target else f"{median:.4g} (short)".replace("-", "−"))
     cells.append(", ".join(map(shown, returns)))
@@ -68,7 +71,7 @@ def measured(row: Row, root: Path) -> tuple[bool, str]:
 
 
 def shown(value: float) -> str:
-    return f"{value:.{3 if abs(value) < 1 else 0}f}".replace("-", "−")
+    return f"{value:.{3 if abs(value) <= 1 else 0}f}".replace("-", "−")
 
 
 def main() -> None:

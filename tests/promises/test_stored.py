@@ -26,6 +26,7 @@ UNFILLED = {
     "/others/.*/(shape|between)$": "every schedule of 35bf811 was linear",
     "/loose_state$": "35bf811 resumed a module's plain attributes as they are made",
     "/seen_images$": "only an agent that standardises images fills it, which none of 35bf811 did",
+    "/replay/attributes$": "uniform and prioritised replay have only a generator there, and never draw from it",
     "/curriculum/by_copy$": "the lesson is next judged once every copy has ended another episode",
 }
 #: Places whose numbers a migration drops or converts, each with why nothing is lost.
