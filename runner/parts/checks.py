@@ -162,6 +162,9 @@ def _check_pairing(config: Config) -> None:
         return
     check_updater(config)
     check_exploration(config)
+    # A subclass that lists a key of its own still builds what its bases do.
+    if not any("replay" in _uses(base) for base in updater.cls.__mro__):
+        config.refuse_unused("replay", because=f"updater={updater.name} does not learn from replay")
     if reason := _mismatch(updater.cls, trainer.cls):
         raise InputError(
             f"updater={updater.name} {reason[0]}, and trainer={trainer.name} {reason[1]}."
@@ -177,7 +180,7 @@ def _check_pairing(config: Config) -> None:
 def _refuse_unused_without_learning(config: Config) -> None:
     agent = config.part("agent")
     cause = "frozen=true learns nothing" if agent.cls.learns else f"agent={agent.name} learns nothing"
-    config.refuse_unused("updater", "reward", "aux", because=cause)
+    config.refuse_unused("updater", "replay", "reward", "aux", because=cause)
     if not agent.cls.learns:
         config.refuse_unused("encoder", "exploration", because=cause)
         if config.init_from and not config.frozen and "init_from" in config.given:

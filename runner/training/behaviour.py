@@ -14,6 +14,7 @@ from runner.core.streams import seed_globals
 from runner.parts.agent import Agent
 from runner.parts.base import Context, Part
 from runner.parts.checks import action_kinds, alternatives
+from runner.parts.replay_buffer import ReplayBuffer
 from runner.parts.updater import Learner, Updater
 from runner.storage.metrics import as_float
 from runner.system.memory import check_room
@@ -59,7 +60,7 @@ def _attributes(part: Part) -> Iterator[object]:
 
 
 class Behaviour(Stateful):
-    transient = ("context", "name", "modes", "constants")
+    transient = ("context", "name", "modes", "constants", "replays")
 
     def __init__(self, context: Context, learns: bool = True) -> None:
         self.context = context
@@ -72,12 +73,16 @@ class Behaviour(Stateful):
         #: The keys of the agent's tensors that were made with NaN or infinity in them, as an attention mask is.
         self.constants = non_finite(self.agent)
         self.updater: Updater | None = None
+        self.replays: list[ReplayBuffer] = []
         if learns and context.config.learns:
             self._check_memory()
             if self.modes[id(self.agent)].roots:
                 refuse_change_in_acting(self.agent)
             self.updater = context.build(context.config.part("updater"), self.agent)
             self.updater.refuse_unused_optimiser()
+            self.replays = [it for it in vars(self.updater).values() if isinstance(it, ReplayBuffer)]
+            if not self.replays:
+                context.config.refuse_unused("replay", because=f"{type(self.updater).__name__} has a replay of its own")
             self._check_batches()
             for part in self.updater.aux.parts.values():
                 part.attach(self.updater)
@@ -126,6 +131,9 @@ class Behaviour(Stateful):
             return
         if self.agent.normaliser is not None:
             self.seen.add(self.agent.spaces.observation.split(steps.observation)["vector"][steps.valid])
+            for replay in self.replays:
+                if (altered := replay.altered_observations(steps)) is not None:
+                    self.seen.add(self.agent.spaces.observation.split(altered)["vector"])
         for name in self.agent.image_normalisers or ():
             images = self.agent.spaces.observation.split(steps.observation)[name][steps.valid]
             self.seen_images.setdefault(name, Moments()).add(images)
@@ -172,7 +180,7 @@ class Behaviour(Stateful):
         return max((value.steps for value in values if isinstance(value, Optimiser)), default=0)
 
     def close(self) -> None:
-        for part in self._learners():
+        for part in (*self._learners(), *self.replays):
             part.close()
 
     def check_room(self, slots: int) -> None:

@@ -138,7 +138,9 @@ def replay_updater(code):
 @_scene("(runner.ReplayBuffer")
 def replay_buffer(code):
     write("recent.py", code)
-    run = _resumes_exactly("agent=dqn", "preset=none", "replay=recent.py:Recent", "updater.warmup=16", *SMALL, "steps=128")
+    run = _resumes_exactly(
+        "agent=dqn", "preset=none", "replay=recent.py:Recent", "updater.warmup=16", *SMALL, "steps=128"
+    )
     assert run.curve("train/value_loss")
 
 
