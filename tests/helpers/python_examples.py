@@ -139,7 +139,7 @@ def replay_updater(code):
 def replay_buffer(code):
     write("recent.py", code)
     run = _resumes_exactly(
-        "agent=dqn", "preset=none", "replay=recent.py:Recent", "updater.warmup=16", *SMALL, "steps=128"
+        "agent=dqn", "preset=none", "replay._target_=recent.py:Recent", "updater.warmup=16", *SMALL, "steps=128"
     )
     assert run.curve("train/value_loss")
 

@@ -39,11 +39,11 @@ def test_both_spellings_of_prioritised_replay_train_the_same_weights():
 
 
 def test_a_users_own_replay_is_given_errors_and_resumes_with_its_attributes():
-    words = (*DQN_RUN, f"replay={write('greedy.py', GREEDY)}:Greedy")
+    words = (*DQN_RUN, f"replay._target_={write('greedy.py', GREEDY)}:Greedy")
     whole = fingerprint(train(*words, "run_dir=a"))
     assert fingerprint(in_pieces(*words, "run_dir=b", stop_after=40)) == whole
     write("deaf.py", GREEDY.replace("np.abs(errors)", "1"))
-    assert fingerprint(train(*DQN_RUN, "replay=deaf.py:Greedy")) != whole
+    assert fingerprint(train(*DQN_RUN, "replay._target_=deaf.py:Greedy")) != whole
 
 
 def test_a_users_own_replay_is_asked_for_each_batch_apart(monkeypatch):
@@ -52,7 +52,7 @@ def test_a_users_own_replay_is_asked_for_each_batch_apart(monkeypatch):
     monkeypatch.setattr(
         runner.ReplayBuffer, "draw", lambda self, size, rng: sizes.append(size) or draw(self, size, rng)
     )
-    train(*DQN_RUN, "replay=sizes.py:Sizes", "updater.gradient_steps=3")
+    train(*DQN_RUN, "replay._target_=sizes.py:Sizes", "updater.gradient_steps=3")
     assert sizes == [16] * 30
 
 
