@@ -8,7 +8,7 @@ import numpy as np
 Observation = dict[str, np.ndarray]
 
 
-class BitFlip(gym.Env[Observation, int]):
+class BitFlip(gym.Env[Any, int]):
     """An action flips one bit. Each step costs 1 unless it reaches the goal, and there are as many steps as bits."""
 
     def __init__(self, bits: int = 15) -> None:

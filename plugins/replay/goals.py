@@ -22,7 +22,7 @@ class GoalFunction:
     @classmethod
     def find(cls, task: Any, name: str) -> "GoalFunction | None":
         """That of the outermost layer that has one, in a game, an env or a vector env."""
-        seen = []
+        seen: list[Any] = []
         while task is not None and not any(task is it for it in seen):
             if callable(function := getattr(task, name, None)):
                 return cls(function, name)
@@ -63,7 +63,7 @@ class GoalFunction:
         """A function for one row may take many without an error, as a norm without an axis does."""
         size = next(it for it in range(5, 100) if it not in achieved.shape[1:])
         rows = np.arange(size) % len(achieved)
-        trial = achieved[rows], desired[rows], [infos[row] for row in rows]
+        trial = achieved[rows], desired[rows], [infos[row] for row in rows.tolist()]
         trial[1][::2] = trial[0][::2]
         try:
             together = self._together(*trial)

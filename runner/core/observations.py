@@ -177,7 +177,7 @@ class ObservationCodec:
         if isinstance(leaf, Image):
             return np.array([leaf.decode(it) for it in values], leaf.dtype).reshape(len(values), *leaf.declared)
         if isinstance(leaf, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-            values = values.nonzero()[1].reshape(len(values), math.prod(leaf.shape)) - _one_hot_offsets(leaf)
+            values = values.nonzero()[1].reshape(-1, len(offsets := _one_hot_offsets(leaf))) - offsets
         return values.astype(leaf.dtype).reshape(len(values), *leaf.shape)
 
     def write(self, observations: np.ndarray, key: Any, values: np.ndarray) -> None:

@@ -128,11 +128,12 @@ def test_workers_and_a_resume_change_nothing(workers):
     assert fingerprint(pieces) == fingerprint(train(*words, "run_dir=b"))
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more",
     [
         ("agent=td3", *env("Endless", "env.max_episode_steps=1000"), "replay.strategy=final"),
+        ("agent=tqc", *env("Line")),
         ("agent=ddpg", "env=vector", f"env.id={goal_envs.__file__}:batch", "env.copies=2"),
         ("agent=dqn", "env=bit_flip", "updater.gradient_steps=3", "replay.strategy=episode"),
         env("Line", "env.kwargs.pixels=true", "env.frame_stack=2", "updater.buffer_size=20", "replay.strategy=episode"),
