@@ -119,6 +119,9 @@ keys:
   policy fixed: [action, probabilities]
   policy gaussian: [mean, std]
   policy greedy: []
+  replay her: [demos, strategy, strategy=future, strategy=final, strategy=episode, goals, info]
+  replay prioritised: [demos, alpha, beta]
+  replay uniform: [demos]
   reward curiosity: [weight, first_visits, centre, lr, batch_size, hidden, features, forward_share]
   reward env: [weight, scale, clip]
   reward gail: [weight, demos, best, hidden, actions, lr, every, batch_size, buffer_size, smoothing]
@@ -168,8 +171,8 @@ options:
   continuation: [constant, until_feature, until_info]
   cumulant: [constant, feature, info, pixel_change, prediction_error, reward]
   encoder: [auto, combined, conv, conv_lstm, identity, impala, lstm, mlp, nature]
-  env: [acrobot, ant, atari, bipedalwalker, box2d, breakout, carracing, cartpole, cartpole_no_velocity, connect_four, envpool,
-    gym, halfcheetah, hopper, humanoid, inverted_pendulum, lunarlander, lunarlander_continuous, minigrid, minigrid_doorkey,
+  env: [acrobot, ant, atari, bipedalwalker, bit_flip, box2d, breakout, carracing, cartpole, cartpole_no_velocity, connect_four,
+    envpool, gym, halfcheetah, hopper, humanoid, inverted_pendulum, lunarlander, lunarlander_continuous, minigrid, minigrid_doorkey,
     minigrid_empty, minigrid_fourrooms, minigrid_keycorridor, minigrid_lavagap, minigrid_memory, mountaincar, mountaincar_continuous,
     mujoco, opposites, pendulum, pettingzoo, pong, simple_spread, tictactoe, vector, walk, walker2d]
   evaluator: [episodes, predictions, versus]
@@ -178,10 +181,11 @@ options:
   exploration: [epsilon_greedy, gaussian, ornstein_uhlenbeck, own, sde, softmax]
   launcher: [local, ray, slurm]
   policy: [behaviour, fixed, gaussian, greedy]
-  preset: [a2c_atari, a2c_cartpole, auto, ddpg_pendulum, dqn_acrobot, dqn_cartpole, dqn_lunarlander, dqn_mountaincar, none,
-    ppo_acrobot, ppo_atari, ppo_cartpole, ppo_cartpole_no_velocity, ppo_hopper, ppo_lunarlander, ppo_minigrid_doorkey, ppo_minigrid_trex,
-    ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, qrdqn_acrobot, reinforce_cartpole, reinforce_minigrid_trex,
-    sac_cartpole, sac_mountaincar_continuous_sde, sac_pendulum, td3_pendulum, tqc_pendulum, trpo_cartpole]
+  preset: [a2c_atari, a2c_cartpole, auto, ddpg_pendulum, dqn_acrobot, dqn_bit_flip, dqn_cartpole, dqn_lunarlander, dqn_mountaincar,
+    none, ppo_acrobot, ppo_atari, ppo_cartpole, ppo_cartpole_no_velocity, ppo_hopper, ppo_lunarlander, ppo_minigrid_doorkey,
+    ppo_minigrid_trex, ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, qrdqn_acrobot, reinforce_cartpole,
+    reinforce_minigrid_trex, sac_cartpole, sac_mountaincar_continuous_sde, sac_pendulum, td3_pendulum, tqc_pendulum, trpo_cartpole]
+  replay: [her, prioritised, uniform]
   reward: [curiosity, env, gail, rnd, trex]
   trainer: [episodes, offline, pool, steps, threaded]
   updater: [a2c, bc, ddpg, dqn, horde, ppo, qrdqn, reinforce, sac, td3, tqc, trpo]
@@ -415,6 +419,23 @@ python:
   runner.Registry.pair: [name, '*', agent, updater, '**more']
   runner.ReparameterisedPolicy: [value]
   runner.ReparameterisedPolicy.sample: [features, rng]
+  runner.ReplayBuffer: [value]
+  runner.ReplayBuffer.Settings: [value]
+  runner.ReplayBuffer.__init__: [settings, agent, context, capacity]
+  runner.ReplayBuffer.add: [steps]
+  runner.ReplayBuffer.added: [value]
+  runner.ReplayBuffer.after: [batch]
+  runner.ReplayBuffer.agent: [value]
+  runner.ReplayBuffer.altered_observations: [steps]
+  runner.ReplayBuffer.batch: [rows]
+  runner.ReplayBuffer.capacity: [value]
+  runner.ReplayBuffer.close: []
+  runner.ReplayBuffer.context: [value]
+  runner.ReplayBuffer.draw: [size, rng]
+  runner.ReplayBuffer.look_ahead: [batch, reward, gamma, steps=1]
+  runner.ReplayBuffer.reprioritise: [rows, errors]
+  runner.ReplayBuffer.rng: [value]
+  runner.ReplayBuffer.settings: [value]
   runner.ReplayUpdater: [value]
   runner.ReplayUpdater.Settings: [value]
   runner.ReplayUpdater.__init__: [settings, agent, context]
@@ -491,8 +512,10 @@ python:
   runner.Spaces.action.kind: [value]
   runner.Spaces.action.space: [value]
   runner.Spaces.observation.fields: [value]
+  runner.Spaces.observation.read: [observations, key]
   runner.Spaces.observation.shape: [value]
   runner.Spaces.observation.space: [value]
+  runner.Spaces.observation.write: [observations, key, values]
   runner.Stage: [value]
   runner.Stage.average: [metrics]
   runner.Stage.behaviour: [name, env=None]
