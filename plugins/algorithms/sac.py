@@ -31,6 +31,7 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
 
     actions = ("discrete", "continuous")
     takes_tensors = True
+    transient = ("options",)
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
@@ -40,17 +41,14 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
 
     def __init__(self, settings: Settings, agent: runner.ReparameterisedPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
+        #: Those of a discrete action, or 0.
+        self.options = sum(agent.spaces.action.choices)
         if self.options:
             self._check_discrete()
         self.critics = self.make_action_critics(2)
         self.log_temperature = torch.nn.Parameter(torch.tensor([math.log(settings.temperature)]))
         self.critic_optimiser, self.policy_optimiser = optimisers(self, self.critics, self.log_temperature)
         self.lagging_critics = self.target(self.critics)
-
-    @property
-    def options(self) -> int:
-        """Those of a discrete action, or 0."""
-        return sum(self.agent.spaces.action.choices)
 
     def estimate_values(self, batch: Batch) -> Any:
         return self.critics.lowest(self.agent.features(batch), batch.action, batch)

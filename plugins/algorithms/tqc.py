@@ -24,6 +24,7 @@ class TQC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         quantiles: int = setting(25, "Quantiles that each critic learns.", low=1, high=10_000)
         drop: int = setting(2, "The target drops this many for each critic, from the top of them all.", low=0)
 
+    actions = ("continuous",)
     takes_tensors = True
 
     @classmethod

@@ -83,6 +83,8 @@ class Agent(Declared, LightModule):
     learns: ClassVar[bool] = True
     #: The kinds of action that it can take.
     actions: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous", "mixed")
+    #: For a protocol that it implements for only some of those kinds, which they are.
+    actions_by_protocol: ClassVar[dict[Any, tuple[str, ...]]] = {}
     #: Numbers that exploration carries from step to step in each episode. They start at 0.
     noise_size: int = 0
     warming: Tensor

@@ -117,12 +117,8 @@ def _lacking(agent: Any, updater: Any) -> str:
 
 def action_kinds(agent: Any, updater: Any) -> list[str]:
     """Those that a class of agent can take and a class of updater can learn."""
-    # Here, because it loads torch.
-    from runner.parts.protocols import ReparameterisedPolicy
-
-    # A sample of a discrete action has no gradient.
-    implied = ("continuous",) if updater.agent_type is ReparameterisedPolicy else agent.actions
-    return [kind for kind in agent.actions if kind in (updater.actions or implied)]
+    learned = updater.actions or agent.actions_by_protocol.get(updater.agent_type, agent.actions)
+    return [kind for kind in agent.actions if kind in learned]
 
 
 def check_exploration(config: Config) -> None:

@@ -150,7 +150,7 @@ class Updater(Learner[AgentT]):
     agent_type: ClassVar[type | None] = None
     #: What it needs of the agent, in words; empty if any agent will do. An agent that `offers` the same is accepted.
     needs: ClassVar[str] = ""
-    #: The kinds of action that it can learn. If None, all of the agent's for which its type argument has a meaning.
+    #: The kinds of action that it can learn. If None, all for which the agent implements its type argument.
     actions: ClassVar[tuple[str, ...] | None] = None
     #: How many updates old the policy behind its steps may be; None for any age.
     max_lag: ClassVar[int | None] = 0

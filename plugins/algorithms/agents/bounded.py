@@ -45,6 +45,8 @@ class Squashed(runner.Agent):
 
     Settings = Settings
     actions = ("discrete", "continuous")
+    # A sample of a discrete action has no gradient.
+    actions_by_protocol: ClassVar[dict[Any, tuple[str, ...]]] = {runner.ReparameterisedPolicy: ("continuous",)}
     takes_tensors = takes_sde = True
 
     def __init__(self, settings: Any, context: runner.Context) -> None:
