@@ -1,5 +1,6 @@
 steps: 50_000
 # CartPole is the default task, so `agent=sac env.id=Pendulum-v1` would otherwise get this preset too.
+# So would a wrapper that makes its actions continuous.
 env: {id: CartPole-v1}
 agent: {hidden: [64, 64], normalise: true}
 updater:

@@ -27,6 +27,7 @@ from runner.parts.shipped import BUNDLES, built_in_folder
 ROOT = "runner_defaults"
 #: The user's layers, from the weakest to the strongest.
 LAYERS = PRIMARY, FILE, TYPED, ENTRY = ("primary_config", "experiment_file", "command_line", "behaviour_entry")
+OWN_PACKAGE = "rl-runner"
 
 _ENV_ID = re.compile(r".*(-v[0-9]+|\.py:\w+)")
 _GROUP_DEFAULT = re.compile(r"(?:override |optional )*(/?)(\w+)")
@@ -60,7 +61,7 @@ class Catalogue:
     @property
     def shipped(self) -> dict[Path, str]:
         """The folders of packages, and the name of each package."""
-        return self.registry.config_folders | {built_in_folder(): "rl-runner"}
+        return self.registry.config_folders | {built_in_folder(): OWN_PACKAGE}
 
     @property
     def folders(self) -> list[Path]:
@@ -83,6 +84,13 @@ class Catalogue:
             raise InputError(f"Both {found[0]} and {found[1]} are the config {path}. Remove or rename one.")
         # A checkout of Runner has its configs in ./conf, where they are still Runner's and not the user's.
         return shipped[0] if shipped and filecmp.cmp(found[0], shipped[0], shallow=False) else next(iter(found), None)
+
+    def built_in(self, path: str) -> Path:
+        """Where Runner's own config of that path is, if there is one."""
+        return built_in_folder() / f"{path}.yaml"
+
+    def is_built_in(self, path: str) -> bool:
+        return self.file(path) == self.built_in(path)
 
     def own_groups(self) -> set[str]:
         return {it.name for folder in self.folders for it in folder.glob("*/") if self._files(it)} - set(self.keys)

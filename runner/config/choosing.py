@@ -1,6 +1,6 @@
 """Hydra's defaults list for a command: what each key selects, and what the configs in it say and where."""
 
-import itertools
+from collections import ChainMap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from hydra.types import RunMode
 
 from runner.config.arguments import Arguments, delete_dotted
-from runner.config.catalogue import ENTRY, PRIMARY, ROOT, TYPED, Catalogue
+from runner.config.catalogue import ENTRY, OWN_PACKAGE, PRIMARY, ROOT, TYPED, Catalogue
 from runner.config.source import loading
 from runner.core.errors import InputError, suggest
 from runner.core.settings import defaults
@@ -30,6 +30,7 @@ class Chosen:
             self.overrides.append(f"preset={self._preset_for(choices)}")
         if self._drop_beaten_values() or choices["preset"] == ["auto"]:
             choices = self._choose()
+        self._refuse_hidden_parts(choices)
         changed = {key: self._changed_list(key, choices[key]) for key in self.registry.several}
         self.choices = catalogue.choices = choices | changed
         self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
@@ -104,22 +105,39 @@ class Chosen:
         return bool(beaten)
 
     def _preset_for(self, choices: dict[str, list[str]]) -> str:
-        """A preset is named for an agent and an env or its family. It holds only for an updater or id that it names.
+        """A preset is named for an agent and an env or its family, and holds only for the updater that it names.
 
-        One whose name ends in the selected rewards, as `ppo_pendulum_trex` does, or in the exploration, comes first.
+        One whose name ends in the selected rewards, as `ppo_pendulum_trex` does, comes first. So does one of Runner's
+        that ends in the exploration. A user's file of such a name may be a variant, which they select themselves.
         """
         family = self.catalogue.part(f"env/{choices['env'][0]}", "env").get("name")
         base = self.catalogue.part(f"agent/{choices['agent'][0]}", "agent").get("name")
-        stems = [f"{agent}_{env}" for agent in (choices["agent"][0], base) for env in (choices["env"][0], family)]
-        endings = filter(None, (choices["reward"], choices["exploration"]))
-        names = ("_".join([stem, *ending]) for stem, ending in itertools.product(stems, [*endings, []]))
+        names = []
+        for stem in (f"{agent}_{env}" for agent in (choices["agent"][0], base) for env in (choices["env"][0], family)):
+            explored = [f"{stem}_{it}" for it in choices["exploration"]]
+            explored = [it for it in explored if self.catalogue.built_in(f"preset/{it}").exists()]
+            names += ["_".join([stem, *choices["reward"]]), *explored, stem]
         name = next((name for name in names if self.catalogue.has(f"preset/{name}")), None)
-        if name is None:
+        if name is None or self._is_for_another_task(name):
             return "none"
         tuned_for = self.catalogue.part(f"preset/{name}", "updater").get("name")
-        only_id = self.catalogue.part(f"preset/{name}", "env").get("id")
-        given_id = next((it["env.id"] for it in reversed(self.layers) if "env.id" in it), None)
-        return name if tuned_for in (None, *choices["updater"]) and only_id in (None, given_id) else "none"
+        return name if tuned_for in (None, *choices["updater"]) else "none"
+
+    def _is_for_another_task(self, preset: str) -> bool:
+        """One of Runner's presets that names an id holds only for that, unwrapped. In a user's, an id is a setting."""
+        only_id = self.catalogue.part(f"preset/{preset}", "env").get("id")
+        if only_id is None or not self.catalogue.is_built_in(f"preset/{preset}"):
+            return False
+        given = ChainMap(*reversed(self.layers))
+        return given.get("env.id") != only_id or bool(given.get("env.wrappers"))
+
+    def _refuse_hidden_parts(self, choices: dict[str, list[str]]) -> None:
+        """A config of Runner's would be selected in the place of a plugin's part of the same name."""
+        for key, kind in self.registry.single.items():
+            for name in choices[key]:
+                package = self.registry.packages.get((kind, name), OWN_PACKAGE)
+                if package != OWN_PACKAGE and self.catalogue.is_built_in(f"{key}/{name}"):
+                    raise InputError(f"{package} registers the {kind} {name}, which is one of Runner's. Rename it.")
 
     def _changed_list(self, key: str, names: list[str]) -> list[str]:
         if "name" in self.catalogue.given[ENTRY].values.get(key, ()):

@@ -74,6 +74,18 @@ def test_a_preset_that_is_named_for_an_exploration_applies_only_with_it():
     assert composed(*task, "exploration=sde")["exploration"]["every"] == 32
 
 
+def test_a_users_preset_that_is_named_for_an_exploration_waits_to_be_selected():
+    write("conf/preset/td3_pendulum_gaussian.yaml", "steps: 77")
+    assert composed("agent=td3", "env=pendulum")["preset"] == "td3_pendulum"
+
+
+@pytest.mark.parametrize(("words", "task"), [((), "CartPole-v0"), (("env.id=Acrobot-v1",), "Acrobot-v1")])
+def test_an_id_in_a_users_preset_is_a_setting_like_any_other(words, task):
+    write("conf/preset/ppo_cartpole.yaml", "{steps: 77, env: {id: CartPole-v0}}")
+    config = composed(*words)
+    assert (config["steps"], config["env"]["id"]) == (77, task)
+
+
 def test_a_budget_in_another_unit_replaces_the_presets():
     config = composed("episodes=50")
     assert (config["steps"], config["episodes"]) == (None, 50)

@@ -8,7 +8,10 @@ import pytest
 import torch
 
 import runner
+from runner.parts.checks import action_kinds
 from runner.toolkit import Batch, Sample
+from runner_plugins.algorithms.agents.bounded import Squashed
+from runner_plugins.algorithms.tqc import TQC
 
 VECTORS, REALS = gym.spaces.Box(-1, 1, (2,)), gym.spaces.Box(-1, 1, (1,))
 
@@ -125,6 +128,25 @@ def test_what_cannot_work_is_refused(actions, updater, settings, words):
         made(actions, "squashed", updater, **settings)
 
 
-@pytest.mark.parametrize(("words", "preset"), [((), "sac_cartpole"), (("env.id=Pendulum-v1",), "none")])
-def test_sacs_preset_for_the_default_task_leaves_another_id_alone(words, preset):
+def test_an_agent_whose_samples_of_discrete_actions_have_gradients_is_not_refused():
+    class Relaxed(runner.Agent):
+        actions = ("discrete",)
+
+    class Mine(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
+        pass
+
+    assert action_kinds(Relaxed, Mine) == ["discrete"]
+    assert action_kinds(Squashed, Mine) == ["continuous"]
+    assert action_kinds(Relaxed, TQC) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "preset"),
+    [
+        ((), "sac_cartpole"),
+        (("env.id=Pendulum-v1",), "none"),
+        (("env.wrappers=[gymnasium.wrappers:TransformAction]",), "none"),
+    ],
+)
+def test_sacs_preset_for_the_default_task_leaves_another_task_alone(words, preset):
     assert runner.compose(["agent=sac", *words]).plain()["preset"] == preset
