@@ -5,4 +5,4 @@ import runner
 
 @runner.hookimpl
 def runner_register(registry: runner.Registry) -> None:
-    registry.add("callback", "video", f"{__name__}.callback:Video")
+    registry.add("callback", "video", f"{__name__}.callback:Video", yields=True)

@@ -80,10 +80,15 @@ class Catalogue:
             for folders in (self.own, self.searched)
         )
         shipped = [file for folder in self.shipped for file in self._files(folder / group).get(name, ())]
+        shipped = [it for it in shipped if it != self.built_in(path)] if self.is_plugins(group, name) else shipped
         if len(found := own or shipped or searched) > 1:
             raise InputError(f"Both {found[0]} and {found[1]} are the config {path}. Remove or rename one.")
         # A checkout of Runner has its configs in ./conf, where they are still Runner's and not the user's.
         return shipped[0] if shipped and filecmp.cmp(found[0], shipped[0], shallow=False) else next(iter(found), None)
+
+    def is_plugins(self, key: str, name: str) -> bool:
+        """Whether a plugin has registered that name. Runner's own config of the name is then not used."""
+        return self.registry.packages.get((self.registry.keys.get(key, key), name), OWN_PACKAGE) != OWN_PACKAGE
 
     def built_in(self, path: str) -> Path:
         """Where Runner's own config of that path is, if there is one."""

@@ -8,7 +8,7 @@ from typing import Any
 from hydra.types import RunMode
 
 from runner.config.arguments import Arguments, delete_dotted
-from runner.config.catalogue import ENTRY, OWN_PACKAGE, PRIMARY, ROOT, TYPED, Catalogue
+from runner.config.catalogue import ENTRY, PRIMARY, ROOT, TYPED, Catalogue
 from runner.config.source import loading
 from runner.core.errors import InputError, suggest
 from runner.core.settings import defaults
@@ -30,7 +30,6 @@ class Chosen:
             self.overrides.append(f"preset={self._preset_for(choices)}")
         if self._drop_beaten_values() or choices["preset"] == ["auto"]:
             choices = self._choose()
-        self._refuse_hidden_parts(choices)
         changed = {key: self._changed_list(key, choices[key]) for key in self.registry.several}
         self.choices = catalogue.choices = choices | changed
         self.overrides += [f"{key}=[{','.join(names)}]" for key, names in changed.items() if names != choices[key]]
@@ -117,6 +116,11 @@ class Chosen:
             explored = [f"{stem}_{it}" for it in choices["exploration"]]
             explored = [it for it in explored if self.catalogue.built_in(f"preset/{it}").exists()]
             names += ["_".join([stem, *choices["reward"]]), *explored, stem]
+        # Runner's presets are for its own parts, and not for a plugin's of the same name.
+        keys = ("agent", "env", "exploration")
+        taken = [f"_{it}_" for key in keys for it in choices[key] if self.catalogue.is_plugins(key, it)]
+        theirs = [name for name in names if any(it in f"_{name}_" for it in taken)]
+        names = [it for it in names if it not in theirs or not self.catalogue.is_built_in(f"preset/{it}")]
         name = next((name for name in names if self.catalogue.has(f"preset/{name}")), None)
         if name is None or self._is_for_another_task(name):
             return "none"
@@ -130,14 +134,6 @@ class Chosen:
             return False
         given = ChainMap(*reversed(self.layers))
         return given.get("env.id") != only_id or bool(given.get("env.wrappers"))
-
-    def _refuse_hidden_parts(self, choices: dict[str, list[str]]) -> None:
-        """A config of Runner's would be selected in the place of a plugin's part of the same name."""
-        for key, kind in self.registry.single.items():
-            for name in choices[key]:
-                package = self.registry.packages.get((kind, name), OWN_PACKAGE)
-                if package != OWN_PACKAGE and self.catalogue.is_built_in(f"{key}/{name}"):
-                    raise InputError(f"{package} registers the {kind} {name}, which is one of Runner's. Rename it.")
 
     def _changed_list(self, key: str, names: list[str]) -> list[str]:
         if "name" in self.catalogue.given[ENTRY].values.get(key, ()):

@@ -98,6 +98,7 @@ class Registry:
         #: The classes, as `module:Class`, that the user has named. They are parts without being registered.
         self.named: set[str] = set()
         self._files: dict[str, ModuleType] = {}
+        self._yielding: set[tuple[str, str]] = set()
         self.broken: dict[str, Exception] = {}
         self.kinds: dict[str, Kind] = {}
         #: The config keys that select one part, and those that select a list, each with its kind.
@@ -154,13 +155,17 @@ class Registry:
         """Declare events for callbacks: the functions under `@runner.hookspec` in a class or a module."""
         self.hooks[specs] = self._package
 
-    def add(self, kind: str, name: str, cls: type | str, settings: type | None = None) -> None:
+    def add(self, kind: str, name: str, cls: type | str, settings: type | None = None, *, yields: bool = False) -> None:
         """Register a part. `cls` may be "module:Class", to import it only when selected.
 
-        `settings` is a dataclass, by default `cls.Settings`.
+        `settings` is a dataclass, by default `cls.Settings`. A part that `yields` gives way to another of its name,
+        so that a package can add one without breaking the users who have that name already.
         """
+        if yields and (kind, name) in self.packages:
+            return
         self._claim(kind, name)
         self.entries[kind, name] = Entry(kind, name, cls, self._package, settings)
+        self._yielding |= {(kind, name)} if yields else set()
 
     def pair(self, name: str, *, agent: str | dict[str, Any], updater: str | dict[str, Any], **more: Any) -> None:
         """Make `agent=NAME` select an agent, an updater and more. The arguments read like an experiment file."""
@@ -207,7 +212,10 @@ class Registry:
     def _claim(self, kind: str, name: str) -> None:
         if not _NAME.fullmatch(name):
             raise InputError(f"{self._package} registers the name {name!r}. Use lower-case letters, digits, _ and -.")
-        if (kind, name) in self.packages:
+        if (kind, name) in self._yielding:
+            self._yielding.remove((kind, name))
+            del self.entries[kind, name]
+        elif (kind, name) in self.packages:
             raise InputError(
                 f"Both {self.packages[kind, name]} and {self._package} register the {kind} {name}. "
                 "Rename one of them, or remove one of the two."

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import pytest
+import yaml
+from support import write
 
 from runner import InputError
 from runner.config.compose import compose
+from runner.parts.registry import load_registry
 
 PLUGIN = """
 from pathlib import Path
@@ -31,15 +34,40 @@ def test_a_packages_preset_applies_to_its_task_and_yields_to_the_users_budget():
     assert compose([plugin, "env=brief", "episodes=3"]).steps is None
 
 
-@pytest.mark.parametrize(
-    ("line", "word"),
-    [("pair('tqc', agent='squashed', updater='sac')", "agent=tqc"), ("add('env', 'bit_flip', 'a:B')", "env=bit_flip")],
-)
-def test_a_built_in_config_cannot_silently_replace_a_plugins_part(line, word):
-    Path("mine.py").write_text(f"import runner\n@runner.hookimpl\ndef runner_register(registry): registry.{line}")
-    assert compose(["plugins=[mine.py]"]).preset == "ppo_cartpole"
-    with pytest.raises(InputError, match=rf"mine.py registers the {word.replace('=', ' ')}, .* Rename it"):
-        compose(["plugins=[mine.py]", word])
+def test_a_plugin_keeps_a_name_that_runner_has_since_given_to_a_part_or_a_config():
+    write(
+        "mine.py",
+        """
+        import runner
+        from runner_plugins.algorithms.sac import SAC
+
+        class Mine(SAC): ...
+        class Board:
+            @runner.hookimpl
+            def on_train_end(self): ...
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add("updater", "tqc", Mine)
+            registry.add("callback", "tensorboard", Board)
+            registry.pair("tqc", agent="squashed", updater={"name": "tqc", "gamma": 0.5})
+        """,
+    )
+    words = ["agent=tqc", "env=pendulum", "+callbacks=tensorboard"]
+    for config, expected in (
+        (compose(["plugins=[mine.py]", *words]), ("none", "Mine", 0.5, "Board")),
+        (compose([*words, "updater.gamma=0.9"]), ("tqc_pendulum", "TQC", 0.9, "TensorBoard")),
+    ):
+        updater, tracker = config.part("updater"), config.parts("callbacks")[-1]
+        assert (config.preset, updater.cls.__name__, updater.values["gamma"], tracker.cls.__name__) == expected
+
+
+def test_every_part_that_the_first_release_lacked_yields_its_name():
+    registry = load_registry()
+    released = yaml.safe_load((Path(__file__).parents[1] / "promises/released/0.1.0/names.yaml").read_text())["keys"]
+    kinds = {it.partition(" ")[0] for it in released}
+    newer = {it for it in registry.entries if it[0] in kinds and " ".join(it) not in released}
+    assert newer == registry._yielding
 
 
 def test_a_package_cannot_silently_replace_a_built_in_config():

@@ -413,7 +413,7 @@ python:
   runner.QFunction: [value]
   runner.QFunction.values: [features]
   runner.Registry: [value]
-  runner.Registry.add: [kind, name, cls, settings=None]
+  runner.Registry.add: [kind, name, cls, settings=None, '*', yields=False]
   runner.Registry.add_hooks: [specs]
   runner.Registry.add_kind: [name, base=<class 'object'>, '*', key='', list_key='', decides_weights=True]
   runner.Registry.pair: [name, '*', agent, updater, '**more']

@@ -5,4 +5,4 @@ import runner
 
 @runner.hookimpl
 def runner_register(registry: runner.Registry) -> None:
-    registry.add("callback", "tensorboard", f"{__name__}.callback:TensorBoard")
+    registry.add("callback", "tensorboard", f"{__name__}.callback:TensorBoard", yields=True)

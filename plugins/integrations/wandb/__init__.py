@@ -5,4 +5,4 @@ import runner
 
 @runner.hookimpl
 def runner_register(registry: runner.Registry) -> None:
-    registry.add("callback", "wandb", f"{__name__}.callback:WeightsAndBiases")
+    registry.add("callback", "wandb", f"{__name__}.callback:WeightsAndBiases", yields=True)
