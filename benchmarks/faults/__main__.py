@@ -36,9 +36,10 @@ ENCODERS = Path(__file__).with_name("encoders.py")
 def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
     pool = with_workers and rng.random() < 0.4
     agent, trainer = rng.choice([pair for pair in VALID if (pair[1] == "pool") == pool])
-    replays = agent in ("dqn", "ddpg", "td3", "sac")
-    env = rng.choice(DISCRETE if agent == "dqn" else CONTINUOUS if replays else DISCRETE + CONTINUOUS)
-    if (agent == "dqn" or not replays) and rng.random() < 0.6:
+    chooses = agent in ("dqn", "qrdqn")
+    replays = chooses or agent in ("ddpg", "td3", "sac", "tqc")
+    env = rng.choice(DISCRETE if chooses else CONTINUOUS if replays else DISCRETE + CONTINUOUS)
+    if (chooses or not replays) and rng.random() < 0.6:
         # Evaluation moves a class attribute too, and it is saved only in a process that training's copies are in.
         name = rng.choice(REMEMBERING if with_workers or trainer == "pool" else (*REMEMBERING, "OnClass"))
         env = ("env=gym", f"env.id={ENVS.with_name('remembering_envs.py')}:{name}")

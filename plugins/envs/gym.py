@@ -27,6 +27,9 @@ _FAMILIES = {
     ("gymnasium.envs.mujoco",): ("mujoco", "mujoco"),
 }
 
+# An id stays the same when its class moves, and so do the runs that name it.
+gym.register("runner/BitFlip-v0", f"{__package__}.bit_flip:BitFlip")
+
 
 class GymEnv(runner.Env):
     """Any Gymnasium env."""

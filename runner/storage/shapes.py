@@ -118,13 +118,15 @@ class _Part(Struct):
     part: str = ""
 
 
-class _Learner(Struct):
+class _Learner(Struct, kw_only=True):
     agent: _Part
     updater: _Part
     encoder: _Part
     exploration: _Part
     reward: _Parts
     aux: _Parts
+    #: The first format had none.
+    replay: _Part | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         for key in ("reward", "aux", "coach", "callbacks", "evaluators"):

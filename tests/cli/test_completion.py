@@ -56,9 +56,9 @@ def cache(shared_cache, monkeypatch):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("rep", "report"),
+        ("repo", "report"),
         ("upd", "updater. updater= updates="),
-        ("seed=0 rep", ""),
+        ("seed=0 repo", ""),
         ("agent=t", "agent=td3 agent=tqc agent=trpo"),
         ("-m agent=ppo,dq", "agent=ppo,dqn"),
         ("env=mountaincar", "env=mountaincar env=mountaincar_continuous"),
@@ -126,7 +126,7 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_does_no_harm(monkeypatch, 
     next(shared_cache.glob("runner/*.json")).write_text('{"points": [')
     assert index.load_index()["parts"] == whole["parts"]
     monkeypatch.setenv("XDG_CACHE_HOME", str(write(tmp_path / "a_file", "")))
-    assert complete("runner rep") == ["report"]
+    assert complete("runner repo") == ["report"]
 
 
 def test_only_the_first_tab_imports_torch():

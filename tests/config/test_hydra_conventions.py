@@ -288,6 +288,7 @@ def test_a_stored_run_does_not_depend_on_the_option_files_that_made_it():
     assert (again["env"], again["encoder"]) == (run.config["env"], run.config["encoder"])
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("file", "first", "later", "words"),
     [

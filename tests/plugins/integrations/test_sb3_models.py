@@ -131,7 +131,7 @@ FEW = {"features_extractor_kwargs": {"features_dim": 16}}
 SHARED = FEW | {"share_features_extractor": True}
 
 
-@pytest.mark.matrix(4)
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("algorithm", "shows", "takes", "policy", "network"),
     [
