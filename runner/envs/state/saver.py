@@ -106,6 +106,9 @@ class StateSaver:
 
     def keeps_to_itself(self, shared: "StateSaver") -> bool:
         """Whether nothing shows that the env has state outside its instance, where a second one could upset it."""
+        # A class or a module that refers to the instance has room for only one.
+        if not shared.graph.reader.copies.isdisjoint(shared.graph.first):
+            return False
         now = shared._snapshot()
         return self._libraries() <= _STATELESS | _NO_SIMULATORS and now is not None and not now["changed"]
 
