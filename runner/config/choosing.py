@@ -70,7 +70,7 @@ class Chosen:
             document = self.catalogue.document(path)
             document.values.pop("defaults", None)
             self.written += str(document.values)
-            self.layers.append(flatten(document.values, prefix))
+            self.layers.append(values := flatten(document.values, prefix))
             if PRIMARY in (path, entry.parent) or group not in ("", *choices):
                 self.declared |= set() if prefix else set(document.values)
             if path == TYPED:
@@ -80,7 +80,7 @@ class Chosen:
                 self.places.pop(prefix + key, None)
                 self.places[prefix + key] = place
             self.unclear |= {prefix + key: it for key, it in document.unclear.items()}
-            self.hydra_given |= {key: it for key, it in flatten(document.values, prefix).items() if key[:6] == "hydra."}
+            self.hydra_given |= {key: it for key, it in values.items() if key.startswith("hydra.")}
             for key in document.values.keys() & self._targets.keys() if not prefix else ():
                 node = document.values[key]
                 earlier = self._targets[key] if isinstance(node, dict) and "name" not in node else []
