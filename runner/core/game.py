@@ -16,6 +16,12 @@ from runner.core.errors import InputError
 DEFAULT = "default"
 #: A key of `info`: the task's own reward, where wrappers have changed the one that is learned from.
 TASK_REWARD = "runner/task_reward"
+#: Keys of `info`: the number of a player's group, and how much of its reward all members got alike. Without a number
+#: its team is its group, and with None it is alone.
+GROUP, GROUP_REWARD = "runner/group", "runner/group_reward"
+#: What a part that asks for those gets too: a number for the group's episode with the group's step in it, and the
+#: player's reward, changed so that the members' sum counts the group's once.
+GROUP_MOMENT, GROUP_SHARE = "runner/group_moment", "runner/group_share"
 #: Libraries that are not the user's code, and draw only from the env's own generator.
 LIBRARIES = ("gymnasium", "ale_py", "minigrid", "runner", "runner_plugins", "builtins", "typing", "abc")
 #: While a game is made: whether it may leave its wrappers' normalising to the agent. See `Game.normalised`.

@@ -204,7 +204,7 @@ class Copy:
         else:
             self.latest[player], terminated, truncated = observation, False, False
         self.earned += reward
-        extras = _wanted(info, self.plan.extras) if self.plan.extras else None
+        extras = self._wanted(info) if self.plan.extras else None
         logs = info and previous is not None and (terminated or truncated or self.plan.log)
         return Turn(
             self.index, self.episode, player, behaviour, observation, mask, reward,
@@ -218,6 +218,15 @@ class Copy:
         except NoNumberError as error:
             raise self._fault(str(error)) from None
 
+    def _wanted(self, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        extras = {}
+        for key in (it for it in self.plan.extras if it in info):
+            try:
+                extras[key] = np.array(info[key], np.float32)
+            except (TypeError, ValueError):
+                raise self._fault(f"{info[key]!r} as info[{key!r}], which must be a number or an array") from None
+        return extras
+
     def _misfit(self, spaces: Spaces, error: Exception) -> Exception:
         return self._fault(f"an observation or action mask that does not fit its {spaces} ({error})")
 
@@ -226,10 +235,6 @@ class Copy:
         # The very first step is tried before the run has a folder, and shows a mistake in the env as it was given.
         error = InputError if self.episode == 0 and step in (0, 1) else RunError
         return error(f"The env gave {what}, in copy {self.index} at step {step} of its episode {self.episode}.")
-
-
-def _wanted(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, np.ndarray]:
-    return {key: np.array(info[key], np.float32) for key in keys if key in info}
 
 
 def _contents(observations: Mapping[str, np.ndarray]) -> dict[str, bytes]:

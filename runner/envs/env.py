@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from runner.core.errors import tell
-from runner.core.game import DEFAULT, Game, Turn
+from runner.core.game import DEFAULT, GROUP, Game, Turn
 from runner.core.settings import setting
 from runner.core.spaces import Spaces
 from runner.core.streams import Streams
@@ -139,7 +139,7 @@ class Env(Part):
                 return self._games.adapter(episode)
             if are_plain(self._games):
                 return PlainAdapter(self, self._games, meet, episode, self.settings.log)
-        return TurnAdapter(self, meet, stand_in, episode, self.settings.log)
+        return TurnAdapter(self, meet, stand_in, episode, self.settings.log, GROUP in self.wanted_extras())
 
     def tolerates_another(self) -> bool:
         """Whether a second simulator may share this process. It could break the first without any error."""

@@ -13,6 +13,7 @@ from runner.envs.contract import Meet, Observations, StandIn, Transitions
 from runner.envs.copy import Move
 from runner.envs.episode_metrics import UNKNOWN, Accumulator, Log
 from runner.envs.episodes import Tally
+from runner.envs.groups import Groups
 
 _STATE = ("players", "episodes", "slots", "steps", "total", "ended", "stood_in")
 
@@ -59,8 +60,11 @@ class _Changes:
 class TurnAdapter:
     steps_together = False
 
-    def __init__(self, env: Any, meet: Meet, stand_in: StandIn | None, episode: int, log: Log | None = None) -> None:
-        """`env` has the `copies`, `start` and `step` of an Env."""
+    def __init__(
+        self, env: Any, meet: Meet, stand_in: StandIn | None, episode: int, log: Log | None = None, groups: bool = False
+    ) -> None:
+        """`env` has the `copies`, `start` and `step` of an Env. With `groups`, the rows say who acted together."""
+        self.groups = Groups(env.copies) if groups else None
         self.env, self.meet, self.stand_in, self.log = env, meet, stand_in, log or {}
         self.players: list[dict[str, Player]] = [{} for _ in range(env.copies)]
         self.episodes = [episode] * env.copies
@@ -97,6 +101,8 @@ class TurnAdapter:
 
     def receive(self, turns: list[Turn]) -> dict[str, Transitions]:
         new: dict[str, _Changes] = {}
+        if self.groups:
+            self.groups.mark(turns)
         for turn in turns:
             if turn.episode != self.episodes[turn.copy]:
                 self.episodes[turn.copy] = turn.episode
@@ -125,11 +131,16 @@ class TurnAdapter:
         return counts
 
     def save(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _STATE} | {"copies": self.env.save(), "logged": list(self.log)}
+        own = {name: getattr(self, name) for name in _STATE} | (
+            {"groups": self.groups.state_dict()} if self.groups else {}
+        )
+        return own | {"copies": self.env.save(), "logged": list(self.log)}
 
     def load(self, saved: Mapping[str, Any]) -> dict[str, Transitions]:
         restarted = self.env.load(saved["copies"])
         vars(self).update({name: saved[name] for name in _STATE})
+        if self.groups:
+            self.groups.load_state_dict(saved["groups"])
         added = dict.fromkeys(self.log.keys() - set(saved.get("logged", ())), UNKNOWN)
         for player in (it for players in self.players for it in players.values() if it.length):
             player.log(added)
