@@ -1,0 +1,1 @@
+"""Unity games, through the protocol of the ML-Agents package."""
