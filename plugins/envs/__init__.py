@@ -13,3 +13,6 @@ def runner_register(registry: runner.Registry) -> None:
     registry.add("env", "atari", f"{__name__}.atari:Atari")
     registry.add("env", "vector", f"{__name__}.batched:Vector")
     registry.add("env", "envpool", f"{__name__}.batched:EnvPool")
+    registry.add("env", "dm_control", f"{__name__}.dm_control:DmControl", yields=True)
+    registry.add("env", "deepmind_lab", f"{__name__}.deepmind_lab:DeepMindLab", yields=True)
+    registry.add("env", "vizdoom", f"{__name__}.vizdoom:ViZDoom", yields=True)

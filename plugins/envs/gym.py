@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
@@ -13,6 +13,7 @@ from gymnasium.envs.registration import load_env_creator
 import runner
 from runner import InputError, provisional, setting
 
+from .dm_env import FromDmEnv, is_dm_env
 from .gym_game import LIBRARIES, GymGame
 from .probing import layers
 from .simulators import gym_task
@@ -76,8 +77,11 @@ class GymEnv(runner.Env):
         if (name := registered_name(settings.id)) is None:
             _refuse_none_as_text(factory := provisional.import_env_code(settings.id), kwargs)
             env = call(factory, "env.kwargs", **kwargs)
+            env = FromDmEnv(env) if is_dm_env(env) else env
             if not isinstance(env, gym.Env):
-                raise InputError(f"{settings.id} gives a {type(env).__name__}. It must give a gymnasium.Env.")
+                raise InputError(
+                    f"{settings.id} gives a {type(env).__name__}. It must give a gymnasium.Env or a dm_env.Environment."
+                )
             return with_time_limit(env, settings.max_episode_steps)
         if key := next((it for it in _OF_MAKE if it in kwargs), None):
             own = "" if key == "disable_env_checker" else f" Use env.{key}."
@@ -87,6 +91,20 @@ class GymEnv(runner.Env):
                 point: Any = gym.spec(name).entry_point
                 _refuse_none_as_text(load_env_creator(point) if isinstance(point, str) else point, kwargs)
             return gym.make(name, max_episode_steps=settings.max_episode_steps, disable_env_checker=True, **kwargs)
+
+
+class LibraryEnv(GymEnv):
+    """Tasks of a simulator that has ids of its own. A subclass implements `make_env`."""
+
+    libraries: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def user_code(cls, settings: Any) -> Sequence[str]:
+        return own_code("", *(_wrapper(it)[0] for it in settings.wrappers))
+
+    @classmethod
+    def depends_on(cls, settings: Any) -> Sequence[object]:
+        return ["gymnasium", *cls.libraries]
 
 
 def _refuse_none_as_text(factory: Any, kwargs: Mapping[str, Any]) -> None:

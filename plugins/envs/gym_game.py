@@ -13,6 +13,7 @@ import runner
 from runner import InputError, provisional
 
 from . import parameters
+from .dm_env import FromDmEnv
 from .probing import layers
 
 PLAYER = provisional.DEFAULT
@@ -36,12 +37,15 @@ class GymGame(runner.Game):
         self.env = env
         self.layers = layers(env)
         self.parameters: Mapping[str, Any] = {}
-        modules = {base.__module__ for layer in self.layers for base in type(layer).__mro__}
+        inner = self.layers[-1]
+        self.task = inner.task if isinstance(inner, FromDmEnv) and inner.foreign else inner
+        self._reachable = self.layers if self.task is inner else [*self.layers, self.task]
+        modules = {base.__module__ for layer in self._reachable for base in type(layer).__mro__}
         foreign = [sys.modules[name] for name in modules if name.partition(".")[0] not in LIBRARIES]
         self.uses_globals = own_code or bool(foreign)
         self.uses_torch = self.uses_globals and reaches_torch(foreign)
         self.remembers = self.uses_globals or not all(map(_forgets, self.layers[:-1]))
-        task = [base.__module__ for base in type(self.layers[-1]).__mro__]
+        task = [base.__module__ for base in type(self.task).__mro__]
         self.resets_simulator = all(name.partition(".")[0] in LIBRARIES for name in task)
         self._of_box2d = any(name.startswith("gymnasium.envs.box2d") for name in task)
         # sb3-contrib's convention for masks.
@@ -62,7 +66,7 @@ class GymGame(runner.Game):
     def reset(self, seed: int) -> list[runner.Sighting]:
         if self._of_box2d:
             self._renew_world()
-        result = parameters.reset(self.layers, seed, self.parameters)
+        result = parameters.reset(self._reachable, seed, self.parameters)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("The env's reset must return (observation, info), as Gymnasium's do.")
         self.over = False
@@ -79,7 +83,7 @@ class GymGame(runner.Game):
 
     def holders(self) -> dict[str, Any]:
         names = [type(layer).__name__ for layer in self.layers[:-1]]
-        return {"env": self.layers[-1]} | {f"{name}#{index}": self.layers[index] for index, name in enumerate(names)}
+        return {"env": self.task} | {f"{name}#{index}": self.layers[index] for index, name in enumerate(names)}
 
     def snapshot(self) -> Any:
         return {

@@ -32,6 +32,8 @@ CASES = {
     "atari": (*SHORT, "env=pong"),
     "box2d": (*SHORT, "env=lunarlander"),
     "mujoco": (*SHORT, "env=hopper"),
+    "dm_control": (*SHORT, "env=dm_control"),
+    "vizdoom": (*SHORT, "env=vizdoom", "env.screen_size=8"),
     "minigrid": (*SHORT, "env=minigrid_doorkey"),
     "pettingzoo": (*SHORT, "env=tictactoe", "updater.horizon=4"),
     "mpe2": (*SHORT, "env=simple_spread", "updater.horizon=4"),
