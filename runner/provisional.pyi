@@ -11,11 +11,11 @@ from .core.documents import as_yaml as as_yaml
 from .core.documents import read_document as read_document
 from .core.game import AGENT_NORMALISES as AGENT_NORMALISES
 from .core.game import DEFAULT as DEFAULT
-from .core.game import LIBRARIES as LIBRARIES
 from .core.game import GROUP as GROUP
 from .core.game import GROUP_MOMENT as GROUP_MOMENT
 from .core.game import GROUP_REWARD as GROUP_REWARD
 from .core.game import GROUP_SHARE as GROUP_SHARE
+from .core.game import LIBRARIES as LIBRARIES
 from .core.game import TASK_REWARD as TASK_REWARD
 from .core.game import picture as picture
 from .core.intervals import Budget as Budget
