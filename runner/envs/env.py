@@ -16,6 +16,7 @@ from runner.envs.copies import Copies
 from runner.envs.copy import CopyPlan, Move
 from runner.envs.episode_metrics import Reduction, check_log
 from runner.envs.factory import SecondCopyError
+from runner.envs.groups import Groups
 from runner.envs.plain import PlainAdapter, are_plain
 from runner.envs.remote import RemoteCopies, make_copies
 from runner.envs.resuming import advice
@@ -139,7 +140,12 @@ class Env(Part):
                 return self._games.adapter(episode)
             if are_plain(self._games):
                 return PlainAdapter(self, self._games, meet, episode, self.settings.log)
-        return TurnAdapter(self, meet, stand_in, episode, self.settings.log, GROUP in self.wanted_extras())
+        return TurnAdapter(self, meet, stand_in, episode, self.settings.log, self.make_groups(episode))
+
+    def make_groups(self, episode: int) -> Groups | None:
+        """What marks the turns of a simulator that begins with this episode, if a part has asked for groups."""
+        wanted = GROUP in self.wanted_extras()
+        return Groups(self.copies, self.context.streams.seed("groups", episode)) if wanted else None
 
     def tolerates_another(self) -> bool:
         """Whether a second simulator may share this process. It could break the first without any error."""

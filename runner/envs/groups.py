@@ -9,6 +9,9 @@ import numpy as np
 
 from runner.core.game import GROUP, GROUP_MOMENT, GROUP_REWARD, GROUP_SHARE, Turn
 
+# Their numbers are stored as float64.
+_EXACT = 1 << 52
+
 
 class Groups:
     """A group is of one behaviour in one copy. It ends when its last member leaves, and its id may then begin another.
@@ -16,8 +19,9 @@ class Groups:
     Its *moments* are the steps at which a member acts, counted from 0.
     """
 
-    def __init__(self, copies: int) -> None:
-        self.count = 0
+    def __init__(self, copies: int, first: int = 0) -> None:
+        """Groups are numbered from `first`, so that rows from several envs can be put together."""
+        self.count = first % _EXACT
         #: For each copy: its episode; by id, each group's number, next moment and reward so far; and by player, its
         #: group's id and how much of that reward it has reported.
         self.copies: list[dict[str, Any]] = [{"episode": None} for _ in range(copies)]

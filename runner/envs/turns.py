@@ -61,10 +61,16 @@ class TurnAdapter:
     steps_together = False
 
     def __init__(
-        self, env: Any, meet: Meet, stand_in: StandIn | None, episode: int, log: Log | None = None, groups: bool = False
+        self,
+        env: Any,
+        meet: Meet,
+        stand_in: StandIn | None,
+        episode: int,
+        log: Log | None = None,
+        groups: Groups | None = None,
     ) -> None:
         """`env` has the `copies`, `start` and `step` of an Env. With `groups`, the rows say who acted together."""
-        self.groups = Groups(env.copies) if groups else None
+        self.groups = groups
         self.env, self.meet, self.stand_in, self.log = env, meet, stand_in, log or {}
         self.players: list[dict[str, Player]] = [{} for _ in range(env.copies)]
         self.episodes = [episode] * env.copies
