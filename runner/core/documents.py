@@ -17,7 +17,7 @@ MOST_VALUES = 200_000
 MOST_DEPTH = 32
 
 #: Keys whose values are names and paths, even where they look like numbers.
-TEXT_KEYS = ("root", "study", "run_dir", "init_from", "continue_from")
+TEXT_KEYS = ("root", "study", "label", "run_dir", "init_from", "continue_from")
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}

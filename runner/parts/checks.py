@@ -35,7 +35,7 @@ def check_declared(config: Config) -> None:
         raise InputError(f"study must be a folder's name, without a slash or a leading dot, not {config.study!r}.")
     for key in TEXT_KEYS:
         path = getattr(config, key) or ""
-        if "\0" in path or (key != "study" and os.path.expanduser(path).startswith("~")):
+        if "\0" in path or (key not in ("study", "label") and os.path.expanduser(path).startswith("~")):
             raise InputError(f"{key} must be a path, not {path!r}. One in your home folder begins with ~/")
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {config.device!r}.")

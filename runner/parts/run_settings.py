@@ -26,6 +26,7 @@ class RunSettings:
     behaviours: dict[str, Any] = setting({}, "By name: a behaviour's own parts, settings and budget.", identity=False)
     root: str = setting("runs", "Runs go to ROOT/STUDY/AGENT-ENV-HASH/seed-N.", identity=False)
     study: str = setting("default", "A folder under the root, and an experiment in MLflow.", identity=False)
+    label: str | None = setting(None, "The name of the run's group in reports. The last given holds.", identity=False)
     run_dir: str | None = setting(None, "Names the run's folder outright.", identity=False)
     fresh: bool = setting(False, "Start again. The old run is moved aside, never deleted.", identity=False)
     chdir: bool = setting(False, "Run your code in the run's folder, as hydra.job.chdir does.", identity=False)

@@ -25,6 +25,7 @@ from runner.parts.evaluation_env import evaluation_config, evaluation_envs
 from runner.runs import origins
 from runner.runs.finding import Found, current_inputs, find_run, relatives, stored_identity
 from runner.runs.first_step import try_first_step
+from runner.runs.labels import settle_label
 from runner.storage.checkpoints import list_checkpoints, read_checkpoint
 from runner.storage.folder import RunFolder
 from runner.storage.metrics import MetricsWriter
@@ -71,6 +72,7 @@ def launch(
     origins.refuse_other_folder(folder)
     if not config.fresh:
         origins.refuse_other_run(folder, config, identity, accept_code)
+        config = settle_label(folder, config)
         if is_done(folder, config):
             _report(folder)
             if not config.in_sweep:

@@ -155,4 +155,5 @@ class StoredConfig(_Learner):
     init_from: str | None = None
     continue_from: str | None = None
     stop_at_return: _Finite | None = None
+    label: str | None = None
     selection_seeds: list[int] | None = None

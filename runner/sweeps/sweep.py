@@ -12,6 +12,7 @@ import pluggy
 from runner.core.errors import InputError, tell
 from runner.identity.hashing import identify
 from runner.parts.config import Config
+from runner.runs.labels import settle_label
 from runner.storage.requests import STOP_ALL, StopMarks
 from runner.sweeps import checks
 from runner.sweeps.ending import Ending
@@ -118,6 +119,8 @@ class Sweep:
                 job = job.changed({"fresh": False})
                 if job.folder.exists:
                     move_aside(job.folder)
+            if job.settings["label"] is not None:
+                settle_label(job.folder, job.config())
             self.announce(job)
             if path in missing:
                 self._queue(job)

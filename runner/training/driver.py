@@ -14,6 +14,8 @@ def drive(run: Run) -> bool:
     control, timers, steering = run.control, run.timers, Steering(run)
     while not (run.finished or control.stop_reason):
         stage = run.enter_stage()
+        if stage is run.main and not stage.advances:
+            run.evaluate_start()
         with timers["train"]:
             stage.advance()
         evaluation = run.evaluate_if_due()

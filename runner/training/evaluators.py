@@ -59,6 +59,11 @@ class Evaluators:
                         "Give both the same spaces, bounds included."
                     )
 
+    @property
+    def periodic(self) -> list[str]:
+        """The prefixes of those that have an interval."""
+        return list(self._cadences)
+
     def due(self, counters: Counters) -> list[str]:
         """The prefixes of those whose interval has passed. The main one's is empty."""
         return [prefix for prefix, cadence in self._cadences.items() if cadence.due(counters)]

@@ -10,6 +10,7 @@ from runner.core.game import DEFAULT
 from runner.core.intervals import Counters
 from runner.core.records import Evaluation
 from runner.core.spaces import Spaces
+from runner.envs.env import Env
 from runner.parts.config import Config, Selection
 from runner.parts.registry import CallArguments, NoSettings
 from runner.parts.stages import StagePlan
@@ -67,6 +68,14 @@ class Run(RunState):
         self.evaluators.begin(self.main.counters)
         self.write_record(status="running", error=None, stopped_by=None)
 
+    def evaluate_start(self) -> None:
+        """The first point of the evaluation curves. It is only logged, so it ends no run and is no best policy."""
+        # In a game of turns, some behaviours have no agent yet.
+        known = {name for env in self.main.envs if isinstance(env, Env) for name in env.known_behaviours()}
+        if self.evaluators.periodic and self.behaviours and known <= self.behaviours.keys():
+            with self.timers["evaluate"]:
+                self._log_scores(self.evaluators.evaluate(self.behaviours, self.evaluators.periodic), "eval")
+
     def evaluate_if_due(self) -> Evaluation | None:
         due = self.stage is self.main and self.evaluators.due(self.main.counters)
         return self.evaluate(only=due) if due else None
@@ -74,14 +83,7 @@ class Run(RunState):
     def evaluate(self, final: bool = False, only: list[str] | None = None) -> Evaluation:
         with self.timers["evaluate"]:
             evaluation = self.evaluation = self.evaluation_in_hand or self.evaluators.evaluate(self.behaviours, only)
-        self.log(
-            {
-                metric_key(name, f"{'final' if final else 'eval'}/{key}"): value
-                for name, verdict in (*evaluation.behaviours.items(), (DEFAULT, evaluation))
-                for key, value in {"return": verdict.mean, "capped": verdict.capped or None, **verdict.metrics}.items()
-                if value is not None
-            }
-        )
+        self._log_scores(evaluation, "final" if final else "eval")
         target = self.config.stop_at_return
         if target is not None and evaluation.mean is not None and evaluation.mean >= target:
             self.reached_return = True
@@ -152,6 +154,16 @@ class Run(RunState):
             causes = dict.fromkeys(note["cause"] for note in inexact if "cause" in note)
             tell("\n".join([f"This resume is inexact, in the env's copies {copies}.", *causes]), "warning")
         return not inexact
+
+    def _log_scores(self, evaluation: Evaluation, kind: str) -> None:
+        self.log(
+            {
+                metric_key(name, f"{kind}/{key}"): value
+                for name, verdict in (*evaluation.behaviours.items(), (DEFAULT, evaluation))
+                for key, value in {"return": verdict.mean, "capped": verdict.capped or None, **verdict.metrics}.items()
+                if value is not None
+            }
+        )
 
     def _state(self) -> dict[str, Any]:
         return {

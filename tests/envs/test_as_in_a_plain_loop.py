@@ -194,7 +194,7 @@ def test_a_simulator_of_one_instance_is_scored_like_any_other(name, capsys):
     run = train(*words, *env(name))
     again = evaluated(capsys, run.dir, f"env.id={FILE}:Pressure", "env.copies=8")
     assert run.record["eval"]["returns"] == again["returns"]
-    assert run.curve("eval/return") == [(32, again["mean"])]
+    assert run.curve("eval/return")[1:] == [(32, again["mean"])]
 
 
 @slow

@@ -124,7 +124,7 @@ def test_evaluating_changes_no_training_however_few_simulators_can_exist(task):
     run = train(*settings)
     assert run.record["eval"]["lengths"] == [1, 2, 3, 4, 1, 2]
     assert fingerprint(train(*settings, "evaluator.every=2updates", "run_dir=scored")) == fingerprint(run)
-    assert len(series(runner.RunFolder("scored"), "eval/return")) == 1
+    assert len(series(runner.RunFolder("scored"), "eval/return")) == 2
 
 
 @pytest.mark.matrix

@@ -58,7 +58,7 @@ def test_success_needs_no_setting_and_logging_more_changes_neither_the_run_nor_i
     run = train(*words, "callbacks=[progress]")
     weights, rate = run.record["weights_sha256"], np.mean([it % 2 == 0 for it in run.record["eval"]["lengths"]])
     assert f"success {rate:.4g}" in capsys.readouterr().err
-    assert [row["eval/success"] for row, _ in run.metrics() if "eval/return" in row] == [rate] * 2
+    assert [row["eval/success"] for row, _ in run.metrics() if "eval/return" in row] == [rate] * 3
     assert all(metrics["success"] == (length % 2 == 0) and metrics["cost"] is None for metrics, length in episodes(run))
     assert run_command(["eval", str(run.dir), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["success"] == rate

@@ -93,6 +93,10 @@ keys:
   env atari: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, frame_skip,
     noops, sticky, screen_size, terminal_on_life_loss]
   env box2d: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
+  env deepmind_lab: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers,
+    observations, actions, frame_skip, screen_size, renderer, renderer=software, renderer=hardware]
+  env dm_control: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, frame_skip,
+    pixels, camera, screen_size]
   env envpool: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, replay_limit, threads]
   env gym: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
   env minigrid: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, view,
@@ -102,6 +106,8 @@ keys:
     api=parallel, api=turns, behaviours, teams]
   env vector: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, replay_limit, mode, mode=auto, mode=sync,
     mode=async, autoreset, autoreset=next_step, autoreset=same_step, autoreset=disabled]
+  env vizdoom: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, frame_skip,
+    screen_size, grey, variables, buttons]
   evaluator episodes: [every, env, episodes, copies, max_steps, explore, lesson]
   evaluator predictions: [every, env, episodes, max_steps, demons, most, figures]
   evaluator versus: [every, env, episodes, copies, max_steps, explore, lesson, opponent]
@@ -128,7 +134,7 @@ keys:
   reward rnd: [weight, first_visits, centre, lr, batch_size, hidden, features]
   reward trex: [weight, updates, lr, pairs, whole, snippet, smoothing, held_out, demos, load, hidden, members, actions, scale]
   run: [seed, steps, episodes, updates, stop_at_return, stop_after, init_from, continue_from, frozen, behaviours, root, study,
-    run_dir, fresh, chdir, preset, selection_seeds, plugins, device, threads, log_every]
+    label, run_dir, fresh, chdir, preset, selection_seeds, plugins, device, threads, log_every]
   runner record: [demos, episodes, by, player, noise, max_steps, keys, fps]
   runner tune: [tune.method, tune.method=optuna, tune.method=asha, tune.method=pbt, tune.trials, tune.seeds, tune.rungs, tune.confirm,
     tune.seed, tune.parallel]
@@ -172,9 +178,10 @@ options:
   cumulant: [constant, feature, info, pixel_change, prediction_error, reward]
   encoder: [auto, combined, conv, conv_lstm, identity, impala, lstm, mlp, nature]
   env: [acrobot, ant, atari, bipedalwalker, bit_flip, box2d, breakout, carracing, cartpole, cartpole_no_velocity, connect_four,
-    envpool, gym, halfcheetah, hopper, humanoid, inverted_pendulum, lunarlander, lunarlander_continuous, minigrid, minigrid_doorkey,
-    minigrid_empty, minigrid_fourrooms, minigrid_keycorridor, minigrid_lavagap, minigrid_memory, mountaincar, mountaincar_continuous,
-    mujoco, opposites, pendulum, pettingzoo, pong, simple_spread, tictactoe, vector, walk, walker2d]
+    deepmind_lab, dm_control, envpool, gym, halfcheetah, hopper, humanoid, inverted_pendulum, lunarlander, lunarlander_continuous,
+    minigrid, minigrid_doorkey, minigrid_empty, minigrid_fourrooms, minigrid_keycorridor, minigrid_lavagap, minigrid_memory,
+    mountaincar, mountaincar_continuous, mujoco, opposites, pendulum, pettingzoo, pong, simple_spread, tictactoe, vector,
+    vizdoom, walk, walker2d]
   evaluator: [episodes, predictions, versus]
   evaluators: [episodes, predictions, versus]
   experiment: [doorkey_curriculum, horde_walk, mappo_spread, rnd_minigrid, tictactoe_self_play, two_behaviours, unreal_pixels]

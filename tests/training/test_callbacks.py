@@ -124,7 +124,7 @@ def test_checkpoints_are_two_states_the_best_policy_and_some_spread_over_the_run
     names = sorted(path.stem for path in run.checkpoints.iterdir())
     assert [name.partition("-")[0] for name in names] == ["best", *["policy"] * 4, "state", "state"]
     assert [int(name.removeprefix("policy-")) for name in names[1:5]] == [160, 320, 480, 640]
-    scores = dict(run.curve("eval/return"))
+    scores = dict(run.curve("eval/return")[1:])
     assert len(set(scores.values())) > 1
     assert scores[read_policy(run.checkpoints / "best.safetensors")["steps"]] == max(scores.values())
 

@@ -26,7 +26,7 @@ def test_evaluation_play_and_the_best_policy_use_it_and_training_does_not(capsys
     rows = [row for row, _ in run.metrics()]
     assert {row["episode/length"] for row in rows if "episode/length" in row} == {4}
     assert run.record["eval"]["lengths"] == [5, 5]
-    scores = {row["step"]: row["eval/return"] for row in rows if "eval/return" in row}
+    scores = {row["step"]: row["eval/return"] for row in rows if "eval/return" in row and row["step"]}
     best = provisional.read_policy(run.checkpoints / "best.safetensors")["steps"]
     assert len(scores) > 2 and scores[best] == max(scores.values())
     assert evaluated(capsys, run)["returns"] == run.record["eval"]["returns"]

@@ -27,8 +27,8 @@ def plugin(scratch_folder):
 
 def test_evaluators_run_side_by_side_each_at_its_own_interval():
     run = train(*SMALL, *BESIDE, "evaluator.every=30", "evaluators.clock.every=20")
-    assert run.curve("eval/clock/steps") == [(20, 20), (40, 40), (60, 60)]
-    assert run.curve("eval/return") == [(30, 3), (60, 3)]
+    assert run.curve("eval/clock/steps") == [(0, 0), (20, 20), (40, 40), (60, 60)]
+    assert run.curve("eval/return") == [(0, 3), (30, 3), (60, 3)]
     scores = run.record["eval"]
     assert (scores["mean"], scores["metrics"]) == (3, {"episodes/return": 2, "clock/steps": 60})
 
