@@ -56,6 +56,7 @@ class EvaluationGames:
     ) -> None:
         self.settings, self.context, self.env = evaluator.settings, evaluator.context, env
         self.behaviours = behaviours
+        env.expect(behaviours)
         self.max_steps = self.settings.max_steps or max(env.time_limit, _CAP)
         self._may_end_later = self.settings.max_steps is None and self.max_steps < _FOLLOWED
         names = [lesson.name for lesson in env.lessons]

@@ -158,13 +158,14 @@ class SelfPlay(runner.Coach):
         self.snapshots[self.saved] = Snapshot(weights, self.rating)
 
     def _rate_finished_games(self) -> None:
-        """A game is over once its copy has begun another. One against the latest policy moves no rating."""
-        newest = dict(self.matches.keys())
-        for key in [(copy, number) for copy, number in self.matches if number != newest[copy]]:
+        """A game is over once its copy has begun another, unless it says that both go on."""
+        going_on = {*dict(self.matches.keys()).items(), *(it for env in self.stage.envs for it in env.open_games())}
+        for key in [it for it in self.matches if it not in going_on]:
             match = self.matches.pop(key)
             if match.own and match.others:
                 result = score(match.own, match.others)
                 self.stage.average({"self_play/score": result})
+                # A game against the latest policy moves no rating.
                 if past := self.snapshots.get(match.opponent):
                     self.rating, past.rating = rate(self.rating, past.rating, result, self.settings.elo_k)
             self.unopposed += len(self.teams) < 2

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -50,6 +50,8 @@ class Env(Part):
     steps_subsets: ClassVar[bool] = True
     #: Whether its games can have several players, with teams and a global state.
     many_players: ClassVar[bool] = False
+    #: Whether a copy is a scene that never ends, in which games overlap. It gives no turns after its first.
+    endless: ClassVar[bool] = False
     #: The envs that have copies open in this process.
     open_here: ClassVar[weakref.WeakSet["Env"]] = weakref.WeakSet()
 
@@ -103,6 +105,18 @@ class Env(Part):
     def time_limit(self) -> int:
         """A number of steps that no episode exceeds, or 0 if the task states none."""
         return self._games.time_limit()
+
+    @property
+    def only_one(self) -> bool:
+        """Whether no other can be made, not even after it is closed. Evaluations then borrow it, through `lend`."""
+        return False
+
+    def expect(self, behaviours: Collection[str]) -> None:
+        """An evaluation will score these. An `endless` env makes its games last until each has played."""
+
+    def open_games(self) -> Collection[tuple[int, int]]:
+        """If it is `endless`: the copy and number of each game that still has a player."""
+        return ()
 
     def possible_behaviours(self) -> set[str]:
         """Once it has started. Empty if it cannot tell, as when a lesson may bring other players."""

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from runner.core.records import Episode
+from runner.envs.episode_metrics import Reduction
 
 _COLUMNS = ("total_reward", "length", "terminated", "step", "copy", "number")
 _logged_fields = operator.attrgetter("step", "total_reward", "length", "metrics")
@@ -71,6 +72,8 @@ class Tally:
     episodes: Sequence[Episode] = field(default_factory=list)
     #: The episodes of stand-ins, which count towards nothing.
     stood_in: Sequence[Episode] = field(default_factory=list)
+    #: The env's own metrics, which belong to no episode: a key, a value, and how those between two rows become one.
+    measured: list[tuple[str, float, Reduction]] = field(default_factory=list)
 
     def columns(self) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
         """For each run of episodes of one behaviour: its name, and their steps, returns, lengths and metrics."""

@@ -40,6 +40,9 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     With `apart` it is in a worker if it can be. As a last resort it is training's own batched simulator, on loan.
     """
     selection, context = context.config.part("env"), replace(context, resumable=False)
+    lender = _training_env(context)
+    if lender and lender.only_one and not selection.place:
+        return lender.lend(context.streams)  # type: ignore[return-value]
     if not (selection.declared("user_code") or source_file(selection.cls.__module__)):
         return context.build(selection, copies=copies, workers=0)
     alone = replace(context, streams=_SequentialStreams(context.streams.root, context.streams.path, copies))
@@ -47,7 +50,6 @@ def spare_env(context: Context, copies: int, apart: bool = False) -> Env:
     # A worker cannot make a class from a notebook, and some simulators cannot be started twice in a process.
     ways = [elsewhere, here] if apart or Env.open_here else [here, elsewhere]
     batched, trained = not selection.cls.steps_subsets, selection.settings.copies
-    lender = _training_env(context)
     # A batched simulator may run only at the size that it was written for.
     together = [(context, count, 0) for count in dict.fromkeys([copies, trained][: 1 + batched])]
     # A second may break the first without any error. That is ruled out if copies share a process in training.

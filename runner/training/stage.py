@@ -156,6 +156,9 @@ class Stage(Stateful):
             self.run.behaviours[name].counters.steps += steps
             if steps and self.run.behaviours[name].learning:
                 self.last_acted = self.counters.steps
+        for key, value, how in tally.measured:
+            total, count = self.unwritten.get(key, (0.0, 0))
+            self.unwritten[key] = [value if how == "last" else total + value, count + 1 if how == "mean" else 1]
         if tally.episodes:
             self._count_episodes(tally, start)
         for coach in self.coaches.values():

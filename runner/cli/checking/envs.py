@@ -64,7 +64,11 @@ class Player:
 
 def check_env(config: Config, scratch: Path) -> Iterator[Finding]:
     """An env that cannot be made at all is bad input, as it is in training."""
-    Context(config, Streams(0)).build(config.part("env"), copies=1, workers=0).close()
+    with contextlib.closing(Context(config, Streams(0)).build(config.part("env"), copies=1, workers=0)) as env:
+        if env.endless:
+            seen = [f"{name} has {env.spaces(name)}" for name in sorted({it.behaviour for it in env.start()})]
+            unsaved = Finding("exact resume", "skipped", "a resume begins new episodes in this env")
+            return iter([*(Finding("spaces", "ok", it) for it in seen), unsaved])
     return _findings(config, scratch)
 
 
