@@ -10,7 +10,7 @@ from torch import Tensor
 
 import runner
 from runner import RunError, Schedule, setting
-from runner.toolkit import Batch, Loss, Rollout, eval_mode, plain_torch, squared_error, standardise
+from runner.toolkit import Batch, Loss, Rollout, all_mean, eval_mode, plain_torch, squared_error, standardise
 
 
 class TRPO(runner.Updater[runner.StochasticPolicy]):
@@ -84,7 +84,7 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
             return -gain - entropy_weight * policy.entropy().mean(), old.kl(policy).mean()
 
         loss = measure(agent.features(batch))[0]
-        gradient = _gradient(loss, weights)
+        gradient, loss = _gradient(loss, weights), all_mean(loss)
         if self.aux.parts:
             # The step has a fixed length, so a larger gradient would take all of it from the policy.
             auxiliary = _gradient(self.aux(batch, agent.features(batch)), weights)
@@ -95,7 +95,7 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
 
         def fisher_times(vector: Tensor) -> Tensor:
             product = torch.autograd.grad(slope, weights, vector, retain_graph=True, materialize_grads=True)
-            return _flat(product) + settings.damping * vector
+            return all_mean(_flat(product)) + settings.damping * vector
 
         direction = conjugate_gradient(fisher_times, -gradient, settings.cg_steps)
         step = direction * (2 * max_kl / (direction @ fisher_times(direction)).clamp(min=1e-20)).sqrt()
@@ -104,7 +104,7 @@ class TRPO(runner.Updater[runner.StochasticPolicy]):
             start = _flat(weights)
             for attempt in range(settings.backtracks):
                 _assign(weights, start + settings.shrink**attempt * step)
-                new_loss, kl = measure(agent.features(batch))
+                new_loss, kl = map(all_mean, measure(agent.features(batch)))
                 if kl <= max_kl and new_loss < loss:
                     return metrics | {"kl": kl, "accepted": 1}
             _assign(weights, start)

@@ -49,28 +49,36 @@ class EpisodesTrainer(runner.Trainer):
         sample_and_learn(self.stage, self.settings, self.sample)
 
     def sample(self) -> EpisodeBatch:
-        collector, settings = self.collector, self.settings
-        begun = min(collector.env.copies, settings.episodes or collector.env.copies)
-        lengths, capped = dict.fromkeys(range(begun), 0), 0
-        while lengths:
-            numbers = list(collector.episodes)
-            collector.tick(lengths)
-            for copy in list(lengths):
-                lengths[copy] += 1
-                if collector.episodes[copy] == numbers[copy]:
-                    if lengths[copy] < self.cap:
-                        continue
-                    collector.cut(copy)
-                    capped += 1
-                if due(self.stage, settings, begun, self._waiting()):
-                    del lengths[copy]
-                else:
-                    lengths[copy], begun = 0, begun + 1
-        names = due(self.stage, settings, begun, self._waiting())
+        collector = self.collector
+        names, capped = play_episodes(self.stage, collector, self.settings, self.cap)
         return EpisodeBatch({name: collector.take(name) for name in names}, collector.drain(), capped)
 
-    def _waiting(self) -> Waiting:
-        return {name: it for name, it in self.collector.waiting().items() if it[0]}
+
+def play_episodes(
+    stage: runner.Stage, collector: runner.Collector, settings: BatchSettings, cap: int
+) -> tuple[list[str], int]:
+    """Returns the behaviours whose batch is complete, and how many episodes were cut at `cap` steps."""
+
+    def complete() -> list[str]:
+        return due(stage, settings, begun, {name: it for name, it in collector.waiting().items() if it[0]})
+
+    begun = min(collector.env.copies, settings.episodes or collector.env.copies)
+    lengths, capped = dict.fromkeys(range(begun), 0), 0
+    while lengths:
+        numbers = list(collector.episodes)
+        collector.tick(lengths)
+        for copy in list(lengths):
+            lengths[copy] += 1
+            if collector.episodes[copy] == numbers[copy]:
+                if lengths[copy] < cap:
+                    continue
+                collector.cut(copy)
+                capped += 1
+            if complete():
+                del lengths[copy]
+            else:
+                lengths[copy], begun = 0, begun + 1
+    return complete(), capped
 
 
 def due(stage: runner.Stage, settings: BatchSettings, episodes: int, waiting: Waiting) -> list[str]:

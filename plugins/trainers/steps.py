@@ -1,5 +1,6 @@
 """Fixed-length rollouts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import runner
@@ -22,18 +23,24 @@ class StepsTrainer(runner.Trainer):
         """The next rollout of each behaviour that has one complete."""
         collector, stage = self.collector, self.stage
         with stage.timers["train/collect"]:
-            due: list[str] = []
-            wanted: dict[tuple[str, int], int] = {}
-            while not due:
-                collector.tick()
-                for name, (rows, slots) in collector.waiting().items():
-                    if (name, slots) not in wanted:
-                        wanted[name, slots] = stage.behaviour(name).steps_wanted(slots)
-                    if rows >= wanted[name, slots]:
-                        due.append(name)
-                    elif collector.steps_together:
-                        for _ in range((wanted[name, slots] - rows - 1) // slots):
-                            collector.tick()
+            due = play_rollouts(collector, lambda name, slots: stage.behaviour(name).steps_wanted(slots))
             rollouts = {name: collector.take(name) for name in due}
         stage.count(collector.drain())
         return rollouts
+
+
+def play_rollouts(collector: runner.Collector, steps_wanted: Callable[[str, int], int]) -> list[str]:
+    """Tick until some behaviours have the rows that are wanted for their name and slots. Returns those."""
+    due: list[str] = []
+    wanted: dict[tuple[str, int], int] = {}
+    while not due:
+        collector.tick()
+        for name, (rows, slots) in collector.waiting().items():
+            if (name, slots) not in wanted:
+                wanted[name, slots] = steps_wanted(name, slots)
+            if rows >= wanted[name, slots]:
+                due.append(name)
+            elif collector.steps_together:
+                for _ in range((wanted[name, slots] - rows - 1) // slots):
+                    collector.tick()
+    return due

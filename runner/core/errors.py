@@ -45,8 +45,16 @@ def require(module: str, extra: str) -> ModuleType:
         ) from error
 
 
+class Hushed:
+    """The labels of the messages that this process leaves to another, as every rank leaves its notes to the first."""
+
+    labels: tuple[str, ...] = ()
+
+
 def tell(message: str, label: str = "") -> None:
     """Write a message to standard error, or in a notebook only warnings and errors. A closed stream stops no run."""
+    if label in Hushed.labels:
+        return
     lead = f"{label}: " if label else ""
     stream = sys.stdout if label in ("", "note") and in_notebook() else sys.stderr
     try:

@@ -48,6 +48,14 @@ class Context:
     early_seeds: bool = False
     #: `emit(hook, **arguments)` calls the run's callbacks, for a hook that a plugin has declared with `add_hooks`.
     emit: Callable[..., None] = _ignore
+    #: In a distributed run, this process's number and how many there are. `streams` are the same on all.
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def own_streams(self) -> Streams:
+        """Streams that no other rank has."""
+        return self.streams.child("rank", self.rank) if self.rank else self.streams
 
     def child(self, *names: str, **changes: Any) -> Context:
         return dataclasses.replace(self, streams=self.streams.child(*names), **changes)
@@ -55,10 +63,16 @@ class Context:
     def build(self, selection: Selection, *arguments: Any, **keywords: Any) -> Any:
         """Make a part as `cls(settings, *arguments, context)`, with its own streams and its modules on the device."""
         context = self.child(selection.kind, selection.part, selection=selection)
-        cls = selection.cls
+        cls, settings = selection.cls, selection.new_settings()
+        for name in getattr(cls, "split_over_ranks", ()) if self.ranks > 1 else ():
+            if isinstance(size := getattr(settings, name, None), int):
+                setattr(settings, name, -(-size // self.ranks))
         seed_globals(context.streams.seed("build"))
         with context._default_device(selection.kind), refusing_if_too_large(f"{selection.key}={selection.name}"):
-            part = cls(selection.new_settings(), *arguments, context, **keywords)
+            part = cls(settings, *arguments, context, **keywords)
+        if self.rank and isinstance(part, Part):
+            # Only now, so that all ranks begin with the same weights.
+            part.rng.bit_generator.state = context.own_streams.generator("rng").bit_generator.state
         # What the owner draws next, such as its own weights, must not depend on which parts it has built.
         seed_globals(self.streams.seed("built"))
         return part
@@ -89,6 +103,8 @@ class Declared:
     takes_tensors: ClassVar[bool] = False
     #: The keys, of those that plugins have added, whose parts it builds. A key that no part uses is refused.
     uses: ClassVar[tuple[str, ...]] = ()
+    #: Its settings that are totals in a distributed run. It finds its rank's share there, rounded up.
+    split_over_ranks: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:

@@ -35,6 +35,7 @@ class Learner(Part, Generic[AgentT]):
     """A part that serves one agent and sees its steps. `progress` is the share of the budget that is spent."""
 
     transient: ClassVar[tuple[str, ...]] = ("agent",)
+    split_over_ranks: ClassVar[tuple[str, ...]] = ("batch_size", "buffer_size")
 
     def __init__(self, settings: Any, agent: AgentT, context: Context) -> None:
         super().__init__(settings, context)

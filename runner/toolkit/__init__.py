@@ -28,6 +28,7 @@ from runner.toolkit.modes import eval_mode
 from runner.toolkit.moments import Moments, ReturnScale, standardise
 from runner.toolkit.optimisers import Optimiser
 from runner.toolkit.quantiles import lowest_atoms, quantile_huber
+from runner.toolkit.ranks import all_gather, all_mean
 from runner.toolkit.replay import Replay, Sample
 from runner.toolkit.returns import best_value, discounted_sums, td_target
 from runner.toolkit.scalars import Loss, mean
@@ -54,6 +55,8 @@ __all__ = [
     "Target",
     "ValueCritic",
     "alike",
+    "all_gather",
+    "all_mean",
     "array",
     "best_value",
     "clipped_squared_error",

@@ -11,6 +11,7 @@ from torch import Tensor
 from runner.core.errors import RunError
 from runner.toolkit import kernels
 from runner.toolkit.gradients import pass_back
+from runner.toolkit.ranks import average_gradient
 from runner.toolkit.scalars import Loss
 
 _ALIGNMENT = 16
@@ -26,6 +27,11 @@ def parameters_of(*owners: Any) -> list[Tensor]:
         else:
             found += parameters_of(*owner) if isinstance(owner, list | tuple | Iterator) else owner.parameters()
     return list({id(parameter): parameter for parameter in found if parameter.requires_grad}.values())
+
+
+def is_owned(parameter: Tensor) -> bool:
+    """Whether an `Adam` trains it."""
+    return id(parameter) in _owned
 
 
 def flatten(parameters: list[Tensor]) -> Tensor:
@@ -58,7 +64,7 @@ class Adam:
         max_norm: float | None = None,
     ) -> None:
         self.parameters = parameters_of(*owners)
-        if any(id(parameter) in _owned for parameter in self.parameters):
+        if any(map(is_owned, self.parameters)):
             raise ValueError("A parameter was given to two optimisers. Give a shared module to one of them only.")
         _owned.update({id(parameter): parameter for parameter in self.parameters})
         self.betas, self.eps, self.max_norm = betas, eps, max_norm
@@ -97,6 +103,7 @@ class Adam:
         else:
             kernels.fastest.clear(self._array)
         passed = pass_back(seeds, trained, sums)
+        average_gradient(self.gradient)
         self._clip(value)
         self.steps += 1
         # The moments of a dead unit decay into denormal numbers, which some CPUs handle a hundred times slower.

@@ -1,5 +1,6 @@
 """Rows to learn from."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from runner.toolkit import kernels
 from runner.toolkit.arrays import tensor
 from runner.toolkit.devices import alike
 from runner.toolkit.modes import eval_mode
+from runner.toolkit.ranks import Sharing, cuts
 from runner.toolkit.returns import gae
 
 _OPTIONAL = ("mask", "next_mask")
@@ -120,19 +122,26 @@ class Rollout(Batch):
         self.add(value=value, advantage=advantage, target=value + advantage)
 
     def minibatches(self, size: int, rng: np.random.Generator, sequence: int = 1) -> Iterator[Batch]:
-        """One shuffled pass. With `sequence` above 1, rows stay in runs of that length, for a recurrent encoder."""
+        """One shuffled pass. With `sequence` above 1, rows stay in runs of that length, for a recurrent encoder.
+
+        The ranks of a distributed run get as many minibatches each, however many rows they have.
+        """
         count = len(self)
         if sequence > 1:
             # The last run wraps round to the first rows, so that none needs padding.
             runs = (np.arange(min(sequence, count))[:, None] + np.arange(0, count, sequence)) % count
-            order, each = rng.permutation(runs.shape[1]), max(1, size // sequence)
-            for start in range(0, len(order), each):
-                rows = runs[:, order[start : start + each]]
+            order = rng.permutation(runs.shape[1])
+            for start, end in itertools.pairwise(cuts(len(order), max(1, size // sequence))):
+                rows = runs[:, order[start:end]]
                 restart = self.last[rows - 1]
                 restart[0] = True
+                Sharing.rows = rows.size
                 yield Batch(self.columns, rows.reshape(-1), restart)
-        elif size >= count:
+        elif len(bounds := cuts(count, size)) <= 2:
             yield self
         else:
             order = rng.permutation(count)
-            yield from (Batch(self.columns, order[start : start + size]) for start in range(0, count, size))
+            for start, end in itertools.pairwise(bounds):
+                Sharing.rows = end - start
+                yield Batch(self.columns, order[start:end])
+        Sharing.rows = count

@@ -1,5 +1,6 @@
 """Running means and variances."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,23 @@ from runner.core.steps import Steps
 from runner.toolkit import kernels
 from runner.toolkit.arrays import array, is_fast, tensor
 from runner.toolkit.modules import LightModule
+from runner.toolkit.ranks import Sharing
 
 _EPSILON = 1e-8
 _LIMIT = 10.0
 
 
 def standardise(values: np.ndarray) -> np.ndarray:
-    """Shift and scale `[batch]` to mean 0 and standard deviation 1. A single value is left as it is."""
+    """Shift and scale `[batch]` to mean 0 and standard deviation 1. A single value is left as it is.
+
+    In a distributed run, the mean and the deviation are those of all ranks' batches.
+    """
+    if Sharing.group is not None:
+        (joint := Moments()).add(values)
+        if joint.count < 2:
+            return values
+        spread = math.sqrt(joint.variance * joint.count / (joint.count - 1))
+        return (values - float(joint.mean)) / (spread + _EPSILON)
     if len(values) < 2:
         return values
     if type(values) is not np.ndarray and isinstance(values, Tensor) and not values.is_cpu:
@@ -35,12 +46,15 @@ class Moments:
     variance: Any = 1.0
 
     def add(self, values: np.ndarray) -> None:
-        """Take in `[batch, ...]`."""
+        """Take in `[batch, ...]`, and in a distributed run the other ranks' batches too."""
+        news: tuple[Any, ...] = (0,)
         if len(values) and isinstance(values, Tensor):
             variance, mean = array(torch.stack(torch.var_mean(values.double(), 0, correction=0)))
-            self.merge(Moments(len(values), mean, variance))
+            news = (len(values), mean, variance)
         elif len(values):
-            self.merge(Moments(len(values), values.mean(0, np.float64), values.var(0, np.float64)))
+            news = (len(values), values.mean(0, np.float64), values.var(0, np.float64))
+        for each in [news] if Sharing.group is None else Sharing.group.gather("moments", news):
+            self.merge(Moments(*each))
 
     def merge(self, other: "Moments") -> None:
         if other.count:

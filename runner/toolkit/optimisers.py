@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from runner.core.errors import RunError
 from runner.toolkit.adam import Adam
 from runner.toolkit.gradients import pass_back
+from runner.toolkit.ranks import all_mean
 from runner.toolkit.scalars import Loss
 
 
@@ -61,7 +62,7 @@ class TorchOptimiser:
         losses, self._losses, self.rates = self._losses, [], []
         if isinstance(self.scheduler, ReduceLROnPlateau):
             if losses:
-                self.scheduler.step(float(sum(losses) / len(losses)))
+                self.scheduler.step(all_mean(float(sum(losses) / len(losses))))
         elif self.scheduler is not None:
             # A delayed policy's optimiser has not stepped yet when its scheduler first does.
             with warnings.catch_warnings():

@@ -147,7 +147,7 @@ class Behaviour(Stateful):
         """One update, then those of the parts that plug into it. Returns their metrics under their keys."""
         updater = self.updater
         assert updater is not None
-        seed_globals(self.context.streams.seed("update", self.counters.updates))
+        seed_globals(self.context.own_streams.seed("update", self.counters.updates))
         # A reward signal's modules score the batch as they would any other, and train in its own update. The agent
         # comes last, because an updater may hold some of its modules too.
         with train_mode(*[self.modes[id(it)] for it in (updater, *updater.aux.parts.values(), self.agent)]):

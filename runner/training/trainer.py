@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from runner.core.intervals import Interval
 from runner.core.records import Evaluation
@@ -12,8 +12,31 @@ from runner.core.settings import setting
 from runner.parts.base import Context, Part
 
 if TYPE_CHECKING:
+    from runner.parts.config import Config
     from runner.training.behaviour import Behaviour
     from runner.training.stage import Stage
+
+
+class Cluster(Protocol):
+    """Machines on which a launch starts its other ranks."""
+
+    def start(self, factory: str, *arguments: Any) -> Any:
+        """Like `provisional.Worker`."""
+
+    def address(self) -> str:
+        """This machine's, as the workers reach it. Asked once they are started."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class RankPlan:
+    """The processes of a distributed run. One that is silent for `timeout` seconds is lost."""
+
+    ranks: int
+    timeout: float
+    #: Is told whether the ranks need GPUs. If None, they start on this machine, unless torchrun or srun started them.
+    cluster: Callable[[bool], Cluster] | None = None
 
 
 class Trainer(Part):
@@ -26,6 +49,13 @@ class Trainer(Part):
     whole_episodes: ClassVar[bool] = False
     #: Whether it hands over recorded games, once, in place of the agent's own steps.
     offline: ClassVar[bool] = False
+    #: Whether it turns to whole episodes for an updater that needs them.
+    can_play_episodes: ClassVar[bool] = False
+
+    @classmethod
+    def rank_plan(cls, settings: Any, config: Config) -> RankPlan | None:
+        """For a trainer that is made in several processes, which advance together and talk through `stage.gather`."""
+        return None
 
     def __init__(self, settings: Any, stage: Stage, context: Context) -> None:
         super().__init__(settings, context)

@@ -13,19 +13,35 @@ from .cluster import connected
 
 
 class RayWorkers:
-    """Starts workers, each with one CPU. It connects when the first is wanted."""
+    """Starts workers, each with `cpus` CPUs and, if asked, a GPU. It connects when the first is wanted."""
 
-    def __init__(self, config: runner.Config, address: str | None, key: str, count: int) -> None:
-        self.code = provisional.PackedCode.of(config)
-        self.connection = connected(address, key, count)
+    def __init__(
+        self, config: runner.Config, address: str | None, key: str, count: int, gpu: bool = False, cpus: int = 1
+    ) -> None:
+        self.code, self.gpu, self.cpus = provisional.PackedCode.of(config), gpu, cpus
+        self.connection = connected(address, key, count * cpus)
         self.exits = contextlib.ExitStack()
         self.ray: Any = None
 
     def start(self, factory: str, *arguments: Any) -> "RayWorker":
-        self.ray = self.ray or self.exits.enter_context(self.connection)
-        worker = RayWorker(self.ray, self.ray.remote(num_cpus=1)(WorkerActor).remote(self.code))
+        if self.ray is None:
+            self.ray = self.exits.enter_context(self.connection)
+            if self.gpu:
+                self._reserve_own_gpu()
+        actor = self.ray.remote(num_cpus=self.cpus, num_gpus=int(self.gpu))(WorkerActor).remote(self.code, self.gpu)
+        worker = RayWorker(self.ray, actor)
         worker.send(factory, *arguments)
         return worker
+
+    def address(self) -> str:
+        return self.ray.util.get_node_ip_address()
+
+    def _reserve_own_gpu(self) -> None:
+        """Ray does not know that this process uses its machine's first GPU, and would give that to a worker."""
+        here = {f"node:{self.address()}": 0.001}
+        holder = self.ray.remote(num_cpus=0, num_gpus=1, resources=here)(WorkerActor).remote(self.code, False)
+        self.exits.callback(self.ray.kill, holder)
+        self.ray.wait([holder.close.remote()], timeout=60)
 
     def close(self) -> None:
         self.exits.close()
@@ -60,8 +76,9 @@ class RayWorker:
 
 
 class WorkerActor(provisional.WorkerServer):
-    def __init__(self, code: provisional.PackedCode) -> None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    def __init__(self, code: provisional.PackedCode, gpu: bool) -> None:
+        if not gpu:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         code.unpack()
 
     def call(self, request: bytes) -> bytes:
