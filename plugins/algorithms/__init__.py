@@ -24,6 +24,7 @@ def runner_register(registry: runner.Registry) -> None:
     registry.add("updater", "sac", f"{__name__}.sac:SAC")
     registry.add("updater", "tqc", f"{__name__}.tqc:TQC", yields=True)
     registry.add("updater", "ppo", f"{__name__}.ppo:PPO")
+    registry.add("updater", "poca", f"{__name__}.poca:POCA", yields=True)
     registry.add("updater", "a2c", f"{__name__}.a2c:A2C")
     registry.add("updater", "trpo", f"{__name__}.trpo:TRPO")
     registry.add("updater", "reinforce", f"{__name__}.reinforce:Reinforce")

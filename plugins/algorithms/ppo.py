@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from runner.toolkit import (
     Rollout,
     ValueCritic,
     alike,
+    array,
     clipped_squared_error,
     clipped_surrogate,
     eval_mode,
@@ -46,6 +48,8 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         value_clip: Schedule | None = setting(None, "How far a value may usefully move in an update.", low=0)
         target_kl: float | None = setting(None, "An update ends once its KL divergence is 1.5 times this.", low=1e-12)
         desired_kl: float | None = setting(None, "The rate adapts to keep the KL divergence near this.", low=1e-12)
+        rollout_size: int | None = setting(None, "Steps in a rollout, from all players together; not horizon.", low=1)
+        bootstrap_every: int | None = setting(None, "Returns are cut, and bootstrapped, after this many steps.", low=1)
 
     takes_tensors = True
     max_lag = 1
@@ -63,9 +67,12 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
             )
         if settings.value_clip is not None and not any(settings.value_clip.levels):
             raise InputError("updater.value_clip=0 would keep the critic from learning. To turn it off, give null.")
+        if settings.rollout_size:
+            config.refuse_unused("updater.horizon", because="updater.rollout_size gives the size of a rollout")
         env = config.part("env")
+        rows = settings.rollout_size or settings.horizon * env.settings.copies
         fixed_size = not (env.cls.many_players or config.part("trainer").cls.whole_episodes)
-        if fixed_size and settings.epochs == 1 and settings.batch_size >= settings.horizon * env.settings.copies:
+        if fixed_size and settings.epochs == 1 and settings.batch_size >= rows:
             keys = ("updater.value_clip", "updater.target_kl", "updater.desired_kl")
             config.refuse_unused(*keys, because="each update is a single gradient step")
 
@@ -80,6 +87,9 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         self.critic = self.make_value_critic(CentralCritic if settings.central_critic else ValueCritic)
         self.optimiser = self.make_optimiser(agent, self.critic, self.aux, eps=1e-5, max_norm=settings.max_grad_norm)
 
+    def steps_wanted(self, slots: int) -> int:
+        return self.settings.rollout_size or super().steps_wanted(slots)
+
     def estimate_values(self, batch: Batch) -> Any:
         return self.critic.of(batch)
 
@@ -92,6 +102,10 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         settings, agent = self.settings, self.agent
         lr, clip, entropy = (rate(self.progress) for rate in (settings.lr, settings.clip, settings.entropy))
         rollout = Rollout(self.steps)
+        if every := settings.bootstrap_every:
+            ends = np.flatnonzero(array(rollout.last)).tolist()
+            runs = itertools.pairwise([-1, *ends])
+            rollout.last[[row for before, end in runs for row in range(before + every, end, every)]] = True
         rollout.add_advantages(self.reward(rollout), self.critic.of, settings.gamma, settings.gae_lambda)
         sequence = settings.sequence if agent.memory_size else 1
 

@@ -11,6 +11,7 @@ def runner_register(registry: runner.Registry) -> None:
     registry.add("env", "box2d", f"{__name__}.physics:Box2D")
     registry.add("env", "mujoco", f"{__name__}.physics:MuJoCo")
     registry.add("env", "atari", f"{__name__}.atari:Atari")
+    registry.add("env", "escape", f"{__name__}.escape:Escape", yields=True)
     registry.add("env", "vector", f"{__name__}.batched:Vector")
     registry.add("env", "envpool", f"{__name__}.batched:EnvPool")
     registry.add("env", "dm_control", f"{__name__}.dm_control:DmControl", yields=True)
