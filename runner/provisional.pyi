@@ -44,6 +44,7 @@ from .parts.config import flatten as flatten
 from .parts.stages import StagePlan as StagePlan
 from .runs.finding import changed_inputs as changed_inputs
 from .runs.importing import import_run as import_run
+from .runs.launch import choose_device as choose_device
 from .runs.playing import frames as frames
 from .runs.saved import open_saved as open_saved
 from .storage.archive import read_archive as read_archive
@@ -72,6 +73,7 @@ from .system.user_code import shown_path as shown_path
 from .system.workers import Worker as Worker
 from .system.workers import WorkerLostError as WorkerLostError
 from .system.workers import WorkerServer as WorkerServer
+from .toolkit.devices import running_on as running_on
 from .toolkit.priorities import Priorities as Priorities
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour

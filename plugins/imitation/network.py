@@ -71,7 +71,7 @@ class Ensemble(nn.Module):
         self.scale.copy_(torch.from_numpy(np.where(reach > 1e-6, 1 / np.maximum(reach, 1e-6), unvaried)))
 
     def inputs(self, observation: np.ndarray, action: np.ndarray) -> Inputs:
-        codec, device = self.spaces.observation, self.shift.device.type
+        codec, device = self.spaces.observation, self.shift.device
         fields = codec.split(observation)
         pictures = [tensor(fields[name], device).float() * codec.images[name].scale for name in self.pictures]
         return [(tensor(self._vector(observation, action), device) - self.shift).mul_(self.scale), *pictures]

@@ -114,7 +114,7 @@ class ThreadedTrainer(runner.Trainer):
 
     def _collect(self, wanted: dict[str, int]) -> Chunk:
         collector, due = self.collector, list[str]()
-        with self.stage.timers["train/collect"]:
+        with self.stage.timers["train/collect"], provisional.running_on(self.context.device):
             while not (due or self.abandoned):
                 collector.tick()
                 waiting = collector.waiting()

@@ -24,6 +24,12 @@ def to_host(values: Array) -> np.ndarray:
     return values.numpy(force=True) if hasattr(values, "is_cpu") else np.asarray(values)
 
 
+def device_name(tensor: Any) -> str:
+    """For a checkpoint. The run's own GPU has no number there, so that the run can resume on another."""
+    own = tensor.is_cuda and tensor.device.index == sys.modules["torch"].cuda.current_device()
+    return "cuda" if own else str(tensor.device)
+
+
 def beside(values: Array, other: Array) -> Array:
     """`values` as the same kind of array as `other`, on its device."""
     if isinstance(other, np.ndarray):

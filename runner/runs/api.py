@@ -16,6 +16,7 @@ from runner.storage.folder import RunFolder
 from runner.storage.policies import read_policy
 from runner.system.failures import exit_as_failure
 from runner.system.process_settings import limited_threads
+from runner.toolkit.devices import running_on
 from runner.training.evaluators import Evaluators
 
 #: A run, a checkpoint, a policy file, or a unique part of a run's name.
@@ -47,6 +48,7 @@ def evaluate(source: Source, *arguments: str, episodes: int | None = None, **set
     with saved_words(source, arguments, settings) as words, contextlib.ExitStack() as exits:
         saved = open_saved(os.fspath(source), words)
         exits.enter_context(limited_threads(saved.context.config.threads))
+        exits.enter_context(running_on(saved.context.device))
         return Evaluators(saved.context, exits).evaluate(saved.behaviours)
 
 

@@ -1,5 +1,7 @@
-"""Acting on a simulator's own device: its random numbers, and results of the kind that was given."""
+"""Working on a GPU: which one, its random numbers, and results of the kind that was given."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,20 @@ import torch
 from torch import Tensor
 
 from runner.toolkit.arrays import array, tensor
+
+
+@contextlib.contextmanager
+def running_on(device: str) -> Iterator[str]:
+    """Make it what a bare `cuda` means in this thread, to parts, envs and restored state. Gives it with its number."""
+    if not device.startswith("cuda"):
+        yield device
+        return
+    # Its generators take a seed only once they exist.
+    torch.cuda.init()
+    # cuDNN's fastest gradients sum in an order that varies, which would make a resume differ from an unbroken run.
+    torch.backends.cudnn.deterministic = True
+    with torch.cuda.device(device):
+        yield f"cuda:{torch.cuda.current_device()}"
 
 
 class DeviceGenerator:

@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-import torch
-
 from runner.core.errors import InputError
 from runner.core.game import DEFAULT
 from runner.core.intervals import Counters
@@ -22,6 +20,7 @@ from runner.storage.archive import write_archive
 from runner.storage.folder import RunFolder
 from runner.storage.policies import stored_config
 from runner.system.signals import Control
+from runner.toolkit.devices import running_on
 from runner.training.behaviour import Behaviour
 from runner.training.run_writer import RunWriter
 from runner.training.starting_weights import saved_behaviour, take_weights
@@ -46,9 +45,7 @@ class RunState:
 
     def __init__(self, config: Config, folder: RunFolder, device: str, bus: Any, exits: contextlib.ExitStack) -> None:
         self.config, self.folder, self.exits = config, folder, exits
-        if device.startswith("cuda"):
-            # Its generators take a seed only once they exist.
-            torch.cuda.init()
+        device = exits.enter_context(running_on(device))
         self._clock_start = time.monotonic()
         self.timers, self.control, self.writer = Timers(), Control(), RunWriter(folder)
         context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.writer.note)

@@ -21,7 +21,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from runner.core.arrays import is_tensor
+from runner.core.arrays import device_name, is_tensor
 from runner.core.game import LIBRARIES, Game
 from runner.system.user_code import is_installed
 
@@ -195,7 +195,7 @@ def recipe(thing: Any) -> list[Any] | None:
         return ["array", list(thing.shape), thing.dtype.str, bool(np.isfortran(thing))] if alone else None
     if is_tensor(thing):
         alone = cls is sys.modules["torch"].Tensor and not thing.requires_grad and thing._base is None
-        return ["tensor", list(thing.shape), str(thing.dtype).partition(".")[2], str(thing.device)] if alone else None
+        return ["tensor", list(thing.shape), str(thing.dtype).partition(".")[2], device_name(thing)] if alone else None
     if cls is np.random.Generator:
         return ["generator", type(thing.bit_generator).__name__]
     if issubclass(cls, type) or cls in (types.FunctionType, functools.partial, Variables):

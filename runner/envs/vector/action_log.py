@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.core.arrays import library, to_host
+from runner.core.arrays import device_name, library, to_host
 
 #: What a tensor takes besides its values, roughly.
 _OVERHEAD = 500
@@ -63,7 +63,7 @@ def _form_of(actions: Any) -> dict[str, Any]:
     if isinstance(actions, tuple):
         return {"parts": [_form_of(it) for it in actions]}
     library = "torch" if hasattr(actions, "is_cuda") else "numpy" if isinstance(actions, np.ndarray) else "jax.numpy"
-    device = str(actions.device) if library == "torch" else None
+    device = device_name(actions) if library == "torch" else None
     dtype = str(actions.dtype).removeprefix("torch.")
     return {"library": library, "device": device, "dtype": dtype, "shape": list(actions.shape)}
 
