@@ -19,7 +19,7 @@ class DDPG(runner.ReplayUpdater[runner.DeterministicPolicy]):
     class Settings(runner.CriticSettings, runner.ReplayUpdater.Settings):
         lr: Schedule = setting(1e-3)
 
-    takes_tensors = True
+    takes_tensors = recurrent = True
 
     def __init__(self, settings: Settings, agent: runner.DeterministicPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -24,7 +24,7 @@ class DQN(runner.ReplayUpdater[runner.QFunction]):
         double: bool = setting(True, "The online network picks the next action (van Hasselt et al. 2016).")
         max_grad_norm: float | None = setting(10, "The gradient's norm is cut to this.", low=0)
 
-    takes_tensors = True
+    takes_tensors = recurrent = True
 
     def __init__(self, settings: Settings, agent: runner.QFunction, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

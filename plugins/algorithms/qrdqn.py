@@ -27,7 +27,7 @@ class QRDQN(runner.ReplayUpdater[QuantileFunction]):
         max_grad_norm: float | None = setting(None)
 
     needs = "quantiles"
-    takes_tensors = True
+    takes_tensors = recurrent = True
 
     def __init__(self, settings: Settings, agent: QuantileFunction, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

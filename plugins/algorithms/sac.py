@@ -30,7 +30,7 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         )
 
     actions = ("discrete", "continuous")
-    takes_tensors = True
+    takes_tensors = recurrent = True
     transient = ("options",)
 
     @classmethod

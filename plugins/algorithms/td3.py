@@ -23,7 +23,7 @@ class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
         target_noise: float = setting(0.2, "The standard deviation of the noise on the target's action.", low=0)
         target_noise_clip: float = setting(0.5, "That noise is cut to ± this.", low=0)
 
-    takes_tensors = True
+    takes_tensors = recurrent = True
 
     def __init__(self, settings: Settings, agent: runner.DeterministicPolicy, context: runner.Context) -> None:
         super().__init__(settings, agent, context)

@@ -25,7 +25,7 @@ class TQC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         drop: int = setting(2, "The target drops this many for each critic, from the top of them all.", low=0)
 
     actions = ("continuous",)
-    takes_tensors = True
+    takes_tensors = recurrent = True
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:

@@ -30,7 +30,7 @@ class Hindsight(Uniform):
         goals: float = setting(4, "Rows drawn with a new goal, for each one with its own.", low=0)
         info: list[str] = setting([], "Keys of info that the env's compute_reward or compute_terminated reads.")
 
-    takes_tensors = False
+    takes_tensors = recurrent = False
     transient = ("codec", "exits", "compute_reward", "compute_terminated")
 
     @classmethod

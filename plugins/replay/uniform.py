@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 import runner
 from runner import InputError, setting
 
@@ -49,4 +51,7 @@ class Uniform(runner.ReplayBuffer):
                 f"replay.demos has {count:,} steps, and the replay keeps {self.capacity:,}. "
                 f"Give updater.buffer_size={count} or more."
             )
+        if agent.memory_size:
+            # No agent acted on these rows, so only the burn-in gives them a memory.
+            rows["memory"] = np.zeros((count, agent.memory_size), np.float32)
         self.add(runner.Steps.from_rows(rows, [count]))

@@ -20,6 +20,7 @@ from runner.toolkit import MLP, Activation, Batch, alike, eval_mode, tensor
 from runner.toolkit.devices import DeviceGenerator
 from runner.toolkit.modules import LightModule
 from runner.toolkit.moments import Normaliser
+from runner.toolkit.sequences import SequenceBatch
 
 #: Observations as a network takes them: a float tensor, or one for each field of a structured observation.
 Inputs = Any
@@ -234,9 +235,14 @@ class Agent(Declared, LightModule):
         return Batch({"observation": observation, "memory": memory, "reward": np.zeros(2, np.float32)})
 
     def _encoded(self, batch: Batch, following: bool) -> Tensor:
+        if self.memory_size and isinstance(batch, SequenceBatch):
+            return batch.encoded_by(self, following)
         inputs = self.prepare(batch.next_observation if following else batch.observation)
         if not self.memory_size:
             return self.encoder(inputs)
+        if following and "next_memory" not in batch.columns:
+            after = self.recall(self.prepare(batch.observation), tensor(batch.memory, self.device))[1]
+            return self.recall(inputs, after)[0]
         memory = tensor(batch.next_memory if following else batch.memory, self.device)
         if following or batch.restart is None:
             return self.recall(inputs, memory)[0]

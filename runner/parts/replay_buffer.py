@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from runner.core.errors import InputError
 from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.parts.base import Context, Part
@@ -22,18 +23,28 @@ class ReplayBuffer(Replay, Part):
     class Settings:
         pass
 
+    #: Whether it can serve an encoder that has memory. For that, `draw` gives stored rows as they are.
+    recurrent: ClassVar[bool] = True
     splits = False
+    # It follows from `memory`, and is as large.
+    unkept = ("next_memory",)
     # All but the agent are saved by `Replay`, which leaves out the rows that are still empty.
     transient: ClassVar[tuple[str, ...]] = (
         *("agent", "capacity", "priorities", "frames"),
-        *("columns", "following", "added", "open"),
+        *("columns", "following", "preceding", "added", "open"),
     )
 
     def __init__(self, settings: Any, agent: AgentProtocol, context: Context, capacity: int) -> None:
         Part.__init__(self, settings, context)
         self.agent, codec = agent, agent.spaces.observation
+        if agent.memory_size and not self.recurrent:
+            raise InputError(
+                f"encoder={context.config.part('encoder').name} has memory, and replay={context.selection.name} "
+                "changes the rows that it was built from. Use replay=uniform or replay=prioritised, or show the agent "
+                "the past with env.frame_stack."
+            )
         # Memory is taken only as rows arrive, so a short run may name a buffer that it will never fill.
-        filled, row = min(capacity, context.config.steps or capacity), self.row_bytes(codec)
+        filled, row = min(capacity, context.config.steps or capacity), self.row_bytes(codec) + 4 * agent.memory_size
         check_room(f"A replay of {filled:,} steps", filled, row, _FIX)
         try:
             Replay.__init__(self, capacity, codec)

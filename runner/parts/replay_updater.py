@@ -18,6 +18,7 @@ from runner.parts.base import Context
 from runner.parts.config import Config, Selection
 from runner.parts.updater import AgentT, Updater
 from runner.toolkit import Replay, Sample, Target, array, eval_mode
+from runner.toolkit.sequences import SequenceBatch, draw_sequences
 
 # Bounds the memory of the batches that are drawn as one, and of the networks' work on them.
 _BYTES_AT_ONCE = 1 << 20
@@ -28,7 +29,11 @@ def _mean(metric: Any) -> Any:
 
 
 class ReplayUpdater(Updater[AgentT]):
-    """A subclass implements `learn`, one gradient step, and makes its target networks with `target`."""
+    """A subclass implements `learn`, one gradient step, and makes its target networks with `target`.
+
+    For an encoder with memory, a sample's rows are whole sequences, which `agent.features` runs over. So a subclass
+    that gives it `sample.batch` and `sample.end` as they are need only set `recurrent`.
+    """
 
     @dataclass
     class Settings(Updater.Settings):
@@ -40,6 +45,8 @@ class ReplayUpdater(Updater[AgentT]):
         target_every: Interval | None = setting(None, "Between syncs of the targets; every gradient step if null.")
         tau: float = setting(0.005, "The share of the way that a sync moves the targets.", low=0, high=1)
         n_step: int = setting(1, "Rewards that are summed before the bootstrap.", low=1, high=1000)
+        sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1, high=10_000)
+        burn_in: int = setting(8, "Steps before those, which only refresh its stored memory.", low=0, high=10_000)
         prioritised: bool = setting(False, "The same as replay=prioritised.")
         priority_alpha: float = setting(0.6, "With prioritised, its replay.alpha.", low=0, initial=True)
         priority_beta: Schedule = setting("linear:0.4:1", "With prioritised, its replay.beta.", low=0, high=1)
@@ -65,6 +72,11 @@ class ReplayUpdater(Updater[AgentT]):
 
     def __init__(self, settings: Any, agent: AgentT, context: Context) -> None:
         super().__init__(settings, agent, context)
+        if not agent.memory_size:
+            # A subclass may have settings of these names for a purpose of its own.
+            shared, fields = ReplayUpdater.Settings.__dataclass_fields__, getattr(settings, "__dataclass_fields__", {})
+            keys = [f"updater.{it}" for it in ("sequence", "burn_in") if fields.get(it) is shared[it]]
+            context.config.refuse_unused(*keys, because="the encoder has no memory")
         selected = _selected_replay(settings, context.config)
         self.replay: Replay = context.build(selected, agent, capacity=settings.buffer_size)
         # A subclass may read this to learn whether its errors are wanted.
@@ -136,6 +148,9 @@ class ReplayUpdater(Updater[AgentT]):
 
     def sample(self, size: int) -> Sample:
         settings, replay = self.settings, self.replay
+        if self.agent.memory_size:
+            shape = max(1, size // settings.sequence), settings.sequence, settings.burn_in
+            return draw_sequences(replay, *shape, self.rng, self.reward, settings.gamma, settings.n_step)
         batch = replay.draw(size, self.rng)
         sample = replay.look_ahead(batch, self.reward, settings.gamma, settings.n_step)
         if replay.priorities is not None and sample.weight is None and batch.rows is not None:
@@ -147,7 +162,9 @@ class ReplayUpdater(Updater[AgentT]):
         """Set the rows' priorities to their errors, if replay is prioritised. The arguments are those of the loss."""
         if self.replay.prioritised and sample.batch.rows is not None:
             predicted = array(prediction)[np.arange(len(target)), 0 if column is None else array(column)]
-            self.replay.reprioritise(sample.batch.rows, predicted - array(target))
+            errors, batch = predicted - array(target), sample.batch
+            errors = batch.priorities(errors) if isinstance(batch, SequenceBatch) else errors
+            self.replay.reprioritise(sample.batch.rows, errors)
 
     def weights_replaced(self) -> None:
         """An agent that starts from trained weights fills the memory by its policy, not at random."""
@@ -158,6 +175,8 @@ class ReplayUpdater(Updater[AgentT]):
     def _samples(self) -> Iterator[Sample]:
         """One for each gradient step."""
         size, steps, together = self.settings.batch_size, self.settings.gradient_steps, self._batches_at_once()
+        if self.agent.memory_size:
+            size = max(1, size // self.settings.sequence) * self.settings.sequence
         for done in range(0, steps, together):
             sample = self.sample(size * min(together, steps - done))
             with torch.no_grad(), eval_mode():
@@ -176,7 +195,10 @@ class ReplayUpdater(Updater[AgentT]):
             return 1
         if settings.gradient_steps == 1 or settings.target_every is None or settings.prioritised:
             return 1
-        return max(1, _BYTES_AT_ONCE // (settings.batch_size * Replay.row_bytes(self.agent.spaces.observation)))
+        rows, memory = settings.batch_size, self.agent.memory_size
+        if memory:
+            rows = max(1, rows // settings.sequence) * (settings.burn_in + settings.sequence + settings.n_step - 1)
+        return max(1, _BYTES_AT_ONCE // (rows * (Replay.row_bytes(self.agent.spaces.observation) + 4 * memory)))
 
     def _sync(self, times: int) -> None:
         if times:

@@ -47,6 +47,10 @@ class Replay:
     takes_stored_arrays = True
     #: Whether one large draw can be split into several batches, which is faster than drawing each.
     splits = True
+    #: Columns of the steps that it does not keep.
+    unkept: tuple[str, ...] = ()
+    #: For each row, the last that was linked to it. It is made from `following` when first needed.
+    preceding: np.ndarray | None = None
 
     def __init__(self, capacity: int, codec: ObservationCodec, priorities: Priorities | None = None) -> None:
         self.capacity, self.priorities = capacity, priorities
@@ -80,7 +84,8 @@ class Replay:
             pair = columns.pop("observation"), columns.pop("next_observation")
             self.frames.add(rows, *pair, first, lengths)
         for name in columns.keys() - self.columns.keys():
-            self._allocate(name, columns[name])
+            if name not in self.unkept:
+                self._allocate(name, columns[name])
         if type(steps.reward) is not type(self.columns["reward"]):
             # A checkpoint gives arrays back, wherever the steps come from.
             self.columns = {name: beside(column, steps.reward) for name, column in self.columns.items()}
@@ -120,6 +125,15 @@ class Replay:
         goes_on = following >= 0
         return self.batch(np.where(goes_on, following, batch.rows)), goes_on  # type: ignore[arg-type]
 
+    def before(self, rows: np.ndarray) -> np.ndarray:
+        """The row that each of these continues. If there is none, or it is no longer kept, it is the same row again."""
+        if self.preceding is None:
+            self.preceding = np.zeros(self.capacity, np.int64)
+            self._link_back(np.arange(len(self)))
+        earlier = self.preceding[rows]
+        kept = self.following[earlier] == rows
+        return np.where(kept if self.frames is None else kept & ~self.frames.lost(earlier), earlier, rows)
+
     def reprioritise(self, rows: np.ndarray, errors: np.ndarray) -> None:
         """Take the latest errors of drawn rows, each a prediction less its target."""
         if self.priorities is not None:
@@ -134,6 +148,7 @@ class Replay:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added, self.open = state["added"], np.array(state["open"], np.int64)
         fill(self.following, state["following"])
+        self.preceding = None
         for name, filled in state["columns"].items():
             fill(self._allocate(name, filled), filled)
 
@@ -162,3 +177,10 @@ class Replay:
         following[ends] = -1
         self.following[rows] = following
         self.open[slots] = np.where(ended[ends], -1, self.added + ends)
+        if self.preceding is not None:
+            self._link_back(np.concatenate([earlier[continued] % self.capacity, rows]))
+
+    def _link_back(self, rows: np.ndarray) -> None:
+        assert self.preceding is not None
+        linked = rows[self.following[rows] >= 0]
+        self.preceding[self.following[linked]] = linked

@@ -127,5 +127,5 @@ def test_memory_resumes_in_mid_episode():
 
 
 def test_an_updater_that_cannot_train_memory_names_those_that_can():
-    with pytest.raises(runner.InputError, match="updater=a2c, updater=horde, updater=ppo"):
+    with pytest.raises(runner.InputError, match=r"updater=a2c, .*updater=dqn, .*updater=ppo"):
         train("agent=trpo", "encoder=lstm")
