@@ -70,9 +70,6 @@ class Context:
         seed_globals(context.streams.seed("build"))
         with context._default_device(selection.kind), refusing_if_too_large(f"{selection.key}={selection.name}"):
             part = cls(settings, *arguments, context, **keywords)
-        if self.rank and isinstance(part, Part):
-            # Only now, so that all ranks begin with the same weights.
-            part.rng.bit_generator.state = context.own_streams.generator("rng").bit_generator.state
         # What the owner draws next, such as its own weights, must not depend on which parts it has built.
         seed_globals(self.streams.seed("built"))
         return part

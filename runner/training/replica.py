@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from runner.core.errors import RunError
 from runner.core.steps import Steps
-from runner.parts.base import Context
+from runner.parts.base import Context, Part
 from runner.parts.replay_updater import ReplayUpdater
 from runner.parts.updater import Updater
 from runner.system.group import Group
@@ -45,6 +45,12 @@ class Replica(Behaviour):
         ]
         TorchGradients([it for _, it in found if isinstance(it, torch.optim.Optimizer)], self._weights.values())
         self._has_own_rule = type(updater).ready not in (Updater.ready, ReplayUpdater.ready)
+
+    def take_own_streams(self) -> None:
+        """Once it has been given the first rank's state."""
+        for _, part in _holdings("updater", self.updater, set()):
+            if isinstance(part, Part):
+                part.rng.bit_generator.state = part.context.own_streams.generator("rng").bit_generator.state
 
     def observe(self, steps: Steps) -> None:
         with sharing(self.group, len(steps)):
@@ -97,11 +103,13 @@ def _each_once(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _holdings(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """The modules, tensors and torch optimisers that an object holds, at any depth."""
+    """The parts, modules, tensors and torch optimisers that an object holds, at any depth."""
     if id(value) in seen or isinstance(value, type):
         return
     seen.add(id(value))
     inner: Any = ()
+    if isinstance(value, Part):
+        yield path, value
     if isinstance(value, nn.Module | Tensor | torch.optim.Optimizer):
         yield path, value
     elif isinstance(value, dict | list | tuple):
