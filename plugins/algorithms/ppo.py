@@ -17,6 +17,7 @@ from runner.toolkit import (
     Rollout,
     ValueCritic,
     alike,
+    all_mean,
     array,
     clipped_squared_error,
     clipped_surrogate,
@@ -157,7 +158,7 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         has_modes = self.agent.training
         with torch.no_grad(), eval_mode():
             log_prob = self._log_prob(batch) if has_modes else policy.log_prob(batch.action)
-        return float(_ratio_and_kl(log_prob, batch.first_log_prob)[1])
+        return all_mean(float(_ratio_and_kl(log_prob, batch.first_log_prob)[1]))
 
     def _adapt_rate(self, share: float) -> None:
         """`share` is the KL divergence over the desired one. A rate that starts outside the bounds widens them."""

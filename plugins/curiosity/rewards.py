@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import runner
 from runner import Schedule, setting
-from runner.toolkit import MLP, Adam, Batch, Moments, Rollout, array, tensor
+from runner.toolkit import MLP, Adam, Batch, Moments, Rollout, all_gather, array, tensor
 from runner_plugins.networks.fields import image_network
 
 _COLUMNS = ("observation", "action", "reward", "next_observation")
@@ -132,11 +132,11 @@ class Surprise(runner.RewardSignal):
     def update(self) -> dict[str, float]:
         """An off-policy updater calls this after every few steps, so rows wait until they fill a batch."""
         count, size = sum(len(rows["reward"]) for rows in self.waiting), self.settings.batch_size
-        if count < size:
+        if not (batches := min(all_gather(count // size))):
             return {}
         columns = {name: np.concatenate([rows[name] for rows in self.waiting]) for name in self.waiting[0]}
         self.waiting, losses = [], []
-        for rows in np.array_split(self.rng.permutation(count), count // size):
+        for rows in np.array_split(self.rng.permutation(count), batches):
             loss = self.loss(Batch(columns, rows))
             self.optimiser.minimise(loss, self.settings.lr(self.progress))
             losses.append(loss.item())

@@ -135,7 +135,9 @@ class Curriculum(runner.Coach):
     @property
     def _copies(self) -> int:
         """How many copies can have an episode under way when a lesson is judged."""
-        return 1 if self.stage.trainer.whole_episodes else max(env.copies for env in self.stage.envs)
+        if self.stage.trainer.whole_episodes:
+            return 1
+        return max(env.copies for env in self.stage.envs) * self.context.ranks
 
     def _measure(self) -> float | None:
         """Short episodes end first, and most often. So the measure waits for every copy, and weighs each the same."""

@@ -9,7 +9,7 @@ import torch
 
 import runner
 from runner import InputError, Schedule, setting
-from runner.toolkit import Adam, Batch
+from runner.toolkit import Adam, Batch, all_gather
 from runner_plugins.teaching.demos import Demos
 from runner_plugins.teaching.games import joined
 
@@ -103,7 +103,8 @@ class GAIL(runner.RewardSignal):
 
     def update(self) -> Mapping[str, float]:
         metrics: dict[str, float] = {}
-        while self.optimiser.steps < self.seen // self.settings.every:
+        due = sum(all_gather(self.seen)) // self.settings.every
+        while self.optimiser.steps < due:
             metrics = self._discriminate()
         if int(self.progress * _DRAWINGS) > self.drawn:
             self.drawn = int(self.progress * _DRAWINGS)

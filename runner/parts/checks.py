@@ -189,7 +189,7 @@ def _mismatch(updater: Any, trainer: Any) -> tuple[str, str] | None:
         return f"learns from {steps[updater.offline]}", f"hands over {steps[trainer.offline]}"
     if updater.max_lag is not None and trainer.lag > updater.max_lag:
         return f"takes steps at most {updater.max_lag} updates old", f"hands over steps {trainer.lag} update old"
-    if updater.whole_episodes and not trainer.whole_episodes:
+    if updater.whole_episodes and not (trainer.whole_episodes or trainer.can_play_episodes):
         return "learns only from whole episodes", "cuts episodes at the end of each rollout"
     return None
 

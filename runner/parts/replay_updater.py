@@ -17,7 +17,7 @@ from runner.core.steps import Steps
 from runner.parts.base import Context
 from runner.parts.config import Config, Selection
 from runner.parts.updater import AgentT, Updater
-from runner.toolkit import Replay, Sample, Target, array, eval_mode
+from runner.toolkit import Replay, Sample, Target, all_gather, array, eval_mode
 from runner.toolkit.sequences import SequenceBatch, draw_sequences
 
 # Bounds the memory of the batches that are drawn as one, and of the networks' work on them.
@@ -115,8 +115,9 @@ class ReplayUpdater(Updater[AgentT]):
     def observe(self, steps: Steps) -> None:
         self.replay.add(steps)
         seen, warmup = self.seen, self.settings.warmup
-        was_warming, count = seen.steps < warmup, len(steps)
-        seen.episodes += int(((steps.terminated | steps.truncated) & steps.valid).sum())
+        was_warming, count = seen.steps < warmup, 0
+        for rows, ended in all_gather((len(steps), int(((steps.terminated | steps.truncated) & steps.valid).sum()))):
+            count, seen.episodes = count + rows, seen.episodes + ended
         if was_warming:
             # What falls due during the warm-up is dropped.
             self.update_cadence.due(Counters(min(seen.steps + count, warmup), seen.episodes))

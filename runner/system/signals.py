@@ -37,6 +37,11 @@ class Control:
         self.stop_reason: str | None = None
         self.save_wanted = False
         self.signal: int | None = None
+        self._heard = False
+
+    def stop_for(self, number: int) -> None:
+        """For a signal, which may have come to another process of the run."""
+        self.signal, self.stop_reason = number, signal.Signals(number).name
 
     @contextlib.contextmanager
     def hearing_signals(self) -> Iterator[None]:
@@ -61,13 +66,14 @@ class Control:
             signal.alarm(0)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self.signal is not None:
+        if self._heard:
             # Ending a kernel would lose all that its user has computed.
             if in_notebook():
                 raise Interrupted(number)
             _write_unbuffered("\nExiting at once. The last checkpoint stands.\n")
             os._exit(128 + number)
-        self.signal, self.stop_reason = number, signal.Signals(number).name
+        self._heard = True
+        self.stop_for(number)
         signal.signal(signal.SIGALRM, self._give_up)
         signal.alarm(PATIENCE)
         if number == signal.SIGINT and not in_notebook():
