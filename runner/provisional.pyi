@@ -25,6 +25,8 @@ from .core.references import reveal as reveal
 from .core.settings import build_settings as build_settings
 from .core.steps import LIFE_LOST as LIFE_LOST
 from .core.streams import OwnGlobals as OwnGlobals
+from .envs.contract import Observations as Observations
+from .envs.contract import Transitions as Transitions
 from .envs.episode_metrics import counts_as_zero as counts_as_zero
 from .envs.episode_metrics import warn_of_unreported as warn_of_unreported
 from .envs.factory import EnvFactory as EnvFactory

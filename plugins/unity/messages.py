@@ -97,6 +97,9 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     "AgentInfoActionPair": {"agent_info": (1, "AgentInfo"), "action_info": (2, "AgentAction")},
 }
 
+#: Runner has all that it declares. It leaves out the one for analytics, which the Editor would send to Unity.
+CAPABILITIES = tuple(_MESSAGES["Capabilities"])
+
 
 def _classes() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="unity.proto", syntax="proto3")

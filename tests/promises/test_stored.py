@@ -25,6 +25,7 @@ UNFILLED = {
     "/(players|ended|stood_in|episodes)/.*/metrics$": "35bf811 logged no info",
     "/others/.*/(shape|between)$": "every schedule of 35bf811 was linear",
     "/loose_state$": "35bf811 resumed a module's plain attributes as they are made",
+    "/measured$": "no env of 35bf811 had metrics of its own",
     "/seen_images$": "only an agent that standardises images fills it, which none of 35bf811 did",
     "/replay/attributes$": "uniform and prioritised replay have only a generator there, and never draw from it",
     "/curriculum/by_copy$": "the lesson is next judged once every copy has ended another episode",

@@ -18,6 +18,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as root=DIR")
     parser.add_argument("--onnx", metavar="FILE", type=Path, help="where to write (default: beside the policy)")
     parser.add_argument("--behaviour", metavar="NAME", help="only this one (default: each, to a file of its own)")
+    parser.add_argument("--unity", action="store_true", help="write it as Unity's ML-Agents package loads it")
     parser.add_argument("--mlflow", action="store_true", help="log it as an MLflow model")
     parser.add_argument("--register", metavar="NAME", help="log it, and add it to the model registry under this name")
     parser.add_argument("--uri", help="the MLflow to log it in, in place of the run's own")
@@ -27,6 +28,8 @@ def main(words: Sequence[str]) -> None:
             parser.error(f"The file to write is given with a flag: runner export RUN --onnx {word}")
     check_model_name(options.register, "--register")
     logged = options.mlflow or options.register or options.uri
+    if logged and options.unity:
+        parser.error("--unity writes a file for the engine, which MLflow cannot serve. Export them one at a time.")
     if options.onnx and (options.onnx.is_dir() or options.onnx.suffix in (".safetensors", ".yaml", ".json", ".jsonl")):
         raise InputError(f"--onnx {options.onnx} is a folder, or the name of a run's own file. Try --onnx policy.onnx")
     saved = provisional.open_saved(options.run, [*options.overrides, "device=cpu"], with_env=False)
@@ -41,20 +44,22 @@ def main(words: Sequence[str]) -> None:
     elif logged:
         address = Address.choose(options.uri, saved.context.config.root, "--uri")
     with tempfile.TemporaryDirectory() as scratch:
-        kept = options.onnx or (None if logged else saved.file.with_suffix(".onnx"))
-        files = _write(agents, (kept or Path(scratch, "policy.onnx")).expanduser(), saved)
+        kept = options.onnx or (None if logged else saved.file.with_suffix(".unity" * options.unity + ".onnx"))
+        files = _write(agents, (kept or Path(scratch, "policy.onnx")).expanduser(), saved, options.unity)
         for file in files if kept else ():
             print(os.path.relpath(file))
         if address is not None:
             _log(files, address, folder, saved.context.config.study, options.register)
 
 
-def _write(agents: dict[str, runner.Agent], path: Path, saved: Any) -> list[Path]:
+def _write(agents: dict[str, runner.Agent], path: Path, saved: Any, unity: bool) -> list[Path]:
     from runner_plugins.integrations.onnx.writing import write_all
+    from runner_plugins.unity.model import unity_model
 
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return write_all(agents, path, {"steps": saved.steps, "weights_sha256": saved.weights_sha256})
+        facts = {"steps": saved.steps, "weights_sha256": saved.weights_sha256}
+        return write_all(agents, path, facts, unity_model if unity else None)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}. Choose another with --onnx FILE") from None
 

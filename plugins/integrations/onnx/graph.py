@@ -49,11 +49,17 @@ class Graph(nn.Module):
         self.outputs = [*self.chosen, *[NEXT_MEMORY] * bool(self.memory_size)]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        agent, given = self.agent, dict(zip(self.inputs, tensors, strict=True))
+        given = dict(zip(self.inputs, tensors, strict=True))
         leaves = {path: given[name] for name, path in self.observed.items()}
         for path in self.unobserved:
             leaves[path] = torch.zeros(tensors[0].shape[0], *at(self.spaces.observation.space, path).shape)
-        fields = self._fields(leaves)
+        features, kept = self.features(leaves, given)
+        actions = self._decoded(self.agent.greedy(features, given[MASK] if self.takes_mask else self._mask(leaves)))
+        return (*actions, torch.cat(kept, 1)) if kept else actions
+
+    def features(self, leaves: dict[Path, Tensor], given: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The encoder's, and the pieces of the next memory. `given` has the last, if there is any."""
+        agent, fields = self.agent, self._fields(leaves)
         kept: list[Tensor] = []
         if self.spaces.observation.frames > 1:
             fields, kept = self._stacked(fields, given[MEMORY][:, agent.memory_size :])
@@ -65,11 +71,8 @@ class Graph(nn.Module):
             inputs = scaled if self.spaces.observation.structured else scaled.popitem()[1]
         if agent.memory_size:
             features, after = agent.recall(inputs, given[MEMORY][:, : agent.memory_size])
-            kept.insert(0, after)
-        else:
-            features = agent.encoder(inputs)
-        actions = self._decoded(agent.greedy(features, given[MASK] if self.takes_mask else self._mask(leaves)))
-        return (*actions, torch.cat(kept, 1)) if kept else actions
+            return features, [after, *kept]
+        return agent.encoder(inputs), kept
 
     def _fields(self, leaves: dict[Path, Tensor]) -> dict[str, Tensor]:
         codec, fields = self.spaces.observation, {}

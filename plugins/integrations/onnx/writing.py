@@ -30,8 +30,16 @@ def require_onnx() -> None:
         runner.require(module, "onnx")
 
 
-def write_all(agents: Mapping[str, runner.Agent], path: Path, facts: Mapping[str, Any]) -> list[Path]:
-    """One file for each behaviour. With several, each has its behaviour's name before the suffix."""
+def write_all(
+    agents: Mapping[str, runner.Agent],
+    path: Path,
+    facts: Mapping[str, Any],
+    make_model: Callable[[runner.Agent, Path], Any] | None = None,
+) -> list[Path]:
+    """One file for each behaviour. With several, each has its behaviour's name before the suffix.
+
+    `make_model` gives a checked model in a layout other than Runner's own.
+    """
     if not any(agent.learns for agent in agents.values()):
         raise runner.InputError(
             "There is no policy to export: the agent learns nothing. Export a run of one that does."
@@ -45,8 +53,9 @@ def write_all(agents: Mapping[str, runner.Agent], path: Path, facts: Mapping[str
         files.append(path.with_name(path.stem + tail + path.suffix))
     for file in files:
         _refuse_others(file)
+    require_onnx()
     for file, (name, agent) in zip(files, [it for it in agents.items() if it[1].learns], strict=True):
-        write_onnx(agent, file, {**facts, "behaviour": name})
+        _write((make_model or _model)(agent, file), agent, file, {**facts, "behaviour": name})
     return files
 
 
@@ -66,14 +75,17 @@ def _is_export(path: Path) -> bool:
     return any(entry.key == "runner.format" for entry in model.metadata_props)
 
 
-def write_onnx(agent: runner.Agent, path: Path, facts: Mapping[str, Any]) -> None:
-    require_onnx()
+def _model(agent: runner.Agent, path: Path) -> Any:
     graph = Graph(agent).eval()
     try:
         model = _checked(graph, any_batch=True)
     except runner.RunError:
         model = _checked(graph, any_batch=False)
         runner.tell(f"{path} takes one observation at a time: the agent's code depends on the batch's size.", "warning")
+    return model
+
+
+def _write(model: Any, agent: runner.Agent, path: Path, facts: Mapping[str, Any]) -> None:
     spaces = {"observation_space": runner.Policy(agent).observation_space, "action_space": agent.spaces.action.space}
     for key, value in {"format": FORMAT, **facts, **spaces}.items():
         model.metadata_props.add(key=f"runner.{key}", value=str(value)[:2000])
@@ -105,7 +117,7 @@ def _traced(graph: Graph, any_batch: bool) -> Any:
     example = tuple(map(torch.from_numpy, _samples(graph, 2 if any_batch else 1, 0)[1].values()))
     # Without a maximum, torch 2.6 finds that the graph does not hold for the largest 64-bit size.
     batch = torch.export.Dim("batch", max=2**31 - 1)
-    with plain_torch(), torch.no_grad(), _quiet():
+    with plain_torch(), torch.no_grad(), quiet():
         traced = torch.export.export(
             graph, example, dynamic_shapes=(tuple({0: batch} for _ in example),) if any_batch else None, strict=False
         )
@@ -127,13 +139,17 @@ def _traced(graph: Graph, any_batch: bool) -> Any:
     return model
 
 
-def _agreement(graph: Graph, model: Any, rows: int) -> float:
-    """The share of actions that are the policy's own, over the first steps of some made-up episodes."""
+def open_session(model: Any) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def _agreement(graph: Graph, model: Any, rows: int) -> float:
+    """The share of actions that are the policy's own, over the first steps of some made-up episodes."""
+    session = open_session(model)
     policies = [runner.Policy(graph.agent) for _ in range(rows)]
     same: list[bool] = []
     carried: dict[str, np.ndarray] = {}
@@ -179,7 +195,7 @@ def _bounded(values: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter has much to say about itself, and nothing that a user can act on."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
