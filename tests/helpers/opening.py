@@ -112,7 +112,8 @@ def outcome_of(words):
         shown = json.loads(printed.getvalue())
         results = shown[0] if words == _STATUS else shown
     elif words == _REPORT:
-        results = {f"table {it.stem}": it.read_text() for it in Path("runs/report").glob("*.csv")}
+        tables = (it for it in Path("runs/report").glob("*.csv") if not it.stem.startswith("curves"))
+        results = {f"table {it.stem}": it.read_text() for it in tables}
         results["curve"] = [it for run in drawn[0].series.values() for it in zip(run.steps, run.values, strict=True)]
     else:
         results = after | {"reported": next((it for it in messages.splitlines() if "Already finished" in it), None)}

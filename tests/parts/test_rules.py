@@ -106,7 +106,7 @@ def test_a_report_joins_runs_that_were_scored_on_one_env_and_draws_baselines_as_
     chance = train(*task, *TEST, "agent=random", "steps=1").record["eval"]["mean"]
     figure, scores = report()
     (panel,) = figure.axes
-    assert panel.get_ylabel() == "eval/return"
+    assert panel.get_ylabel() == "evaluation return"
     assert len(heights(panel)) == 3 and {24.0} in heights(panel) and {chance} in heights(panel)
     assert legend(figure) == {"ppo", "rule.py:act (baseline)", "random (baseline)"}
     (rule,) = (row for row in scores if row["group"] == "rule.py:act")
@@ -121,7 +121,7 @@ def test_a_report_joins_runs_that_were_scored_on_one_env_and_draws_baselines_as_
     figure, scores = report("--metric", "episode/length")
     panels = {axes.get_title().rpartition("=")[2]: axes for axes in figure.axes}
     assert heights(panels["train.csv"]) == [{4}] and heights(panels["test.csv"]) == [{5}, {5}, {4}]
-    assert [row["mean length"] for row in scores] == ["5.0", "5.0", "5.0", "4.0"]
+    assert [row["IQM length"] for row in scores] == ["5.0", "5.0", "5.0", "4.0"]
 
 
 def test_a_seed_on_which_a_rule_failed_counts_against_that_rule(report):

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from .comparison import MOST_DRAWN, MOST_PAIRED, Comparison
+from .comparison import MOST_PAIRED, Comparison
 from .entries import Entry, grouped
 from .estimates import ENOUGH_SEEDS, FEWEST_SEEDS
+from .names import LEFT_OUT, ONE_PARENT
 from .searches import SELECTION
 
 
 def cautions(comparison: Comparison) -> list[str]:
     checks = [_stale_scores, _selection, _left_out, _cut_short, _few_seeds, _related_seeds, _unequal_conditions]
-    checks += [_training_curves, _mixed_code, _too_many]
+    checks += [_split_labels, _training_curves, _no_curves, _mixed_code, _too_many]
     return [text for check in checks for text in check(comparison)]
 
 
@@ -20,15 +21,17 @@ def _stale_scores(comparison: Comparison) -> Iterator[str]:
 
 
 def _left_out(comparison: Comparison) -> Iterator[str]:
+    if unwanted := [entry for entry in comparison.every if entry.role == LEFT_OUT]:
+        yield f"Left out by the rules: {_listed(grouped(unwanted, lambda it: f'{it.group} on {it.task}'))}."
     unscored = [entry for entry in comparison.entries if entry.score is None]
     for state, entries in grouped(unscored, lambda it: it.state).items():
         bias = (
-            " Intervals and verdicts also allow for their having the lowest score."
+            " Intervals and verdicts also allow for their having the worst score."
             if state in ("failed", "dead")
             else ""
         )
-        what = "finished without a return" if state == "finished" else state
-        yield f"Seeds that are {what}, and so left out: {_seeds(entries)}.{bias}"
+        what = f"finished without any {comparison.measure}" if state == "finished" else state
+        yield f"Seeds that are {what}, and so left out{' of the scores' * comparison.live}: {_seeds(entries)}.{bias}"
     cells = grouped(comparison.entries, lambda it: (it.task, it.group))
     missing = []
     for task, entries in grouped(comparison.entries, lambda it: it.task).items():
@@ -60,7 +63,7 @@ def _cut_short(comparison: Comparison) -> Iterator[str]:
 
 def _few_seeds(comparison: Comparison) -> Iterator[str]:
     counts = {len(cell) for cell in comparison.cells.values()}
-    fewest, who = min(counts), "Some groups have" if len(counts) > 1 else "Each group has"
+    fewest, who = min(counts, default=ENOUGH_SEEDS), "Some groups have" if len(counts) > 1 else "Each group has"
     if fewest < FEWEST_SEEDS:
         yield f"{who} only {fewest} seed{'s' * (fewest > 1)} on a task. An interval for the IQM takes {FEWEST_SEEDS}."
     elif fewest < ENOUGH_SEEDS:
@@ -77,6 +80,9 @@ def _related_seeds(comparison: Comparison) -> Iterator[str]:
     )
     if duplicates := [it for (*_, weights), same in alike.items() if weights and same[1:] for it in same]:
         yield f"Seeds that end with the same weights, and so differ only in their evaluation: {_seeds(duplicates)}."
+    cells = [it for it in comparison.cells.values() if it[1:] and it[0].label and ONE_PARENT not in it[0].group]
+    if children := [it for same in cells if same[0].parent and len({it.parent for it in same}) == 1 for it in same]:
+        yield f"Seeds that start from one saved policy, and so stand for that one alone: {_seeds(children)}."
 
 
 def _unequal_conditions(comparison: Comparison) -> Iterator[str]:
@@ -97,8 +103,20 @@ def _unequal_conditions(comparison: Comparison) -> Iterator[str]:
         yield f"Not every group has finished runs on {_listed(apart, ', ')}, so {result}."
 
 
+def _split_labels(comparison: Comparison) -> Iterator[str]:
+    for label, same in grouped((it for it in comparison.entries if it.label), lambda it: it.label).items():
+        if len(groups := sorted({it.group for it in same})) > 1:
+            yield f"The runs named {label} differ on one task, so they are {len(groups)} groups: {_listed(groups)}."
+
+
+def _no_curves(comparison: Comparison) -> Iterator[str]:
+    drawn = [cell for cell in comparison.cells if comparison.level(*cell) is None]
+    if blank := [it for cell in drawn for it in comparison.cells[cell] if it.seed not in comparison.curves(*cell)]:
+        yield f"Seeds that have no {comparison.metric}, and so no curve: {_seeds(blank)}."
+
+
 def _training_curves(comparison: Comparison) -> Iterator[str]:
-    if groups := comparison.drawn_from_another_env():
+    if groups := comparison.drawn_from_another_env:
         yield (
             f"The curves of {_listed(groups)} show the training env, and scores and level lines the evaluation env. "
             f"To draw all on the evaluation env: --metric eval/{comparison.metric.removeprefix('episode/')}"
@@ -125,8 +143,8 @@ def _too_many(comparison: Comparison) -> Iterator[str]:
     count = len(comparison.groups)
     if count > MOST_PAIRED:
         yield f"Only the first of the {count} groups is compared with the others, with a correction for all pairs."
-    if count > MOST_DRAWN:
-        yield f"The figures show the first {MOST_DRAWN} groups. The tables show all {count}."
+    if hidden := comparison.undrawn:
+        yield f"The tables have these groups, but figures draw them only if they are given a label: {_listed(hidden)}."
 
 
 def _evaluation(entry: Entry) -> str:

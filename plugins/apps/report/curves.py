@@ -1,4 +1,4 @@
-"""Learning curves: each run's metric in equal slices, and a group's IQM in each."""
+"""Learning curves: each run's metric at common points, and a group's IQM at each."""
 
 from array import array
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from .estimates import iqm_estimate
 
 TRAINING_RETURN = "episode/return"
 _SLICES = 50
+#: Seeds that were all evaluated at the same steps are drawn at those, up to so many.
+_MOST_EVALUATIONS = 200
 
 
 class Series(NamedTuple):
@@ -21,6 +23,18 @@ class Series(NamedTuple):
     values: np.ndarray
     #: How many values each is the mean of.
     weights: np.ndarray
+    #: Whether each value is that of one policy, and so stands at its own step.
+    evaluated: bool = False
+    #: Whether the run has more to come.
+    unfinished: bool = False
+    #: Every metric that the run has.
+    metrics: frozenset[str] = frozenset()
+
+    @property
+    def last(self) -> float:
+        """The last evaluation, or the mean over the last tenth of the steps."""
+        late = self.steps >= self.steps.max() * (1 if self.evaluated else 0.9)
+        return float(np.average(self.values[late], weights=self.weights[late]))
 
 
 class Band(NamedTuple):
@@ -28,33 +42,62 @@ class Band(NamedTuple):
     centre: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    #: Each seed's own curve: `[seed, slice]`.
+    #: Each seed's own curve, `[seed, point]`. It is NaN where an unfinished run has not yet been.
     seeds: np.ndarray
 
 
 def read_series(folder: runner.RunFolder, metric: str) -> Series:
-    """The main stage's points. With several behaviours, a key without a behaviour's name stands for all of theirs."""
-    own, others = array("d"), array("d")
+    """The main stage's points. With several behaviours, a key without a behaviour's name stands for all of theirs.
+
+    Evaluations during training end with the final one.
+    """
+    evaluated = "/eval/" in f"/{metric}"
+    final = f"/{metric}".replace("/eval/", "/final/", 1)[1:] if evaluated else None
+    own, others, keys = array("d"), array("d"), set[str]()
     for row, _ in folder.metrics():
-        for key, value in row.items() if row.get("stage", "train") == "train" else ():
-            if (key == metric or key.endswith(f"/{metric}")) and isinstance(value, int | float):
+        if row.get("stage", "train") != "train":
+            continue
+        if not keys.issuperset(row):
+            keys.update(row)
+        for key, value in row.items():
+            if key == metric or key.endswith(f"/{metric}") or (key == final and own and own[-4] < row["step"]):
                 point = (row["step"], row.get("seconds", 0), value, provisional.weight_of(row, key))
-                (own if key == metric else others).extend(point)
-    return Series(*np.array(own or others).reshape(-1, 4).T)
+                (own if key in (metric, final) else others).extend(point if isinstance(value, int | float) else ())
+    steps, seconds, values, weights = np.array(own or others).reshape(-1, 4).T
+    return Series(steps, seconds, values, weights, evaluated, metrics=frozenset(keys - set(provisional.ROW_KEYS)))
 
 
-def band(runs: Sequence[Series], axis: str) -> Band:
-    """It starts once every run has a value. A run keeps its last value through empty slices and after its end."""
-    end = max(getattr(run, axis).max() for run in runs)
-    edges = np.linspace(0, end, _SLICES + 1)[1:]
-    table = np.array([_sliced(getattr(run, axis), run, edges) for run in runs])
-    complete = ~np.isnan(table).any(0)
-    columns = table.T[complete]
+def seed_curves(runs: Sequence[Series], axis: str, smooth: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The points, and each run's values there. They start once every finished run has a value.
+
+    A finished run keeps its last value through empty slices and after its end.
+    """
+    xs = [getattr(run, axis) for run in runs]
+    end = max(x.max() for x in xs)
+    if runs[0].evaluated:
+        points = np.unique(np.concatenate(xs))
+        if len(points) > min(max(map(len, xs)), _MOST_EVALUATIONS):
+            points = np.unique(np.linspace(max(x.min() for x in xs), end, _SLICES + 1))
+        table = np.array([_between(x, run, points) for x, run in zip(xs, runs, strict=True)])
+    else:
+        points = np.linspace(0, end, _SLICES + 1)[1:]
+        table = np.array([_sliced(x, run, points) for x, run in zip(xs, runs, strict=True)])
+    for row, x, run in zip(table, xs, runs, strict=True):
+        if run.unfinished:
+            row[np.searchsorted(points, x.max()) + 1 :] = np.nan
+    known = ~np.isnan(table)
+    kept = known[[not run.unfinished for run in runs]].all(0) & known.any(0)
+    return points[kept], np.array([_smoothed(row, smooth) for row in table[:, kept]])
+
+
+def band(runs: Sequence[Series], axis: str, smooth: int = 1) -> Band:
+    points, table = seed_curves(runs, axis, smooth)
+    columns = [it[~np.isnan(it)] for it in table.T]
     # A run that was not drawn might be no better than any was so far.
-    lowest = np.minimum.accumulate(columns.min(1))
+    lowest = np.minimum.accumulate([it.min() for it in columns])
     estimates = [iqm_estimate([it], [(low, it.max())]) for it, low in zip(columns, lowest, strict=True)]
     centre, low, high = np.array(estimates).T
-    return Band(edges[complete], centre, low, high, table[:, complete])
+    return Band(points, centre, low, high, table)
 
 
 def _sliced(x: np.ndarray, run: Series, edges: np.ndarray) -> np.ndarray:
@@ -62,3 +105,19 @@ def _sliced(x: np.ndarray, run: Series, edges: np.ndarray) -> np.ndarray:
     counts, sums = (np.bincount(index, it, len(edges)) for it in (run.weights, run.weights * run.values))
     means = np.where(counts > 0, sums / counts.clip(min=1), np.nan)
     return means[np.maximum.accumulate(np.where(counts > 0, np.arange(len(edges)), 0))]
+
+
+def _between(x: np.ndarray, run: Series, points: np.ndarray) -> np.ndarray:
+    """Straight lines between evaluations. Several behaviours' values at one step are averaged."""
+    places, index = np.unique(x, return_inverse=True)
+    return np.interp(points, places, np.bincount(index, run.values) / np.bincount(index), left=np.nan)
+
+
+def _smoothed(row: np.ndarray, window: int) -> np.ndarray:
+    """The window narrows towards both ends, so that the curve does not lag, and starts and ends where the run did."""
+    known = np.flatnonzero(~np.isnan(row))
+    values, row = row[known], row.copy()
+    for at, place in enumerate(known) if window > 1 else ():
+        reach = min(window // 2, at, len(known) - 1 - at)
+        row[place] = values[at - reach : at + reach + 1].mean()
+    return row

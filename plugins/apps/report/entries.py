@@ -24,6 +24,8 @@ _OF_THE_METHOD = {
 }
 #: An evaluator's settings that leave it scoring the same thing. Exploring is a way to play, and so tells groups apart.
 _OF_THE_SAMPLE = ("every", "episodes", "copies", "explore", "lesson", "part", "env")
+#: What stands before a metric of episodes.
+OF_EPISODES = ("episode", "eval", "final")
 #: Before a key of the env: its value in training, where the run was scored with another.
 TRAINED_ON = "train."
 #: Gymnasium's wrappers that leave the rewards, the actions and what can be known of the state as they are.
@@ -48,6 +50,10 @@ class Entry:
     searched: bool = False
     #: A short name for the data and libraries that its env read, if other runs of that env read others.
     env_inputs: str = ""
+    #: The name that the user gave its group, on the run or in the rules.
+    label: str = ""
+    #: What it is compared by: its final return, unless a comparison measures something else.
+    score: float | None = None
 
     def __post_init__(self) -> None:
         """Its task is the env that it was scored on. What it trained on is then a part of its method."""
@@ -55,6 +61,7 @@ class Entry:
         changes = {key: it for key, it in changes.items() if key.split(".")[1] not in NOT_THE_TASK and it != {}}
         trained_on = {TRAINED_ON + key: self.values.get(key, "default") for key in changes}
         self.values = self.values | changes | trained_on
+        self.label, self.score = self.values.get("label") or "", self.mean_return
         if "env.id" in changes:
             self.values["env.name"] = self.values.pop("env.part", self.values["env.name"])
 
@@ -82,8 +89,8 @@ class Entry:
         """What its final evaluation gave for a metric of episodes, such as `episode/success` or `eval/return`."""
         (kind, _, name), score = metric.partition("/"), self.record["eval"]
         lengths = {"length": statistics.fmean(score["lengths"])} if score.get("lengths") else {}
-        values = {**score.get("metrics", {}), **lengths, "return": self.score}
-        return values.get(name) if kind in ("episode", "eval", "final") else None
+        values = {**score.get("metrics", {}), **lengths, "return": self.mean_return}
+        return values.get(name) if kind in OF_EPISODES else None
 
     @property
     def path(self) -> str:
@@ -94,7 +101,7 @@ class Entry:
         return self.values["seed"]
 
     @property
-    def score(self) -> float | None:
+    def mean_return(self) -> float | None:
         """The final evaluation's mean return, if the run got that far."""
         mean = self.record["eval"]["mean"] if self.state == "finished" == self.record["status"] else None
         return mean if mean is not None and math.isfinite(mean) else None
@@ -102,7 +109,7 @@ class Entry:
     @property
     def capped(self) -> int:
         """How many episodes of its final evaluation were cut short."""
-        return self.record["eval"].get("capped", 0) if self.score is not None else 0
+        return self.record["eval"].get("capped", 0) if self.mean_return is not None else 0
 
     @property
     def parent(self) -> str | None:

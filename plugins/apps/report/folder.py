@@ -12,7 +12,7 @@ import runner
 from runner import InputError, provisional
 
 _LIST = ".runner-report.json"
-_TABLES = ("summary", "scores", "improvement", "best", "normalisation", "runs")
+_TABLES = ("results", "summary", "scores", "improvement", "best", "normalisation", "settings", "runs")
 _FIGURES = ("curves-steps", "curves-time", "iqm", "improvement", "profiles")
 
 
@@ -45,8 +45,8 @@ def set_unlisted_report_aside(out: Path) -> None:
     kept = next(it for number in itertools.count(1) if not (it := out / f"earlier-{number}").exists())
     kept.mkdir()
     names = [f"{name}.{suffix}" for name in _TABLES for suffix in ("csv", "md", "tex")]
-    names += [f"{name}.{suffix}" for name in _FIGURES for suffix in ("png", "pdf")]
-    for name in (*names, page.name):
+    names += [f"{name}.{suffix}" for name in _FIGURES for suffix in ("png", "pdf", "csv")]
+    for name in (*names, "curves-seeds.csv", page.name):
         with contextlib.suppress(FileNotFoundError):
             (out / name).rename(kept / name)
     runner.tell(f"The earlier report is kept in {os.path.relpath(kept)}", "note")

@@ -1,5 +1,6 @@
 """Naming each run's task and group by the settings in which it differs from the others."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,25 +8,63 @@ import runner
 from runner import provisional
 
 from .entries import TRAINED_ON, Entry, grouped, is_under
+from .matching import runs_of
+from .rules import Rule, Rules
 
+#: The role of a run that the rules leave out.
+LEFT_OUT = "left out"
+ONE_PARENT = " (one parent)"
 _NOT_SETTINGS = ("seed", "agent.name", "env.name", "env.part")
 
 
-def name_entries(entries: Sequence[Entry], same_task: Sequence[str] = ()) -> None:
-    """`same_task` are keys that the user holds to leave the task as it is."""
-    known = {key for it in entries for key in it.task_keys()}
+def name_entries(entries: Sequence[Entry], rules: Rules) -> None:
+    """First by what differs. Labels and rules then replace those names."""
+    known, same_task = {key for it in entries for key in it.task_keys()}, rules.options.same_task
     for given in same_task:
         if not any(is_under(key, [given]) for key in known):
             hint = runner.suggest(given, known) or f" These do: {', '.join(sorted(known))}"
             raise runner.InputError(f"--same-task {given} names nothing that tells tasks apart.{hint}")
     _name_tasks(entries, same_task)
-    # A rule is named with its file, as many are called `act`. Its runs that failed get the same name.
-    rules = {it.agent_part: Path(it.agent_part).name for it in entries if it.is_baseline and ".py:" in it.agent_part}
-    agents = grouped(entries, lambda it: (rules.get(it.agent_part, it.values["agent.name"]), it.imported_from))
+    _name_groups(entries, same_task)
+    # Every rule is read against the usual names.
+    left = runs_of(rules.leave_out, entries, lambda it: (it.group, it.label, it.task))
+    groups = runs_of(rules.groups, entries, lambda it: (it.group, it.label))
+    tasks = runs_of(rules.tasks, entries, lambda it: (it.task,))
+    for entry in itertools.chain(*left.values()):
+        entry.role = LEFT_OUT
+    for rule, same in groups.items():
+        for entry in same:
+            entry.label = rule.name
+    for rule, same in tasks.items():
+        _rename_task(rule, {it.task for it in same if it.role != LEFT_OUT}, entries)
+    _name_labelled(entries, same_task)
+
+
+def _name_groups(entries: Sequence[Entry], same_task: Sequence[str]) -> None:
+    # A scripted agent is named with its file, as many are called `act`. Its runs that failed get the same name.
+    files = {it.agent_part: Path(it.agent_part).name for it in entries if it.is_baseline and ".py:" in it.agent_part}
+    agents = grouped(entries, lambda it: (files.get(it.agent_part, it.values["agent.name"]), it.imported_from))
     for (agent, library), same in agents.items():
         keys = _varied(same, same_task)
         for entry in same:
             entry.group = _label(f"{agent} ({library})" if library else agent, entry, keys)
+    _add_origins(entries)
+
+
+def _name_labelled(entries: Sequence[Entry], same_task: Sequence[str]) -> None:
+    """A label pools runs over tasks. Where they differ on one task, it is followed by what differs."""
+    labels = {it.label for it in entries}
+    for name, same in grouped(entries, lambda it: it.label or it.group).items():
+        if name in labels:
+            counting = [it for it in same if not it.role] or same
+            keys = _differing(list(grouped(counting, lambda it: it.task).values()), ["agent.name"])
+            keys += _varied(counting, same_task, keys)
+            for entry in same:
+                entry.group = _label(name, entry, keys)
+            _add_origins(same)
+
+
+def _add_origins(entries: Sequence[Entry]) -> None:
     # One config has numbered folders when it ran on other inputs. If they were not the env's, they make groups.
     for cell in grouped(entries, lambda it: (it.task, it.group, it.folder.dir.parent.parent)).values():
         numbered = {it.folder.dir.parent.name for it in cell if it.values.get("run_dir") is None}
@@ -35,7 +74,20 @@ def name_entries(entries: Sequence[Entry], same_task: Sequence[str] = ()) -> Non
     for cell in grouped((it for it in entries if not it.role), lambda it: (it.task, it.group)).values():
         for parent, children in (families := grouped(cell, lambda it: it.parent)).items():
             for entry in children if parent and len({it.seed for it in children}) > 1 else ():
-                entry.group += " (one parent)" if len(families) == 1 else f" (parent {parent[:6]})"
+                if len(families) > 1:
+                    entry.group += f" (parent {parent[:6]})"
+                elif not entry.label:
+                    entry.group += ONE_PARENT
+
+
+def _rename_task(rule: Rule, tasks: set[str], entries: Sequence[Entry]) -> None:
+    if len(tasks := tasks | {it.task for it in entries if it.task == rule.name}) > 1:
+        raise runner.InputError(
+            f"{rule.place}: {rule.name} would name {len(tasks)} tasks, whose scores do not compare: "
+            f"{'; '.join(sorted(tasks))}.\nName each, or list the key that differs under same_task."
+        )
+    for entry in entries:
+        entry.task = rule.name if entry.task in tasks else entry.task
 
 
 def _name_tasks(entries: Sequence[Entry], same_task: Sequence[str]) -> None:
@@ -62,8 +114,8 @@ def _name_tasks(entries: Sequence[Entry], same_task: Sequence[str]) -> None:
             entry.task = _label(task, entry, [key for key in varied if entry.of_task(key) is not None])
 
 
-def _varied(entries: Sequence[Entry], same_task: Sequence[str]) -> list[str]:
-    """The settings that tell one agent's runs apart on some task.
+def _varied(entries: Sequence[Entry], same_task: Sequence[str], known: Sequence[str] = ()) -> list[str]:
+    """The settings that tell one agent's runs apart on some task, besides those that are `known` to.
 
     What differs only between tasks is tuning, not a variant. And where a preset or a part differs, the many settings
     that come with it are not listed too.
@@ -86,7 +138,7 @@ def _varied(entries: Sequence[Entry], same_task: Sequence[str]) -> list[str]:
     varied: list[str] = []
 
     def kind(entry: Entry) -> tuple[str | None, ...]:
-        return entry.task, *map(entry.shown, varied)
+        return entry.task, *map(entry.shown, [*known, *varied])
 
     for level in levels:
         alike = grouped(entries, kind)

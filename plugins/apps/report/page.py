@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 from .comparison import Comparison
-from .tables import Table
+from .forms import Table
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff; max-width: 920px; margin: 2.5em auto;
@@ -27,12 +27,13 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _SECTIONS = (
     (
         "Final scores",
-        "A run's score is the mean return of its last policy's evaluation. IQM is the mean of the middle half of the "
-        "runs. Bars and brackets are 95% intervals over seeds. Fewer than five runs, or fewer than ten that "
-        "all tie, give none. Each tick is one run.",
-        ("iqm",),
-        "summary",
+        "A run's score is from its last policy's evaluation, or for another metric the mean over the last tenth of "
+        "training. IQM is the mean of the middle half of the runs, and the best is in bold. Bars and brackets are 95% "
+        "intervals over seeds. Fewer than five runs, or fewer than ten that all tie, give none.",
+        (),
+        "results",
     ),
+    ("Over all tasks", "Each tick is one run.", ("iqm",), "summary"),
     (
         "Is the difference real?",
         "The probability that a run of A beats a run of B on the same task, averaged over the tasks that both have. "
@@ -43,29 +44,30 @@ _SECTIONS = (
     ),
     (
         "Learning curves",
-        "The IQM over seeds in each of 50 slices, with that slice's 95% interval, by steps and by clock time. "
-        "With fewer than five seeds, a thin line shows each. A run that has ended keeps its last value. "
+        "The IQM over seeds at each evaluation or in each of 50 slices, with its 95% interval, by steps and by clock "
+        "time. With fewer than five seeds, a thin line shows each. A run that has ended keeps its last value. "
         "A level line is the final evaluation of a baseline that learns nothing.",
         ("curves-steps", "curves-time"),
         "",
     ),
     (
         "Performance profiles",
-        "The share of runs that reach each score, with that score's 95% interval.",
+        "The share of runs that reach each score, with its 95% interval if there are only two learners.",
         ("profiles",),
         "",
     ),
-    ("Task by task", "The env's own returns. Steps and seconds of training are medians over seeds.", (), "scores"),
+    ("Task by task", "Scores as they are. Steps and seconds of training are medians over seeds.", (), "scores"),
+    ("Settings that differ", "Among those that decide the weights.", (), "settings"),
     (
         "Best runs",
-        "On each task, the highest score in the group with the highest IQM. The best of several is partly the "
+        "On each task, the best score in the group with the best IQM. The best of several is partly the "
         "luckiest: score it again on new episodes with runner eval.",
         (),
         "best",
     ),
     (
         "Normalisation",
-        "Before tasks are pooled, a return becomes (return − return at 0) / (return at 1 − return at 0), and every "
+        "Before tasks are pooled, a score becomes (score − score at 0) / (score at 1 − score at 0), and every "
         "task weighs the same. The start of training is the median over runs of their first ten episodes' mean. "
         "Ends that are taken from the runs move when runs are added: fix them with --range TASK=LOW:HIGH.",
         (),
@@ -83,6 +85,8 @@ def page(
 ) -> str:
     counts = {"finished run": len(comparison.counted), "group": len(comparison.groups), "task": len(comparison.tasks)}
     lead = ", ".join(f"{count:,} {name}{'s' * (count != 1)}" for name, count in counts.items())
+    if (window := comparison.rules.options.smooth // 2 * 2 + 1) > 1:
+        lead += f". Curves are smoothed over {window} points."
     body = [f"<h1>{escape(title)}</h1><p>{lead}</p>"]
     if cautions:
         body.append(f'<ul class="cautions">{"".join(f"<li>{escape(text)}</li>" for text in cautions)}</ul>')

@@ -1,115 +1,33 @@
-"""The report's tables, and their forms: CSV, Markdown, LaTeX, HTML and plain text. A name is always just text."""
+"""The report's tables, and the data of its figures."""
 
-import csv
-import html
-import io
-import math
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import dataclasses
 
 import numpy as np
 
 from .comparison import Comparison
+from .curves import seed_curves
 from .estimates import Estimate
-
-Cell = str | int | float | Estimate | None
+from .forms import Cell, Table, shown
 
 #: Columns that a table has only if some row needs them.
 _FAILED, _CUT = "failed runs", "episodes cut short"
-_LATEX = {
-    **{letter: f"\\{letter}" for letter in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "−": "$-$", "–": "--"},
-}
-
-
-@dataclass(frozen=True)
-class Table:
-    headers: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-
-    def csv(self) -> str:
-        """In full precision, with an interval's ends in columns of their own."""
-        out = io.StringIO()
-        writer = csv.writer(out, lineterminator="\n")
-        ends = [("", " low", " high") if isinstance(cell, Estimate) else ("",) for cell in self.rows[0]]
-        writer.writerow(header + end for header, own in zip(self.headers, ends, strict=True) for end in own)
-        for row in self.rows:
-            writer.writerow(_inert(it) for cell in row for it in (cell if isinstance(cell, Estimate) else [cell]))
-        return out.getvalue()
-
-    def markdown(self) -> str:
-        header, *rows = self._texts(lambda text: re.sub(r"([\\`*_|<>&$~]|\](?=[(\[]))", r"\\\1", text))
-        rule = ["---:" if numeric else "---" for numeric in self._numeric]
-        return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
-
-    def latex(self) -> str:
-        header, *rows = (
-            " & ".join(row) + r" \\" for row in self._texts(lambda it: it.translate(str.maketrans(_LATEX)))
-        )
-        begin = rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in self._numeric)}}}"
-        lines = [r"% Needs \usepackage{booktabs}", begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([*lines, r"\end{tabular}", ""])
-
-    def html(self) -> str:
-        styles = [' class="number"' if numeric else "" for numeric in self._numeric]
-        lines = []
-        for index, row in enumerate(self._texts(html.escape)):
-            tag = "td" if index else "th"
-            lines.append("".join(f"<{tag}{style}>{it}</{tag}>" for style, it in zip(styles, row, strict=True)))
-        return '<div class="table"><table>' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
-
-    def text(self) -> str:
-        rows = self._texts(str)
-        columns = [(max(map(len, it)), numeric) for it, numeric in zip(zip(*rows), self._numeric)]  # noqa: B905
-        padded = [
-            [it.rjust(width) if numeric else it.ljust(width) for it, (width, numeric) in zip(row, columns, strict=True)]
-            for row in rows
-        ]
-        return "\n".join("  ".join(row).rstrip() for row in padded)
-
-    @property
-    def _numeric(self) -> list[bool]:
-        return [not isinstance(cell, str) for cell in self.rows[0]]
-
-    def _texts(self, escape: Callable[[str], str]) -> list[list[str]]:
-        return [[escape(shown(cell)) for cell in row] for row in (self.headers, *self.rows)]
-
-
-def shown(cell: Cell) -> str:
-    if isinstance(cell, str):
-        return "".join(letter if letter.isprintable() else " " for letter in cell)
-    if isinstance(cell, Estimate):
-        value, low, high = (_number(it, np.nanmax(np.abs(cell))) for it in cell)
-        return value if math.isnan(cell.low) else f"{value} [{low}, {high}]"
-    return "–" if cell is None else f"{cell:,}" if isinstance(cell, int) else _number(cell, abs(cell))
-
-
-def _number(value: float, size: float) -> str:
-    """To three figures of `size`, so that a value and its interval have the same decimals."""
-    decimals = 2 if not size or 0.1 <= size < 1 else max(2 - math.floor(math.log10(size)), 0)
-    return f"{value:z,.{decimals}f}".replace("-", "−")
-
-
-def _inert(cell: Cell) -> Cell:
-    if isinstance(cell, str):
-        # A spreadsheet would run these as a formula.
-        return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-    return None if isinstance(cell, float) and math.isnan(cell) else cell
+#: With more tasks than this, and fewer groups, `results` has a row for each task.
+_MOST_COLUMNS = 6
+_AXES = {"curves-steps": "steps", "curves-time": "seconds"}
 
 
 def make_tables(comparison: Comparison) -> dict[str, Table]:
     """By the name of their files. One that would be empty is left out."""
     summary, scores, pairs = [], [], []
     metrics = _other_metrics(comparison)
-    for group, estimate in sorted(comparison.overall.items(), key=lambda pair: -pair[1].value):
+    order = {group: at for at, group in enumerate(comparison.listed)}
+    for group, estimate in sorted(comparison.overall.items(), key=lambda pair: order[pair[0]]):
         runs = sum(map(len, comparison.pooled(group)))
         failed = sum(comparison.failures[it, group] for it in comparison.shared)
         flaws = (failed, comparison.capped(group, comparison.shared))
         presets = ", ".join(comparison.presets(group)) or "none"
         summary.append((group, len(comparison.shared), runs, estimate, presets, *flaws))
-    for task, group in sorted(comparison.cells, key=lambda it: (it[0], comparison.groups.index(it[1]))):
+    for task, group in sorted(comparison.cells, key=lambda it: (comparison.tasks.index(it[0]), order[it[1]])):
         entries, returns = comparison.cells[task, group], comparison.returns(task, group)
         spread = float(returns.std(ddof=1)) if len(returns) > 1 else None
         steps, seconds = np.median([(it.record["steps"], it.record["seconds"]["train"]) for it in entries], 0)
@@ -121,8 +39,9 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
     for pair in comparison.pairs:
         capped = comparison.capped(pair.first, pair.tasks) + comparison.capped(pair.second, pair.tasks)
         pairs.append((pair.first, pair.second, len(pair.tasks), pair.chance, pair.verdict, capped))
-    measures = ("IQM return", "mean", "s.d.", *metrics)
+    measures = (f"IQM {(measure := comparison.measure)}", "mean", "s.d.", *metrics)
     tables = {
+        "results": _results(comparison),
         "summary": Table(("group", "tasks", "runs", f"IQM {comparison.unit}", "presets", _FAILED, _CUT), summary),
         "scores": Table(
             ("task", "group", "seeds", *measures, "steps", "seconds", "preset", _FAILED, _CUT),
@@ -130,15 +49,16 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
         ),
         "improvement": Table(("A", "B", "tasks", "P(A beats B)", "verdict", _CUT), pairs),
         "best": Table(
-            ("task", "group", "return", "best run", _CUT),
+            ("task", "group", measure, "best run", _CUT),
             [(it.task, it.group, it.score, it.path, it.capped) for it in map(comparison.best, comparison.tasks)],
         ),
         "normalisation": Table(
-            ("task", "return at 0", "return at 1", "taken from"),
+            ("task", f"{measure} at 0", f"{measure} at 1", "taken from"),
             [(task, *scale) for task, scale in comparison.scales.items()],
         ),
+        "settings": differing_settings(comparison),
         "runs": Table(
-            ("task", "group", "seed", "state", "return", "steps", "folder", _CUT),
+            ("task", "group", "seed", "state", measure, "steps", "folder", _CUT),
             [
                 (it.task, it.group, it.seed, it.role or it.state, it.score, it.record["steps"], it.path, it.capped)
                 for it in sorted(comparison.every, key=lambda it: (it.task, it.group, it.seed))
@@ -149,14 +69,96 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
 
 
 def _other_metrics(comparison: Comparison) -> dict[str, str]:
-    """By the header of its column: success, and the curves' metric, if some final evaluation has it."""
-    wanted = (it for it in ("final/success", comparison.metric) if it.partition("/")[2] != "return")
+    """By the header of its column: what the final evaluations have besides the score."""
+    wanted = (
+        it for it in ("final/return", "final/success", comparison.metric) if it.partition("/")[2] != comparison.measure
+    )
     known = (it for it in wanted if any(comparison.finals(*cell, it) for cell in comparison.cells))
     return {f"mean {it.partition('/')[2]}": it for it in known}
 
 
 def _without_idle_columns(table: Table) -> Table:
-    kept = [
-        at for at, it in enumerate(table.headers) if it not in (_FAILED, _CUT) or any(row[at] for row in table.rows)
+    idle = [
+        at for at, it in enumerate(table.headers) if it in (_FAILED, _CUT) and all(row[at] == 0 for row in table.rows)
     ]
-    return Table([table.headers[at] for at in kept], [[row[at] for at in kept] for row in table.rows])
+    headers, *rows = ([it for at, it in enumerate(row) if at not in idle] for row in (table.headers, *table.rows))
+    return dataclasses.replace(table, headers=list(map(str, headers)), rows=rows)
+
+
+def figure_data(comparison: Comparison) -> dict[str, Table]:
+    """By the name of their files. One that would be empty is left out."""
+    tables = {name: curve_data(comparison, axis) for name, axis in _AXES.items()}
+    tables["curves-seeds"] = seed_data(comparison)
+    if comparison.overall:
+        thresholds, profiles = comparison.profiles()
+        rows = [
+            (group, x, Estimate(*point))
+            for group, it in profiles.items()
+            for x, point in zip(thresholds.tolist(), it.T.tolist(), strict=True)
+        ]
+        tables["profiles"] = Table(("group", comparison.unit, "share"), rows)
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def curve_data(comparison: Comparison, axis: str) -> Table:
+    """What the curves' figure draws. A level line is one row, without a place on the axis."""
+    rows: list[tuple[Cell, ...]] = []
+    for task in comparison.panels:
+        bands, levels = comparison.panel(task, axis)
+        for group, it in bands.items():
+            points = np.array([*it[:4], (~np.isnan(it.seeds)).sum(0)]).T.tolist()
+            rows += [(task, group, x, Estimate(*values), int(seeds)) for x, *values, seeds in points]
+        for group, level in levels.items():
+            rows.append((task, group, None, Estimate(level, np.nan, np.nan), len(comparison.cells[task, group])))
+    return Table(("task", "group", axis, comparison.metric, "seeds"), rows)
+
+
+def seed_data(comparison: Comparison) -> Table:
+    """Each run's own curve by steps, also of the groups that are not drawn."""
+    rows: list[tuple[Cell, ...]] = []
+    for cell in comparison.plotted:
+        if curves := comparison.curves(*cell):
+            points, table = seed_curves(list(curves.values()), "steps", comparison.rules.options.smooth)
+            for seed, values in zip(curves, table.tolist(), strict=True):
+                rows += [(*cell, seed, *point) for point in zip(points.tolist(), values, strict=True)]
+    return Table(("task", "group", "seed", "steps", comparison.metric), rows)
+
+
+def differing_settings(comparison: Comparison) -> Table:
+    """A row for each setting that decides the weights, and differs between the groups on some task."""
+    rows: list[tuple[Cell, ...]] = []
+    for task in comparison.panels:
+        runs = {group: comparison.plotted.get((task, group), []) for group in comparison.drawn}
+        learners = [it for same in runs.values() for it in same if not it.is_baseline]
+        keys = {key for it in learners for key in (*it.record["identity"]["settings"], "agent.name", "updater.name")}
+        for key in sorted(it for it in keys - {"seed"} if not it.endswith(".part")):
+            if len({it.shown(key) for it in learners} - {None}) > 1:
+                values = ({it.shown(key) for it in same if not it.is_baseline} - {None} for same in runs.values())
+                rows.append(
+                    (task, key.removesuffix(".name"), *(", ".join(sorted(map(str, it))) or "–" for it in values))
+                )
+    return Table(("task", "setting", *comparison.drawn), rows)
+
+
+def _results(comparison: Comparison) -> Table:
+    """Methods by tasks. Bold marks the best, and any that is the same as far as its digits show."""
+    groups = [it for it in comparison.listed if it in comparison.groups]
+    columns = [
+        (task, comparison.sign, [comparison.by_task.get((task, it)) for it in groups]) for task in comparison.tasks
+    ]
+    caption = f"The IQM of the final {comparison.measure} over seeds, with its 95% interval. The best is in bold."
+    if len(comparison.shared) > 1:
+        whole = len(comparison.shared) == len(comparison.tasks)
+        name = "All" if whole else f"{len(comparison.shared)} shared"
+        columns.append((name, 1, [comparison.overall[it] for it in groups]))
+        caption += f" {name}: the IQM of the normalised scores."
+    bold = []
+    for column, (_, sign, cells) in enumerate(columns):
+        best = shown(sign * max(sign * it.value for it in cells if it))
+        bold += [(row, column) for row, it in enumerate(cells) if it and shown(it.value) == best and len(groups) > 1]
+    names, narrow = [name for name, _, _ in columns], comparison.rules.inches < 5
+    if len(columns) > max(_MOST_COLUMNS, len(groups)):
+        rows = [(name, *cells) for name, _, cells in columns]
+        return Table(("Task", *groups), rows, [(column, row + 1) for row, column in bold], caption, narrow)
+    rows = list(zip(groups, *(cells for _, _, cells in columns), strict=True))
+    return Table(("Method", *names), rows, [(row, column + 1) for row, column in bold], caption, narrow)

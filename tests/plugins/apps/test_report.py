@@ -1,67 +1,18 @@
 """`runner report`, on copies of real runs whose scores are set by the test."""
 
-import csv
+# ruff: noqa: F811
+
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
+from copied_runs import make, report, table, template  # noqa: F401
 from support import TINY, refusal, train, write
 
-import runner
 from runner.cli.main import run_command
 from runner_plugins.apps.report.curves import band, read_series
-
-
-@pytest.fixture(scope="module")
-def template(tmp_path_factory):
-    settings = ("env=cartpole", "preset=none", "steps=100", "updater.horizon=16", "evaluator.episodes=1")
-    return train(*settings, f"root={tmp_path_factory.mktemp('template')}").dir
-
-
-@pytest.fixture
-def make(template):
-    made = []
-
-    def make(scores, agent="ppo", env="cartpole", settings=None, record=None, start=0):
-        """One run for each score, whose training return rises straight from `start` to that score."""
-        for seed, score in enumerate(scores):
-            made.append(folder := Path("runs/default", f"run-{len(made)}", f"seed-{seed}"))
-            shutil.copytree(template, folder, ignore=shutil.ignore_patterns("*.safetensors"))
-            config, facts = runner.RunFolder(folder).config, runner.RunFolder(folder).record
-            given = {"seed": seed, "agent.name": agent, "env.name": env, "env.id": f"{env}-v1", **(settings or {})}
-            for key, value in given.items():
-                part, _, name = key.rpartition(".")
-                (config[part] if part else config)[name] = value
-            facts["identity"]["settings"] |= {key: it for key, it in given.items() if key != "preset"}
-            facts["eval"]["mean"], facts["weights_sha256"] = score, str(len(made))
-            (folder / "config.yaml").write_text(yaml.safe_dump(config))
-            (folder / "run.json").write_text(json.dumps(facts | (record or {})))
-            values = [start] * 10 + np.linspace(start, score, 90).tolist()
-            rows = [{"step": step, "seconds": step / 9, "episode/return": it} for step, it in enumerate(values, 1)]
-            (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        return runner.RunFolder(made[-1])
-
-    return make
-
-
-@pytest.fixture
-def report(monkeypatch, capsys):
-    """Drawing takes most of the time, so most tests leave the figures out."""
-
-    def report(*words, figures=False):
-        if not figures:
-            monkeypatch.setattr("runner_plugins.apps.report.command.save_figures", lambda *_: [])
-        assert run_command(["report", *words]) == 0
-        return capsys.readouterr().err
-
-    return report
-
-
-def table(name):
-    return list(csv.DictReader(Path(f"runs/report/{name}.csv").read_text().splitlines()))
 
 
 def test_a_clear_winner_is_named_and_equals_are_not_told_apart(make, report):
