@@ -20,4 +20,5 @@ defaults:
   - experiment: null
   - experiment_file
   - command_line
+  - stage_entry
   - behaviour_entry

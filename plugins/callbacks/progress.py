@@ -45,9 +45,10 @@ class Progress:
         verb = "Scoring" if is_trained else f"Resuming at {run.place}:" if run.step else "Training"
         env = config.part("env")
         task = getattr(env.settings, "id", env.name) if env.name == env.part else env.name
-        runner.tell(f"{verb} {config.part('agent').name} on {task}, seed {config.seed}{preset}")
+        agents = ", then ".join(it.part("agent").name for it in config.every_stage)
+        runner.tell(f"{verb} {agents} on {task}, seed {config.seed}{preset}")
         self._start_stage(run)
-        if run.stage != "train":
+        if run.stage != "train" and not config.stages:
             runner.tell(f"The first stage is {run.stage}. The agent trains after it.")
         if sys.stderr is not None and sys.stderr.isatty():
             columns = (
@@ -115,7 +116,8 @@ class Progress:
             with contextlib.suppress(OSError):
                 self.bar.stop()
         record = run.folder.record
-        seconds = record["seconds"]["train"]
+        earlier = record["notes"].get("stages", [])
+        seconds = record["seconds"]["train"] - (earlier[-1]["seconds"] if earlier else 0)
         speed = f" in {_clock(seconds)}, {record['steps'] / seconds:,.0f} a second" if seconds else ""
         cause = f" by {record.get('stopped_by') or 'a signal'}" if outcome.status == "stopped" else ""
         done = f"{record['steps']:,} steps{speed}" if run.stage == "train" else f"at {run.place}"
@@ -126,7 +128,11 @@ class Progress:
             cut = f" ({run.evaluation.capped} cut short)" if run.evaluation.capped else ""
             lines.append(f"  return  {score} over {len(returns)} evaluation episodes{cut}")
             lines += _details(run.evaluation)
-        if curve := sparkline((row for row, _ in run.folder.metrics()), record["steps"]):
+        for stage in earlier:
+            score = "" if stage["return"] is None else f", to a return of {stage['return']:.4g}"
+            lines.append(f"  after   {stage['name']}: {stage['steps']:,} steps{score}")
+        rows = (row for row, _ in run.folder.metrics() if row.get("stage", "train") == run.stage)
+        if curve := sparkline(rows, record["steps"]):
             lines.append(f"  curve   {curve}")
         shown = provisional.shown_path(run.dir)
         lines.append(f"  folder  {shown}")

@@ -26,8 +26,7 @@ class BC(runner.Updater[runner.StochasticPolicy]):
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:
-        if "gamma" in config.part("updater").changes():
-            raise runner.InputError("updater.gamma does nothing in updater=bc, which copies actions. Leave it out.")
+        config.refuse_unused("updater.gamma", because="updater=bc copies actions and uses no reward")
         for signal in config.parts("reward"):
             if signal.part != "env":
                 raise runner.InputError(

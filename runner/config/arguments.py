@@ -45,6 +45,9 @@ class Arguments:
     deleted: dict[str, str | None] = field(default_factory=dict)
     #: Overrides of Hydra's groups and of the user's own, which Hydra is given as they are.
     for_hydra: list[str] = field(default_factory=list)
+    #: By its index, the dotted keys that are given for an entry of `stages`. Hydra cannot merge those into a list.
+    of_stages: dict[int, dict[str, Any]] = field(default_factory=dict)
+    unclear_of_stages: dict[str, str] = field(default_factory=dict)
 
 
 def split_words(words: Sequence[str]) -> tuple[list[str], Path | None, list[str]]:
@@ -74,7 +77,13 @@ def parse_overrides(words: Sequence[str], registry: Registry, groups: Container[
         sign, key, text = match.groups()
         if sign == "~" and text is None and key.rpartition(".")[0] in registry.several:
             key, _, text = key.partition(".")
-        if key in groups or re.match(r"[^.]*[/@]", key):
+        if key.startswith("stages."):
+            index, _, inner = key.removeprefix("stages.").partition(".")
+            if not (index.isdecimal() and inner) or sign == "~" or (sign == "+" and inner in registry.several):
+                raise InputError(f"{match[0]} cannot be read. Give a stage's number and a value: stages.0.steps=100")
+            value = parse_value(key, text, arguments.unclear_of_stages, registry)
+            arguments.of_stages.setdefault(int(index), {})[inner] = value
+        elif key in groups or re.match(r"[^.]*[/@]", key):
             if sign == "+" and not key.startswith("hydra/"):
                 # Hydra would put the group last of all, where it would beat the values on the command line.
                 document.values.setdefault("defaults", []).append({key: parse_value(key, text)})

@@ -26,7 +26,8 @@ from runner.parts.shipped import BUNDLES, built_in_folder
 #: What Hydra is asked to compose: Runner's own config.yaml, whose defaults list has the user's layers in it.
 ROOT = "runner_defaults"
 #: The user's layers, from the weakest to the strongest.
-LAYERS = PRIMARY, FILE, TYPED, ENTRY = ("primary_config", "experiment_file", "command_line", "behaviour_entry")
+LAYERS = ("primary_config", "experiment_file", "command_line", "stage_entry", "behaviour_entry")
+PRIMARY, FILE, TYPED, STAGE, ENTRY = LAYERS
 OWN_PACKAGE = "rl-runner"
 
 _ENV_ID = re.compile(r".*(-v[0-9]+|\.py:\w+)")
@@ -282,7 +283,8 @@ class Catalogue:
         if self.choices is not None and key in self.registry.several:
             values[key] = {name: it for name, it in node.items() if name not in chosen or name in self.choices[key]}
         elif self.choices is not None and chosen and self.choices[key] != [chosen]:
-            node.clear()
+            # The stages of a run train one network.
+            values[key] = node if key == "agent" and self.given[STAGE].values else {}
         return {f"override /{key}": chosen}
 
     def _mergeable(self, entry: Any) -> Any:

@@ -18,7 +18,7 @@ from runner.system.user_code import START_DIR
 @contextlib.contextmanager
 def working_in(folder: Path, config: Config) -> Iterator[None]:
     """Code is still found from where the command was given, and `hydra.utils.get_original_cwd` gives that folder."""
-    for part in config.selections():
+    for part in (it for stage in config.every_stage for it in stage.selections()):
         for file in part.declared("input_files"):
             if not isinstance(file, bytes) and not os.path.isabs(file):
                 raise InputError(

@@ -8,7 +8,7 @@ from typing import Any
 from hydra.types import RunMode
 
 from runner.config.arguments import Arguments, delete_dotted
-from runner.config.catalogue import ENTRY, PRIMARY, ROOT, TYPED, Catalogue
+from runner.config.catalogue import ENTRY, PRIMARY, ROOT, STAGE, TYPED, Catalogue
 from runner.config.source import loading
 from runner.core.errors import InputError, suggest
 from runner.core.settings import defaults
@@ -136,7 +136,7 @@ class Chosen:
         return given.get("env.id") != only_id or bool(given.get("env.wrappers"))
 
     def _changed_list(self, key: str, names: list[str]) -> list[str]:
-        if "name" in self.catalogue.given[ENTRY].values.get(key, ()):
+        if any("name" in self.catalogue.given[it].values.get(key, ()) for it in (STAGE, ENTRY)):
             return names
         added, removed = (
             [self.catalogue.option(key, name) for name in changes.get(key, [])]

@@ -18,13 +18,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import hydra_keys
 from runner.config.arguments import COMMAND_LINE, NO_PRIMARY, split_words
-from runner.config.catalogue import ENTRY, FILE, ROOT, TYPED, Catalogue, placed
+from runner.config.catalogue import ENTRY, FILE, ROOT, STAGE, TYPED, Catalogue, placed
 from runner.config.choosing import Chosen
 from runner.config.entries import entry_document, resolved_entry
-from runner.config.given import given_settings
+from runner.config.given import given_settings, is_complete
 from runner.config.interpolation import resolved
 from runner.config.layers import app_flags, gather
 from runner.config.source import loading
+from runner.config.stages import ComposedStage, joined, stage_layers
 from runner.config.targets import resolved_constructor
 from runner.config.tree import over_defaults, unused_keys
 from runner.core.ambiguity import refuse_ambiguous, refuse_twin_keys
@@ -34,7 +35,7 @@ from runner.core.documents import Document
 from runner.core.errors import InputError, require, tell
 from runner.core.references import values_of
 from runner.core.settings import constructor_fields, defaults, field_types, takes_text
-from runner.parts.config import Config, flatten
+from runner.parts.config import Config, flatten, stage_kinds
 from runner.parts.registry import Registry
 from runner.parts.run_settings import RunSettings
 
@@ -66,12 +67,13 @@ class Composition:
         entry: Document | None = None,
         registry: Registry | None = None,
         multirun: bool = False,
+        stage: Document | None = None,
     ) -> None:
-        """`base` stands in for the experiment file. `entry` is a behaviour's, which beats everything else.
+        """`base` stands in for the experiment file. A `stage` beats all else but `entry`, which is a behaviour's.
 
         With a `registry`, no plugin is loaded. A job of a sweep is `multirun`.
         """
-        self.folders, self.base, self.multirun = folders, base, multirun
+        self.folders, self.base, self.multirun, self.stage = folders, base, multirun, stage
         flags, file, self._words = split_words(words)
         self._flags = dict(it.split("=", 1) for it in flags)
         #: Flags that make another composition, also in another process, come out as this one.
@@ -80,7 +82,7 @@ class Composition:
         self._flags |= dict(it.split("=", 1) for it in self.pinned)
         with _as_input_errors({}):
             self.catalogue, self.arguments = gather(self.pinned + flags, file, self._words, folders, base, registry)
-            self.catalogue.given[ENTRY] = entry or Document({})
+            self.catalogue.given |= {STAGE: stage or Document({}), ENTRY: entry or Document({})}
             self.chosen = Chosen(self.catalogue, self.arguments)
         self.registry, self.choices, self.places = self.catalogue.registry, self.chosen.choices, self.chosen.places
         with _as_input_errors(self.places):
@@ -109,20 +111,26 @@ class Composition:
         from runner.parts.checks import check_config
 
         config = dataclasses.replace(self.unchecked(), given=self._given() if alone else {})
-        with _as_input_errors(self.places):
-            check_config(config)
+        for index, stage in enumerate(config.every_stage):
+            with self._naming_stage(index), _as_input_errors((self._stages or [self])[index].places):
+                check_config(stage)
         return config
 
     def unchecked(self) -> Config:
         """The config, before the parts' settings and their pairing are checked."""
         with _as_input_errors(self.places):
-            plain = self._plain()
-            if isinstance(entries := plain["behaviours"], dict):
-                plain["behaviours"] = {str(name): self._behaviour(str(name), it or {}) for name, it in entries.items()}
+            stages = []
+            for index, it in enumerate(self._stages):
+                with self._naming_stage(index), _as_input_errors(it.places):
+                    stages.append(ComposedStage(it.catalogue.given[STAGE], it.chosen, it._with_behaviours()))
+            plain = joined(stages, self.registry) if stages else self._with_behaviours() | {"stages": []}
             if isinstance(plain["plugins"], list):
                 plain["plugins"] += sorted(self.registry.named.difference(map(str, plain["plugins"])))
             config = Config.from_plain(plain, self.registry)
-            self._refuse_ambiguous(config, plain)
+            for it, stage, own in zip(self._stages, config.every_stage, stages, strict=False):
+                it._refuse_ambiguous(stage, own.plain)
+            if not stages:
+                self._refuse_ambiguous(config, plain)
         if config.chdir:
             for key in ("root", "run_dir", "init_from", "continue_from"):
                 if (path := getattr(config, key)) and (not key.endswith("_from") or os.path.exists(path)):
@@ -207,11 +215,35 @@ class Composition:
                 node |= {name: values_of(node[name]) for name in node.keys() & hints if not takes_text(hints[name])}
         return plain
 
+    @functools.cached_property
+    def _stages(self) -> list["Composition"]:
+        found, file = [], self.catalogue.given[FILE]
+        for index, layer in enumerate(stage_layers(self._composed.get("stages"), self.chosen)):
+            # A stored config has the last stage's parts, which must not show through an earlier one's.
+            base = dataclasses.replace(file, values=file.values | layer.values) if is_complete(file) else self.base
+            with self._naming_stage(index):
+                found.append(Composition(self.words, self.folders, base, None, self.registry, self.multirun, layer))
+        return found
+
+    @contextlib.contextmanager
+    def _naming_stage(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{error}\nIn stages.{index}") if self._composed.get("stages") else error from None
+
+    def _with_behaviours(self) -> Any:
+        plain = self._plain()
+        if isinstance(entries := plain["behaviours"], dict):
+            plain["behaviours"] = {str(name): self._behaviour(str(name), it or {}) for name, it in entries.items()}
+        return plain
+
     def _behaviour(self, name: str, entry: Any) -> dict[str, Any]:
         """A part that differs from the run's takes those of the run's settings that it has too."""
         layer = entry_document(name, map_text(entry, str), self.catalogue)
         try:
-            composed = Composition(self.words, self.folders, self.base, layer, self.registry, self.multirun)._plain()
+            arguments = (self.words, self.folders, self.base, layer, self.registry, self.multirun, self.stage)
+            composed = Composition(*arguments)._plain()
         except InputError as error:
             raise InputError(f"behaviours.{name} cannot be composed. {error}") from None
         for key in composed.keys() & self.registry.single:
@@ -232,7 +264,7 @@ class Composition:
                 owners[f"{part.where}."] = (part.entry.settings_class, part.values)
         for part in (it for parts in config.selected.values() for it in parts):
             owners[f"{part.where}."] = (part.entry.settings_class, part.values)
-        for key, written in self.chosen.unclear.items():
+        for key, written in (it for it in self.chosen.unclear.items() if not it[0].startswith("stages.")):
             prefix = max((it for it in owners if key.startswith(it)), key=len)
             path = key.removeprefix(prefix).split(".")
             moved = prefix == "env." and path[0] not in plain["env"]
@@ -246,7 +278,15 @@ class Composition:
             if file and not self.catalogue.shipped_by(file):
                 layers.insert(0, self.catalogue.document(f"experiment/{name}"))
         given = {key: it for key, it in given_settings(layers).items() if key not in self.arguments.deleted}
-        return given | {key: self.choices[key] for key in self.arguments.added}
+        given |= {key: self.choices[key] for key in self.arguments.added}
+        if not self._stages:
+            return given
+        # What is said of the run's parts may be meant for another stage.
+        given = {key: it for key, it in given.items() if key.partition(".")[0] not in stage_kinds(self.registry)}
+        for index, stage in enumerate([] if is_complete(layers[-2]) else self._stages):
+            prefix = "" if stage is self._stages[-1] else f"stages.{index}."
+            given |= {prefix + key: it for key, it in given_settings([stage.catalogue.given[STAGE]]).items()}
+        return given
 
 
 @contextlib.contextmanager

@@ -124,7 +124,7 @@ def _selections(values: Any, catalogue: Catalogue) -> Iterator[tuple[str, dict[s
         names = (node := as_mapping(values[key])).get("name")
         for name in filter(None, names if isinstance(names, list) else [names]):
             yield f"{key}/{name}", as_mapping(node.get(str(name))) if key in catalogue.registry.several else node
-    for entry in as_mapping(values.get("behaviours", {})).values():
+    for entry in (*as_mapping(values.get("behaviours", {})).values(), *(values.get("stages") or ())):
         yield from _selections(as_mapping(entry), catalogue)
 
 

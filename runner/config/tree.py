@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from runner.config.arguments import COMMAND_LINE, delete_dotted, set_dotted
-from runner.config.catalogue import ENTRY
+from runner.config.catalogue import ENTRY, STAGE
 from runner.config.choosing import Chosen
 from runner.config.targets import constructor_node, part_node
 from runner.core.errors import InputError, suggest
@@ -51,7 +51,7 @@ def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
             tree[key] = {"name": part["part"] if is_family else name, **part}
     for key in chosen.registry.several:
         nodes = given.get(key) or {}
-        _refuse_unselected(chosen, key, nodes)
+        _refuse_unselected(chosen, key, nodes, staged=bool(given.get("stages")))
         tree[key] = {name: _part(chosen, key, f"{key}.{name}", nodes.get(name)) for name in chosen.choices[key]}
         tree[key]["name"] = chosen.choices[key]
     if "_target_" in (given.get("env") or ()) and ":" not in tree["env"]["part"]:
@@ -96,12 +96,12 @@ def _budget(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
     return dict.fromkeys(BUDGET_KEYS) | (own or budget or {"steps": DEFAULT_STEPS})
 
 
-def _refuse_unselected(chosen: Chosen, key: str, nodes: dict[str, Any]) -> None:
+def _refuse_unselected(chosen: Chosen, key: str, nodes: dict[str, Any], staged: bool) -> None:
     reselected = chosen.places.get(key) == COMMAND_LINE or key in chosen.arguments.removed
     for name in nodes.keys() - set(chosen.choices[key]):
         typed = any(f"{known}.".startswith(f"{key}.{name}.") for known in chosen.arguments.document.places)
         meant, fix = typed or (chosen.is_users(f"{key}.{name}") and not reselected), f"Add +{key}={name}"
-        if entry := chosen.catalogue.given[ENTRY].values:
+        if (entry := chosen.catalogue.given[ENTRY].values or chosen.catalogue.given[STAGE].values) or staged:
             meant, fix = name in entry.get(key, ()), f"Add it to the entry's {key}=[...]"
         if meant:
             chosen.catalogue.option(key, name)

@@ -31,7 +31,8 @@ from runner.storage.policies import read_policy
 from runner.system.digests import meaning_hash, text_digest
 from runner.system.user_code import source_file, with_local_imports
 
-_PARENT = re.compile(r"(behaviours\.[^.]+\.)?init_from|continue_from")
+_PARENT = re.compile(r"(stages\.[0-9]+\.)?(behaviours\.[^.]+\.)?init_from|continue_from")
+_OF_THE_RUN = ("seed", "init_from", "continue_from")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Identity:
 
 def code_files(config: Config) -> dict[str, Path]:
     """The user's files behind the parts that decide the weights, by the name under which the run copies them."""
-    return _code_of(deciding_parts(config))
+    return _code_of(it for stage in config.every_stage for it in deciding_parts(stage))
 
 
 def evaluation_code_files(config: Config) -> dict[str, Path]:
@@ -101,6 +102,18 @@ def _files_of_runs(part: Selection, config: Config) -> Sequence[Path | bytes]:
 
 
 def identify(config: Config) -> Identity:
+    settings, values = _described(config)
+    for index, stage in enumerate(config.every_stage[:-1]):
+        # The seed and the parent are the whole run's.
+        for found, own in zip((settings, values), _described(stage), strict=True):
+            found |= {f"stages.{index}.{key}": it for key, it in own.items() if key not in _OF_THE_RUN}
+    code = {name: meaning_hash(file) for name, file in code_files(config).items()}
+    settings, values = json.loads(json.dumps(with_text_keys(conceal([settings, values]))))
+    return _with_parents(config, Identity(settings, code, values))
+
+
+def _described(config: Config) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An identity's `settings` and `values`, for one stage."""
     settings, values = flatten(_non_default(config, RunSettings)), _deciding(config, RunSettings)
     for name, entry in config.behaviours.items():
         given = {f"behaviours.{name}.{it}": getattr(config.of(name), it) for it in BEHAVIOUR_KEYS if it in entry}
@@ -121,9 +134,7 @@ def identify(config: Config) -> Identity:
             settings[f"{prefix}files"] = [_file_hash(file) for file in files]
     for name in config.behaviours:
         _keep_differences(settings, f"behaviours.{name}.")
-    code = {name: meaning_hash(file) for name, file in code_files(config).items()}
-    settings, values = json.loads(json.dumps(with_text_keys(conceal([settings, values]))))
-    return _with_parents(config, Identity(settings, code, values))
+    return settings, values
 
 
 def _choices(config: Config) -> Iterator[tuple[str, Any, Any]]:

@@ -146,6 +146,10 @@ class Agent(Declared, LightModule):
     def warm_up(self, wanted: bool) -> None:
         self.warming.fill_(wanted)
 
+    def take_over(self, earlier: "Agent") -> dict[str, Tensor]:
+        """The tensors, by its own names, with which it acts as the agent of the stage before did."""
+        return earlier.state_dict()
+
     def greedy(self, features: Tensor, mask: Tensor | None) -> Tensor:
         """The best actions, shaped as in a `Choice`, in plain torch so that they can be exported."""
         raise NotImplementedError

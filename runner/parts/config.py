@@ -22,6 +22,8 @@ BUDGET_KEYS = ("steps", "episodes", "updates")
 #: What an entry of `behaviours` may give: parts, and settings of the run.
 BEHAVIOUR_KINDS = ("agent", "updater", "encoder", "exploration", "replay", "reward", "aux")
 BEHAVIOUR_KEYS = (*BUDGET_KEYS, "init_from", "frozen")
+#: The settings of the run that an entry of `stages` may give, beside its parts.
+STAGE_KEYS = (*BUDGET_KEYS, "stop_at_return", "behaviours", "preset", "log_every")
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class Config(RunSettings):
             files = {"plugins": reveal(plain.get("plugins", []))}
             registry = load_registry(build_settings(RunSettings, files).plugins)
         given = {key: it for key, it in plain.items() if key not in registry.keys}
-        given = {key: it if key == "behaviours" else reveal(it) for key, it in given.items()}
+        given = {key: it if key in ("behaviours", "stages") else reveal(it) for key, it in given.items()}
         try:
             own = build_settings(RunSettings, given, owner="a run")
         except UnknownSettingError as error:
@@ -227,6 +229,27 @@ class Config(RunSettings):
         return configs
 
     @property
+    def every_stage(self) -> list["Config"]:
+        """The config as each of `stages` sees it. The last stage's is this one."""
+        return [*self._earlier, self]
+
+    @functools.cached_property
+    def _earlier(self) -> list["Config"]:
+        configs, kinds = [], stage_kinds(self.registry)
+        lacking = {key: {"name": name} for key, name in default_selections().items() if key in kinds}
+        for index, entry in enumerate(self.stages[:-1]):
+            given = {
+                key: entry[key] if key == "behaviours" else reveal(entry[key]) for key in entry.keys() & STAGE_KEYS
+            }
+            checked, prefix = build_settings(RunSettings, given, f"stages.{index}"), f"stages.{index}."
+            own = {key: getattr(checked, key) for key in STAGE_KEYS}
+            own["given"] = {key.removeprefix(prefix): it for key, it in self.given.items() if key.startswith(prefix)}
+            selected = {key: it for key, it in self.selected.items() if key not in kinds}
+            selected |= _select(lacking | entry, self.registry)
+            configs.append(dataclasses.replace(self, **own, stages=[], selected=selected))
+        return configs
+
+    @property
     def lessons(self) -> tuple[Any, ...]:
         """Those of its curriculum, if it has one."""
         return tuple(lesson for coach in self.parts("coach") for lesson in coach.declared("lessons"))
@@ -242,6 +265,11 @@ class Config(RunSettings):
     @property
     def budget(self) -> Budget:
         return Budget(self.steps, self.episodes, self.updates)
+
+
+def stage_kinds(registry: Registry) -> list[str]:
+    """The keys whose parts each stage has of its own."""
+    return [key for key in registry.keys if key not in ("callbacks", "launcher")]
 
 
 def _received(plain: Mapping[str, Any], objects: bytes) -> Config:
@@ -266,6 +294,8 @@ def flatten(plain: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A nested config by dotted key."""
     flat: dict[str, Any] = {}
     for key, value in plain.items():
+        if key == "stages" and not prefix and isinstance(value, list) and value:
+            value = {str(index): entry for index, entry in enumerate(value)}
         dotted, is_branch = prefix + _as_text(key), isinstance(value, Mapping) and value
         flat |= flatten(value, f"{dotted}.") if is_branch else {dotted: value}
     return flat

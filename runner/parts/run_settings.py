@@ -24,6 +24,7 @@ class RunSettings:
     frozen: bool = setting(False, "Act and learn nothing. With init_from, play the saved policy as it is.")
     # The entries count towards the identity key by key, as the run's own parts do.
     behaviours: dict[str, Any] = setting({}, "By name: a behaviour's own parts, settings and budget.", identity=False)
+    stages: list[Any] = setting([], "Stages that train in turn, each with the keys that differ.", identity=False)
     root: str = setting("runs", "Runs go to ROOT/STUDY/AGENT-ENV-HASH/seed-N.", identity=False)
     study: str = setting("default", "A folder under the root, and an experiment in MLflow.", identity=False)
     label: str | None = setting(None, "The name of the run's group in reports. The last given holds.", identity=False)

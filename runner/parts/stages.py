@@ -6,6 +6,9 @@ from typing import Any, ClassVar, Protocol
 
 from runner.core.intervals import Budget
 
+#: The name of the stage that trains the agents. Of several, it is the last.
+TRAIN = "train"
+
 
 class Advancing(Protocol):
     """What a stage drives: a trainer, or a coach."""

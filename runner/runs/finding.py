@@ -44,7 +44,7 @@ def find_run(config: Config) -> Found:
 
 
 def current_inputs(config: Config) -> CurrentInputs:
-    return CurrentInputs(config, list(deciding_parts(config)))
+    return CurrentInputs(config, [it for stage in config.every_stage for it in deciding_parts(stage)])
 
 
 def stored_identity(folder: RunFolder) -> Identity:

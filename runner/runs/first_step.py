@@ -16,7 +16,7 @@ def try_first_step(run: Run, identity: Identity) -> None:
         return
     context = run.context.child("first step", note=lambda *_, **__: None, emit=lambda *_, **__: None)
     try:
-        env = spare_env(context, 1, apart=bool(run.config.part("env").settings.workers))
+        env = spare_env(context, 1, apart=bool(context.config.part("env").settings.workers))
     except Exception as error:
         if any(getattr(part.settings, "every", None) for part in run.evaluators.parts.values()):
             cause = cause_of(error).strip().splitlines()[-1]

@@ -154,8 +154,9 @@ def _start(run: Run, identity: Identity, inputs: Recorder, prepare: Callable[[Ru
             f"The checkpoints of {folder.dir} are gone, so it can be neither resumed nor scored again in place.\n"
             "To score its policy, use runner eval. To start again and keep this folder, add fresh=true"
         )
-    run.evaluators.watch = inputs.scoring
+    run.watch = inputs.scoring
     if checkpoint is not None:
+        run.open_as_in(checkpoint)
         run.evaluators.check_envs(run.behaviours)
     changed_inputs = inputs.go_on() if checkpoint else []
     if checkpoint is None:
@@ -203,8 +204,14 @@ def _start(run: Run, identity: Identity, inputs: Recorder, prepare: Callable[[Ru
 
 def _start_anew(run: Run, identity: Identity) -> tuple[RunFolder | None, dict[str, Any] | None, bool]:
     """For a run with no checkpoint of its own. Returns any parent, its checkpoint, and whether the load was exact."""
-    try_first_step(run, identity)
-    run.evaluators.check_envs(run.behaviours)
+    for index in range(len(run.names)):
+        if index:
+            run.move_on(trial=True)
+        try_first_step(run, identity)
+        run.evaluators.check_envs(run.behaviours)
+    if run.index:
+        run.writer.notes.clear()
+        run.open(0)
     if run.config.continue_from:
         return origins.take_state(run, identity, run.config.continue_from)
     take_weights(run.behaviours.values())

@@ -27,7 +27,8 @@ def restart(folder: RunFolder, accept_code: bool = False, callbacks: Sequence[ob
     with contextlib.chdir(first_started_in if os.path.isdir(first_started_in) else "."):
         config = Config.from_plain(folder.config | {"run_dir": str(folder.dir)})
         config = dataclasses.replace(config, arguments=(str(folder.dir / "config.yaml"), f"run_dir={folder.dir}"))
-        check_config(config)
+        for stage in config.every_stage:
+            check_config(stage)
         now, earlier = identify(config), stored_identity(folder)
         if edited := [
             key for key in changed_settings(folder, config, now) if key in earlier.values and not key.endswith("_from")

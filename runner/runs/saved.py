@@ -34,6 +34,7 @@ _OF_A_LAUNCH = (
     "fresh",
     "chdir",
     "hydra",
+    "stages",
 )
 _FIXED = (*BEHAVIOUR_KINDS, *BEHAVIOUR_KEYS, *_OF_A_LAUNCH, "trainer", "behaviours", "stop_at_return", "continue_from")
 
@@ -63,7 +64,7 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
     file = policy_file(source, root_in(overrides))
     policy = read_policy(file)
     run_dir = file.parent.parent if file.parent.name == "checkpoints" else file.parent
-    launch_only: dict[str, Any] = {"preset": "none", "device": "auto", "callbacks": []}
+    launch_only: dict[str, Any] = {"preset": "none", "device": "auto", "callbacks": [], "stages": []}
     stored = _with_copied_code(policy["config"], run_dir / "code") | launch_only
     # Its text has been resolved once already.
     stored = map_text(stored, lambda text: text if variables(text) else escaped(text))

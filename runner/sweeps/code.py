@@ -36,7 +36,8 @@ class PackedCode:
     def of(cls, config: Config) -> Self:
         """The plugin files, the files behind every part, and the local modules that those import."""
         plain = config.plain()
-        selections = [*config.selections(), *(own.part("env") for _, own in evaluation_envs(config))]
+        selections = [it for stage in config.every_stage for it in stage.selections()]
+        selections += [own.part("env") for stage in config.every_stage for _, own in evaluation_envs(stage)]
         targets = [*config.plugins, *(it for selection in selections for it in selection.code)]
         targets += [it for live in live_objects.held_in(plain).values() for it in sorted(live.modules - {"__main__"})]
         named = [file for target in targets if (file := source_file(target)) and not is_installed(file)]

@@ -40,8 +40,8 @@ class Job:
         found = find_run(config)
         config, folder, root = found.config, found.folder, RunFolder(config.root)
         # A trainer with workers of its own steps the env in those, so the counts are not added up.
-        parts = [it for it in config.selections() if hasattr(it.cls, "worker_count")]
-        workers = max(it.cls.worker_count(it.settings, config) for it in parts)
+        parts = [(it, own) for own in config.every_stage for it in own.selections() if hasattr(it.cls, "worker_count")]
+        workers = max(it.cls.worker_count(it.settings, own) for it, own in parts)
         code = PackedCode.of(config)
         cpus, checked = config.threads + workers, found.identity.hash
         return cls(label, folder.dir, root.dir, config.plain(), config.arguments, code, cpus, hash=checked)

@@ -91,6 +91,10 @@ class Normaliser(LightModule):
             return tensor(np.minimum(np.maximum(scaled, -_LIMIT), _LIMIT))
         return (values - self.shift).mul_(self.scale).clamp_(-_LIMIT, _LIMIT)
 
+    def freeze(self) -> None:
+        """With this much behind it, no new observation moves it."""
+        self.count.fill_(1e18)
+
     def refresh(self, news: Moments) -> None:
         total = Moments(float(self.count), array(self.mean), array(self.variance))
         total.merge(news)

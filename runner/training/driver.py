@@ -29,10 +29,10 @@ def drive(run: Run) -> bool:
     if run.finished:
         run.main.write_episodes()
     run.save()
-    warn_of_absent(run.config, run.behaviours, run.main.by_behaviour and run.main.progress >= 1)
+    warn_of_absent(run.context.config, run.behaviours, run.main.by_behaviour and run.main.progress >= 1)
     if run.finished and control.signal is None:
         # Of some simulators only one may be open.
-        for env in (it for stage in run.stages for it in stage.envs if isinstance(it, Env)):
+        for env in (it for stage in run.stages for it in stage.envs if isinstance(it, Env) and not it.only_one):
             env.close()
         run.evaluate(final=True)
         return True

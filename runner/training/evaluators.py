@@ -20,14 +20,19 @@ from runner.training.trainer import Evaluator
 #: With an env of its own and no interval, the main evaluator scores this many policies, to choose the best among them.
 _CANDIDATES = 10
 
+Watch = Callable[[Selection], contextlib.AbstractContextManager[None]]
+
+
+def _unwatched(evaluator: Selection) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
 
 class Evaluators:
     """Each has its own interval. The scores of one in the list `evaluators` are metrics, under `NAME/`."""
 
-    def __init__(self, context: Context, exits: contextlib.ExitStack) -> None:
+    def __init__(self, context: Context, exits: contextlib.ExitStack, watch: Watch = _unwatched) -> None:
         self.parts: dict[str, Evaluator] = {}
-        #: Gives a block around each use of an evaluator's env. A launch records there what is read.
-        self.watch: Callable[[Selection], contextlib.AbstractContextManager[None]] = lambda _: contextlib.nullcontext()
+        self.watch = watch
         for selection in (context.config.part("evaluator"), *context.config.parts("evaluators")):
             prefix = f"{selection.name}/" if selection.key == "evaluators" else ""
             self.parts[prefix] = context.child(config=evaluation_config(context.config, selection)).build(selection)

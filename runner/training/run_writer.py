@@ -43,7 +43,7 @@ class RunWriter:
 
     def open(self, config: Config, identity: Identity, device: str, inputs: Recorder) -> None:
         """Write what describes the run. `run.json` comes first: a folder that has it is a run's."""
-        packages = sorted({selection.entry.package for selection in config.selections()})
+        packages = sorted({it.entry.package for stage in config.every_stage for it in stage.selections()})
         launch = provenance(config.arguments, device, config.threads, packages)
         if self.folder.exists:
             self.record = self.folder.record

@@ -12,6 +12,7 @@ from runner.core.errors import RunError
 from runner.core.game import DEFAULT
 from runner.core.intervals import Cadence, Counters
 from runner.core.records import Episode, Update
+from runner.core.spaces import Spaces
 from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.core.streams import seed_globals
@@ -20,7 +21,7 @@ from runner.envs.episode_metrics import counts_as_zero, warn_of_unreported
 from runner.envs.episodes import Tally
 from runner.parts.agent import Agent
 from runner.parts.rule import is_only_scored
-from runner.parts.stages import Advancing, StagePlan
+from runner.parts.stages import TRAIN, Advancing, StagePlan
 from runner.storage.metrics import as_float
 from runner.training.behaviour import Behaviour
 from runner.training.budgets import joint_progress, refuse_absent
@@ -29,8 +30,6 @@ from runner.training.episode_log import LENGTH, RETURN, EpisodeLog, Rows
 from runner.training.state import RunState
 from runner.training.view import RunView
 
-#: The stage that trains the agents. It is the last.
-TRAIN = "train"
 _ONE_PLAYER = {DEFAULT}
 #: A key of `env.log` that has not appeared in so many episodes is likely misspelt.
 _UNREPORTED_EPISODES = 100
@@ -53,26 +52,29 @@ class Coaching(Advancing, StandIns, Protocol):
 
 
 class Stage(Stateful):
-    transient = ("run", "view", "name", "budget", "timers", "context", "envs", "only_scored")
+    transient = ("run", "view", "name", "trains", "budget", "timers", "context", "envs", "only_scored")
 
-    def __init__(self, run: RunState, view: RunView, plan: StagePlan) -> None:
+    def __init__(self, run: RunState, view: RunView, plan: StagePlan, name: str) -> None:
         self.view = view
-        self.run, self.name, self.budget, self.timers = run, plan.name, plan.budget, run.timers
-        self.context = run.context.child(plan.name)
-        self.only_scored = is_only_scored(run.config)
+        self.run, self.name, self.budget, self.timers = run, name, plan.budget, run.timers
+        #: False for a stage that a part has asked for.
+        self.trains = plan.name == TRAIN
+        self.context = run.training_context.child(plan.name)
+        config = self.context.config
+        self.only_scored = is_only_scored(config)
         self.counters = Counters()
         self.advances = 0
-        self.log_cadence = Cadence(run.config.log_every)
+        self.log_cadence = Cadence(config.log_every)
         #: The sum and the count of each metric since it was last written.
         self.unwritten: dict[str, list[float]] = {}
         self.episode_logs: dict[str, EpisodeLog] = {}
         #: The step at which a behaviour that is still learning last acted.
         self.last_acted = 0
         self.envs: list[Env] = []
-        coaches = run.config.parts("coach") if self.name == TRAIN else ()
+        coaches = config.parts("coach") if self.trains else ()
         self.coaches: dict[str, Coaching] = {it.name: self.context.build(it, self) for it in coaches}
         for coach in self.coaches.values():
-            run.exits.callback(coach.close)
+            run.stage_exits.callback(coach.close)
         self.trainer = plan.make_trainer(self)
 
     @property
@@ -83,7 +85,7 @@ class Stage(Stateful):
     @property
     def by_behaviour(self) -> bool:
         """Whether each behaviour spends a budget of its own. The one player of a plain task spends the stage's."""
-        return self.name == TRAIN and not self.run.behaviours.keys() <= _ONE_PLAYER
+        return self.trains and not self.run.behaviours.keys() <= _ONE_PLAYER
 
     @property
     def progress(self) -> float:
@@ -104,9 +106,9 @@ class Stage(Stateful):
             self.write_means()
 
     def open_env(self, copies: int | None = None, workers: int | None = None) -> Env:
-        """The run's env. It is closed with the run."""
+        """The run's env. It is closed with the stage."""
         env = self.context.build(self.context.config.part("env"), copies=copies, workers=workers)
-        self.run.exits.callback(env.close)
+        self.run.stage_exits.callback(env.close)
         self.envs.append(env)
         if self.coaches and env.lessons:
             env.set_lesson(0)
@@ -129,17 +131,21 @@ class Stage(Stateful):
         for name in sorted(env.known_behaviours()) if self.only_scored else ():
             self.behaviour(name, env)
         # A run that has begun can always go on.
-        if self.run.config.behaviours and (self.run.config.fresh or not self.run.folder.exists):
-            refuse_absent(self.run.config, env.possible_behaviours(), self.behaviours)
+        config = self.context.config
+        if config.behaviours and (config.fresh or not self.run.folder.exists):
+            refuse_absent(config, env.possible_behaviours(), self.behaviours)
         return collector
 
     def behaviour(self, name: str, env: Env | None = None) -> Behaviour:
         """The behaviour with this name. A new one takes its spaces from `env`."""
         if name not in self.run.behaviours and env is not None:
-            self.run.add_behaviour(name, env.spaces(name))
-            self.share_progress()
-            self.run.behaviours[name].check_room(env.copies)
+            self.add_behaviour(name, env.spaces(name)).check_room(env.copies)
         return self.run.behaviours[name]
+
+    def add_behaviour(self, name: str, spaces: Spaces) -> Behaviour:
+        behaviour = self.run.add_behaviour(name, spaces)
+        self.share_progress()
+        return behaviour
 
     def share_progress(self) -> None:
         """Tell each agent how far its schedules have come. Those of one that never learns are at their end."""
@@ -222,7 +228,7 @@ class Stage(Stateful):
             self.unwritten = {}
 
     def write_episodes(self) -> None:
-        """When the run ends: the row of the episodes that were waiting for more."""
+        """When it ends: the row of the episodes that were waiting for more."""
         for name, log in self.episode_logs.items():
             self._write_episodes(name, log.flush())
         if 0 < self.counters.episodes < _UNREPORTED_EPISODES:
@@ -254,14 +260,14 @@ class Stage(Stateful):
 
     def _completed(self, name: str, metrics: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
         """A column for each metric that the behaviour has had. So no zero is filled in for a misspelt key."""
-        reported, log = self.run.behaviours[name].reported, self.run.config.part("env").settings.log
+        reported, log = self.run.behaviours[name].reported, self.context.config.part("env").settings.log
         reported += sorted(key for key, it in metrics.items() if key not in reported and not np.isnan(it).all())
         columns = {key: metrics[key] if key in metrics else np.full(count, np.nan) for key in reported}
         return {key: np.where(np.isnan(it), 0.0, it) if counts_as_zero(key, log) else it for key, it in columns.items()}
 
     def _warn_of_unreported(self) -> None:
         reported = {key for it in self.run.behaviours.values() for key in it.reported}
-        warn_of_unreported(self.run.config.part("env").settings.log, reported, self.counters.episodes)
+        warn_of_unreported(self.context.config.part("env").settings.log, reported, self.counters.episodes)
 
     def _add_returns(self, name: str, returns: list[float]) -> None:
         behaviour = self.run.behaviours[name]

@@ -111,8 +111,7 @@ def _keep_inputs_as_trained(behaviour: Behaviour, source: str, weights: Mapping[
     normaliser, mean = behaviour.agent.normaliser, weights.get("normaliser.mean")
     vector = behaviour.agent.spaces.observation.fields.get("vector")
     if normaliser is not None and mean is None:
-        # With this much behind it, no new observation moves it.
-        normaliser.count.fill_(1e18)
+        normaliser.freeze()
         tell(f"{source} was trained on observations as they are, so this run's normaliser stays off.", "note")
     elif normaliser is None and mean is not None and mean.shape == vector:
         raise InputError(

@@ -50,6 +50,10 @@ class RunState:
         self.timers, self.control, self.writer = Timers(), Control(), RunWriter(folder)
         context = Context(config, Streams(config.seed), device, folder=folder.dir, note=self.writer.note)
         self.context = context.child(**env_conventions(config, folder))
+        #: `context` has the config of the present one of `stages`. This has that stage's random streams too.
+        self.training_context = self.context
+        #: Closes the parts of that stage.
+        self.stage_exits = exits.enter_context(contextlib.ExitStack())
         self.bus = bus
         self.behaviours: dict[str, Behaviour] = {}
         self.recent_returns: deque[float] = deque(maxlen=100)
@@ -69,12 +73,12 @@ class RunState:
         self._clock_start = time.monotonic() - seconds
 
     def add_behaviour(self, name: str, spaces: Spaces) -> Behaviour:
-        config = self.config.of(name)
-        context = self.context.child("behaviour", name, config=config, behaviour=name, spaces=spaces)
+        config = self.context.config.of(name)
+        context = self.training_context.child("behaviour", name, config=config, behaviour=name, spaces=spaces)
         try:
             as_saved = config.frozen and config.init_from
             behaviour = self.behaviours[name] = saved_behaviour(as_saved, context) if as_saved else Behaviour(context)
-            self.exits.callback(behaviour.close)
+            self.stage_exits.callback(behaviour.close)
             if self._begun:
                 take_weights([behaviour], must_match=config.init_from != self.config.init_from)
         except InputError as error:
@@ -87,7 +91,7 @@ class RunState:
         self.writer.metrics.write(self.stage.counters.steps, self.stage.name, self.seconds, metrics)
 
     def write_policy(self, path: Path) -> dict[str, Any]:
-        policy = policy_tree(self.config, self.behaviours, self.main.counters.steps)
+        policy = policy_tree(self.context.config, self.behaviours, self.main.counters.steps)
         write_archive(path, "policy", policy)
         return policy
 

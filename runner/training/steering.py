@@ -67,7 +67,7 @@ class Steering:
         run = self.run
         try:
             with OwnGlobals(0, with_torch=True):
-                evaluator = run.context.build(run.config.part("evaluator"))
+                evaluator = run.context.build(run.context.config.part("evaluator"))
                 with contextlib.closing(evaluator):
                     return evaluator.evaluate(run.behaviours).plain()
         except Exception as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from runner.core.intervals import Counters
 from runner.core.records import Evaluation
 from runner.parts.config import Config
+from runner.parts.stages import TRAIN
 from runner.storage.folder import RunFolder
 from runner.training.behaviour import Behaviour
 from runner.training.shell import in_foreground
@@ -47,7 +48,7 @@ class RunView:
     @property
     def place(self) -> str:
         """The step in words, with its stage if that is one of those before training."""
-        return f"step {self.step:,}" + ("" if self._run.stage is self._run.main else f" of the stage {self.stage}")
+        return f"step {self.step:,}" + ("" if self.stage == TRAIN else f" of the stage {self.stage}")
 
     @property
     def progress(self) -> float:

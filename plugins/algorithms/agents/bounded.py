@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 import runner
@@ -12,6 +13,9 @@ from runner.toolkit import Categorical, alike, squashed_gaussian, tensor
 
 from ..explorations.choices import any_allowed
 from ..explorations.sde import NoiseLayer, StateDependent
+
+#: For a policy that is taken over from an agent without a spread.
+_FIRST_LOG_STD = -2.0
 
 
 @dataclass
@@ -30,6 +34,9 @@ class Deterministic(runner.Agent):
     def __init__(self, settings: Any, context: runner.Context) -> None:
         super().__init__(settings, context)
         self.head = self.make_head(context, _bounded_size(context))
+
+    def take_over(self, earlier: runner.Agent) -> dict[str, Tensor]:
+        return _with_same_means(self, earlier)
 
     def greedy(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.head(features).tanh()
@@ -59,6 +66,9 @@ class Squashed(runner.Agent):
             self.noise_size = self.sde.noise_size
         else:
             self.head = self.make_head(context, options or 2 * self.size)
+
+    def take_over(self, earlier: runner.Agent) -> dict[str, Tensor]:
+        return _with_same_means(self, earlier)
 
     def sample(self, features: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities, both with gradients."""
@@ -104,6 +114,21 @@ def _bounded_size(context: runner.Context) -> int:
             "\nGive the action space bounds, or use agent=ppo."
         )
     return action.continuous
+
+
+def _with_same_means(agent: runner.Agent, earlier: runner.Agent) -> dict[str, Tensor]:
+    """The last layer gives the means, and then perhaps the log spreads. Those are dropped, or begin as constants."""
+    tensors, own, size = earlier.state_dict(), agent.state_dict(), agent.spaces.action.continuous
+    if size and not getattr(earlier.settings, "tanh_mean", True):
+        raise runner.InputError(
+            "Its actions pass through tanh, and those of the stage before do not. Give that stage agent.tanh_mean=true"
+        )
+    log_std = tensors.get("log_std", torch.full((size,), _FIRST_LOG_STD, device=agent.device))
+    for key in (it for it in own.keys() & tensors.keys() if it.startswith("head.")):
+        if (given := tensors[key]).ndim and {len(given), len(own[key])} == {size, 2 * size}:
+            spreads = log_std if given.ndim == 1 else torch.zeros_like(given)
+            tensors[key] = torch.cat([given, spreads])[: len(own[key])]
+    return tensors
 
 
 def _uniform(agent: runner.Agent, rows: int, rng: np.random.Generator) -> runner.Choice:

@@ -24,6 +24,7 @@ class Stochastic(runner.Agent):
         log_std: float = setting(
             0.0, "The log of the first spread of continuous actions, which run from −1 to 1.", initial=True
         )
+        tanh_mean: bool = setting(False, "Keep the mean of bounded actions within the bounds, through tanh.")
 
     takes_tensors = takes_sde = True
 
@@ -40,6 +41,13 @@ class Stochastic(runner.Agent):
             self.log_std = nn.Parameter(torch.full((action.continuous,), settings.log_std))
         elif context.behaviour == provisional.DEFAULT:
             context.config.refuse_unused("agent.log_std", because="this env has no continuous actions")
+
+    def take_over(self, earlier: runner.Agent) -> dict[str, Tensor]:
+        """It begins with a spread of its own, if its settings ask for another."""
+        tensors = super().take_over(earlier)
+        if getattr(earlier.settings, "log_std", None) != self.settings.log_std:
+            tensors.pop("log_std", None)
+        return tensors
 
     def distribution(self, features: Tensor, mask: Any = None) -> Distribution:
         if (kind := self.spaces.action.kind) == "discrete":
@@ -71,6 +79,8 @@ class Stochastic(runner.Agent):
         return alike(chosen, rng), {"log_prob": alike(policy.log_prob(chosen), rng)}
 
     def _gaussian(self, mean: Tensor, hidden: Tensor) -> Gaussian:
+        if self.settings.tanh_mean and self.spaces.action.bounded:
+            mean = mean.tanh()
         if self.sde is None:
             return Gaussian(mean, self.log_std)
         # The spread's gradient would otherwise move the mean's layers, which makes on-policy steps less stable.
