@@ -12,15 +12,18 @@ import torch
 
 def main(config: dict[str, Any]) -> None:
     torch.set_num_threads(1)
-    name, copies = config["env"]["id"], config["env"]["copies"]
+    name, copies, kwargs = (config["env"][it] for it in ("id", "copies", "kwargs"))
     file, _, cls = name.rpartition(":")
-    env = runpy.run_path(file)[cls](copies) if file else gym.make_vec(name, copies, "vector_entry_point")
+    env = runpy.run_path(file)[cls](copies, **kwargs) if file else gym.make_vec(name, copies, "vector_entry_point")
     observation, _ = env.reset(seed=0)
     actions = [env.action_space.sample() for _ in range(config["steps"] // copies)]
-    actions = [*map(torch.from_numpy, actions)] if isinstance(observation, torch.Tensor) else actions
+    if isinstance(observation, torch.Tensor):
+        actions = [torch.as_tensor(it, device=observation.device) for it in actions]
     start = time.perf_counter()
     for action in actions:
-        env.step(action)
+        observation = env.step(action)[0]
+    # A GPU has finished only once a result is read.
+    observation.sum().item()
     print(time.perf_counter() - start)
 
 

@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [WORKLOAD...]
 
-Each peer is installed into benchmarks/.venv-NAME, unless an option names its Python.
+Each peer is installed into benchmarks/.venv-NAME, unless an option names its Python. With --device cuda, Runner and SB3
+train on the GPU, with a second core for its threads, and the simulator of ppo_tensors is there too.
 """
 
 import argparse
@@ -35,11 +36,17 @@ ONLY = {
 NEXT_STEP_RESET = "ppo_batched"
 
 
-def run_runner(python: Path, workload: str, seed: int, folder: Path) -> tuple[Result, dict[str, Any]]:
+def cores_for(device: str) -> list[int]:
+    return cores(1 if device == "cpu" else 2)
+
+
+def run_runner(python: Path, workload: str, seed: int, folder: Path, options: Any) -> tuple[Result, dict[str, Any]]:
     """With its default callbacks. Returns the resolved config too."""
     run_dir = Path(tempfile.mkdtemp(dir=folder), "run")
-    settings = (f"seed={seed}", f"root={run_dir.parent}", f"run_dir={run_dir}", "device=cpu")
-    measured = measure([python, "-m", "runner", WORKLOADS / f"{workload}.yaml", *settings], cores(1), folder)
+    settings = [f"seed={seed}", f"root={run_dir.parent}", f"run_dir={run_dir}", f"device={options.device}"]
+    settings += [f"env.kwargs.device={options.device}"] * (workload == "ppo_tensors") + options.set
+    command = [python, "-m", "runner", WORKLOADS / f"{workload}.yaml", *settings]
+    measured = measure(command, cores_for(options.device), folder)
     record, key = json.loads((run_dir / "run.json").read_text()), "episode/return"
     rows = [(row[key], provisional.weight_of(row, key)) for row, _ in runner.RunFolder(run_dir).metrics() if key in row]
     result = {key: record[key] for key in ("steps", "gradient_steps", "hardware")}
@@ -51,13 +58,15 @@ def run_runner(python: Path, workload: str, seed: int, folder: Path) -> tuple[Re
 
 def run_script(command: list[Any], config: dict[str, Any], folder: Path) -> tuple[Any, float]:
     """What it prints last, and its peak memory."""
-    measured = measure([*command, json.dumps(config)], cores(1), folder)
+    measured = measure([*command, json.dumps(config)], cores_for(config["device"]), folder)
     return json.loads(measured.output.splitlines()[-1]), measured.peak_mb
 
 
-def run_once(workload: str, seed: int, pythons: dict[str, Callable[[], Path]], folder: Path) -> list[Result]:
+def run_once(
+    workload: str, seed: int, pythons: dict[str, Callable[[], Path]], folder: Path, options: Any
+) -> list[Result]:
     """Runner, and then each peer on the config that Runner resolved."""
-    own, config = run_runner(Path(sys.executable), workload, seed, folder)
+    own, config = run_runner(Path(sys.executable), workload, seed, folder, options)
     results = {"runner": own}
     if config["env"]["name"] == "vector":
         own["env_seconds"], _ = run_script([sys.executable, HERE / "simulator_time.py"], config, folder)
@@ -65,7 +74,7 @@ def run_once(workload: str, seed: int, pythons: dict[str, Callable[[], Path]], f
         if workload not in ONLY.get(peer, (workload,)):
             continue
         if peer == "released":
-            results[peer], _ = run_runner(python(), workload, seed, folder)
+            results[peer], _ = run_runner(python(), workload, seed, folder, options)
         else:
             script = [installing.REJAX] if peer == "rejax" else [installing.BASELINES, peer]
             result, peak = run_script([python(), *script], config, folder)
@@ -104,7 +113,11 @@ def main() -> None:
     parser.add_argument("--rejax", type=Path, help="a Python that has peers/rejax.txt installed")
     parser.add_argument("--released", type=Path, help=f"a Python that has commit {installing.RELEASED} installed")
     parser.add_argument("--chart", type=Path, default=HERE.parent / "docs/images/speed.png", help="where to draw it")
+    parser.add_argument("--device", default="cpu", help="cpu by default; on a GPU, SB3 is the only peer")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="settings on top of each workload")
     options = parser.parse_args()
+    if options.device != "cpu":
+        options.against = [it for it in options.against if it == "sb3"]
     baselines = options.peers.absolute if options.peers else functools.partial(installing.pinned, "baselines")
     pythons = {"released": options.released.absolute if options.released else installing.released}
     pythons |= {"sb3": baselines, "sbx": baselines}
@@ -115,10 +128,11 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 # Workloads name their simulators as from the repository's root.
                 Path(folder, HERE.name).symlink_to(HERE)
-                results += (found := run_once(workload, seed, pythons, Path(folder)))
+                results += (found := run_once(workload, seed, pythons, Path(folder), options))
             print(json.dumps(found), file=sys.stderr, flush=True)
     print(table(results))
-    draw(results, options.chart)
+    if options.device == "cpu":
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":

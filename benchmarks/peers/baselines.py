@@ -27,7 +27,7 @@ def rate(value: float | str) -> Any:
 
 def make_env(config: dict[str, Any], copies: int, seed: int) -> Any:
     if config["env"]["name"] == "vector":
-        return ThinVecEnv(config["env"]["id"], copies, seed)
+        return ThinVecEnv(config["env"]["id"], copies, seed, config["env"]["kwargs"])
     if config["env"]["name"] != "atari":
         return make_vec_env(config["env"]["id"], copies, seed)
     importlib.import_module("ale_py")
@@ -75,7 +75,7 @@ def main(library: str, config: dict[str, Any]) -> None:
         "CnnPolicy" if config["env"]["name"] == "atari" else "MlpPolicy",
         make_env(config, config["env"]["copies"], seed),
         seed=seed,
-        device="cpu",
+        device=config["device"],
         **arguments_for(config),
     )
     start = time.perf_counter()

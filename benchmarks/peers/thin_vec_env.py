@@ -1,5 +1,6 @@
 """A Gymnasium vector env as SB3's VecEnv, with as little work as that interface allows."""
 
+import functools
 import runpy
 from typing import Any
 
@@ -9,32 +10,34 @@ import torch
 from stable_baselines3.common.vec_env import VecEnv
 
 
-def simulator(name: str, copies: int) -> Any:
+def simulator(name: str, copies: int, kwargs: dict[str, Any]) -> Any:
     """`name` is a Gymnasium id, or file.py:Class."""
     file, _, cls = name.rpartition(":")
-    return runpy.run_path(file)[cls](copies) if file else gym.make_vec(name, copies, "vector_entry_point")
+    return runpy.run_path(file)[cls](copies, **kwargs) if file else gym.make_vec(name, copies, "vector_entry_point")
 
 
 class ThinVecEnv(VecEnv):
     """SB3 knows no next-step reset. It learns from such a step as from any other, which costs it no time."""
 
-    def __init__(self, name: str, copies: int, seed: int) -> None:
-        self.env, self.first_seed = simulator(name, copies), seed
+    def __init__(self, name: str, copies: int, seed: int, kwargs: dict[str, Any]) -> None:
+        self.env, self.first_seed = simulator(name, copies, kwargs), seed
         self.running, self.returns = np.zeros(copies), list[float]()
         super().__init__(copies, self.env.single_observation_space, self.env.single_action_space)
 
     def reset(self) -> np.ndarray:
         observation, _ = self.env.reset(seed=self.first_seed)
-        self.convert = torch.from_numpy if isinstance(observation, torch.Tensor) else np.asarray
-        return np.asarray(observation)
+        is_tensor = isinstance(observation, torch.Tensor)
+        self.convert = functools.partial(torch.as_tensor, device=observation.device) if is_tensor else np.asarray
+        self.read = functools.partial(torch.Tensor.numpy, force=True) if is_tensor else np.asarray
+        return self.read(observation)
 
     def step_async(self, actions: np.ndarray) -> None:
         self.actions = actions
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         *outcome, info = self.env.step(self.convert(self.actions))
-        observation, reward, terminated, truncated = map(np.asarray, outcome)
-        ended, final = terminated | truncated, np.asarray(info.get("final_obs", observation))
+        observation, reward, terminated, truncated = map(self.read, outcome)
+        ended, final = terminated | truncated, self.read(info["final_obs"]) if "final_obs" in info else observation
         infos: list[dict[str, Any]] = [{}] * self.num_envs
         for copy in ended.nonzero()[0].tolist():
             infos[copy] = {"terminal_observation": final[copy], "TimeLimit.truncated": not terminated[copy]}
