@@ -1,80 +1,72 @@
-"""What only a GPU can show. Where there is one, every other test trains on it too, as `device` is `auto`."""
+"""The checks of `runner selftest`, on the CPU, on the second of two simulated GPUs, and on any real one."""
 
-from pathlib import Path
+import sys
 
 import pytest
 import torch
-from probing import AGENTS, CONTINUOUS, probe, small
-from support import command, fingerprint, in_pieces, train, write
+from simulated_gpus import simulated_gpus
+from support import TINY, train
 
 import runner
+from runner_plugins.apps.selftest import command
+from runner_plugins.apps.selftest.checks import CHECKS
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-SIMULATORS = Path(__file__).parents[1] / "helpers/simulators.py"
-PENDULUM = ("env=pendulum", "env.max_episode_steps=25")
+#: These work in other processes, or trace the policy.
+BEYOND_SIMULATION = ("sweep", "export")
+QUICK = ("reward gail", "trainer threaded")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("name", CHECKS)
+def test_each_check_passes_on_the_last_gpu(name, tmp_path):
+    CHECKS[name](f"cuda:{torch.cuda.device_count() - 1}", tmp_path)
+
+
+@pytest.mark.matrix(len(QUICK))
+@pytest.mark.parametrize("name", [*QUICK, *(it for it in CHECKS if it not in QUICK + BEYOND_SIMULATION)])
+def test_a_run_on_the_second_gpu_leaves_the_first_alone(name, tmp_path, monkeypatch):
+    with simulated_gpus(monkeypatch) as gpus:
+        CHECKS[name]("cuda:1", tmp_path)
+    assert gpus.used == {"cuda:1"}
+
+
+def test_a_bare_cuda_means_the_runs_gpu_in_restored_state_and_in_a_collecting_thread(monkeypatch):
+    simulator = "runner_plugins.apps.selftest.envs:Simulator"
+    words = (*TINY, "env=vector", f"env.id={simulator}", "env.kwargs={device:cuda,mode:same_step}", "trainer=threaded")
+    with simulated_gpus(monkeypatch) as gpus:
+        train(*words, "device=cuda:0", "stop_after=64")
+        assert gpus.used == {"cuda:0"}
+        gpus.used.clear()
+        run = train(*words, "device=cuda:1")
+        runner.evaluate(run, device="cuda:1")
+        assert (gpus.used, len(run.record["resumes"]), torch.cuda.current_device()) == ({"cuda:1"}, 1, 0)
+
+
+def test_the_selftest_shows_each_failure_and_goes_on(capsys, monkeypatch):
+    monkeypatch.setitem(CHECKS, "agent a2c", lambda *_: 1 / 0)
+    monkeypatch.setitem(sys.modules, "minari", None)
+    assert command.main(["device=cpu", "a2c", "reinforce", "trex"]) == 1
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:2] == ["On the CPU", "  FAILED   agent a2c: it raised ZeroDivisionError"]
+    assert lines[-3].startswith("  ok       agent reinforce: ")
+    assert lines[-2:] == ["  skipped  reward trex: it needs the extra 'teach'", "Passed 1, failed 1, skipped 1."]
+
+
+def test_the_selftest_notices_state_that_a_resume_loses(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner.toolkit.Adam, "load_state_dict", lambda *_: None)
+    with pytest.raises(runner.RunError, match="other weights after a resume"):
+        CHECKS["agent a2c"]("cpu", tmp_path)
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [
-        *(pytest.param((*small(it), *PENDULUM * (it in CONTINUOUS)), id=it) for it in AGENTS),
-        pytest.param(small("sac"), id="discrete sac"),
-        *(pytest.param(small("ppo", it), id=it) for it in ("episodes", "pool", "threaded")),
-        *(
-            pytest.param((*small("ppo"), *probe("Mixed"), f"encoder={it}"), id=it)
-            for it in ("mlp", "conv", "combined", "lstm", "conv_lstm")
-        ),
-    ],
+    ("word", "message"), [("device=cuda:99", "torch sees"), ("device=gpu", "auto, cpu"), ("sacc", "mean sac")]
 )
-def test_a_run_resumes_exactly_and_opens_without_a_gpu(settings):
-    settings = (*settings, "updater.lr=linear:1e-3:0", "steps=400", "device=cuda")
-    run = in_pieces(*settings, "run_dir=a", stop_after=150)
-    assert fingerprint(run) == fingerprint(train(*settings, "run_dir=b"))
-    policy = runner.load_policy(run.dir)
-    assert policy.action_space.contains(policy.act(policy.observation_space.sample()))
+def test_the_selftest_refuses_what_it_cannot_try(word, message):
+    with pytest.raises(runner.InputError, match=message):
+        command.main([word])
 
 
-@pytest.mark.parametrize("mode", ["next_step", "same_step", "disabled"])
-@pytest.mark.parametrize("agent", ["ppo", "dqn", "td3", "sac"])
-def test_a_simulator_on_the_gpu_is_learned_from_there_and_resumes(agent, mode):
-    kinds, given = set(), {"library": "torch", "device": "cuda", "mode": mode, "real": agent in ("td3", "sac")}
-    task = ("env=vector", f"env.id={SIMULATORS}:Clocks", *(f"env.kwargs.{key}={it}" for key, it in given.items()))
-
-    class Look:
-        @runner.hookimpl
-        def before_update(self, run):
-            updater = run._run.behaviours["default"].updater
-            kinds.add((updater.replay.columns["observation"] if agent != "ppo" else updater.steps.observation).is_cuda)
-
-    run = train(*small(agent), *task, "steps=200", callbacks=[Look()])
-    assert kinds == {True}
-    assert fingerprint(in_pieces(*small(agent), *task, "steps=200", "run_dir=a", stop_after=90)) == fingerprint(run)
-
-
-def test_the_seed_decides_the_weights_in_a_new_process():
-    hashes = []
-    for folder, seed in (("a", 1), ("b", 1), ("c", 2)):
-        ended = command(*small("ppo"), "steps=32", "callbacks=[]", "device=cuda", f"seed={seed}", f"run_dir={folder}")
-        assert ended.returncode == 0, ended.stderr
-        hashes.append(runner.RunFolder(folder).record["weights_sha256"])
-    assert hashes[0] == hashes[1] != hashes[2]
-
-
-def test_an_envs_tensors_stay_on_the_cpu():
-    source = """
-        import gymnasium as gym, torch
-
-        class Tensors(gym.Env):
-            observation_space, action_space = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
-
-            def __init__(self):
-                self.scale = torch.ones(2)
-
-            def reset(self, *, seed=None, options=None):
-                return (self.scale * torch.rand(2)).numpy(), {}
-
-            def step(self, action):
-                return (self.scale * torch.rand(2)).numpy(), 1.0, True, False, {}
-    """
-    env = f"env.id={write('tensors.py', source)}:Tensors"
-    assert train(*small("ppo"), "env=gym", env, "steps=32", "device=cuda").record["eval"]["mean"] == 1
+@pytest.mark.slow
+def test_the_whole_selftest_passes_on_the_cpu(capsys):
+    status, output = command.main(["device=cpu"]), capsys.readouterr().out
+    assert (status, output.splitlines()[-1]) == (0, f"Passed {len(CHECKS)}, failed 0, skipped 0."), output
