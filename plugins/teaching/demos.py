@@ -1,4 +1,4 @@
-"""A folder of demonstrations: the games in `data`, which is a Minari dataset, and their order in `ranking.yaml`."""
+"""Demonstrations: the games of a Minari dataset in `data` or of `.demo` files, and their order in `ranking.yaml`."""
 
 import contextlib
 import datetime
@@ -16,6 +16,7 @@ import runner
 from runner import InputError
 
 from .dataset import Dataset, locate
+from .demo_files import DemoFiles, demo_files
 from .env_spec import config_of
 from .games import Play, Summary
 from .ranking import Ranks, StaleRankingError, read_ranking, without, write_ranking
@@ -31,7 +32,10 @@ class Demos:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.dir = locate(path)
         self.ranking_file = self.dir / "ranking.yaml"
-        self._dataset = Dataset(self.dir)
+        self._dataset: Any = Dataset(self.dir)
+        if not (self.dir / "data").exists() and (files := demo_files(self.dir)):
+            self._dataset = DemoFiles(self.dir)
+            self.ranking_file = self.dir.with_suffix(".ranking.yaml") if files == [self.dir] else self.ranking_file
 
     @property
     def exists(self) -> bool:
@@ -128,6 +132,11 @@ class Demos:
             kept = [[int(number) for number in rank] for rank in ranks if rank]
             write_ranking(self.ranking_file, kept, {game.number: game for game in self.games()})
 
+    def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        """The observation space and the action space of the games."""
+        self.required_games()
+        return self._dataset.spaces()
+
     def check_spaces(self, observation: gym.Space[Any], action: gym.Space[Any]) -> None:
         if self.exists and not self._dataset.has_spaces(observation, action):
             theirs, played_in = self._dataset.spaces(), self._env_name()
@@ -141,6 +150,8 @@ class Demos:
         """The columns of Steps for each of these games. With `masked`, any action masks are among them."""
         self.check_spaces(spaces.observation.space, spaces.action.space)
         games, plays = [], _decoded.pop(self._dataset.stamp(self._indices(numbers)), None)
+        if isinstance(self._dataset, DemoFiles):
+            plays = self._dataset.plays(self._indices(numbers), spaces.observation.space)
         for number, play in zip(numbers, plays or self.plays(numbers), strict=True):
             try:
                 rows = play.rows(spaces, masked)
@@ -185,8 +196,8 @@ class Demos:
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            self.dir.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(self.dir / ".lock"):
+            self.ranking_file.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(self.ranking_file.parent / ".lock"):
                 yield
         except OSError as error:
             raise InputError(f"{self.dir} cannot be written: {error.strerror or error}.") from None
