@@ -4,6 +4,7 @@ from .config.arguments import parse_value as parse_value
 from .config.describing import describe as describe
 from .config.space import Axis as Axis
 from .config.space import Space as Space
+from .core.ambiguity import refuse_ambiguous as refuse_ambiguous
 from .core.arrays import library as library
 from .core.credentials import conceal as conceal
 from .core.credentials import redact as redact

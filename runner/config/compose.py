@@ -273,6 +273,7 @@ class Composition:
     def _given(self) -> dict[str, Any]:
         """The primary config is not among them: like a preset, it is meant for many runs."""
         layers = [self.catalogue.document(name) for name in (FILE, TYPED)]
+        layers[0] = Document({}) if self.catalogue.given[FILE].translated else layers[0]
         for name in self.choices["experiment"]:
             file = self.catalogue.file(f"experiment/{name}")
             if file and not self.catalogue.shipped_by(file):

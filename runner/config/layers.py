@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 from runner.config.arguments import NO_PRIMARY, Arguments, parse_overrides
 from runner.config.catalogue import FILE, PRIMARY, TYPED, Catalogue, as_mapping
 from runner.config.given import is_complete
+from runner.config.readers import translate_file
 from runner.config.source import loading
 from runner.core.documents import Document, read_document, read_experiment
 from runner.core.errors import InputError, suggest
@@ -61,6 +62,7 @@ def gather(
         overrides, catalogue.registry, groups - {"hydra", *catalogue.keys, *defaults(RunSettings)}
     )
     catalogue.given[TYPED] = arguments.document
+    translate_file(catalogue, arguments)
     _detach_stored_options(catalogue, arguments)
     # Hydra reads the strongest layer first, which may list a part to which a weaker one gives its `_target_`.
     for values in (catalogue.document(it).values for it in layers if catalogue.has(it)):

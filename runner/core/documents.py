@@ -39,6 +39,8 @@ class Document:
     package: str | None = None
     #: By dotted key, the unquoted values that could be read in another way, as they are written.
     unclear: dict[str, str] = field(default_factory=dict)
+    #: Whether a plugin has made it from a file in another format. As in a preset, a setting may then have no effect.
+    translated: bool = False
 
 
 def read_document(path: str | Path) -> Document:

@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -110,6 +110,8 @@ class Registry:
         self.observers: set[str] = set()
         #: The classes or modules that declare plugins' own hooks, each with its package.
         self.hooks: dict[Any, str] = {}
+        #: By a top-level key that marks another tool's experiment file, the function that reads it.
+        self.readers: dict[str, Callable[[Any], dict[str, Any]] | str] = {}
         self._package = _KERNEL
         self._add_kernel_kinds()
         self._package = "The caller"
@@ -177,6 +179,16 @@ class Registry:
         if not os.path.isdir(folder):
             raise InputError(f"{self._package} registers the configs in {folder}, which is not a folder.")
         self.config_folders[Path(folder).resolve()] = self._package
+
+    def add_reader(self, read: Callable[[Any], dict[str, Any]] | str, keys: Sequence[str]) -> None:
+        """Read the experiment files that have one of these top-level `keys`, and select no part, with `read(document)`.
+
+        It finds the file's contents in `document.values`, and returns those of an experiment file of Runner's. An
+        `InputError` that begins with a dotted key is given that key's line. It may be "module:function".
+        """
+        for key in self.readers.keys() & keys:
+            raise InputError(f"{self._package} reads the files with the key {key}, as another plugin does. Remove one.")
+        self.readers |= dict.fromkeys(keys, read)
 
     def names(self, kind: str) -> list[str]:
         return sorted(name for entry_kind, name in self.entries if entry_kind == kind)

@@ -62,6 +62,9 @@ class RewardSignal(Learner[Agent]):
     def __call__(self, batch: Batch) -> np.ndarray:
         raise NotImplementedError
 
+    def attach_signals(self, signals: Mapping[str, RewardSignal]) -> None:
+        """Called once the updater's reward signals are made, for one that builds on the others."""
+
     def update(self) -> Mapping[str, float]:
         """Learn, after each update of the agent. Returns metrics."""
         return {}
@@ -100,6 +103,8 @@ class Rewards(Stateful):
 
     def __init__(self, parts: dict[str, RewardSignal]) -> None:
         self.parts = parts
+        for signal in parts.values():
+            signal.attach_signals(parts)
 
     def __call__(self, batch: Batch) -> np.ndarray:
         total: Any = None
