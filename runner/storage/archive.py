@@ -18,6 +18,7 @@ from runner.core.errors import InputError
 from runner.storage.arrays import ArrayFile, StoredArray, as_bytes, with_retries
 from runner.storage.migrations import FORMAT, migrate
 from runner.storage.shapes import DamagedFileError as DamagedFileError
+from runner.system.locks import confirm_locks
 
 _ARRAY, _PAIRS = "$array", "$pairs"
 _STATE = "checkpoint/state/"
@@ -30,6 +31,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
+        confirm_locks()
         if durable:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())

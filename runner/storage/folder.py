@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import filelock
-
 from runner.core.documents import read_document
 from runner.core.errors import InputError, suggest
 from runner.storage.metrics import ROW_KEYS, reaches, read_metrics, warn_of_gaps
@@ -16,7 +14,7 @@ from runner.storage.migrations import FORMAT as FORMAT
 from runner.storage.migrations import migrate
 from runner.storage.requests import waiting_requests
 from runner.storage.shapes import FinishedRecord, Record, StoredConfig, Versioned, check_shape
-from runner.system import liveness
+from runner.system import locks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +22,7 @@ if TYPE_CHECKING:
 State = Literal["running", "paused", "stopped", "finished", "failed", "dead"]
 #: The statuses that are true only while a process holds the folder.
 _LIVE = ("running", "paused")
+_LOCK = ".lock"
 
 
 class RunFolder:
@@ -100,8 +99,8 @@ class RunFolder:
 
     @property
     def alive(self) -> bool:
-        """Whether a process holds the folder: by its lock on this host, or by a fresh heartbeat from another."""
-        return liveness.is_locked(self.dir) or liveness.beating_host(self.dir) is not None
+        """Whether a process holds the folder, on this host or another."""
+        return locks.is_locked(self.dir / _LOCK)
 
     @property
     def state(self) -> State:
@@ -155,28 +154,25 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder for one launch. The lock dies with the process."""
-        try:
-            self.dir.mkdir(parents=True, exist_ok=True)
-            # The short wait lets another process finish looking at whether the lock is held.
-            lock = filelock.FileLock(self.dir / liveness.LOCK, timeout=0.5)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"{self.dir} is being trained by another process. Wait for it, or stop it.") from None
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise InputError(f"{self.dir} cannot be written: {error.strerror}. Choose another with root=DIR") from None
-        try:
-            if host := liveness.beating_host(self.dir):
+        with contextlib.ExitStack() as exits:
+            try:
+                self.dir.mkdir(parents=True, exist_ok=True)
+                # The short wait lets another process finish looking at whether the lock is held.
+                exits.enter_context(locks.locked(self.dir / _LOCK, timeout=0.5))
+            except locks.LockHeldError as held:
                 raise InputError(
-                    f"{self.dir} is being trained on {host}. Stop it there; "
-                    f"if it has died, its hold ends within {liveness.STALE_SECONDS:g} s."
-                )
+                    f"{self.dir} is being trained on {held.host}. Stop it there; "
+                    f"if it has died, its hold ends within {locks.STALE_SECONDS:g} s."
+                    if held.host
+                    else f"{self.dir} is being trained by another process. Wait for it, or stop it."
+                ) from None
+            except (PermissionError, NotADirectoryError, FileExistsError) as error:
+                fix = "Choose another with root=DIR"
+                raise InputError(f"{self.dir} cannot be written: {error.strerror}. {fix}") from None
             for request in waiting_requests(self.dir):
                 # It was meant for a launch that has ended.
                 request.remove()
-            with liveness.beating(self.dir):
-                yield
-        finally:
-            lock.release()
+            yield
 
 
 def no_runs_under(folder: str | os.PathLike[str], root: str = "runs") -> str:

@@ -14,6 +14,7 @@ import msgspec
 
 from runner.core.errors import RunError, tell
 from runner.storage.shapes import Count
+from runner.system.locks import confirm_locks
 
 #: The keys of a row that say where it stands. Every other key is a metric.
 ROW_KEYS = ("step", "stage", "seconds", "timestamp")
@@ -66,6 +67,7 @@ class MetricsWriter:
         numbers = ((key, it if type(it) in (int, float) else as_float(it)) for key, it in values.items())
         finite = {key: it for key, it in numbers if math.isfinite(it)}
         row = {"step": step, **finite, "stage": stage, "seconds": round(seconds, 3), "timestamp": timestamp}
+        confirm_locks()
         self._file.write(json.dumps(row).encode() + b"\n")
 
     def write_many(self, steps: Any, stage: str, seconds: float, columns: Mapping[str, Any]) -> None:
@@ -80,6 +82,7 @@ class MetricsWriter:
         fields = "".join(f"{_quoted(key)}: %r, " for key in columns)
         line = f'{{"step": %d, {fields}"stage": {_quoted(stage)}, "seconds": {round(seconds, 3)}, "timestamp": %d}}\n'
         rows = zip(steps.tolist(), *values, timestamps.tolist(), strict=True)
+        confirm_locks()
         self._file.write("".join(map(line.__mod__, rows)).encode())
 
     def _next_timestamp(self, step: int) -> int:
@@ -89,6 +92,7 @@ class MetricsWriter:
 
     def flush(self, durable: bool = False) -> int:
         """Make the rows visible to readers, and return the file's size."""
+        confirm_locks()
         self._file.flush()
         if durable:
             os.fsync(self._file.fileno())

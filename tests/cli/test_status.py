@@ -9,7 +9,7 @@ from support import refusal, wait_until, write_record
 
 import runner
 from runner.cli.main import run_command
-from runner.system import liveness
+from runner.system import locks
 
 HOLD = "import runner, sys\nwith runner.RunFolder('runs/a').locked():\n    print(flush=True); sys.stdin.read()"
 
@@ -19,7 +19,7 @@ def make_run(path, status, **record):
 
 
 def beat_from(host, run, seconds_ago):
-    file = run.dir / liveness.HEARTBEAT
+    file = run.dir / ".heartbeat"
     file.write_text(host)
     os.utime(file, (time.time() - seconds_ago,) * 2)
 
@@ -47,13 +47,12 @@ def test_another_hosts_run_lives_and_is_refused_until_its_heartbeat_is_stale():
 
 
 def test_a_held_folder_beats_without_any_boundary(monkeypatch):
-    monkeypatch.setattr(liveness, "BEAT_SECONDS", 0.01)
+    monkeypatch.setattr(locks, "BEAT_SECONDS", 0.01)
     run = make_run("runs/a", "running")
     with run.locked():
-        os.utime(run.dir / liveness.HEARTBEAT, (0, 0))
-        monkeypatch.setattr(liveness.socket, "gethostname", lambda: "elsewhere")
-        assert wait_until(lambda: liveness.beating_host(run.dir))
-    assert liveness.beating_host(run.dir) is None
+        os.utime(run.dir / ".heartbeat", (0, 0))
+        assert wait_until(lambda: (run.dir / ".heartbeat").stat().st_mtime)
+    assert not run.alive
 
 
 def test_status_lists_every_run_and_a_damaged_one_hides_nothing(capsys):

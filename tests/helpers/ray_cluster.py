@@ -10,8 +10,6 @@ from ray.cluster_utils import Cluster
 from support import command, start, wait_until
 from sweeping import POOL, SMALL, TWELVE, runs
 
-from runner.system import liveness
-
 
 def two_nodes():
     """The nodes work in another folder than the sweep does."""
@@ -32,7 +30,7 @@ def lose_a_node(cluster, second):
         assert process.poll() is None, process.stderr.read()
         if sum(run.state == "finished" for run in runs()) < 3:
             return False
-        locks = {str(run.dir / liveness.LOCK) for run in runs() if 0.2 < run.record.get("progress", 0) < 0.6}
+        locks = {str(run.dir / ".lock") for run in runs() if 0.2 < run.record.get("progress", 0) < 0.6}
         try:
             return any(file.path in locks for it in raylet.children(recursive=True) for file in it.open_files())
         except psutil.Error:

@@ -9,7 +9,7 @@ import runner
 
 _OWN = re.compile(
     r"config\.yaml|inputs\.json|metrics\.jsonl|timers\.json|predictions\.json|output\.log|\.heartbeat"
-    r"|\.(mlflow|tensorboard|wandb)\.(lock|json)|tensorboard/events\.out\.tfevents\.[\d.]+\.runner"
+    r"|\.(mlflow|tensorboard|wandb)\.(lock|heartbeat|json)|tensorboard/events\.out\.tfevents\.[\d.]+\.runner"
     r"|videos/(eval|final)-\d+\.mp4"
     r"|policy\.(safetensors|onnx)|reward\.safetensors|figures/reward_(trex|gail)(-\w+)?\.png"
     r"|checkpoints/((state|policy)-\d+|best)\.(safetensors|damaged|onnx)"
