@@ -29,7 +29,7 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
             None, "That target. If null, minus the number of actions, or a fifth of the most that discrete ones have."
         )
 
-    actions = ("discrete", "continuous")
+    actions = ("discrete", "multi-discrete", "continuous", "mixed")
     takes_tensors = recurrent = True
     transient = ("options",)
 
@@ -86,6 +86,13 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
             action, log_prob = agent.sample(features, self.rng)
             first, second = critics(features, action, batch=batch, following=following)
             return first.minimum(second), log_prob
+        if agent.spaces.action.kind != "discrete":
+            choices, gaussian = agent.branches(features, batch.next_mask if following else batch.mask)
+            reals, log_prob = agent.draw(gaussian, self.rng)
+            log_probs = torch.cat([it.log_probs() for it in choices], 1)
+            each = critics(features, (None, reals), batch=batch, following=following)
+            first, second = ((log_probs.exp() * it).sum(1, keepdim=True) / len(choices) for it in each)
+            return first.minimum(second), (log_probs.exp() * log_probs).sum(1) + log_prob
         with torch.no_grad():
             first, second = critics(features, None, batch=batch, following=following)
         log_probs = agent.log_probs(features, batch.next_mask if following else batch.mask)
@@ -93,23 +100,25 @@ class SAC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         return (probs * first.minimum(second)).sum(1, keepdim=True), (probs * log_probs).sum(1)
 
     def target_entropy(self, batch: Batch) -> Any:
-        given = self.settings.target_entropy
-        if not self.options:
-            return -self.agent.spaces.action.continuous if given is None else given
-        most = math.log(self.options)
+        given, action = self.settings.target_entropy, self.agent.spaces.action
+        if action.continuous and given is not None:
+            return given
+        most = math.log(math.prod(action.choices))
         share = given / most if given else _ENTROPY_SHARE
-        if batch.mask is None:
-            return share * most
+        if batch.mask is None or not self.options:
+            return share * most - action.continuous
         # A mask lowers the largest entropy. A target above that would raise the temperature without end.
-        return share * self.context.tensor(batch.mask).sum(1).log().mean()
+        masks = self.context.tensor(batch.mask).split(action.choices, 1)
+        return share * sum(it.sum(1).log().mean() for it in masks) - action.continuous
 
     def _check_discrete(self) -> None:
-        if not hasattr(self.agent, "log_probs"):
+        action = self.agent.spaces.action
+        if not hasattr(self.agent, method := "log_probs" if action.kind == "discrete" else "branches"):
             raise runner.InputError(
-                f"With discrete actions, SAC needs log_probs(features, mask), which {type(self.agent).__name__} lacks."
+                f"With discrete actions, SAC needs {method}(features, mask), which {type(self.agent).__name__} lacks."
             )
-        given, most = self.settings.target_entropy, math.log(self.options)
-        if given is not None and not 0 < given < most:
+        given, most = self.settings.target_entropy, math.log(math.prod(action.choices))
+        if given is not None and not action.continuous and not 0 < given < most:
             raise runner.InputError(
                 f"updater.target_entropy={given:g} cannot be reached: with {self.options} discrete actions, the "
                 f"entropy lies between 0 and {most:.3g}. Give a number between those, or leave it out."

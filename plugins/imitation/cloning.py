@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import runner
 from runner import InputError, Schedule, setting
-from runner.toolkit import Adam, Batch, Loss, Rollout, all_gather
+from runner.toolkit import Adam, Batch, Joint, Loss, Rollout, all_gather
 from runner_plugins.teaching.demos import Demos
 from runner_plugins.teaching.games import joined
 
@@ -93,6 +93,10 @@ class Cloning(runner.AuxiliaryLoss):
         features = self.copy.features(batch)
         if self.agent.spaces.action.kind == "continuous":
             return (self.copy.greedy(features, None) - self.context.tensor(batch.action)).square().mean()
+        if getattr(self.copy, "branched", False):
+            choices, gaussian = self.copy.branches(features, batch.mask)
+            errors = gaussian[:, : self.copy.size].tanh() - self.context.tensor(batch.action[:, len(choices) :])
+            return errors.square().sum(1).mean() - Joint(choices).log_prob(batch.action).mean()
         if not hasattr(self.copy, "distribution"):
             return nn.functional.nll_loss(self.copy.log_probs(features, batch.mask), self.context.tensor(batch.action))
         return -self.copy.distribution(features, batch.mask).log_prob(batch.action).mean()

@@ -113,6 +113,11 @@ def _sampled(agent: Any, features: Tensor, mask: Tensor | None, best: Tensor) ->
         return _drawn(agent.distribution(features, mask))
     if hasattr(agent, "log_probs") and agent.spaces.action.kind == "discrete":
         return torch.multinomial(agent.log_probs(features, mask).exp(), 1)
+    if getattr(agent, "branched", False):
+        choices, gaussian = agent.branches(features, mask)
+        picks = torch.cat([_drawn(it) for it in choices], 1)
+        noise = SimpleNamespace(standard_normal=lambda *_: torch.randn_like(best[:, len(choices) :]))
+        return torch.cat([picks.float(), agent.draw(gaussian, noise)[0]], 1) if agent.size else picks
     if hasattr(agent, "sample"):
         return agent.sample(features, SimpleNamespace(standard_normal=lambda *_: torch.randn_like(best)))[0]
     return best

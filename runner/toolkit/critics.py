@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.core.errors import InputError, RunError
+from runner.core.errors import RunError
 from runner.core.steps import Steps
 from runner.toolkit.arrays import array, detached, tensor
 from runner.toolkit.batches import Batch
@@ -114,14 +114,13 @@ class ActionCritics(LightModule):
     ) -> None:
         super().__init__()
         action = agent.spaces.action
-        if not action.continuous and len(action.choices) > 1:
-            raise InputError(f"Critics Q(s, a) take continuous actions or one discrete choice, not {action.space}.")
-        #: The number of options of a discrete action, or 0.
-        self.options = 0 if action.continuous else action.choices[0]
+        #: The options of a discrete action, or 0. With several choices or mixed actions, those of each choice.
+        self.options = action.choices[0] if action.kind == "discrete" else 0
+        self.branches = () if self.options else action.choices
         inputs = (agent.encoder if encoder is None else encoder).size + action.continuous
         if network is None:
             hidden, activation = agent.settings.hidden if hidden is None else hidden, agent.settings.activation
-            size = outputs * (self.options or 1)
+            size = outputs * (sum(action.choices) or 1)
             network = functools.partial(MLP, hidden=hidden, outputs=size, activation=activation, layer_norm=layer_norm)
         self.nets = nn.ModuleList(network(inputs) for _ in range(count))
         self.own_encoder = encoder
@@ -136,12 +135,15 @@ class ActionCritics(LightModule):
     ) -> list[Tensor]:
         """The values `[batch, outputs]` by each network, or by the first `count`. `features` are those of `batch`.
 
-        With discrete actions, `action=None` gives those of every option, one option after another.
+        With discrete actions, `action=None` gives those of every option, one option after another. With several
+        choices or mixed actions, so does `(None, continuous part)`, and a value is the mean of its options' values.
         """
         if self.own_encoder is not None:
             if batch is None:
                 raise RunError("updater.critic_observes needs an updater that calls its critics with batch=batch.")
             features = self.own_encoder(batch, following)
+        if self.branches:
+            return _by_branch(list(itertools.islice(self.nets, count)), features, action, self.branches)
         if self.options:
             every = [net(features) for net in itertools.islice(self.nets, count)]
             return every if action is None else [_picked(it, action, self.options) for it in every]
@@ -154,6 +156,16 @@ class ActionCritics(LightModule):
         rows = {} if self.own_encoder is None else {"batch": batch, "following": following}
         values = [detached(it) for it in self(features, action, **rows)]
         return functools.reduce(torch.minimum if isinstance(values[0], Tensor) else np.minimum, values)[:, 0]
+
+
+def _by_branch(nets: Sequence[nn.Module], features: Tensor, action: Any, branches: Sequence[int]) -> list[Tensor]:
+    choices, reals = action if isinstance(action, tuple) else (action[:, : len(branches)], action[:, len(branches) :])
+    every = [net(torch.cat([features, tensor(reals, features.device).float()], 1)) for net in nets]
+    if choices is None:
+        return every
+    rows = torch.arange(len(features), device=features.device)[:, None]
+    taken = tensor(choices, features.device).long() + tensor(np.cumsum([0, *branches[:-1]]), features.device)
+    return [it.unflatten(1, (sum(branches), -1))[rows, taken].mean(1) for it in every]
 
 
 def _picked(values: Tensor, action: Any, options: int) -> Tensor:

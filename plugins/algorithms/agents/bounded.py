@@ -1,5 +1,6 @@
 """Agents whose continuous actions pass through tanh, so that a critic's gradient can reach them."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -48,10 +49,9 @@ class Deterministic(runner.Agent):
 
 
 class Squashed(runner.Agent):
-    """A Gaussian whose mean and spread both depend on the observation. For a discrete action, a softmax."""
+    """A Gaussian whose mean and spread both depend on the observation. For each discrete choice, a softmax."""
 
     Settings = Settings
-    actions = ("discrete", "continuous")
     # A sample of a discrete action has no gradient.
     actions_by_protocol: ClassVar[dict[Any, tuple[str, ...]]] = {runner.ReparameterisedPolicy: ("continuous",)}
     takes_tensors = takes_sde = True
@@ -60,12 +60,16 @@ class Squashed(runner.Agent):
         super().__init__(settings, context)
         self.size, options = _bounded_size(context), sum(self.spaces.action.choices)
         self.sde: NoiseLayer | None = None
+        #: Whether it has several choices, or choices beside continuous actions.
+        self.branched = bool(options) and self.spaces.action.kind != "discrete"
         if isinstance(self.exploration, StateDependent):
+            if self.spaces.action.kind == "mixed":
+                raise runner.InputError("With mixed actions this agent cannot take exploration=sde. Leave it out.")
             self.head = self.make_head(context, options or self.size)
             self.sde = NoiseLayer(self, log_std=-3.0, clip_mean=self.exploration.settings.clip_mean)
             self.noise_size = self.sde.noise_size
         else:
-            self.head = self.make_head(context, options or 2 * self.size)
+            self.head = self.make_head(context, options + 2 * self.size)
 
     def take_over(self, earlier: runner.Agent) -> dict[str, Tensor]:
         return _with_same_means(self, earlier)
@@ -83,13 +87,34 @@ class Squashed(runner.Agent):
         """Those of a discrete action's options, `[batch, option]`. They are finite for forbidden ones too."""
         return Categorical(self.head(features), mask).log_probs()
 
+    def branches(self, features: Tensor, mask: Any = None) -> tuple[list[Categorical], Tensor]:
+        """A distribution for each choice, and the means and then the log spreads of any continuous actions."""
+        sizes = self.spaces.action.choices
+        *logits, gaussian = self.head(features).split([*sizes, 2 * self.size], 1)
+        edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        masks = [None if mask is None else mask[:, start:end] for start, end in edges]
+        return list(map(Categorical, logits, masks)), gaussian
+
+    def draw(self, gaussian: Tensor, rng: np.random.Generator) -> tuple[Tensor, Any]:
+        """The same as `sample`, from those. There may be no continuous actions."""
+        if not self.size:
+            return gaussian, 0
+        noise = rng.standard_normal((len(gaussian), self.size), np.float32)
+        return squashed_gaussian(gaussian.contiguous(), tensor(noise, self.device))
+
     def greedy(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        if self.branched:
+            choices, gaussian = self.branches(features, mask)
+            best = torch.stack([it.mode() for it in choices], 1)
+            return torch.cat([best.float(), gaussian[:, : self.size].tanh()], 1) if self.size else best
         if not self.size:
             return Categorical(self.head(features), mask).mode()
         mean = self.head(features)[:, : self.size]
         return (mean if self.sde is None else self.sde.cut(mean)).tanh()
 
     def explore(self, features: Tensor, mask: np.ndarray | None, noise: Any, rng: np.random.Generator) -> runner.Choice:
+        if self.branched:
+            return self._choose_each(features, mask, rng)
         if not self.size:
             return self._choose(features, mask, rng)
         if self.warming_up and (self.sde is None or not self.exploration.settings.in_warmup):
@@ -98,6 +123,17 @@ class Squashed(runner.Agent):
             return alike(self.sample(features, rng)[0], rng), {}
         hidden, mean = self.sde.split(self.head, features)
         return alike((self.sde.cut(mean) + self.sde.noise(hidden, noise, rng)).tanh(), rng), {}
+
+    def _choose_each(self, features: Tensor, mask: np.ndarray | None, rng: np.random.Generator) -> runner.Choice:
+        choices, gaussian = self.branches(features, mask)
+        if self.warming_up:
+            shapes = ((len(features), size) for size in self.spaces.action.choices)
+            picks = [any_allowed(shape, it.mask, rng)[0] for shape, it in zip(shapes, choices, strict=True)]
+            reals = _uniform(self, len(features), rng)[0]
+        else:
+            picks, reals = [it.sample(rng)[0] for it in choices], self.draw(gaussian, rng)[0]
+        chosen = torch.stack([tensor(it, self.device) for it in picks], 1)
+        return alike(torch.cat([chosen.float(), tensor(reals, self.device)], 1) if self.size else chosen, rng), {}
 
     def _choose(self, features: Tensor, mask: np.ndarray | None, rng: np.random.Generator) -> runner.Choice:
         if self.warming_up:

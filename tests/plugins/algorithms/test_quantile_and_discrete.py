@@ -119,7 +119,6 @@ def test_a_mask_lowers_the_target_entropy_with_the_largest(mask, target, change)
         (gym.spaces.Discrete(2), "sac", {"target_entropy": -1}, "between 0 and 0.693"),
         (gym.spaces.Discrete(2), "sac", {"target_entropy": 0.7}, "between 0 and 0.693"),
         (gym.spaces.Discrete(2), "tqc", {}, "updater=tqc takes continuous actions"),
-        (gym.spaces.MultiDiscrete([2, 2]), "sac", {}, "takes discrete or continuous actions"),
         (REALS, "tqc", {"quantiles": 2}, "updater.drop=2 would leave none"),
     ],
 )
