@@ -30,6 +30,7 @@ from .envs.contract import Observations as Observations
 from .envs.contract import Transitions as Transitions
 from .envs.episode_metrics import counts_as_zero as counts_as_zero
 from .envs.episode_metrics import warn_of_unreported as warn_of_unreported
+from .envs.episodes import EpisodeArrays as EpisodeArrays
 from .envs.factory import EnvFactory as EnvFactory
 from .envs.process import import_env_code as import_env_code
 from .envs.randomness import LARGEST_SEED as LARGEST_SEED
@@ -80,3 +81,4 @@ from .toolkit.devices import running_on as running_on
 from .toolkit.priorities import Priorities as Priorities
 from .training.stage import metric_key as metric_key
 from .training.starting_weights import saved_behaviour as saved_behaviour
+from .training.trainer import RankPlan as RankPlan

@@ -47,7 +47,7 @@ class EpisodeArrays(Sequence[Episode]):
     def __getitem__(self, index: Any) -> Any:
         columns = {name: getattr(self, name)[index] for name in _COLUMNS}
         metrics = {key: column[index] for key, column in self.metrics.items()}
-        if isinstance(index, slice):
+        if isinstance(index, slice | np.ndarray):
             return type(self)(self.behaviour, **columns, metrics=metrics)
         facts = {name: value.item() for name, value in columns.items()}
         given = {key: float(value) for key, value in metrics.items() if not math.isnan(value)}

@@ -26,17 +26,20 @@ from runner.runs import origins
 from runner.runs.finding import Found, current_inputs, find_run, relatives, stored_identity
 from runner.runs.first_step import try_first_step
 from runner.runs.labels import settle_label
+from runner.runs.ranks import Ranks
 from runner.storage.checkpoints import list_checkpoints, read_checkpoint
 from runner.storage.folder import RunFolder
 from runner.storage.metrics import MetricsWriter
 from runner.storage.policies import stored_config
 from runner.system.failures import cause_of
+from runner.system.group import Group
 from runner.system.process_settings import limited_threads, reuse_freed_memory
 from runner.system.signals import Interrupted
 from runner.toolkit import kernels
 from runner.training.behaviour import ActionKindError
 from runner.training.driver import drive
 from runner.training.events import announce_end
+from runner.training.ranks import Leader
 from runner.training.run import Run, announce_finished
 from runner.training.starting_weights import take_weights
 
@@ -65,7 +68,19 @@ def launch(
 
     `prepare` changes a run that has no checkpoint yet, before anything is written.
     """
-    found = find_run(config) if folder is None else Found(config, identify(config), folder)
+    ranks = Ranks(config)
+    with ranks.met():
+        if followed := ranks.follow():
+            return followed
+        found = find_run(config) if folder is None else Found(config, identify(config), folder)
+        ranks.folder = found.folder
+        _lead(found, ranks, callbacks, accept_code, prepare)
+    return found.folder
+
+
+def _lead(
+    found: Found, ranks: Ranks, callbacks: Sequence[object], accept_code: bool, prepare: Callable[[Run], None] | None
+) -> None:
     config, identity, folder = found.config, found.identity, found.folder
     if found.note:
         tell(found.note, "note")
@@ -77,7 +92,7 @@ def launch(
             _report(folder)
             if not config.in_sweep:
                 announce_finished(config, folder, callbacks)
-            return folder
+            return
     reuse_freed_memory()
     # The caller's own global generators come back as they were.
     with OwnGlobals(0, with_torch=True), limited_threads(config.threads), contextlib.ExitStack() as exits:
@@ -87,13 +102,13 @@ def launch(
             if config.fresh and folder.exists:
                 move_aside(folder)
             exits.enter_context(working_in(folder.dir, config))
-        run = _build(config, folder, choose_device(config.device), callbacks, exits)
+        device = exits.enter_context(ranks.started(folder, choose_device(config.device)))
+        run = _build(config, folder, device, callbacks, exits, ranks.group)
         _start(run, identity, inputs, prepare)
         with run.control.hearing_signals():
             _train(run)
     if run.control.signal is not None:
         raise Interrupted(run.control.signal)
-    return folder
 
 
 def rehearse(config: Config) -> None:
@@ -129,10 +144,16 @@ def choose_device(device: str) -> str:
 
 
 def _build(
-    config: Config, folder: RunFolder, device: str, callbacks: Sequence[object], exits: contextlib.ExitStack
+    config: Config,
+    folder: RunFolder,
+    device: str,
+    callbacks: Sequence[object],
+    exits: contextlib.ExitStack,
+    group: Group | None = None,
 ) -> Run:
     try:
-        return Run(config, folder, device, callbacks, exits)
+        arguments = (config, folder, device, callbacks, exits)
+        return Leader(group, *arguments) if group else Run(*arguments)
     except ActionKindError as error:
         names = [
             f"agent={name}"

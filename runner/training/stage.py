@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -59,7 +59,8 @@ class Stage(Stateful):
         self.run, self.name, self.budget, self.timers = run, name, plan.budget, run.timers
         #: False for a stage that a part has asked for.
         self.trains = plan.name == TRAIN
-        self.context = run.training_context.child(plan.name)
+        context = run.training_context
+        self.context = dataclasses.replace(context, streams=context.own_streams).child(plan.name)
         config = self.context.config
         self.only_scored = is_only_scored(config)
         self.counters = Counters()
@@ -154,8 +155,15 @@ class Stage(Stateful):
             spent = behaviour.context.config.budget.spent(behaviour.counters) if own else self.progress
             behaviour.agent.progress = 1.0 if behaviour.updater is None else spent
 
-    def count(self, tally: Tally) -> None:
-        """Add collected steps to the counters, and announce the episodes that they ended."""
+    def gather(self, topic: str, value: Any) -> list[Any]:
+        """In a distributed stage, this plain data from every rank. `topic` names the exchange."""
+        return self.run.gather(topic, value)
+
+    def count(self, tally: Tally, own: Tally | None = None) -> None:
+        """Add collected steps to the counters, and announce the episodes that they ended.
+
+        Where `tally` covers all ranks, `own` is this one's part, whose games a coach that casts has set up.
+        """
         start = self.counters.steps
         self.counters.steps += tally.total
         for name, steps in tally.steps.items():
@@ -168,7 +176,8 @@ class Stage(Stateful):
         if tally.episodes:
             self._count_episodes(tally, start)
         for coach in self.coaches.values():
-            for stood_in, episodes in ((False, tally.episodes), (True, tally.stood_in)):
+            heard = own if own is not None and coach.casts else tally
+            for stood_in, episodes in ((False, heard.episodes), (True, heard.stood_in)):
                 for episode in episodes:
                     coach.observe(episode, stood_in)
         self.share_progress()

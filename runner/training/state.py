@@ -77,7 +77,9 @@ class RunState:
         context = self.training_context.child("behaviour", name, config=config, behaviour=name, spaces=spaces)
         try:
             as_saved = config.frozen and config.init_from
-            behaviour = self.behaviours[name] = saved_behaviour(as_saved, context) if as_saved else Behaviour(context)
+            behaviour = self.behaviours[name] = (
+                saved_behaviour(as_saved, context) if as_saved else self.make_behaviour(context)
+            )
             self.stage_exits.callback(behaviour.close)
             if self._begun:
                 take_weights([behaviour], must_match=config.init_from != self.config.init_from)
@@ -86,6 +88,16 @@ class RunState:
                 error.args = (f"For the behaviour {name}: {error}",)
             raise
         return behaviour
+
+    def make_behaviour(self, context: Context) -> Behaviour:
+        return Behaviour(context)
+
+    def gather(self, topic: str, value: Any) -> list[Any]:
+        """This value from each of the run's ranks."""
+        return [value]
+
+    def idle(self) -> None:
+        """Called now and then while the other ranks, if there are any, have nothing to do."""
 
     def log(self, metrics: Mapping[str, float]) -> None:
         self.writer.metrics.write(self.stage.counters.steps, self.stage.name, self.seconds, metrics)

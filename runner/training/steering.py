@@ -30,6 +30,7 @@ class Steering:
         while self.paused and not self.run.control.stop_reason:
             with self.run.off_the_clock():
                 time.sleep(LOOK_SECONDS)
+                self.run.idle()
             self._look()
         self._next_look = time.monotonic() + LOOK_SECONDS
 
