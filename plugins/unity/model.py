@@ -1,6 +1,5 @@
 """A policy as the ONNX file that ML-Agents' model loader expects, with the ports of its own trainer's files."""
 
-import io
 import itertools
 import re
 from collections.abc import Mapping
@@ -14,13 +13,14 @@ from torch import Tensor, nn
 
 import runner
 from runner import InputError, RunError
-from runner.toolkit import Categorical, Gaussian, Joint, plain_torch
+from runner.toolkit import Categorical, Gaussian, Joint
 from runner_plugins.integrations.onnx.graph import MEMORY, Graph, at
-from runner_plugins.integrations.onnx.writing import open_session, quiet
+from runner_plugins.integrations.onnx.writing import open_session
 
 from .specs import CONTINUOUS, DISCRETE, sensor_name
+from .tracing import OPSET, traced
 
-_OPSET, _VERSION = 9, 3
+_VERSION = 3
 _MASKS, _MEMORY_IN, _MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
 _CHECKED_ROWS, _CHECKED_STEPS = 16, 3
 
@@ -93,13 +93,13 @@ def unity_model(agent: runner.Agent, path: Any) -> Any:
     """The checked `ModelProto`."""
     model = Model(agent).eval()
     try:
-        proto = _completed(_traced(model), model)
+        proto = _completed(traced(model, model.inputs, list(model.outputs)), model)
         agreement = _agreement(model, proto)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise RunError(
             f"The agent cannot be exported for Unity: {cause}\n"
-            f"Its encoder and its `greedy` must be plain torch that ONNX's opset {_OPSET} has, for any size of batch."
+            f"Its encoder and its `greedy` must be plain torch that ONNX's opset {OPSET} has, for any size of batch."
         ) from error
     # Rounding may decide between two equally good choices.
     if agreement < 0.9:
@@ -135,25 +135,6 @@ def _drawn(policy: Any) -> Tensor:
 def _numerically(path: Any) -> list[Any]:
     """So that obs_2 comes before obs_10."""
     return [int(it) if it.isdecimal() else it for it in re.split(r"(\d+)", repr(path))]
-
-
-def _traced(model: Model) -> Any:
-    import onnx
-
-    example, file = tuple(torch.ones(2, *shape) for shape in model.inputs.values()), io.BytesIO()
-    with plain_torch(), torch.no_grad(), quiet():
-        # Only torch's older exporter writes an opset this early.
-        torch.onnx.export(
-            model,
-            example,
-            file,  # type: ignore[arg-type]
-            input_names=list(model.inputs),
-            output_names=list(model.outputs),
-            dynamic_axes={name: {0: "batch"} for name in (*model.inputs, *model.outputs)},
-            opset_version=_OPSET,
-            dynamo=False,
-        )
-    return onnx.load_model_from_string(file.getvalue())
 
 
 def _completed(proto: Any, model: Model) -> Any:

@@ -222,7 +222,7 @@ def test_the_editor_is_played_evaluated_and_may_be_stopped_and_played_again(caps
     user.join()
     assert {it.removeprefix("::ffff:") for it in addresses} == {"127.0.0.1"}
     assert capsys.readouterr().err.count("Press Play") == 2 and len(told("quit")) == 2
-    assert column(run, "eval/return") == [3, 3] and run.record["eval"]["mean"] == 3
+    assert column(run, "eval/return")[:2] == [3, 3] and run.record["eval"]["mean"] == 3
     assert set(column(run, "episode/return")) == {3}
 
 

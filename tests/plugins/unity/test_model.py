@@ -19,6 +19,8 @@ CASES = {
     "mixed-image-memory": ("Look", *PPO, "encoder=lstm", "encoder.size=4"),
     "branches-frames": ("Pick", *PPO, "env.frame_stack=2", "agent.layer_norm=true"),
     "one-sensor-of-two": ("Pick", *PPO, "agent.observes=[obs_1]"),
+    "convolutions": ("Look", *PPO, "encoder=conv_lstm", "encoder.channels=[2]", "encoder.size=2"),
+    "memory-of-11": ("Reach", *PPO, "encoder=lstm", "encoder.size=11"),
     "continuous": ("Reach", *PPO),
     "sac": ("Reach", "agent=sac", *REPLAY),
     "td3": ("Reach", "agent=td3", *REPLAY),
@@ -53,7 +55,7 @@ def test_the_file_has_unitys_ports_and_gives_the_policys_actions(case):
     game, (sensors, reals, branches) = build("game", behaviours=[behaviour]), SPECS[behaviour]
     run = train("env=unity", f"env.path={game}", "steps=64", "agent.hidden=[8]", "evaluator.episodes=1", *words)
     (model, outputs_for), policy = exported(run), runner.load_policy(run.policy_file)
-    memory = {"mixed-image-memory": 8, "branches-frames": 6}.get(case, 0)
+    memory = {"mixed-image-memory": 8, "branches-frames": 6, "convolutions": 120, "memory-of-11": 22}.get(case, 0)
 
     # As in the files of ML-Agents' examples.
     inputs = [(f"obs_{index}", FLOAT, ["batch", *it]) for index, it in enumerate(sensors)]
