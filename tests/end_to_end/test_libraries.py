@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import unity_player
 from support import TINY, fingerprint, in_pieces, start, train
 from teaching import ranked_games
 from tracker_files import offline_wandb, points_in, tensorboard_points, wandb_run  # noqa: F401
@@ -46,6 +47,12 @@ def succeeds(*words):
 
 def states():
     return [run.state for run in runner.RunFolder.under("runs")]
+
+
+def test_a_unity_game_is_trained_and_exported():
+    game = unity_player.build(".", behaviours=["Look"])
+    run = train(*SHORT, "env=unity", f"env.path={game}", "encoder=lstm")
+    succeeds("export", run.dir, "--unity")
 
 
 def test_the_kernels_were_built():

@@ -5,6 +5,7 @@ import shlex
 import tomllib
 from pathlib import Path
 
+import unity_player
 from support import write
 
 from runner.cli.entry_points import commands
@@ -94,6 +95,7 @@ def write_files():
     """Those that a block names in its first line, and those that the pages take the reader to have."""
     for name, text in _READERS_OWN.items():
         write(name, text)
+    unity_player.build("Builds", "MyGame.x86_64")
     for block in (it for page in PAGES for it in blocks(page, "python", "yaml")):
         if named := re.match(r"# (\w+\.(?:py|yaml))\n", block):
             write(named[1], block)

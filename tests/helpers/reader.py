@@ -56,6 +56,8 @@ def check(words, version="today"):
     settings = [it for it in words if re.match(r"[+~]?[\w./]+=|.*\.yaml$", it)]
     if "evaluator=versus" in words:
         settings.append("env=tictactoe")
+    if "my_game" in words:
+        settings.append("env=unity")
     if name == "list":
         assert run_command([name, *words]) == 0
     elif name == "import":
@@ -152,6 +154,8 @@ def _prepare(name, words):
         ranked_games("games", ["env=pendulum"], 3)
     if "init_from=clone" in words:
         train("agent=bc", "trainer.demos=games", "steps=5", "run_dir=clone")
+    if "my_game" in words:
+        train(*TINY, "env=unity", "env.path=Builds/MyGame", "run_dir=my_game")
     if "evaluator=versus" in words:
         train(*TINY, "env=tictactoe", f"run_dir={RUN}", "fresh=true")
     if f"continue_from={RUN}" in words:
