@@ -1,7 +1,8 @@
 """From keys to actions."""
 
+import enum
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import gymnasium as gym
@@ -36,16 +37,25 @@ class KeyMap:
     """The env's own action for each key, or for keys held together, such as `up+left`."""
 
     bindings: Mapping[str, Any]
+    #: By key, the env's own name for its action, where it has one.
+    names: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def for_env(cls, env: object, space: gym.Space[Any], given: Mapping[str, Any] | None = None) -> Self:
         """The keys that are given, or else the built-in ones, or else a digit for each of a few options."""
+        bindings = cls._bindings(env, space, given)
+        listed = getattr(env, "actions", None)
+        known = {it.value: it.name for it in listed} if isinstance(listed, enum.EnumType) else {}  # type: ignore[var-annotated]
+        return cls(bindings, {key: known[it] for key, it in bindings.items() if isinstance(it, int) and it in known})
+
+    @staticmethod
+    def _bindings(env: object, space: gym.Space[Any], given: Mapping[str, Any] | None) -> dict[str, Any]:
         if given:
             names = {"+".join(map(key_name, str(key).split("+"))): action for key, action in given.items()}
             for key, action in names.items():
                 if as_action(action, space) is None:
                     raise InputError(f"keys.{key}={action} is not one of the env's actions, which are {space}.")
-            return cls({key: as_action(action, space) for key, action in names.items()})
+            return {key: as_action(action, space) for key, action in names.items()}
         known = next((BUILT_IN[it.__name__] for it in type(env).__mro__ if it.__name__ in BUILT_IN), {})
         fitting = {key: it for key, action in known.items() if (it := as_action(action, space)) is not None}
         if not fitting and isinstance(space, gym.spaces.Discrete) and space.n <= 10:
@@ -55,7 +65,12 @@ class KeyMap:
                 f"This env has no built-in keys. Its actions are {space}.\n"
                 "Give some, such as: keys.left=[-1,0] keys.right=[1,0] keys.idle=[0,0]"
             )
-        return cls(fitting)
+        return fitting
+
+    @property
+    def ending(self) -> list[str]:
+        """The keys of the action `done`. Most MiniGrid tasks ignore it, and a person who presses it means the end."""
+        return [key for key, name in self.names.items() if name == "done"]
 
     @property
     def real_time(self) -> bool:

@@ -129,9 +129,12 @@ class Recorder(LiveGame):
     def press(self, held: str | Iterable[str]) -> bool:
         """Make the move for a key, or for all the keys that are held. Returns whether they meant one."""
         action = self.keys.action([held] if isinstance(held, str) else held)
-        if action is not None:
-            self.step(action)
-        return action is not None
+        ends = any(self.keys.bindings[key] == action for key in self.keys.ending)
+        if action is None or (ends and not self.play.actions):
+            return False
+        self.step(action)
+        self.over = self.over or ends
+        return True
 
     def finish(self) -> Summary:
         """Store the game and begin the next. One that is not over is stored as cut short."""

@@ -27,7 +27,8 @@ from runner.parts.registry import Registry
 
 MOST_JOBS = 10_000
 
-_PATHS = ("root", "run_dir", *FOLDER_KEYS)
+#: Never swept. Runs that differed only in their label would be one run.
+_PATHS = ("root", "run_dir", "label", *FOLDER_KEYS)
 
 
 @dataclass(frozen=True)

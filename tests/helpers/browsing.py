@@ -18,8 +18,8 @@ OFFLINE = [
 
 
 class Server:
-    def __init__(self, *arguments, **options):
-        self.process = start("ui", *arguments, "--port", "0", stdout=subprocess.PIPE, **options)
+    def __init__(self, *arguments, port=0, **options):
+        self.process = start("ui", *arguments, "--port", str(port), stdout=subprocess.PIPE, **options)
         self.address = self.process.stdout.readline().strip()
         assert self.address, self.process.stderr.read()
         parts = urlsplit(self.address)

@@ -1,5 +1,6 @@
 """Live charts of a run's curves."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,6 +47,43 @@ class Chart:
             self.plot.data = data
 
 
+class BandChart:
+    """Groups on one task: each is a line with its interval or, for too few seeds, with their thin lines."""
+
+    def __init__(self, task: str) -> None:
+        with box("panel"):
+            ui.label(task).classes("chart-name")
+            self.holder = box("chart bands")
+        self.plot: ui.uplot | None = None
+        self.options: dict[str, Any] = {}
+
+    def draw(self, lines: Sequence[dict[str, Any]], axis: str) -> None:
+        xs = sorted({x for line in lines for x in line["x"]})
+        series: list[dict[str, Any]] = [{"label": axis, ":value": _VALUE}]
+        data, bands = [xs], []
+        for line in lines:
+            look = {"stroke": line["colour"], "spanGaps": True, "points": {"show": False}}
+            main = {"label": line["name"], "width": 2, "dash": [2 * it for it in line["dashes"]], ":value": _VALUE}
+            columns = [(look | main | {"points": {"show": len(line["x"]) == 1}}, line["centre"])]
+            if not all(map(math.isnan, line.get("low", ()))):
+                bands.append({"series": [len(series) + 1, len(series) + 2], "fill": f"{line['colour']}29"})
+                columns += [(look | {"width": 0, "class": "aside"}, line[end]) for end in ("high", "low")]
+            elif line["seeds"][1:]:
+                thin = {"stroke": f"{line['colour']}66", "width": 0.8, "class": "aside"}
+                columns += [(look | thin, it) for it in line["seeds"]]
+            for options, values in columns:
+                by_x = {x: it for x, it in zip(line["x"], values, strict=True) if not math.isnan(it)}
+                series.append(options)
+                data.append([by_x.get(x) for x in xs])
+        options = _frame(series) | {"bands": bands, "cursor": {"points": {"show": False}}}
+        if self.plot is None or options != self.options:
+            self.options = options
+            with self.holder.clear():
+                self.plot = ui.uplot(options, data)
+        elif data != self.plot.data:
+            self.plot.data = data
+
+
 class SmallCharts:
     """One chart for each metric that is no return."""
 
@@ -56,7 +94,7 @@ class SmallCharts:
     def draw(self, points: Points) -> None:
         others = sorted(name for name in points if not is_return(name))
         names = others[:_MOST_SMALL]
-        self.more.text = f"MLflow has {len(others) - len(names)} more." if others != names else ""
+        self.more.text = f"Compare draws {len(others) - len(names)} more." if others != names else ""
         if names != list(self.charts):
             self.charts = {}
             with self.grid.clear():
@@ -82,6 +120,10 @@ def _options(names: Sequence[Name]) -> dict[str, Any]:
             label = f"{name[1].removeprefix('reward/').replace('/', ' ').replace('_', ' ')} (right axis)"
             line["scale"] = "learned"
         series.append({"label": label, **line})
+    return _frame(series, learned)
+
+
+def _frame(series: list[dict[str, Any]], learned: bool = False) -> dict[str, Any]:
     axis: dict[str, Any] = {":values": _TICKS, "font": "11px Roboto", "stroke": "#687086", "ticks": {"show": False}}
     axis["grid"] = {"stroke": "#eceef4", "width": 1}
     axes = [axis | {"size": 26, "space": 70}, axis | {"size": 52}]

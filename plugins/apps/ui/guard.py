@@ -33,13 +33,28 @@ address.searchParams.delete("token");
 if (signed) address.pathname = signed[2];
 history.replaceState(null, "", address);
 }</script>"""
-#: The answer to an address without a token, as after a reload or in a new tab.
-_SIGN_IN = """<!doctype html><title>Runner</title><script>
-const token = {storage}.getItem("runner-token");
-if (token) location.replace(`/token/${{token}}${{location.pathname}}${{location.search}}`);
-else document.write("{refusal}");
+#: The answer to an address without the right token: after a reload, in a new tab, or once the server has restarted.
+_SIGN_IN = """<!doctype html><meta charset="utf-8"><title>Runner</title>
+<body style="font: 16px/1.5 system-ui; max-width: 36em; margin: 18vh auto; padding: 0 1em; color: #1c2233">
+<main hidden><h2>This needs the token</h2>
+<p id="stale">The token of this tab is out of date: <code>runner ui</code> has been started again, and makes a new one
+each time. Your runs were not affected.</p>
+<p>Open the address that <code>runner ui</code> printed in its terminal. This tab then comes back by itself.</p></main>
+<script>
+const address = new URL(location), signed = address.pathname.match(/^\\/token\\/([^/]*)(.*)/);
+const tried = signed ? signed[1] : address.searchParams.get("token");
+address.searchParams.delete("token");
+if (signed) address.pathname = signed[2];
+history.replaceState(null, "", address);
+function enter(token) {
+    if (!token || token === tried) return false;
+    location.replace(`/token/${token}${address.pathname}${address.search}`);
+    return true;
+}
+document.querySelector("main").hidden = enter(STORAGE.getItem("runner-token"));
+document.querySelector("#stale").hidden = !tried;
+addEventListener("storage", () => enter(STORAGE.getItem("runner-token")));
 </script>"""
-_NO_TOKEN = "This needs the token. Open the address that runner ui printed."
 
 
 class Guard:
@@ -73,13 +88,12 @@ class Guard:
             return PlainTextResponse("Runner answers only at 127.0.0.1 and localhost.", 403)
         if request.headers.get("origin") not in (None, f"http://{host}"):
             return PlainTextResponse("Runner answers only its own pages. Open the address that runner ui printed.", 403)
-        if token is None:
-            # Another page's link is not signed in. A tab that one opened with the token still is, when it is reloaded.
-            own = request.headers.get("sec-fetch-site", "none") in ("none", "same-origin")
-            page = _SIGN_IN.format(storage="localStorage" if own else "sessionStorage", refusal=_NO_TOKEN)
-            return HTMLResponse(page, 403, {"Cache-Control": "no-store"})
-        is_right = secrets.compare_digest(token.encode(errors="replace"), self.token.encode())
-        return None if is_right else PlainTextResponse(_NO_TOKEN, 403)
+        if token is not None and secrets.compare_digest(token.encode(errors="replace"), self.token.encode()):
+            return None
+        # Another page's link is not signed in. A tab that one opened with the token still is, when it is reloaded.
+        own = request.headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+        page = _SIGN_IN.replace("STORAGE", "localStorage" if own else "sessionStorage")
+        return HTMLResponse(page, 403, {"Cache-Control": "no-store"})
 
 
 def signed(request: HTTPConnection, address: str) -> str:

@@ -90,6 +90,7 @@ class KeyboardPlay:
         self.clock.deactivate()
 
     async def by_button(self, method: str) -> None:
+        self.halt()
         await self.ask(method)
         self.focus()
 

@@ -1,5 +1,6 @@
 """The page's quick calls, which need torch or an env. This runs in a worker, and answers in plain values."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from runner_plugins.teaching.recorder import Recorder
 from .films import draw_off_screen, still
 from .words import typed
 
+_OWN_ROOT = "The page starts runs under its own root only, so it takes no other root and no run_dir."
+
 
 class Queries:
     def __init__(self) -> None:
@@ -26,13 +29,35 @@ class Queries:
     def describe(self, words: Sequence[str]) -> dict[str, Any]:
         return provisional.describe(words)
 
-    def start(self, words: Sequence[str], root: Path) -> Path:
-        config = runner.compose(words)
-        if config.run_dir or Path(config.root).resolve() != root:
-            raise InputError("The page starts runs under its own root only. Leave out root and run_dir.")
-        run = runner.start(*words)
-        self.starting[run.dir] = run
-        return run.dir
+    def find(self, words: Sequence[str], root: Path, working_dir: str = ".") -> tuple[Path, str | None]:
+        """The run's folder, and the state of the run that starting would meet there."""
+        with contextlib.chdir(working_dir):
+            config = runner.compose(words)
+            if config.run_dir or Path(config.root).resolve() != root:
+                raise InputError(_OWN_ROOT)
+            folder = runner.Job.of(config, "").folder
+        try:
+            return folder.dir.resolve(), folder.state if folder.exists and not config.fresh else None
+        except InputError:
+            return folder.dir.resolve(), "damaged"
+
+    def start(self, words: Sequence[str], root: Path, working_dir: str = ".") -> None:
+        folder, _ = self.find(words, root, working_dir)
+        with contextlib.chdir(working_dir):
+            self.starting[folder] = runner.start(*words)
+
+    def plan(self, words: Sequence[str], root: Path, study: str) -> list[str]:
+        """The names of a sweep's runs, or none for a search. `words` begin with `-m` or `tune`."""
+        # This refuses what is no name for a study.
+        runner.compose([f"study={typed(study)}"])
+        if words[0] == "tune" or (space := provisional.Space(words[1:])).has_sweeper:
+            return []
+        folders = [runner.Job.of(config, "").dir.resolve() for config in space.configs(space.grid())]
+        if not all(it.is_relative_to(root / study) for it in folders):
+            raise InputError(
+                f"The page keeps a sweep's runs in one study, here {study}, and names their folders itself."
+            )
+        return [it.relative_to(root).as_posix() for it in folders]
 
     def has_started(self, folder: Path) -> bool:
         """Raises what kept the run from starting."""
@@ -74,6 +99,9 @@ class Queries:
         return self.keep(tab) if recorder.press(held) and recorder.over else self._seen(tab)
 
     def keep(self, tab: str) -> dict[str, Any]:
+        """A game without a move, as after a second click, is not stored."""
+        if not self._recorder(tab).play.actions:
+            return self._seen(tab)
         stored = self._recorder(tab).finish()
         return self._seen(tab) | {"stored": f"Game {stored.number} is stored: {stored}."}
 
@@ -97,9 +125,5 @@ class Queries:
 
 def _key_meanings(recorder: Recorder) -> dict[str, str]:
     """Each key's action, by its name where the env has names for them."""
-    names = getattr(getattr(recorder.env, "unwrapped", None), "actions", None)
-    known = {it.value: it.name for it in names} if isinstance(names, type) and hasattr(names, "__members__") else {}  # type: ignore[attr-defined]
-    return {
-        key: known.get(action, f"action {action}") if isinstance(action, int) else f"action {action}"
-        for key, action in recorder.keys.bindings.items()
-    }
+    names = recorder.keys.names | dict.fromkeys(recorder.keys.ending, "done: end and keep")
+    return {key: names.get(key, f"action {action}") for key, action in recorder.keys.bindings.items()}

@@ -1,6 +1,7 @@
 """The folder that the page shows. Every name from a browser becomes a path here, and none leads outside it."""
 
 import os
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ class Root:
     def __init__(self, path: Path) -> None:
         self.dir = path.resolve()
         self.shown = str(path)
+        #: The summary of each run that has ended, with the stamps of the files that it was made from.
+        self._ended: dict[str, tuple[Any, dict[str, Any]]] = {}
 
     def holds(self, path: Path) -> bool:
         """Whether a path is inside, once its links are followed."""
@@ -27,6 +30,13 @@ class Root:
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.dir).as_posix()
+
+    def place(self, name: str) -> Path:
+        """A folder that may hold runs, and need not exist yet."""
+        path = Path(os.path.normpath(self.dir / name))
+        if not (path.is_relative_to(self.dir) and self.holds(path)):
+            raise InputError(f"There is no folder {name} under {self.shown}.")
+        return path
 
     def run(self, name: str) -> runner.RunHandle:
         run = runner.RunHandle(os.path.normpath(self.dir / name))
@@ -40,7 +50,16 @@ class Root:
 
     def rows(self) -> list[dict[str, Any]]:
         """A summary of each run, the newest first."""
-        rows = [self.summary(self.name(run.dir)) for run in runner.RunFolder.under(self.dir)]
+        rows, ended, start = [], {}, len(str(self.dir).rstrip("/")) + 1
+        for folder in map(os.fspath, runner.RunFolder.under(self.dir)):
+            name, stamps = folder[start:] or ".", (_stamp(folder), _stamp(f"{folder}/run.json"))
+            known = self._ended.get(name)
+            rows.append(
+                row := known[1] if known and known[0] == stamps else self.summary(name) | {"changed": max(stamps)}
+            )
+            if row["state"] in ("finished", "stopped", "failed"):
+                ended[name] = stamps, row
+        self._ended = ended
         return sorted(rows, key=lambda row: row["created"], reverse=True)
 
     def summary(self, name: str) -> dict[str, Any]:
@@ -92,3 +111,21 @@ class Root:
 
     def demo_names(self) -> list[str]:
         return sorted(path.parent.name for path in (self.dir / _DEMOS).glob("[!.]*/data") if self.holds(path))
+
+
+def folders_of(name: str) -> list[str]:
+    """The root, each folder on the way to a run, and the run."""
+    parts = name.split("/")
+    return [".", *("/".join(parts[: count + 1]) for count in range(len(parts)))]
+
+
+def is_among(name: str, folders: Container[str]) -> bool:
+    return any(it in folders for it in folders_of(name))
+
+
+def _stamp(path: str) -> str:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ""
+    return f"{found.st_mtime_ns} {found.st_size} {found.st_ino}"

@@ -15,13 +15,14 @@ import runner
 from runner_plugins.integrations.mlflow.address import Address
 
 from .actions import ACTIONS, act
+from .advice import for_page
 from .charts import Chart, SmallCharts, is_return
 from .curves import Curves, Points
 from .guard import signed
 from .player import Player
 from .root import Root
-from .widgets import Problem, address, box, button, card, in_thread, picture
-from .words import duration, number, score
+from .widgets import Problem, address, box, button, card, in_thread, picture, show_state
+from .words import duration, number, score, tail
 
 _TAIL = 6000
 _MOST_FIGURES = 24
@@ -64,7 +65,7 @@ class RunPage:
             with card("Where the time went"):
                 self.timers = box("timers")
             with card("Config"):
-                ui.label(_text(self.run.dir / "config.yaml", 1 << 16)).classes("code")
+                ui.label(tail(self.run.dir / "config.yaml", 1 << 16)).classes("code")
         with card("Output", "the end of output.log") as self.output_card:
             self.output = ui.label().classes("code")
 
@@ -84,10 +85,9 @@ class RunPage:
 
     def draw(self, points: Points) -> None:
         summary = self.root.summary(self.name)
-        self.state.text = state = summary["state"]
-        self.state.classes(replace=f"state {state if state.isalpha() else ''}")
+        show_state(self.state, state := summary["state"])
         died = "Its process ended without saving. Resume goes on from the last checkpoint." if state == "dead" else ""
-        self.error.text = summary["error"] or died
+        self.error.text = for_page(summary["error"] or died)
         for action, element in self.buttons.items():
             element.visible = state in ACTIONS[action][1]
         record = _json(self.run.dir / "run.json")
@@ -96,7 +96,7 @@ class RunPage:
         self._redraw(self.timers, _json(self.run.dir / "timers.json"), _time_tree)
         files = self.root.figures(self.run)[-_MOST_FIGURES:]
         self._redraw(self.figures, [(file, _changed(file)) for file in files], self._figures)
-        self.output.text = _text(self.run.dir / "output.log", _TAIL)
+        self.output.text = tail(self.run.dir / "output.log", _TAIL)
         self.figures_card.visible, self.output_card.visible = bool(files), bool(self.output.text)
         returns = sorted(filter(is_return, points), key=lambda name: (not name[1].endswith("episode/return"), name))
         if returns:
@@ -176,28 +176,19 @@ def _mlflow_link(run: runner.RunFolder) -> None:
     opener = store.opener
     is_server = opener.startswith(("http://", "https://"))
     with button("MLflow", "open_in_new", lambda: None, "flat"), ui.menu(), box("hint"):
-        ui.label("MLflow compares runs, and holds their params and artifacts.")
+        ui.label("MLflow holds this run's params, metrics and artifacts.")
         if not store.can_be_opened:
-            ui.label(f"{store} is not there yet. Reload this page once it is, or make it with:").classes("muted")
+            ui.label(f"{store} is not there yet. Reload this page once it is. In a terminal, this makes it:").classes(
+                "muted"
+            )
             ui.label(shlex.join(["runner", "sync", os.path.relpath(run.dir)])).classes("code")
         elif store.artifacts:
-            ui.label("Start its page with:").classes("muted")
+            ui.label("In a terminal, this starts its page:").classes("muted")
             ui.label(opener).classes("code")
         ui.label("Find this run with:").classes("muted")
         ui.label(search).classes("code")
         if is_server or store.artifacts:
             ui.link("Open MLflow", opener if is_server else "http://127.0.0.1:5000", new_tab=True)
-
-
-def _text(file: Path, most_bytes: int) -> str:
-    """The end of a file."""
-    try:
-        with file.open("rb") as opened:
-            cut = opened.seek(max(0, opened.seek(0, os.SEEK_END) - most_bytes))
-            text = opened.read().decode(errors="replace")
-    except OSError:
-        return ""
-    return (text.partition("\n")[2] if cut else text).strip()
 
 
 def _json(file: Path) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from runner import InputError
 from .games_list import GamesList
 from .keyboard_play import KeyboardPlay
 from .root import Root
-from .widgets import Problem, address, box, button, card, start_and_open
+from .starting import start_and_open
+from .widgets import Problem, address, box, button, card
 from .words import split, typed
 from .workers import describe_usual, queries, usual
 
@@ -51,7 +52,7 @@ def choose_games(root: Root) -> None:
             for earlier in (names := root.demo_names()):
                 ui.link(earlier, address("/teach", games=earlier)).classes("game run-name")
             if not names:
-                ui.label("None yet. Sets that runner record writes there are listed too.").classes("muted")
+                ui.label("None yet.").classes("muted")
     beginner.disable()
     if usual:
         offer(usual)

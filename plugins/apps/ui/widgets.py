@@ -1,7 +1,7 @@
 """What the pages share. Text from a folder only ever becomes a label or a value, never markup."""
 
-import asyncio
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -11,12 +11,14 @@ from nicegui import ui
 
 from runner import InputError, RunError
 
+from .advice import for_page
 from .root import Root
-from .workers import queries
 
 T = TypeVar("T")
 
-_TABS = {"Runs": "/", "Start a run": "/start", "Teach": "/teach"}
+_TABS = {"Runs": "/", "Compare": "/compare", "Start a run": "/start", "Teach": "/teach"}
+#: The second click of a double click would repeat the action, or press the button that has taken this one's place.
+_FIRST_CLICK = "(event) => event.detail < 2 && emit()"
 
 
 @contextlib.contextmanager
@@ -33,7 +35,7 @@ def frame(tab: str, root: Root, title: str = "") -> Iterator[None]:
             yield
         except InputError as error:
             main.clear()
-            empty("search_off", "Nothing to show", str(error))
+            empty("search_off", "Nothing to show", for_page(str(error)))
 
 
 def box(classes: str) -> ui.element:
@@ -58,11 +60,11 @@ def empty(icon: str, title: str, text: str) -> ui.element:
 
 
 def button(text: str, icon: str | None, on_click: Callable[..., Any], kind: str = "outline") -> ui.button:
-    return ui.button(text, icon=icon, on_click=on_click).props(f"no-caps {kind}")
+    return ui.button(text, icon=icon).on("click", on_click, js_handler=_FIRST_CLICK).props(f"no-caps {kind}")
 
 
 def icon_button(label: str, icon: str, on_click: Callable[..., Any]) -> ui.button:
-    element = ui.button(icon=icon, on_click=on_click, color="grey-8").props("flat round dense size=sm")
+    element = button("", icon, on_click, "flat round dense size=sm color=grey-8")
     element.props.update({"aria-label": label, "title": label})
     return element
 
@@ -79,8 +81,13 @@ def show(image: ui.element, source: str) -> None:
     image.set_visibility(bool(source))
 
 
-def address(path: str, **query: str) -> str:
-    return f"{path}?{urlencode(query, safe='/')}"
+def show_state(label: ui.label, state: str) -> None:
+    label.text = state
+    label.classes(replace=f"state {state if state.isalpha() else ''}")
+
+
+def address(path: str, **query: str | Sequence[str]) -> str:
+    return f"{path}?{urlencode(query, doseq=True, safe='/')}"
 
 
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
@@ -104,27 +111,26 @@ class Problem(ui.label):
         try:
             yield
         except (InputError, RunError, OSError) as error:
-            self.text = str(error)
+            self.text = for_page(str(error))
         finally:
             if busy is not None:
                 busy.props(remove="loading")
 
 
-async def confirm(question: str, detail: str, verb: str) -> bool:
+async def choose(question: str, detail: str, answers: Sequence[str], colour: str = "primary") -> str | None:
+    """None if the question is cancelled. The last answer is the usual one."""
     with ui.context.client.content, ui.dialog() as dialog, ui.card().classes("question"):
         ui.label(question).classes("empty-title")
         ui.label(detail).classes("muted")
         with box("buttons end"):
-            button("Cancel", None, lambda: dialog.submit(False), "flat")
-            button(verb, None, lambda: dialog.submit(True), "unelevated color=negative")
-    answer = await dialog
+            button("Cancel", None, lambda: dialog.submit(None), "flat")
+            for answer in answers:
+                kind = f"unelevated color={colour}" if answer == answers[-1] else "outline"
+                button(answer, None, functools.partial(dialog.submit, answer), kind)
+    given: str | None = await dialog
     dialog.delete()
-    return bool(answer)
+    return given
 
 
-async def start_and_open(root: Root, words: Sequence[str]) -> None:
-    """Start a run, and go to its page once it is training."""
-    folder = await queries.call("start", [f"root={root.shown}", *words], root.dir)
-    while not await queries.call("has_started", folder):
-        await asyncio.sleep(0.2)
-    ui.navigate.to(address("/run", name=root.name(folder.resolve())))
+async def confirm(question: str, detail: str, verb: str) -> bool:
+    return await choose(question, detail, [verb], "negative") is not None

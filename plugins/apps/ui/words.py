@@ -1,11 +1,16 @@
 """Values as people type and read them."""
 
 import json
+import os
 import re
 import shlex
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from runner import InputError, provisional
+
+_STATES = ("running", "paused", "waiting", "stopped", "finished", "failed", "dead")
 
 
 def typed(value: Any) -> str:
@@ -44,3 +49,19 @@ def duration(seconds: float) -> str:
 def score(mean: float | None, cut: int | None) -> str:
     """An evaluation's mean, with the count of its episodes that the evaluator cut short."""
     return f"{number(mean)} ({cut:,} cut)" if cut else number(mean)
+
+
+def counted(runs: Mapping[str, int]) -> str:
+    """How many runs are in each state."""
+    return " · ".join(f"{runs[state]:,} {state}" for state in _STATES if runs.get(state))
+
+
+def tail(file: Path, most_bytes: int) -> str:
+    """The end of a file."""
+    try:
+        with file.open("rb") as opened:
+            cut = opened.seek(max(0, opened.seek(0, os.SEEK_END) - most_bytes))
+            text = opened.read().decode(errors="replace")
+    except OSError:
+        return ""
+    return (text.partition("\n")[2] if cut else text).strip()

@@ -49,6 +49,7 @@ class AsyncWorker:
 queries = AsyncWorker("queries:Queries")
 #: Slow ones, which must not hold up a key press.
 films = AsyncWorker("films:Films")
+comparisons = AsyncWorker("comparing:Comparing")
 
 #: The latest `provisional.describe()` of a run without settings, so that a form can be drawn before the worker answers.
 usual: dict[str, Any] = {}

@@ -1,6 +1,8 @@
+import ast
 import base64
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from support import write, write_record
 
 import runner
 from runner import provisional
+from runner_plugins.apps.ui.advice import for_page
 from runner_plugins.apps.ui.curves import MOST_POINTS, Curves
 from runner_plugins.apps.ui.films import Film
 from runner_plugins.apps.ui.queries import Queries
@@ -93,6 +96,37 @@ def test_the_form_starts_no_run_outside_the_root():
     for word in ("root=elsewhere", "run_dir=elsewhere"):
         with pytest.raises(runner.InputError, match="own root"):
             Queries().start([word], Path("runs").resolve())
+
+
+def test_the_done_key_ends_a_game_and_a_game_without_a_move_is_never_stored():
+    queries = Queries()
+    queries.open_game("tab", Path("games"), ["env=minigrid_empty"])
+    assert "stored" not in queries.press("tab", ["Enter"]) | queries.press("tab", ["ArrowUp"])
+    assert "2 steps" in queries.press("tab", ["Enter"])["stored"]
+    assert "stored" not in queries.keep("tab")
+    assert list(queries.games(Path("games"))["games"]) == [0]
+
+
+def test_no_error_that_a_run_can_give_asks_the_page_for_a_command_or_a_flag():
+    source, left = Path(runner.__file__).parents[1], []
+    folders = ["runner/runs", "runner/storage", "runner/training", "plugins/imitation", "plugins/teaching/demos.py"]
+    for file in (it for name in folders for it in [source / name, *(source / name).rglob("*")] if it.suffix == ".py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            for text in node.exc.args[:1] if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call) else ():
+                parts = text.values if isinstance(text, ast.JoinedStr) else [text]
+                message = "".join(it.value if isinstance(getattr(it, "value", 0), str) else "X" for it in parts)
+                left += re.findall(r".*(?:fresh=true|runner [a-z]|same command| --[a-z]).*", for_page(message))
+    assert not left
+    cause = "ValueError: root=/data --level is bad. Use a folder."
+    assert for_page(f"{cause}\nTo start again and keep this folder, add fresh=true") == cause
+
+
+def test_a_run_is_listed_anew_when_its_record_changes():
+    write_record("one", "stopped")
+    root = Root(Path())
+    assert [row["state"] for row in root.rows()] == ["stopped"]
+    write_record("one", "failed")
+    assert [row["state"] for row in root.rows()] == ["failed"]
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text('aé1e.-/ ,=["\\', min_size=1)

@@ -1,6 +1,9 @@
 """The page in real Chromium, against one server that each test finds as the last one left it."""
 
+# ruff: noqa: F811
+
 import contextlib
+import csv
 import http.client
 import http.server
 import json
@@ -13,77 +16,22 @@ from pathlib import Path
 
 import psutil
 import pytest
-from browsing import Server, chromium, drag
-from PIL import Image
+from browsing import Server, drag
+from copied_runs import copy_runs, template  # noqa: F401
+from on_the_page import PATIENCE_MS, becomes, browser, opened_run, page, pick, press, server  # noqa: F401
 from playwright.sync_api import expect
 from steering import HELD, everything, hold, let_go, unbroken
-from support import train, wait_until
+from support import wait_until
 from teaching import corridor, ranked_games
 
 import runner
 from runner.cli.main import run_command
 from runner_plugins.teaching.demos import Demos
 
-PATIENCE_MS = 240_000
 MARKUP = "<b>x<img src=x onerror=alert(1)>{{7*7}}&#`${1}`"
 SOCKET = "/_nicegui_ws/socket.io/?EIO=4&transport=websocket"
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
 UPGRADE["Sec-WebSocket-Key"] = "A" * 22 + "=="
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("page")
-    with contextlib.chdir(folder):
-        sample = train(*HELD, "run_dir=runs/sample", "stop_after=600")
-        (sample.dir / "figures").mkdir()
-        for file in (sample.dir / "figures/heat.png", "outside.png"):
-            Image.new("RGB", (30, 20)).save(file)
-        server = Server()
-    server.folder = folder
-    yield server
-    for run in runner.RunHandle.under(folder / "runs"):
-        run.stop()
-    assert "Traceback" not in server.close()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(server, browser, monkeypatch):
-    """Signed in. No test may leave the server's address, or raise an error in the browser."""
-    monkeypatch.chdir(server.folder)
-    expect.set_options(timeout=PATIENCE_MS)
-    context, requested, errors = browser.new_context(), [], []
-    context.set_default_timeout(PATIENCE_MS)
-    page = context.new_page()
-    page.on("request", lambda request: requested.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("dialog", lambda dialog: errors.append(dialog.message))
-    page.goto(server.address)
-    yield page
-    context.close()
-    assert all(url.startswith(("http://127.0.0.1:", "data:")) for url in requested)
-    assert not errors
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def becomes(page, state):
-    expect(page.locator(".heading .state")).to_have_text(state)
-
-
-def opened_run(page):
-    """The run whose page opens next."""
-    expect(page.locator(".heading .state, .problem:visible")).to_be_visible()
-    assert "/run?" in page.url, page.locator(".problem:visible").inner_text()
-    return runner.RunHandle(Path("runs", page.get_by_role("heading", level=1).inner_text()))
 
 
 def status(server, path, **headers):
@@ -147,6 +95,7 @@ def test_three_games_are_played_ranked_and_learned_from(page):
     expect(page.locator(".figures img").first).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_page_starts_and_steers_a_run_without_changing_it(page):
     hold()
     page.get_by_role("link", name="Start a run").click()
@@ -214,6 +163,7 @@ def test_every_page_file_and_socket_needs_the_token(server, browser, page):
     for path in (
         "/",
         "/start",
+        "/compare",
         "/teach",
         "/run?name=sample",
         "/figure?run=sample&name=figures/heat.png",
@@ -319,6 +269,7 @@ def test_reloads_new_tabs_history_and_downloads_stay_signed_in(server, page):
         expect(tab.get_by_role("link", name="sample")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_of_two_tabs_that_rank_the_same_games_the_stale_one_is_refused_and_refreshed(server, page):
     demos = ranked_games("runs/demos/twice", corridor(), 3)
     demos.rank([])
@@ -352,7 +303,7 @@ def test_nothing_outside_the_root_is_served(server, page):
         *(f"run={name}&name=figures/heat.png" for name in ("../elsewhere", outside, "linked", "%00")),
     ):
         assert status(server, f"/figure?{query}&token={server.token}") == 404, query
-    for path in ("/run?name=../elsewhere", "/run?name=linked", "/teach?games=../../elsewhere"):
+    for path in ("/run?name=../elsewhere", "/run?name=linked", "/teach?games=../../elsewhere", "/compare?runs=.."):
         page.goto(server.origin + path)
         expect(page.get_by_text("Nothing to show")).to_be_visible()
 
@@ -360,6 +311,37 @@ def test_nothing_outside_the_root_is_served(server, page):
 def test_it_listens_on_loopback_only(server):
     listening = [it.laddr for it in psutil.Process(server.process.pid).net_connections() if it.status == "LISTEN"]
     assert listening == [("127.0.0.1", server.port)]
+
+
+def test_chosen_runs_are_compared_as_a_report_does_and_the_address_keeps_the_choice(server, page, template):
+    for scores, settings in [([10, 20, 30, 40, 50], {"label": MARKUP[:-6]}), ([1, 2, 3, 4, 5], {"updater.lr": 0.5})]:
+        copy_runs(template, scores, settings=settings, study="duel")
+    page.get_by_placeholder("Filter").fill("duel")
+    press(page, "Choose all 10")
+    page.get_by_role("columnheader", name="Evaluation").click()
+    first = page.locator(".runs .run-name").first
+    expect(first).to_have_text("duel/run-5/seed-0")
+    page.get_by_label("Choose duel/run-5/seed-0").click()
+    expect(page.get_by_role("button", name="Compare 9")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_role("button", name="Compare 10")).to_be_visible()
+    page.reload()
+    expect(first).to_have_text("duel/run-5/seed-0")
+    expect(page.get_by_placeholder("Filter")).to_have_value("duel")
+    press(page, "Compare 10")
+    expect(page.get_by_role("cell", name=f"{MARKUP[:-6]} is better")).to_be_visible()
+    expect(page.locator(".report strong")).to_have_text("30.0")
+    expect(page.get_by_role("row", name="cartpole updater.lr 0.0003 0.5")).to_be_visible()
+    expect(page.locator(".bands .u-legend")).to_contain_text(MARKUP[:-6])
+    assert page.locator("b, img[src=x]").count() == 0
+    pick(page, "Metric", "eval/return")
+    page.wait_for_url("**metric=eval/return*")
+    press(page, "Download")
+    with page.expect_download() as saved:
+        page.get_by_text("Its data (CSV)").click()
+    rows = csv.DictReader(Path(saved.value.path()).read_text().splitlines())
+    assert [float(it["eval/return"]) for it in rows] == pytest.approx([0, 12, 24, 30, 0, 1.2, 2.4, 3])
+    shutil.rmtree("runs/duel")
 
 
 def test_a_port_in_use_is_bad_input(capsys):
