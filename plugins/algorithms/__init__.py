@@ -23,6 +23,8 @@ def runner_register(registry: runner.Registry) -> None:
     registry.add("updater", "td3", f"{__name__}.td3:TD3")
     registry.add("updater", "sac", f"{__name__}.sac:SAC")
     registry.add("updater", "tqc", f"{__name__}.tqc:TQC", yields=True)
+    registry.add("updater", "iql", f"{__name__}.iql:IQL", yields=True)
+    registry.add("updater", "td3bc", f"{__name__}.td3bc:TD3BC", yields=True)
     registry.add("updater", "ppo", f"{__name__}.ppo:PPO")
     registry.add("updater", "poca", f"{__name__}.poca:POCA", yields=True)
     registry.add("updater", "a2c", f"{__name__}.a2c:A2C")

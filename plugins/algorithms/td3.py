@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import runner
 from runner import Schedule, setting
@@ -53,10 +54,12 @@ class TD3(runner.ReplayUpdater[runner.DeterministicPolicy]):
 
         if not self.policy_is_due():
             return metrics
-        features = for_policy(features, self.critics)
-        policy_loss = -self.critics(features, agent.greedy(features), count=1, batch=batch)[0].mean()
+        policy_loss = self.policy_loss(for_policy(features, self.critics), batch)
         self.policy_optimiser.minimise(policy_loss, lr)
         return metrics | {"policy_loss": policy_loss}
+
+    def policy_loss(self, features: Tensor, batch: Batch) -> Tensor:
+        return -self.critics(features, self.agent.greedy(features), count=1, batch=batch)[0].mean()
 
     def policy_is_due(self) -> bool:
         return self.critic_optimiser.steps % self.settings.policy_delay == 0

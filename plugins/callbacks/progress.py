@@ -45,6 +45,7 @@ class Progress:
         verb = "Scoring" if is_trained else f"Resuming at {run.place}:" if run.step else "Training"
         env = config.part("env")
         task = getattr(env.settings, "id", env.name) if env.name == env.part else env.name
+        task = task if env.cls.simulates else "recorded games"
         agents = ", then ".join(it.part("agent").name for it in config.every_stage)
         runner.tell(f"{verb} {agents} on {task}, seed {config.seed}{preset}")
         self._start_stage(run)
@@ -123,6 +124,8 @@ class Progress:
         done = f"{record['steps']:,} steps{speed}" if run.stage == "train" else f"at {run.place}"
         done = "scored without training" if outcome.status == "finished" and not record["steps"] else done
         lines = [f"{outcome.status.capitalize()}{cause}: {done}"]
+        if outcome.status == "finished" and not run.config.part("env").cls.simulates:
+            lines.append("  return  none, as there is no env. To score the policy: runner eval FOLDER env=NAME")
         if outcome.status == "finished" and run.evaluation is not None and (returns := run.evaluation.returns):
             score = f"{run.evaluation.mean:.4g} ± {statistics.pstdev(returns):.3g}"
             cut = f" ({run.evaluation.capped} cut short)" if run.evaluation.capped else ""

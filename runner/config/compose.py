@@ -38,6 +38,7 @@ from runner.core.settings import constructor_fields, defaults, field_types, take
 from runner.parts.config import Config, flatten, stage_kinds
 from runner.parts.registry import Registry
 from runner.parts.run_settings import RunSettings
+from runner.parts.shipped import default_selections
 
 
 def compose(words: Sequence[str], folders: Sequence[Path] = ()) -> Config:
@@ -114,6 +115,11 @@ class Composition:
         for index, stage in enumerate(config.every_stage):
             with self._naming_stage(index), _as_input_errors((self._stages or [self])[index].places):
                 check_config(stage)
+        if self.choices["env"] == [default_selections()["env"]] and not self.chosen.is_users("env"):
+            trainer = config.part("trainer")
+            if env := trainer.cls.default_env(trainer.settings):
+                words = [*self.words, f"env={env}"]
+                return Composition(words, self.folders, self.base, None, self.registry, self.multirun).config(alone)
         return config
 
     def unchecked(self) -> Config:

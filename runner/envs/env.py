@@ -52,6 +52,8 @@ class Env(Part):
     many_players: ClassVar[bool] = False
     #: Whether a copy is a scene that never ends, in which games overlap. It gives no turns after its first.
     endless: ClassVar[bool] = False
+    #: False where there is nothing to play in, and so nothing to score.
+    simulates: ClassVar[bool] = True
     #: The envs that have copies open in this process.
     open_here: ClassVar[weakref.WeakSet["Env"]] = weakref.WeakSet()
 

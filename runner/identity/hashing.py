@@ -98,7 +98,8 @@ def _code_of(parts: Iterable[Selection]) -> dict[str, Path]:
 
 
 def _files_of_runs(part: Selection, config: Config) -> Sequence[Path | bytes]:
-    return part.cls.files_of_runs(part.settings, config.root) if hasattr(part.cls, "files_of_runs") else ()
+    saved = part.cls.files_of_runs(part.settings, config.root) if hasattr(part.cls, "files_of_runs") else ()
+    return [*saved, *(part.cls.files_for(part.settings, config) if hasattr(part.cls, "files_for") else ())]
 
 
 def identify(config: Config) -> Identity:

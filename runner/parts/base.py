@@ -141,6 +141,11 @@ class Declared:
         return ()
 
     @classmethod
+    def files_for(cls, settings: Any, config: Config) -> Sequence[Path | bytes]:
+        """The same where other parts of the config decide what counts."""
+        return ()
+
+    @classmethod
     def depends_on(cls, settings: Any) -> Sequence[object]:
         """What else decides its results: libraries by name, and any other objects, which are fingerprinted."""
         return ()

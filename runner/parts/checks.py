@@ -184,7 +184,7 @@ def _refuse_unused_without_learning(config: Config) -> None:
 
 
 def _mismatch(updater: Any, trainer: Any) -> tuple[str, str] | None:
-    if updater.offline != trainer.offline:
+    if updater.offline not in (None, trainer.offline):
         steps = ("the agent's own steps", "recorded games")
         return f"learns from {steps[updater.offline]}", f"hands over {steps[trainer.offline]}"
     if updater.max_lag is not None and trainer.lag > updater.max_lag:

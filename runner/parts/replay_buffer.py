@@ -1,14 +1,17 @@
 """Replay as a part: which rows an off-policy updater keeps, and which of them it learns from."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from runner.core.errors import InputError
+from runner.core.settings import setting
 from runner.core.stateful import Stateful
 from runner.core.steps import Steps
 from runner.parts.base import Context, Part
+from runner.parts.config import Config
 from runner.parts.protocols import AgentProtocol
 from runner.system.memory import check_room
 from runner.toolkit import Replay
@@ -21,7 +24,9 @@ class ReplayBuffer(Replay, Part):
 
     @dataclasses.dataclass
     class Settings:
-        pass
+        demos: str = setting(
+            "", "Games to fill it with first: a folder from `runner record`, or a local Minari dataset.", identity=False
+        )
 
     #: Whether it can serve an encoder that has memory. For that, `draw` gives stored rows as they are.
     recurrent: ClassVar[bool] = True
@@ -33,6 +38,11 @@ class ReplayBuffer(Replay, Part):
         *("agent", "capacity", "priorities", "frames"),
         *("columns", "following", "preceding", "added", "open"),
     )
+
+    @classmethod
+    def files_for(cls, settings: Any, config: Config) -> Sequence[bytes]:
+        games = _recorded(settings, config)
+        return [games.digest(with_rewards=True)] if games else []
 
     def __init__(self, settings: Any, agent: AgentProtocol, context: Context, capacity: int) -> None:
         Part.__init__(self, settings, context)
@@ -56,12 +66,33 @@ class ReplayBuffer(Replay, Part):
     def prioritised(self) -> bool:
         return self.priorities is not None or type(self).reprioritise is not Replay.reprioritise
 
+    def add_demos(self, masked: bool) -> Steps | None:
+        """Add the games that its settings name, if any, and return them. Called once it is made."""
+        if (games := _recorded(self.settings, self.context.config)) is None:
+            return None
+        steps: Steps = games.steps(self.agent.spaces, masked, with_rewards=True)
+        self.refuse_overflow(len(steps), "replay.demos")
+        self.add(steps)
+        return steps
+
+    def refuse_overflow(self, count: int, source: str) -> None:
+        if count > self.capacity:
+            raise InputError(
+                f"{source} has {count:,} steps, and the replay keeps {self.capacity:,}. "
+                f"Give updater.buffer_size={count} or more."
+            )
+
     def altered_observations(self, steps: Steps) -> np.ndarray | None:
         """If `draw` changes observations, those that it may make of these steps. The normaliser sees them too."""
         return None
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"attributes": _Attributes(self)}
+
+
+def _recorded(settings: Any, config: Config) -> Any:
+    path = getattr(settings, "demos", "")
+    return config.registry.get("demos_reader", "recorded").cls(path) if path else None
 
 
 class _Attributes:

@@ -53,12 +53,15 @@ class ReplayUpdater(Updater[AgentT]):
 
     max_lag: ClassVar[int | None] = None
     uses: ClassVar[tuple[str, ...]] = ("replay",)
+    transient: ClassVar[tuple[str, ...]] = ("from_games",)
     settings: Any
 
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:
         if settings.update_every.unit == "updates":
             raise InputError("updater.update_every must be in steps or episodes, such as 4 or 1episodes.")
+        if config.part("trainer").cls.offline:
+            config.refuse_unused("updater.warmup", "updater.update_every", because="the agent plays no steps")
         replay, keys = config.part("replay"), ("updater.priority_alpha", "updater.priority_beta")
         if replay.part == "prioritised":
             config.refuse_unused(*keys, because="replay=prioritised has replay.alpha and replay.beta")
@@ -85,7 +88,9 @@ class ReplayUpdater(Updater[AgentT]):
         self.seen = Counters()
         self.update_cadence, self.target_cadence = Cadence(settings.update_every), Cadence(settings.target_every)
         self.updates_owed = self.syncs_owed = self.syncs = 0
-        agent.warm_up(settings.warmup > 0)
+        #: Whether it is given recorded games once. Each update then counts as a step.
+        self.from_games: bool = context.config.part("trainer").cls.offline
+        agent.warm_up(settings.warmup > 0 and not self.from_games)
 
     def learn(self, sample: Sample, lr: float) -> Mapping[str, SupportsFloat]:
         """Take one gradient step, and return its metrics. Of one that has a number for each row, the mean is logged."""
@@ -114,6 +119,8 @@ class ReplayUpdater(Updater[AgentT]):
 
     def observe(self, steps: Steps) -> None:
         self.replay.add(steps)
+        if self.from_games:
+            return
         seen, warmup = self.seen, self.settings.warmup
         was_warming, count = seen.steps < warmup, 0
         for rows, ended in all_gather((len(steps), int(((steps.terminated | steps.truncated) & steps.valid).sum()))):
@@ -134,6 +141,9 @@ class ReplayUpdater(Updater[AgentT]):
 
     def update(self) -> Mapping[str, SupportsFloat]:
         settings = self.settings
+        if self.from_games:
+            self.seen.steps += 1
+            self.updates_owed = 1
         # A trainer may hand over many intervals at once. Their syncs are then spread among their updates.
         self._sync(math.ceil(self.syncs_owed / self.updates_owed))
         lr, metrics = settings.lr(self.progress), dict[str, Any]()

@@ -163,7 +163,8 @@ class Updater(Learner[AgentT]):
     #: Whether it can learn only from episodes that are complete.
     whole_episodes: ClassVar[bool] = False
     #: Whether it learns from recorded games, which it is given once, and can then update any number of times.
-    offline: ClassVar[bool] = False
+    #: None if it learns from those or from its own steps.
+    offline: ClassVar[bool | None] = False
     #: Whether it makes the agent earn the run's reward. `runner check` asks that of it only if so.
     seeks_reward: ClassVar[bool] = True
     #: Whether it can train an encoder that has memory.

@@ -76,6 +76,8 @@ def open_saved(source: str, overrides: Sequence[str] = (), with_env: bool = True
         stored["evaluator"]["env"] = _without(held_out, typed.get("env", {}))
     stored = stored if with_env else {key: stored[key] for key in ("seed", "root", "study", "plugins", *launch_only)}
     config = Composition([NO_PRIMARY, *overrides], base=Document(stored)).config()
+    if not config.part("env").cls.simulates:
+        raise InputError(f"{source} was trained with no env. Give the one to play it in, as env=NAME")
     device = choose_device(config.device)
     behaviours = {
         name: load_behaviour(

@@ -97,6 +97,9 @@ class Behaviour(Stateful):
         #: The observations since the last update. The normaliser stays frozen until then.
         self.seen = Moments()
         self.seen_images: dict[str, Moments] = {}
+        for replay in self.replays:
+            if (demos := replay.add_demos(self.agent.uses_masks)) is not None:
+                self._measure(demos)
 
     @property
     def spent(self) -> float:
@@ -129,6 +132,11 @@ class Behaviour(Stateful):
         self.agent.spaces.masked |= "mask" in steps.extras
         if self.updater is None:
             return
+        self._measure(steps)
+        for part in self._learners():
+            part.observe(steps)
+
+    def _measure(self, steps: Steps) -> None:
         if self.agent.normaliser is not None:
             self.seen.add(self.agent.spaces.observation.split(steps.observation)["vector"][steps.valid])
             for replay in self.replays:
@@ -137,8 +145,6 @@ class Behaviour(Stateful):
         for name in self.agent.image_normalisers or ():
             images = self.agent.spaces.observation.split(steps.observation)[name][steps.valid]
             self.seen_images.setdefault(name, Moments()).add(images)
-        for part in self._learners():
-            part.observe(steps)
 
     def ready(self) -> bool:
         return self.updater is not None and self.updater.ready()
@@ -158,14 +164,17 @@ class Behaviour(Stateful):
             for name, part in parts.items():
                 with train_mode(self.modes[id(part)]):
                     metrics |= {f"{kind}/{name}/{key}": as_float(value) for key, value in part.update().items()}
+        self.refresh_normalisers()
+        self.counters.updates += 1
+        return metrics
+
+    def refresh_normalisers(self) -> None:
         if self.agent.normaliser is not None and self.seen.count:
             self.agent.normaliser.refresh(self.seen)
             self.seen = Moments()
         while self.seen_images:
             name, seen = self.seen_images.popitem()
             self.agent.image_normalisers[name].refresh(seen)
-        self.counters.updates += 1
-        return metrics
 
     def weights(self) -> dict[str, np.ndarray]:
         """The agent's tensors, as they may be saved."""

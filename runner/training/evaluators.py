@@ -75,6 +75,8 @@ class Evaluators:
 
     def evaluate(self, behaviours: Mapping[str, Behaviour], only: list[str] | None = None) -> Evaluation:
         """The main evaluator's result, or an empty one if it is left out, with the others' scores added."""
+        if not self.parts[""].context.config.part("env").cls.simulates:
+            return Evaluation()
         results = {}
         for prefix in only or self.parts:
             with self.watch(self.parts[prefix].context.selection):

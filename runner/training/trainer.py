@@ -57,6 +57,11 @@ class Trainer(Part):
         """For a trainer that is made in several processes, which advance together and talk through `stage.gather`."""
         return None
 
+    @classmethod
+    def default_env(cls, settings: Any) -> str | None:
+        """The env to select in place of the default one, if the user names none."""
+        return None
+
     def __init__(self, settings: Any, stage: Stage, context: Context) -> None:
         super().__init__(settings, context)
         self.stage = stage

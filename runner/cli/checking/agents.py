@@ -24,6 +24,9 @@ def check_agent(words: Sequence[str], own_env: Sequence[str], scratch: Path) -> 
     """`own_env` selects an env for an algorithm that cannot take the probe env, if the user has named one."""
     words = ["preset=none", *words, *_QUIET]
     config = Composition(words).unchecked()
+    if config.part("updater").cls.offline is None and config.part("trainer").cls.offline:
+        # It needs no recorded games.
+        config = Composition(words := [*words, "trainer=steps"]).unchecked()
     check_declared(config)
     agent, updater = config.part("agent"), config.part("updater")
     # The tasks are tiny, and a wide network would only cost time.
