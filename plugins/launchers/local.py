@@ -11,7 +11,7 @@ from runner import InputError, provisional, setting
 
 
 class LocalLauncher(runner.Launcher):
-    """Fills this machine's cores with jobs, and gives each the GPU that has the fewest."""
+    """Fills this machine's cores with jobs, and gives each the GPUs that have the fewest."""
 
     @dataclass
     class Settings(runner.Launcher.Settings):
@@ -22,7 +22,7 @@ class LocalLauncher(runner.Launcher):
     def __init__(self, settings: Settings, root: Path, processes: provisional.JobProcesses) -> None:
         super().__init__(settings, root, processes)
         self.gpus = visible_gpus()
-        self.gpu_of: dict[Path, str] = {}
+        self.gpu_of: dict[Path, list[str]] = {}
 
     def admit(self, jobs: Sequence[runner.Job]) -> None:
         for device in {job.settings["device"] for job in jobs} - {"auto", "cpu"}:
@@ -36,9 +36,14 @@ class LocalLauncher(runner.Launcher):
         for count, job in enumerate(jobs):
             if not self._has_room(job):
                 return count
-            if self.gpus and job.settings["device"] in ("auto", "cuda"):
-                self.gpu_of[job.dir] = min(self.gpus, key=Counter(self.gpu_of.values()).__getitem__)
-            self.processes.start(job, self.gpu_of.get(job.dir))
+            device, shown = job.settings["device"], None
+            if self.gpus and device in ("auto", "cuda"):
+                load = Counter(gpu for gpus in self.gpu_of.values() for gpu in gpus)
+                self.gpu_of[job.dir] = sorted(self.gpus, key=load.__getitem__)[: job.ranks]
+                shown = ",".join(self.gpu_of[job.dir])
+            elif device.startswith("cuda:"):
+                self.gpu_of[job.dir] = self.gpus[int(device.removeprefix("cuda:")) :][: job.ranks]
+            self.processes.start(job, shown)
         return len(jobs)
 
     def ended(self, seconds: float) -> Sequence[runner.Ending]:

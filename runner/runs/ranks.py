@@ -24,6 +24,7 @@ from runner.storage.provenance import provenance
 from runner.system.failures import cause_of, traceback_of
 from runner.system.group import Group
 from runner.system.process_settings import limited_threads, reuse_freed_memory
+from runner.system.signals import Control
 from runner.system.workers import Worker, WorkerLostError
 from runner.training.ranks import ORDER, Follower, rank_plan
 
@@ -35,8 +36,9 @@ class Ranks:
 
     def __init__(self, config: Config) -> None:
         self.config, self.plan = config, rank_plan(config)
-        # A sweep's job may itself run in a task of Slurm.
-        self.task = Task.of_this_process() if self.plan and not config.in_sweep else None
+        # A sweep may itself run in a task of Slurm. A launcher says so if it has started a task for each rank.
+        as_tasks = not config.in_sweep or "RUNNER_JOB_TASKS" in os.environ
+        self.task = Task.of_this_process() if self.plan and as_tasks else None
         self.group: Group | None = None
         self.folder: RunFolder | None = None
 
@@ -219,7 +221,7 @@ def _noting(signals: list[int]) -> Iterator[None]:
     """The first rank needs this one to save. So a signal only asks it for a stop, and a second exits at once."""
 
     def note(number: int, frame: Any) -> None:
-        if signals:
+        if signals and not Control.job_patience:
             os._exit(128 + number)
         signals.append(number)
 

@@ -10,7 +10,10 @@ from runner.storage.archive import write_json
 
 @dataclass(frozen=True)
 class Ending:
-    """`lost` means that the job's host went away, through no fault of the job. The sweep starts it again."""
+    """`lost` means that the job's host went away, through no fault of the job. The sweep starts it again.
+
+    A `stopped` job has an `error` if something other than Runner stopped it. The sweep then fails.
+    """
 
     dir: Path
     status: Literal["finished", "stopped", "failed", "lost"]

@@ -23,7 +23,7 @@ from runner.parts.registry import load_registry
 from runner.runs.launch import launch, rehearse
 from runner.sweeps.job import Job
 from runner.system.failures import cause_of, report
-from runner.system.signals import interrupt
+from runner.system.signals import Control, interrupt
 from runner.system.workers import die_with
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
@@ -92,6 +92,7 @@ def _launch(job: Job, gpus: str | None, rehearsal: bool, server: int) -> tuple[i
         die_with(server)
         # The user's code is still free to choose one.
         multiprocessing.set_start_method(None, force=True)
+        Control.job_patience = job.patience
         for number in _STOPPING:
             signal.signal(number, interrupt)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)

@@ -33,7 +33,7 @@ def run_grid(words: Sequence[str], multirun: bool = True) -> list[RunFolder]:
             tell(_plan(jobs, list(sweep.pending.values())))
         try:
             while sweep.pending:
-                failures += [ending for ending in sweep.wait() if ending.status == "failed"]
+                failures += [ending for ending in sweep.wait() if ending.status == "failed" or ending.error]
         finally:
             sweep.halt()
             tell(sweep.progress.summary())
@@ -83,7 +83,8 @@ def _run_sweeper(space: Space) -> list[RunFolder]:
 
 def describe_failures(failures: Sequence[Ending], jobs: Sequence[Job]) -> str:
     by_dir = {job.dir: job for job in jobs}
-    lines = [f"{len(failures):,} of {_jobs(len(jobs))} failed."]
+    how = "failed" if all(it.status == "failed" for it in failures) else "did not finish"
+    lines = [f"{len(failures):,} of {_jobs(len(jobs))} {how}."]
     for ending in failures[:_MOST_LISTED]:
         job = by_dir[ending.dir]
         lines += [job.label, *(f"  {line}" for line in ending.error.splitlines()[:3])]

@@ -15,6 +15,7 @@ from runner.storage.folder import RunFolder
 from runner.sweeps.code import PackedCode
 from runner.sweeps.ending import Ending
 from runner.sweeps.processes import JobProcesses
+from runner.system.signals import PATIENCE
 
 _OF_ONE_LAUNCH = ("fresh", "stop_after")
 
@@ -34,6 +35,10 @@ class Job:
     owner: str = ""
     #: Of its identity when the sweep checked it.
     hash: str = ""
+    #: The processes of a distributed run that the launcher must place. Each needs a GPU of its own, if it uses any.
+    ranks: int = 1
+    #: Seconds that it has to come to a boundary, once it is asked to stop.
+    patience: int = PATIENCE
 
     @classmethod
     def of(cls, config: Config, label: str) -> Self:
@@ -43,8 +48,11 @@ class Job:
         parts = [(it, own) for own in config.every_stage for it in own.selections() if hasattr(it.cls, "worker_count")]
         workers = max(it.cls.worker_count(it.settings, own) for it, own in parts)
         code = PackedCode.of(config)
-        cpus, checked = config.threads + workers, found.identity.hash
-        return cls(label, folder.dir, root.dir, config.plain(), config.arguments, code, cpus, hash=checked)
+        trainers = [(own.part("trainer"), own) for own in config.every_stage]
+        plans = [it.cls.rank_plan(it.settings, own) for it, own in trainers]
+        ranks = max((it.ranks for it in plans if it and not it.cluster), default=1)
+        facts: dict[str, Any] = {"cpus": config.threads + workers, "hash": found.identity.hash, "ranks": ranks}
+        return cls(label, folder.dir, root.dir, config.plain(), config.arguments, code, **facts)
 
     @property
     def folder(self) -> RunFolder:

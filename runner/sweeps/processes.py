@@ -68,7 +68,7 @@ class JobProcesses:
         return endings
 
     def stop(self) -> None:
-        """Ask each job to save and stop. Only once: a second signal would end it unsaved."""
+        """Ask each job to save and stop."""
         for pid in self.running.keys() - self._signalled:
             self._signalled.add(pid)
             with contextlib.suppress(ProcessLookupError):
@@ -101,7 +101,9 @@ def _ending(job: Runnable, status: int, error: str, rehearsal: bool) -> Ending:
     state = folder.state if status == 0 and folder.exists else None
     if state == "finished":
         return Ending(job.dir, "finished")
-    if state == "stopped" or status in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+    if status == 128 + signal.SIGTERM:
+        return Ending(job.dir, "stopped", "It was stopped by SIGTERM.")
+    if state == "stopped" or status == 128 + signal.SIGINT:
         return Ending(job.dir, "stopped")
     if not error:
         error = (

@@ -13,6 +13,7 @@ from runner.core.errors import InputError, tell
 from runner.identity.hashing import identify
 from runner.parts.config import Config
 from runner.runs.labels import settle_label
+from runner.storage.checkpoints import list_checkpoints
 from runner.storage.requests import STOP_ALL, StopMarks
 from runner.sweeps import checks
 from runner.sweeps.ending import Ending
@@ -25,7 +26,7 @@ from runner.system.signals import Control, Interrupted
 from runner.training.events import callback_manager
 
 _TICK = 0.25
-#: How often one job is started again after losing its host.
+#: How often one job is started again after losing its host, with no new checkpoint in between.
 _MOST_LOSSES = 3
 #: Seconds that stopped jobs are given to save.
 _SAVING_PATIENCE = 300
@@ -45,6 +46,7 @@ class Sweep:
         self._elsewhere: list[Job] = []
         self._started: set[Path] = set()
         self._losses: Counter[Path] = Counter()
+        self._checkpoints_at_loss: dict[Path, list[Path]] = {}
         self._hydra_launcher = hydra_launcher
         self._stop_marks, self._stopped = StopMarks(), False
         #: The hooks of each callback that listens to the sweep, by its settings.
@@ -196,6 +198,10 @@ class Sweep:
         for ending in self.launcher.ended(_TICK):
             job = self.pending[ending.dir]
             self._started.remove(job.dir)
+            if ending.status == "lost":
+                checkpoints = list_checkpoints(job.folder.checkpoints)
+                if self._checkpoints_at_loss.setdefault(job.dir, checkpoints) != checkpoints:
+                    self._checkpoints_at_loss[job.dir], self._losses[job.dir] = checkpoints, 0
             self._losses[job.dir] += ending.status == "lost" or ending.refused
             # A refused job whose folder is held was started by another sweep in the meantime.
             again = ending.status == "lost" or (ending.refused and job.folder.alive)

@@ -32,6 +32,9 @@ def interrupt(number: int, frame: FrameType | None) -> None:
 
 
 class Control:
+    #: In a sweep's job, its own `PATIENCE`. A scheduler and the sweep may each signal it, so a second changes nothing.
+    job_patience: int | None = None
+
     def __init__(self) -> None:
         #: Why the launch should stop, once it should.
         self.stop_reason: str | None = None
@@ -67,6 +70,8 @@ class Control:
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._heard:
+            if self.job_patience:
+                return
             # Ending a kernel would lose all that its user has computed.
             if in_notebook():
                 raise Interrupted(number)
@@ -75,12 +80,13 @@ class Control:
         self._heard = True
         self.stop_for(number)
         signal.signal(signal.SIGALRM, self._give_up)
-        signal.alarm(PATIENCE)
-        if number == signal.SIGINT and not in_notebook():
+        signal.alarm(self.job_patience or PATIENCE)
+        if number == signal.SIGINT and not (in_notebook() or self.job_patience):
             _write_unbuffered("\nSaving at the next boundary. Press Ctrl-C again to exit at once.\n")
 
     def _give_up(self, number: int, frame: FrameType | None) -> None:
-        tell(f"No boundary came within {PATIENCE} s of the signal. The last checkpoint stands.", "warning")
+        seconds = self.job_patience or PATIENCE
+        tell(f"No boundary came within {seconds} s of the signal. The last checkpoint stands.", "warning")
         raise Interrupted(self.signal or number)
 
 

@@ -53,6 +53,14 @@ def test_each_local_job_gets_the_gpu_with_the_fewest(monkeypatch):
     assert processes.gpus == ["5", "7", "5", "7", "7"]
 
 
+def test_a_local_job_gets_a_gpu_for_each_rank_and_avoids_one_that_another_has_named(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a,GPU-b,GPU-c")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    launcher = local.LocalLauncher(local.LocalLauncher.Settings(jobs=3), Path("runs"), processes := Processes())
+    launcher.start([*jobs_of("device=cuda:0"), *jobs_of("trainer=distributed", "trainer.ranks=2"), *jobs_of("seed=1")])
+    assert processes.gpus == [None, "GPU-b,GPU-c", "GPU-a"]
+
+
 @pytest.mark.slow
 def test_hydras_joblib_launcher_runs_a_sweep_and_survives_a_segfault():
     sweep = (*SMALL, *faulty("segfault", "none"), "steps=200", "launcher.rehearse=false")
@@ -72,7 +80,7 @@ def test_a_slurm_job_that_is_warned_saves_and_is_requeued():
         assert launcher.start([job]) == 1
         wait_until(lambda: job.folder.exists and job.folder.record["steps"] > 100)
         # Slurm warns every process of the job, not only the first.
-        for process in psutil.Process(int(launcher.submitted[job.dir][0].job_id)).children(recursive=True):
+        for process in psutil.Process(int(launcher.submitted[job.dir].handle.job_id)).children(recursive=True):
             process.send_signal(signal.SIGUSR2)
         wait_until(lambda: job.folder.record["resumes"])
         Path("armed").unlink()

@@ -53,7 +53,7 @@ class RayLauncher(runner.Launcher):
     def resources(self, job: Job) -> dict[str, float]:
         """What a job asks for. Unless told otherwise, it takes no more CPUs than the largest node has."""
         settings, largest = self.settings, max((node["Resources"]["CPU"] for node in self.nodes), default=job.cpus)
-        gpus = int(job.settings["device"].startswith("cuda")) if settings.gpus is None else settings.gpus
+        gpus = job.ranks * job.settings["device"].startswith("cuda") if settings.gpus is None else settings.gpus
         memory = int((settings.memory_gb or 0) * 2**30)
         return {"CPU": settings.cpus or min(job.cpus, largest), "GPU": gpus, "memory": memory}
 
