@@ -2,12 +2,11 @@
 
 import contextlib
 import hashlib
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import filelock
 
 import runner
 from runner import provisional
@@ -81,13 +80,9 @@ def progress_of(folder: runner.RunFolder) -> tuple[str, Stamps]:
 
 
 @contextlib.contextmanager
-def sole_sender(folder: runner.RunFolder, tracker: str, timeout: float = -1) -> Iterator[None]:
+def sole_sender(folder: runner.RunFolder, tracker: str, timeout: float = math.inf) -> Iterator[None]:
     """An earlier launch's uploader, or `runner sync`, may be at the same folder. A read-only folder takes no lock."""
     with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(filelock.FileLock(folder.dir / f".{tracker}.lock", timeout))
-        except filelock.Timeout:
-            raise
-        except OSError:
-            pass
+        with contextlib.suppress(OSError):
+            stack.enter_context(provisional.locked(folder.dir / f".{tracker}.lock", timeout))
         yield

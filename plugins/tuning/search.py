@@ -11,8 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-import filelock
-
 import runner
 from runner import InputError, Job, provisional, setting
 from runner.provisional import Axis
@@ -152,9 +150,10 @@ class Search:
         """Hold the search's folder, which must not hold another search."""
         shown = os.path.relpath(self.dir)
         self.dir.mkdir(parents=True, exist_ok=True)
+        lock = contextlib.ExitStack()
         try:
-            lock = filelock.FileLock(self.dir / ".search.lock", timeout=0).acquire()
-        except filelock.Timeout:
+            lock.enter_context(provisional.locked(self.dir / ".search.lock", timeout=0))
+        except provisional.LockHeldError:
             raise InputError(f"Another process is running the search in {shown}. Wait for it, or stop it.") from None
         with lock:
             if (stored := read_search(self.dir)) is None:

@@ -6,9 +6,10 @@ import sqlite3
 import time
 from pathlib import Path
 
-import filelock
 from mlflow import MlflowClient
 from mlflow.store.db.utils import _get_latest_schema_revision
+
+from runner import provisional
 
 from .address import Address
 
@@ -28,7 +29,7 @@ def open_store(address: Address) -> MlflowClient:
     assert file is not None
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(file.with_name(f".{file.name}.lock")):
+        with provisional.locked(file.with_name(f".{file.name}.lock")):
             if not file.exists():
                 _create(address, file)
     # `mlflow ui` makes a missing store in place, and two processes that make the same tables ruin it.

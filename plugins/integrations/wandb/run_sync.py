@@ -12,7 +12,6 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
-import filelock
 import wandb
 
 import runner
@@ -78,7 +77,7 @@ class RunSync:
                     self._finish(_EXIT_CODES[state])
                     self._sent.complete = complete
                     self._sent.write(self.folder)
-        except filelock.Timeout:
+        except provisional.LockHeldError:
             # A run that is alive has an uploader of its own.
             if state in _EXIT_CODES:
                 raise runner.RunError("Another process is still sending it.") from None
