@@ -8,12 +8,11 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import filelock
 import gymnasium as gym
 import numpy as np
 
 import runner
-from runner import InputError
+from runner import InputError, provisional
 
 from .dataset import Dataset, locate
 from .demo_files import DemoFiles, demo_files
@@ -197,7 +196,7 @@ class Demos:
     def _writing(self) -> Iterator[None]:
         try:
             self.ranking_file.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(self.ranking_file.parent / ".lock"):
+            with provisional.locked(self.ranking_file.parent / ".lock"):
                 yield
         except OSError as error:
             raise InputError(f"{self.dir} cannot be written: {error.strerror or error}.") from None
