@@ -79,4 +79,7 @@ class ScoredRounds(Rounds):
 
 
 def _warn_of_missing(names: Collection[str]) -> None:
-    runner.tell(f"No agent of {', '.join(sorted(names))} came in {_PATIENCE:,} steps, so it is not scored.", "warning")
+    runner.tell(
+        f"No agent of {', '.join(sorted(names))} came in {_PATIENCE:,} steps. The evaluation goes on without.",
+        "warning",
+    )
