@@ -1,4 +1,5 @@
-# Games that mostly stand upright are easily told from a falling agent. A smoother discriminator still shows the way up.
+# Games that mostly stand upright are easily told from a falling agent. A smoother discriminator still shows the way up,
+# and one that remembers the agent's early falls goes on rewarding haste.
 steps: 200_000
 env: {copies: 16}
 updater:
@@ -10,4 +11,4 @@ updater:
   lr: linear:2e-3:0
   entropy: linear:0.003:0
 agent: {log_std: -0.3}
-reward: {gail: {smoothing: 0.2}}
+reward: {gail: {smoothing: 0.2, noise: 0.3, buffer_size: 200_000}}

@@ -49,6 +49,9 @@ class GAIL(runner.RewardSignal):
         batch_size: int = setting(128, "Rows from each side in a gradient step.", low=1)
         buffer_size: int = setting(4096, "The agent's latest steps that it is trained against.", low=1, high=10**7)
         smoothing: float = setting(0.01, "The weight of the squared log-odds in its loss.", low=0)
+        noise: float = setting(
+            0.2, "The spread of the noise on its inputs, where the games' run to ±1.", low=0, initial=True
+        )
 
     source = "learned"
     transient = ("demos", "gamma")
@@ -78,7 +81,7 @@ class GAIL(runner.RewardSignal):
         self.returns = Returns()
         # Undiscounted, the state after the end would outweigh everything.
         self.gamma = min(context.config.part("updater").settings.gamma, 0.999)
-        self.end_log_odds = 0.0
+        self.end_log_odds, self.noise = 0.0, settings.noise
 
     def __call__(self, batch: Batch) -> np.ndarray:
         return self.step_reward(batch.observation, batch.action) + self.gamma * self.end_log_odds * batch.terminated
@@ -116,7 +119,12 @@ class GAIL(runner.RewardSignal):
         theirs = self.rng.integers(len(self.demos["action"]), size=size)
         ours = self.rng.integers(min(self.seen, settings.buffer_size), size=size)
         both = (np.concatenate([self.demos[name][theirs], self.own[name][ours]]) for name in _COLUMNS[:2])
-        log_odds = self.network.members[0](self.network.inputs(*both))
+        vector, *pictures = self.network.inputs(*both)
+        if self.noise:
+            # Without it, the few games are learned by heart, and an agent that is as good as they are is still told
+            # from them, by where exactly it comes to rest (Sønderby et al. 2017).
+            vector = vector + self.context.tensor(self.noise * self.rng.standard_normal(vector.shape, np.float32))
+        log_odds = self.network.members[0]([vector, *pictures])
         margin = log_odds * self.context.tensor(np.repeat(np.array([1, -1], np.float32), size))
         loss = torch.nn.functional.softplus(-margin).mean()
         self.optimiser.minimise(loss + settings.smoothing * log_odds.square().mean(), settings.lr(self.progress))

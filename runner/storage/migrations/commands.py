@@ -13,7 +13,14 @@ from runner.core.references import values_of
 from runner.parts.config import Config, Selection
 
 #: The shipped configs that have changed since, as they were.
-_CONFIGS = {"agent/mappo": "# @package _global_\nagent: stochastic\nupdater: {name: ppo, central_critic: true}\n"}
+_CONFIGS = {
+    "agent/mappo": "# @package _global_\nagent: stochastic\nupdater: {name: ppo, central_critic: true}\n",
+    "preset/ppo_pendulum_gail": (
+        "{steps: 200_000, env: {copies: 16}, agent: {log_std: -0.3}, reward: {gail: {smoothing: 0.2}}, updater: {name: "
+        "ppo, horizon: 128, batch_size: 256, gamma: 0.97, gae_lambda: 0.9, lr: 'linear:2e-3:0', "
+        "entropy: 'linear:0.003:0'}}"
+    ),
+}
 _MAX_STEPS = 10_000
 
 
@@ -31,7 +38,8 @@ def joins_search_of_format_1(config: Config) -> bool:
 
 
 def uses_changed_config(config: Config) -> bool:
-    return any(f"{it.key}/{it.name}" in _CONFIGS for it in config.selections())
+    names = [f"preset/{config.preset}", *(f"{it.key}/{it.name}" for it in config.selections())]
+    return any(name in _CONFIGS for name in names)
 
 
 def with_earlier_configs(config: Config, compose: Callable[..., Config]) -> Config:

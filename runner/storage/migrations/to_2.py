@@ -14,6 +14,7 @@ def _checkpoint(tree: dict[str, Any]) -> dict[str, Any]:
     state = tree["state"]
     for change in (_without_class_path, _with_carried_state, _with_demon_training, with_slots_as_arrays):
         state = _each_mapping(state, change)
+    state = _each_mapping(state, _with_gail_noise)
     return tree | {"policy": _policy(tree["policy"]), "state": with_batched_collectors(state)}
 
 
@@ -55,6 +56,11 @@ def _with_demon_training(node: dict[str, Any]) -> dict[str, Any]:
     if isinstance(held, dict) and held.get("$") == "object" and "untried" in held["state"]:
         return {"demon_training" if key == "teacher" else key: value for key, value in node.items()}
     return node
+
+
+def _with_gail_noise(node: dict[str, Any]) -> dict[str, Any]:
+    """Its discriminator saw none."""
+    return node | {"noise": 0.0} if {"end_log_odds", "own", "drawn"} <= node.keys() else node
 
 
 def _each_mapping(tree: Any, change: Change) -> Any:
