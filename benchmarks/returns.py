@@ -26,7 +26,8 @@ class Row(NamedTuple):
     task: str
     #: With any words that go with it, such as its exploration.
     agent: str
-    target: float
+    #: A control has none.
+    target: float | None
     seeds: range = range(100, 105)
     #: What the target is for: the mean return, or the share of episodes that succeed.
     score: str = "mean"
@@ -51,6 +52,9 @@ ROWS = [
     Row("pendulum", "tqc", -170),
     Row("pendulum", "td3", -170),
     Row("pendulum", "ddpg", -170),
+    Row("pendulum_log", "iql", -250),
+    Row("pendulum_log", "td3bc", -250),
+    Row("pendulum_log", "bc", None),
     Row("lunarlander", "ppo", 240),
     Row("lunarlander", "dqn", 150),
     Row("minigrid_doorkey", "ppo", 0.95, range(200, 205)),
@@ -59,15 +63,30 @@ ROWS = [
 ]
 
 
+def log_of_pendulum(root: Path) -> tuple[str, ...]:
+    """Records 80 random games and 20 of a trained policy, once. Gives the words that learn from them."""
+    if not (log := root / "pendulum-log").exists():
+        teacher = runner.train("agent=ppo", "env=pendulum", "seed=100", f"root={root}", "study=teacher", "callbacks=[]")
+        shutil.rmtree(partial := log.with_suffix(".partial"), ignore_errors=True)
+        for by, games in (("random", 80), (teacher.dir, 20)):
+            words = ("env=pendulum", f"demos={partial}", f"by={by}", f"episodes={games}", "seed=100")
+            subprocess.run([*RUNNER, "record", *words], check=True, capture_output=True)
+        partial.rename(log)
+    return "env=pendulum", f"trainer.demos={log}"
+
+
 def measured(row: Row, root: Path) -> tuple[bool, str]:
     """Trains what is missing. Gives whether the row meets its target, and its line of the table."""
-    swept = (f"env={row.task}", *f"agent={row.agent}".split(), f"seed={','.join(map(str, row.seeds))}", f"root={root}")
+    task = log_of_pendulum(root) if row.task == "pendulum_log" else (f"env={row.task}",)
+    swept = (*task, *f"agent={row.agent}".split(), f"seed={','.join(map(str, row.seeds))}", f"root={root}")
     records = [run.record for run in runner.sweep(*swept, "study=returns", "evaluator.episodes=100", "callbacks=[]")]
     median = statistics.median(returns := [record["eval"][row.score] for record in records])
-    cells = [f"`{row.task}`", f"`{row.agent}`", f"{records[0]['steps']:,}", shown(row.target)]
-    cells.append(shown(median) if median >= row.target else f"{median:.4g} (short)".replace("-", "−"))
+    cells = [f"`{row.task}`", f"`{row.agent}`", f"{records[0]['steps']:,}"]
+    met = row.target is None or median >= row.target
+    cells.append("control" if row.target is None else shown(row.target))
+    cells.append(shown(median) if met else f"{median:.4g} (short)".replace("-", "−"))
     cells.append(", ".join(map(shown, returns)))
-    return median >= row.target, f"| {' | '.join(cells)} |"
+    return met, f"| {' | '.join(cells)} |"
 
 
 def shown(value: float) -> str:

@@ -59,7 +59,7 @@ def cache(shared_cache, monkeypatch):
         ("repo", "report"),
         ("upd", "updater. updater= updates="),
         ("seed=0 repo", ""),
-        ("agent=t", "agent=td3 agent=tqc agent=trpo"),
+        ("agent=t", "agent=td3 agent=td3bc agent=tqc agent=trpo"),
         ("-m agent=ppo,dq", "agent=ppo,dqn"),
         ("env=mountaincar", "env=mountaincar env=mountaincar_continuous"),
         ("experiment=horde", "experiment=horde_walk"),

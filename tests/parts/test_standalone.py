@@ -24,10 +24,10 @@ VECTORS, CHOICES, REALS = gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(2), g
 DEMONS = {"demons": {"paid": {"cumulant": "reward", "continuation": 0.9, "policy": "behaviour"}}}
 #: Each agent's actions, exploration and settings, and the updaters that can train it.
 AGENTS = {
-    "stochastic": (CHOICES, "own", {}, {"ppo", "a2c", "trpo", "reinforce", "bc", "poca"}),
+    "stochastic": (CHOICES, "own", {}, {"ppo", "a2c", "trpo", "reinforce", "bc", "iql", "poca"}),
     "action_values": (CHOICES, "epsilon_greedy", {}, {"dqn"}),
     "quantiles": (CHOICES, "epsilon_greedy", {}, {"dqn", "qrdqn"}),
-    "deterministic": (REALS, "gaussian", {}, {"ddpg", "td3"}),
+    "deterministic": (REALS, "gaussian", {}, {"ddpg", "td3", "td3bc"}),
     "squashed": (REALS, "own", {}, {"sac", "tqc"}),
     "horde": (CHOICES, "epsilon_greedy", DEMONS, {"horde"}),
     "random": (CHOICES, "own", {}, set()),

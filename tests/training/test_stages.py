@@ -171,6 +171,13 @@ def test_each_stage_counts_in_the_identity_and_the_stored_config_repeats_the_run
 
 
 @pytest.mark.slow
+def test_a_report_names_the_stages_and_a_sweep_can_vary_one(capsys):
+    runner.sweep(staged(PPO | {"agent": "a2c", "updater": {}}, PPO), "stages.0.steps=20,40", "callbacks=[]")
+    assert run_command(["report", "runs"]) == 0
+    assert "a2c then ppo stages.0.steps=40" in "".join(capsys.readouterr())
+
+
+@pytest.mark.slow
 def test_a_stage_that_reaches_its_return_hands_over_early():
     run = train(staged(PPO | {"steps": 6400, "stop_at_return": -1e6, "evaluator.every": 32}, PPO))
     assert (run.record["notes"]["stages"][0]["steps"], run.record["steps"]) == (32, 64)

@@ -76,6 +76,15 @@ class Entry:
         return any(self.values[key] != self.values.get(key.removeprefix(TRAINED_ON)) for key in keys)
 
     @property
+    def earlier_stages(self) -> list[str]:
+        """The prefix of each one's settings."""
+        return [key.removesuffix("agent.name") for key in self.values if re.fullmatch(r"stages\.\d+\.agent\.name", key)]
+
+    @property
+    def agents(self) -> str:
+        return " then ".join(self.values[f"{stage}agent.name"] for stage in (*self.earlier_stages, ""))
+
+    @property
     def agent_part(self) -> str:
         return self.values.get("agent.part", self.values["agent.name"])
 
@@ -128,8 +137,12 @@ class Entry:
 
     @property
     def budget(self) -> str:
-        units = [f"{self.values[unit]:,} {unit}" for unit in ("steps", "episodes", "updates") if self.values.get(unit)]
-        target = self.values.get("stop_at_return")
+        return ", then ".join(map(self._budget, (*self.earlier_stages, "")))
+
+    def _budget(self, stage: str) -> str:
+        limits = {unit: self.values.get(stage + unit) for unit in ("steps", "episodes", "updates")}
+        units = [f"{amount:,} {unit}" for unit, amount in limits.items() if amount]
+        target = self.values.get(f"{stage}stop_at_return")
         return " or ".join([*units, *([] if target is None else [f"a return of {target:g}"])])
 
     @property

@@ -43,7 +43,7 @@ def name_entries(entries: Sequence[Entry], rules: Rules) -> None:
 def _name_groups(entries: Sequence[Entry], same_task: Sequence[str]) -> None:
     # A scripted agent is named with its file, as many are called `act`. Its runs that failed get the same name.
     files = {it.agent_part: Path(it.agent_part).name for it in entries if it.is_baseline and ".py:" in it.agent_part}
-    agents = grouped(entries, lambda it: (files.get(it.agent_part, it.values["agent.name"]), it.imported_from))
+    agents = grouped(entries, lambda it: (files.get(it.agent_part, it.agents), it.imported_from))
     for (agent, library), same in agents.items():
         keys = _varied(same, same_task)
         for entry in same:

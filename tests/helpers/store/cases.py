@@ -93,6 +93,11 @@ RUNS = {
     ),
     "two-behaviours": (f"two_behaviours.yaml {SMALL} {PPO} steps=192", 192),
     "bc": (f"{SMALL} agent=bc {CORRIDOR} trainer.demos=games steps=8 updater.batch_size=8", 4),
+    "iql-then-sac": (
+        f"{SMALL} {CORRIDOR} trainer.demos=games {REPLAY} stages=[{{agent:iql,steps:8}},{{agent:sac}}]",
+        24,
+    ),
+    "td3bc": (f"{SMALL} agent=td3bc env=pendulum trainer=steps {REPLAY}", 36),
     "gail": (
         f"{SMALL} agent=ppo {CORRIDOR} {PPO} reward=[gail] "
         + each("reward.gail", "demos=games", "hidden=[4]", "every=8", "batch_size=8", "buffer_size=32"),
