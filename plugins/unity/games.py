@@ -78,7 +78,7 @@ class Games:
 
     def _exchange(self, messages: Mapping[int, Any], drawing: Collection[int]) -> tuple[dict[int, Any], list[int]]:
         """None asks for a reset. All are sent before any is waited for, so that the games work at the same time."""
-        outputs, lost = {}, dict[int, LostError]()
+        outputs, lost = dict[int, Any](), dict[int, LostError]()
         for copy, message in messages.items():
             try:
                 if message is None:

@@ -44,7 +44,7 @@ class Model(nn.Module):
         self.inputs |= {_MEMORY_IN: (1, self.graph.memory_size)} if self.graph.memory_size else {}
         widths = {CONTINUOUS: self.codec.continuous, DISCRETE: len(self.codec.choices)}
         self.kinds = {kind: width for kind, width in widths.items() if width}
-        self.outputs = {
+        self.outputs: dict[str, tuple[int, ...]] = {
             f"{how}{kind}_actions": (self.kinds[kind],) for kind in self.kinds for how in ("", "deterministic_")
         }
         self.outputs |= {_MEMORY_OUT: self.inputs[_MEMORY_IN]} if self.graph.memory_size else {}

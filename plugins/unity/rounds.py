@@ -43,6 +43,8 @@ class ScoredRounds(Rounds):
     Ids may change, so an episode is taken for a first one if more of its brain's are running than ever before.
     """
 
+    _waited: int
+
     def __init__(self, number: int, expected: set[str]) -> None:
         """`expected` are the behaviours that a game waits for. All copies share it."""
         super().__init__(number)
@@ -67,7 +69,8 @@ class ScoredRounds(Rounds):
     def end_step(self) -> None:
         if self._open or not self._most:
             return
-        missing, self._waited = self._expected - {it.behaviour for it in self._most}, self._waited + 1
+        self._waited += 1
+        missing = self._expected - {it.behaviour for it in self._most}
         if missing and self._waited > _PATIENCE:
             _warn_of_missing(missing)
             self._expected -= missing
@@ -75,7 +78,8 @@ class ScoredRounds(Rounds):
             self.number += 1
 
     def _begin(self) -> None:
-        self._running, self._most, self._open, self._waited = Counter[Brain](), Counter[Brain](), 0, 0
+        self._running, self._most = Counter[Brain](), Counter[Brain]()
+        self._open = self._waited = 0
 
 
 def _warn_of_missing(names: Collection[str]) -> None:

@@ -153,7 +153,7 @@ class Simulator:
         for copy, output in outputs.items():
             if data := output.step.side_channel:
                 try:
-                    self._tally.measured += [(f"stats/{key}", *rest) for key, *rest in channels.statistics(data)]
+                    self._tally.measured += [(f"stats/{key}", it, how) for key, it, how in channels.statistics(data)]
                 except struct.error:
                     raise RunError(
                         f"The game sent a side channel's message that is cut short, in copy {copy}."
@@ -214,8 +214,10 @@ class Simulator:
 
     def _episode(self, roster: Roster, seat: int, terminated: bool) -> runner.Episode:
         player, result = roster.players[seat], (float(roster.total_reward[seat]), int(roster.length[seat]), terminated)
-        where = (self._tally.total, player.brain.copy, player.name, player.game, player.brain.team, player.lesson)
-        return runner.Episode(roster.name, *result, *where)
+        brain, step = player.brain, self._tally.total
+        return runner.Episode(
+            roster.name, *result, step, brain.copy, player.name, player.game, brain.team, player.lesson
+        )
 
     def _turn(self, reports: Reports, row: int, game: int) -> runner.Turn:
         brain, done, truncated = reports.brains[reports.source[row]], reports.done[row], reports.truncated[row]

@@ -154,7 +154,7 @@ def _channels_first(observation: Any) -> tuple[int, ...]:
 def _decompressed(observation: Any, channels: int) -> np.ndarray:
     """A PNG has three planes. The mapping gives the channel of each, or −1. Planes that share one are averaged."""
     pictures = (Image.open(io.BytesIO(it), formats=["PNG"]) for it in _BETWEEN_PNGS.split(observation.compressed_data))
-    planes = np.concatenate([np.atleast_3d(it) for it in pictures], 2).transpose(2, 0, 1)
+    planes = np.concatenate([np.atleast_3d(np.asarray(it)) for it in pictures], 2).transpose(2, 0, 1)
     mapping = np.array(observation.compressed_channel_mapping[:], int)
     if not len(mapping):
         if channels > 1:

@@ -179,6 +179,8 @@ def test_a_game_that_cannot_go_on_fails_the_run_with_the_cause(fault, message):
     with pytest.raises(runner.RunError, match=message):
         train(*unity(behaviours=["Pick"], areas=1, fault=fault, fault_at=21, always=True), *SMALL, "env.restarts=1")
     assert not any(is_running(it["pid"]) for it in told("start"))
+    (log,) = Path("runs").rglob("player-0.log")
+    assert log.read_text().count("NullReferenceException") == len(told("start"))
 
 
 @pytest.mark.slow
