@@ -1,4 +1,4 @@
-"""How long the web page takes to open with 500 runs, one of which has a million rows of metrics.
+"""How long the web page takes to open with 1,000 runs, one of which has a million rows of metrics.
 
     python benchmarks/pages.py
 
@@ -20,26 +20,37 @@ import numpy as np
 import psutil
 
 import runner
+from runner import provisional
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/helpers"))
 from browsing import Server, chromium
 
-RUNS, ROWS, VISITS, BAR = 500, 1_000_000, 3, 2.0
+RUNS, ROWS, VISITS, BAR = 1000, 1_000_000, 3, 2.0
+_WEIGHTS = shutil.ignore_patterns("*.safetensors")
 #: By page: its address, and what has to be on screen.
 PAGES = {
     "all runs": ("/?", "a.run-name >> nth=24"),
+    "filtered, ordered, all chosen": ("/?filter=short&order=-score&runs=study&", "text=Compare 1,000"),
+    "ten runs compared": ("/compare?runs=study/short-1&runs=study/short-2&", ".bands canvas"),
     "the run with a million rows": ("/run?name=study/long/seed-0&", ".large canvas"),
     "a short run": ("/run?name=study/short-1/seed-0&", ".large canvas"),
     "start a run": ("/start?", "input[aria-label=steps]"),
     "teach": ("/teach?", "text=minigrid_empty"),
 }
+#: This reads every run's metrics the first time, so it is timed and has no bar.
+WHOLE_STUDY = {"all of them compared": ("/compare?runs=study&", ".bands canvas")}
 
 
 def fill(root: Path) -> None:
     """Copies of one real run."""
     long = runner.train("steps=2000", "callbacks=[]", f"run_dir={root}/study/long/seed-0")
     for number in range(1, RUNS):
-        shutil.copytree(long.dir, root / f"study/short-{number // 5}/seed-{number % 5}")
+        group, seed = divmod(number, 5)
+        copy = shutil.copytree(
+            long.dir, root / f"study/short-{group}/seed-{seed}", ignore=_WEIGHTS if group > 1 else None
+        )
+        config = long.config | {"seed": seed, "label": f"group {group}"}
+        (copy / "config.yaml").write_text(provisional.as_yaml(config))
     losses = next(row for row, _ in long.metrics() if "train/value_loss" in row)
     returns = np.linspace(20, 480, ROWS) + np.random.default_rng(0).normal(0, 20, ROWS)
     with long.metrics_file.open("w") as file:
@@ -71,7 +82,7 @@ def main() -> int:
         fill(Path(folder))
         server, slowest = Server(folder), 0.0
         try:
-            for name, (path, content) in PAGES.items():
+            for name, (path, content) in (PAGES | WHOLE_STUDY).items():
                 seconds, work = [], []
                 for _ in range(VISITS):
                     page = browser.new_page()
@@ -82,9 +93,9 @@ def main() -> int:
                     seconds.append(time.perf_counter() - start)
                     work.append(sum(used - before.get(pid, 0) for pid, used in processor_seconds().items()))
                     page.close()
-                slowest = max(slowest, *seconds)
+                slowest = max(slowest, *seconds) if name in PAGES else slowest
                 print(
-                    f"{name:<28}", *(f"{it:5.2f} s" for it in seconds), f"  CPU at most {max(work):.2f} s", flush=True
+                    f"{name:<30}", *(f"{it:5.2f} s" for it in seconds), f"  CPU at most {max(work):.2f} s", flush=True
                 )
         finally:
             server.close()

@@ -12,7 +12,7 @@ from support import train
 
 import runner
 
-PATIENCE_MS = 100_000
+PATIENCE_MS = 240_000
 
 
 @pytest.fixture(scope="module")

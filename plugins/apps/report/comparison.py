@@ -177,8 +177,8 @@ class Comparison:
         """Rising thresholds, and for each group the share of runs that are as good as each, with its interval."""
         groups, sign = [it for it in self.drawn if it in self.overall], self.pooled_sign
         scores = np.concatenate([stratum for group in groups for stratum in self.pooled(group)])
-        low, high = min(scores.min(), 0 if self.scales else math.inf), scores.max()
-        margin = 0.02 * (high - low or 1)
+        low, high = scores.min(), scores.max()
+        margin = 0.04 * (high - low or 1)
         thresholds, found = np.unique([low - margin, *scores, high + margin]), {}
         for group in groups:
             own, worst = (

@@ -22,8 +22,8 @@ from .estimates import FEWEST_SEEDS, Estimate
 from .fonts import Fonts, fonts_for
 from .styles import curve_name, cut_short, metric_name, score_name, styles
 
-#: With more groups than this, the intervals of their profiles would cover each other.
-_MOST_PROFILE_BANDS = 2
+#: With fewer runs than this, the interval of a profile would cover the figure.
+_FEWEST_FOR_A_BAND = 20
 #: Letters that fit an inch, at most.
 _LETTERS = 13
 _STYLE: dict[str, Any] = {
@@ -173,11 +173,11 @@ def _profiles(comparison: Comparison) -> Figure | None:
     looks, (thresholds, profiles) = _lines(comparison), comparison.profiles()
     height = min(0.75 + 0.35 * comparison.rules.inches, 3.0)
     figure = _with_legend(comparison, height, {group: score_name(comparison, group) for group in profiles})
-    axes, learners = figure.add_subplot(), [it for it in profiles if not comparison.is_baseline(it)]
+    axes = figure.add_subplot()
     side: Any = "pre" if comparison.pooled_sign > 0 else "post"
     for group, (share, lower, upper) in profiles.items():
         axes.step(thresholds, share, where=side, **looks[group])
-        if group in learners and len(learners) <= _MOST_PROFILE_BANDS:
+        if sum(map(len, comparison.pooled(group))) >= _FEWEST_FOR_A_BAND and not comparison.is_baseline(group):
             axes.fill_between(thresholds, lower, upper, step=side, color=looks[group]["color"], alpha=0.1, linewidth=0)
     axes.set(xlim=thresholds[[0, -1]], ylim=(-0.03, 1.03), xlabel=f"{comparison.unit} x")
     axes.set_ylabel(f"share of runs {'≥' if comparison.pooled_sign > 0 else '≤'} x")

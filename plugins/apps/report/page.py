@@ -52,7 +52,7 @@ _SECTIONS = (
     ),
     (
         "Performance profiles",
-        "The share of runs that reach each score, with its 95% interval if there are only two learners.",
+        "The share of runs that reach each score, with its 95% interval from 20 runs on. profiles.csv has all.",
         ("profiles",),
         "",
     ),

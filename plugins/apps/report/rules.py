@@ -115,7 +115,7 @@ def read_rules(file: Path | None, flags: Mapping[str, Any]) -> Rules:
     left = [Rule("leave_out", where, (_match(it, where),)) for it in _listed(values.pop("leave_out", None))]
     values["same_task"] = _listed(values.get("same_task"))
     try:
-        options = provisional.build_settings(Options, values | flags, owner="a report")
+        options = provisional.build_settings(Options, {**values, **flags}, owner="a report")
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     ranges = {it.name: it.range for it in tasks if it.range}

@@ -76,7 +76,7 @@ class ComparePage:
             with box("card"):
                 self.sweep, self.command = SweepRow(sweep), ui.label().classes("code")
         self.problem = Problem()
-        with card("Curves", "the IQM over seeds, with its 95% interval from five seeds on"):
+        with card("Curves", "the IQM over seeds, with its 95% interval from five runs on"):
             with box("buttons"):
                 self.fields = {
                     "metric": self._select("metric", "Metric", {"": "return"}),
@@ -100,7 +100,7 @@ class ComparePage:
         with card("Before you trust this") as self.warnings_card:
             self.warnings = ui.label().classes("warnings")
         with card("Output") as self.output_card:
-            self.output = ui.label().classes("code")
+            self.output = ui.label().classes("code latest")
         self.warnings_card.visible, self.output_card.visible = False, bool(self.sweep)
 
     async def refresh(self) -> None:

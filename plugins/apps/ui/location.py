@@ -10,6 +10,9 @@ _ON_RETURN = '<script>addEventListener("popstate", () => emitEvent("returned", l
 
 
 class Location:
+    query: dict[str, list[str]]
+    _typing: bool
+
     def __init__(self, path: str, on_return: Callable[[], Any]) -> None:
         """`on_return` is called after Back or Forward has changed the state."""
         self.path, self.on_return = path, on_return

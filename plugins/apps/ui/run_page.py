@@ -67,7 +67,7 @@ class RunPage:
             with card("Config"):
                 ui.label(tail(self.run.dir / "config.yaml", 1 << 16)).classes("code")
         with card("Output", "the end of output.log") as self.output_card:
-            self.output = ui.label().classes("code")
+            self.output = ui.label().classes("code latest")
 
     async def refresh(self) -> None:
         try:

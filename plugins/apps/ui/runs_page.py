@@ -113,7 +113,7 @@ class RunsPage:
         if len(names) > _MOST_NAMED:
             mixed = {it for name in self._names(self.rows) - names for it in folders_of(name)}
             names = {next((it for it in folders_of(name) if it not in mixed), name) for name in names}
-        self.change(runs=sorted(names), **({} if names else {"only": ""}))
+        self.change(runs=sorted(names), only=self.location.one("only") if names else "")
         self.only.value = bool(self.location.one("only"))
 
     def compare(self) -> None:

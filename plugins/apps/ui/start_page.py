@@ -39,7 +39,7 @@ _KINDS = {
         "Type what is searched as choices or intervals: 0.98,0.99 or tag(log,interval(1e-5,1e-2)).",
     ),
 }
-_OF_A_SEARCH = [
+_OF_A_SEARCH: list[dict[str, Any]] = [
     {"key": "tune.trials", "value": None, "choices": [], "meaning": "Trials in all."},
     {"key": "tune.seeds", "value": None, "choices": [], "meaning": "Seeds that each trial is scored on."},
 ]
@@ -205,6 +205,7 @@ class StartPage:
 
     def _field(self, setting: dict[str, Any]) -> None:
         key, applying = setting["key"], "" if setting["value"] in (None, "") else typed(setting["value"])
+        applying = self._new_study() if key == "study" and self.kind.value != "run" else applying
         field: ui.input | ui.select
         if setting["choices"]:
             field = ui.select([typed(it) for it in setting["choices"]], label=key, value=self.given.get(key, applying))

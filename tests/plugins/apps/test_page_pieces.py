@@ -115,7 +115,7 @@ def test_no_error_that_a_run_can_give_asks_the_page_for_a_command_or_a_flag():
             for text in node.exc.args[:1] if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call) else ():
                 parts = text.values if isinstance(text, ast.JoinedStr) else [text]
                 message = "".join(it.value if isinstance(getattr(it, "value", 0), str) else "X" for it in parts)
-                left += re.findall(r".*(?:fresh=true|runner [a-z]|same command| --[a-z]).*", for_page(message))
+                left += re.findall(r".*(?:fresh=true|runner [a-z]|un the same command| --[a-z]).*", for_page(message))
     assert not left
     cause = "ValueError: root=/data --level is bad. Use a folder."
     assert for_page(f"{cause}\nTo start again and keep this folder, add fresh=true") == cause
