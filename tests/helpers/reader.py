@@ -21,6 +21,7 @@ from runner import provisional
 from runner.cli.entry_points import commands
 from runner.cli.main import run_command
 from runner.parts import registry
+from runner_plugins.apps.report.rules import read_rules
 from runner_plugins.tuning.search import TuneSettings
 
 SMALL = ("steps=256", "evaluator.episodes=2", "evaluator.max_steps=20")
@@ -60,6 +61,9 @@ def check(words, version="today"):
         settings.append("env=unity")
     if name == "list":
         assert run_command([name, *words]) == 0
+    elif name == "report":
+        for file in (it for it in settings if it.endswith(".yaml")):
+            read_rules(Path(file), {})
     elif name == "import":
         _compose_once(version, *(it for it in settings if "=" in it))
     elif name == "record":
@@ -78,6 +82,8 @@ def command_for(block):
         ranked_games("ranked", ["env=cartpole"], 5)
         write("ranked/ranking.yaml", block)
         return ["rank", "ranked", "--show"]
+    if block.startswith("# rules.yaml"):
+        return ["report", "rules.yaml"]
     file = write(f"block_{zlib.crc32(block.encode())}.yaml", block)
     return ["tune"] * ("interval(" in block) + ["-m"] * ("range(" in block) + [str(file)]
 
@@ -152,6 +158,8 @@ def _prepare(name, words):
     if "env=pendulum" in words and any(it.endswith("demos=games") for it in words):
         shutil.rmtree("games")
         ranked_games("games", ["env=pendulum"], 3)
+    if "rules.yaml" in words:
+        train(*TINY, "preset=auto")
     if "init_from=clone" in words:
         train("agent=bc", "trainer.demos=games", "steps=5", "run_dir=clone")
     if "my_game" in words:
