@@ -39,7 +39,7 @@ class Video:
 
     @runner.hookimpl
     def on_boundary(self, run: runner.RunView, evaluation: runner.Evaluation | None) -> None:
-        if evaluation is not None:
+        if evaluation is not None and run.stage == "train":
             self._wait()
             run.save_policy(_policy_copy(run.folder))
             self._start(_policy_copy(run.folder), _video_file(run.folder, "eval", run.step))

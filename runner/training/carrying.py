@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from runner.core.arrays import to_host
-from runner.core.errors import InputError
+from runner.core.errors import InputError, tell
 from runner.core.settings import declaration
 from runner.core.steps import Steps
 from runner.core.streams import OwnGlobals
@@ -34,9 +34,15 @@ def carry(old: Behaviour, new: Behaviour) -> list[str]:
         then, now = old.context.config, new.context.config
         carried += _carry_rewards(old.updater, new.updater)
         # A value is that of a reward under a discount.
-        if _rewards(then) == _rewards(now) and old.updater.settings.gamma == new.updater.settings.gamma:
+        gammas = [getattr(it.settings, "gamma", None) for it in (old.updater, new.updater)]
+        if _rewards(then) == _rewards(now) and gammas[0] == gammas[1]:
             carried += ["critics"] if _carry_modules(old.updater, new.updater) else []
-        if old.replays and new.replays and _task(then) == _task(now):
+        elif old.counters.updates and _fitting_modules(old.updater, new.updater):
+            cause = (
+                "the rewards differ" if gammas[0] == gammas[1] else f"updater.gamma was {gammas[0]}, not {gammas[1]}"
+            )
+            tell(f"The critics begin anew, as {cause}.", "note")
+        if old.replays and len(old.replays[0]) and new.replays and _task(then) == _task(now):
             _carry_rows(old.replays[0], new.replays[0], new.agent)
             carried.append("replay")
     if new.updater is not None:
@@ -117,18 +123,21 @@ def _carry_rewards(old: Updater, new: Updater) -> Iterator[str]:
 
 
 def _carry_modules(old: Updater, new: Updater) -> bool:
-    """Each module that both hold under one name, if all its tensors fit. Between like updaters, lone weights too."""
-    alike = _beginning(old.context.selection) == _beginning(new.context.selection)
-    found = False
-    for name, own in new.state_dict().items():
-        if type(given := getattr(old, name, None)) is not type(own):
-            continue
-        if isinstance(own, nn.Module) and _shapes(own) == _shapes(given) and _same_inputs(old, new):
-            own.load_state_dict(given.state_dict())  # type: ignore[union-attr]
-            found = True
-        elif isinstance(own, nn.Parameter) and alike:
-            own.detach().copy_(given)  # type: ignore[arg-type]
-    return found
+    """Between like updaters, lone weights such as a temperature go with them."""
+    for name in (fitting := _fitting_modules(old, new)):
+        getattr(new, name).load_state_dict(getattr(old, name).state_dict())
+    if _beginning(old.context.selection) == _beginning(new.context.selection):
+        for name, own in vars(new).items():
+            if isinstance(own, nn.Parameter) and name in vars(old):
+                own.detach().copy_(getattr(old, name).detach())
+    return bool(fitting)
+
+
+def _fitting_modules(old: Updater, new: Updater) -> list[str]:
+    """The attributes under which both hold modules of one class, with the same shapes and inputs."""
+    pairs = [(name, it, getattr(old, name, None)) for name, it in new.state_dict().items() if isinstance(it, nn.Module)]
+    fitting = [name for name, own, given in pairs if type(own) is type(given) and _shapes(own) == _shapes(given)]
+    return fitting if _same_inputs(old, new) else []
 
 
 def _shapes(module: Any) -> dict[str, Any]:

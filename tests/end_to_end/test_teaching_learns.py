@@ -64,11 +64,11 @@ def test_gail_on_random_games_does_not_balance(seed):
 
 @pytest.fixture(scope="module")
 def swinger(tmp_path_factory):
-    return train("agent=ppo", "env=pendulum", "seed=110", f"root={tmp_path_factory.mktemp('swinger')}").dir
+    return train("agent=ppo", "env=pendulum", "seed=100", f"root={tmp_path_factory.mktemp('swinger')}").dir
 
 
 def test_gail_swings_up_where_no_episode_ends_and_only_the_discriminator_can_teach(seed, swinger):
-    seed += 3  # Seed 11 helped to choose this preset.
+    seed += 89  # Those from 11 were seen before the preset was last changed.
     assert run_command(["record", "env=pendulum", "demos=games", "episodes=10", f"by={swinger}", f"seed={seed}"]) == 0
-    assert score("env=pendulum", *GAIL, seed=seed)[1] > -600
+    assert score("env=pendulum", *GAIL, seed=seed)[1] > -250
     assert score("env=pendulum", *GAIL, "reward.gail.lr=0", seed=seed)[1] < -900

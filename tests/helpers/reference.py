@@ -50,7 +50,7 @@ def _kind(catalogue, key):
     registry, kind, default = catalogue.registry, catalogue.registry.keys.get(key, key), default_selections().get(key)
     if default is not None:
         yield f"The default is `{key}={_written(default)}`."
-    if key in registry.inner:
+    if key in registry.inner and key != "demos_reader":
         yield "Selected in the declaration of a [demon](demons.md#declaring-demons)."
     if key == "evaluator":
         yield "`evaluators=[NAME]` adds further ones, with their settings at `evaluators.NAME`."

@@ -165,7 +165,7 @@ def test_every_part_and_pairing_of_a_release_has_a_stored_run(file):
     release, runs = json.loads(file.read_text()), [it.expected for it in RUNS if it.dir.parent == file.parent]
     assert release["commit"].startswith(file.parent.name)
     # Launchers keep nothing, and a run that is exported or tracked holds no more than another.
-    without_state = ("launcher/", "callback/export", "callback/mlflow")
+    without_state = ("launcher/", "demos_reader/", "env/none", "callback/export", "callback/mlflow")
     assert unlisted(set(release["parts"]) - {part for it in runs for part in it["parts"]}, without_state) == []
     chosen = {word for it in runs for word in it["words"]} | {
         part.replace("/", "=") for it in runs for part in it["parts"]

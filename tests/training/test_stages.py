@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import store
 import yaml
 from support import fingerprint, in_pieces, train
 
@@ -13,6 +14,7 @@ from runner.cli.main import run_command
 PENDULUM = {"env": {"name": "pendulum", "max_episode_steps": 10}, "preset": "none", "agent.hidden": [8]}
 PENDULUM |= {"evaluator.episodes": 1, "log_every": 16}
 CLONE = {"agent": "bc", "trainer.demos": "games", "steps": 6}
+SCREEN = {"name": "gym", "id": f"{Path(store.__file__).with_name('files')}/my_envs.py:Screen", "max_episode_steps": 6}
 PPO = {"agent": "ppo", "steps": 64, "env.copies": 2, "updater": {"horizon": 16, "epochs": 1}}
 REPLAYED = {"steps": 25, "updater": {"warmup": 15, "batch_size": 8}}
 
@@ -89,18 +91,21 @@ def test_critics_and_replay_go_on_into_another_algorithm():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shared", [{"env.copies": 3, "updater.buffer_size": 16}, {"env.frame_stack": 2}])
+@pytest.mark.parametrize("shared", [{}, {"env": SCREEN, "env.frame_stack": 2, "encoder": "identity"}])
 def test_a_replay_that_has_wrapped_keeps_each_row_beside_the_one_that_follows_it(shared):
     def look(behaviour):
         replay = behaviour.updater.replay
-        batch = replay.batch(np.arange(len(replay)))
+        rows = np.arange(len(replay))
+        batch = replay.batch(rows if replay.frames is None else rows[~replay.frames.lost(rows)])
         following, goes_on = replay.after(batch)
         assert np.array_equal(following.observation[goes_on], batch.next_observation[goes_on])
         return {row.tobytes() for row in batch.observation}
 
     second = {"agent": "sac", "steps": 25, "updater": {"warmup": 0, "batch_size": 8, "buffer_size": 100}}
-    train(staged({"agent": "sac", **REPLAYED}, second, **shared), callbacks=[seen := Boundary(look)])
-    assert seen.ended < seen.began
+    first = {"agent": "sac", **REPLAYED, "steps": 75, "env.copies": 3, "updater.buffer_size": 50}
+    train(staged(first, second, **shared), callbacks=[seen := Boundary(look)])
+    # A stack of frames is carried only from its episode's beginning.
+    assert seen.ended & seen.began if shared else seen.ended < seen.began
 
 
 @pytest.mark.slow

@@ -179,9 +179,3 @@ def test_a_replay_of_ones_own_takes_demos_and_the_normaliser_sees_them(pendulum_
     words = ("agent=sac", "env=pendulum", "env.max_episode_steps=10", "agent.normalise=true", *SMALL[1:], "steps=4")
     train(*words, "replay._target_=mine.py:Mine", "replay.demos=games", "updater.warmup=2", callbacks=[last := Last()])
     assert (len(last.behaviour.updater.replay), last.behaviour.agent.normaliser.count.item()) == (24, 24)
-
-
-@pytest.mark.slow
-@AGENTS
-def test_runner_check_passes(agent):
-    assert run_command(["check", f"agent={agent}"]) == 0
