@@ -9,17 +9,20 @@ from support import TINY, train
 
 import runner
 from runner_plugins.apps.selftest import command
-from runner_plugins.apps.selftest.checks import CHECKS
+from runner_plugins.apps.selftest.checks import CHECKS, CannotCheckError
 
 #: These work in other processes, or trace the policy.
-BEYOND_SIMULATION = ("sweep", "export")
+BEYOND_SIMULATION = ("sweep", "export", "trainer distributed")
 QUICK = ("reward gail", "trainer threaded")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize("name", CHECKS)
 def test_each_check_passes_on_the_last_gpu(name, tmp_path):
-    CHECKS[name](f"cuda:{torch.cuda.device_count() - 1}", tmp_path)
+    try:
+        CHECKS[name](f"cuda:{torch.cuda.device_count() - 1}", tmp_path)
+    except CannotCheckError as error:
+        pytest.skip(f"there is no GPU to spare, or no extra: {error}")
 
 
 @pytest.mark.matrix(len(QUICK))

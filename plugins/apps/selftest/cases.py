@@ -12,6 +12,8 @@ class Case:
     words: str
     #: The extra that it needs, and a module which that installs.
     needs: tuple[str, str] | None = None
+    #: How many GPUs it needs, unless it is on the CPU.
+    gpus: int = 1
 
 
 NETWORK = f"{envs.__name__}:network"
@@ -22,6 +24,7 @@ _REPLAY = f"{_SMALL} updater.warmup=16 updater.batch_size=8 updater.update_every
 _PPO = f"agent=ppo {_EPOCHS} updater.batch_size=8"
 _DQN = f"agent=dqn {_REPLAY} updater.target_every=16"
 _PENDULUM = "env=pendulum env.max_episode_steps=10"
+_OFFLINE = f"{_PENDULUM} agent.hidden=[16] trainer.demos=DEMOS updater.batch_size=8 steps=12"
 _SCREEN = f"env=gym env.id={envs.__name__}:Screen"
 _MIXED = f"{_SCREEN} env.kwargs.numbers=true"
 _TEACH, _PETTINGZOO = ("teach", "minari"), ("pettingzoo", "pettingzoo")
@@ -47,7 +50,9 @@ CASES = {
     "agent sac, discrete": Case(f"agent=sac {_REPLAY} {_MIXED}"),
     "agent tqc": Case(f"agent=tqc {_REPLAY} {_PENDULUM}"),
     "agent horde": Case("experiment=horde_walk env.copies=2 updater.horizon=8 evaluators=[]"),
-    "agent bc": Case("agent=bc agent.hidden=[16] trainer.demos=DEMOS updater.batch_size=8", _TEACH),
+    "agent bc": Case("agent=bc agent.hidden=[16] trainer.demos=DEMOS updater.batch_size=8 steps=12", _TEACH),
+    "agent iql": Case(f"agent=iql {_OFFLINE}", _TEACH),
+    "agent td3bc": Case(f"agent=td3bc {_OFFLINE}", _TEACH),
     "encoder mlp": Case(f"{_PPO} encoder=mlp"),
     "encoder conv": Case(f"{_DQN} {_SCREEN} encoder=conv env.frame_stack=2"),
     "encoder nature": Case(f"{_PPO} {_SCREEN} encoder=nature"),
@@ -72,6 +77,7 @@ CASES = {
     "trainer episodes": Case(f"{_PPO} trainer=episodes"),
     "trainer threaded": Case(f"{_PPO} {_simulator('same_step')} trainer=threaded"),
     "trainer pool": Case(f"{_PPO} trainer=pool trainer.workers=1"),
+    "trainer distributed": Case(f"{_PPO} trainer=distributed trainer.ranks=2", gpus=2),
     "players with a central critic": Case(f"{_PPO} env=simple_spread updater.central_critic=true", _PETTINGZOO),
     "players in a group": Case(f"agent=poca {_EPOCHS} env=escape"),
     "players in self-play": Case(

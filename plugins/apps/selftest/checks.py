@@ -19,8 +19,8 @@ _STEPS = 96
 _COMMON = (f"steps={_STEPS}", "preset=none", "callbacks=[]", "evaluator.episodes=1", "evaluator.max_steps=10")
 
 
-class MissingExtraError(Exception):
-    """The check needs a package that is not installed."""
+class CannotCheckError(Exception):
+    """The check needs a package, or more GPUs, than this machine has."""
 
 
 def train_and_resume(case: Case, device: str, folder: Path) -> str:
@@ -33,7 +33,7 @@ def train_and_resume(case: Case, device: str, folder: Path) -> str:
         raise RunError(f"The simulator's tensors left the device:\n{said.getvalue()}")
     if not (steps := whole.record["gradient_steps"]):
         raise RunError("It took no gradient step.")
-    runner.train(*words, run_dir=folder / "halves", stop_after=_STEPS // 2)
+    runner.train(*words, run_dir=folder / "halves", stop_after=whole.record["steps"] // 2)
     resumed = runner.train(*words, run_dir=folder / "halves")
     if not resumed.record["resumes"]:
         raise RunError("It was not stopped half way.")
@@ -86,18 +86,20 @@ CHECKS: dict[str, Callable[[str, Path], str]] = {
 def _words(case: Case, device: str, folder: Path) -> list[str]:
     if case.needs:
         _require(*case.needs)
+    if device != "cpu" and torch.cuda.device_count() < case.gpus:
+        raise CannotCheckError(f"it needs {case.gpus} GPUs")
     words, demos = case.words.split(), str(folder / "demos")
     if "DEMOS" in case.words:
-        env = [it for it in words if it.startswith(("env=", "env.id="))] or ["env=cartpole"]
+        env = [it for it in words if it.startswith(("env=", "env.id=", "env.max_episode_steps="))] or ["env=cartpole"]
         record.main([*env, f"demos={demos}", "by=random", "episodes=6"])
         rank.main([demos, "--by", "return"])
     given = [it.replace("DEVICE", device).replace("DEMOS", demos) for it in words]
-    return [*given, *_COMMON, f"device={device}", f"root={folder}"]
+    return [*_COMMON, *given, f"device={device}", f"root={folder}"]
 
 
 def _require(extra: str, module: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise MissingExtraError(f"it needs the extra '{extra}'")
+        raise CannotCheckError(f"it needs the extra '{extra}'")
 
 
 def _weights(run: runner.RunFolder) -> str:

@@ -57,7 +57,7 @@ def main(words: Sequence[str]) -> int:
 
 def _attempt(check: Callable[[str, Path], str], device: str) -> tuple[str, str]:
     """In an empty folder, where none of the user's configs can change the runs."""
-    from .checks import MissingExtraError
+    from .checks import CannotCheckError
 
     with (
         tempfile.TemporaryDirectory(prefix="runner-selftest-") as folder,
@@ -67,7 +67,7 @@ def _attempt(check: Callable[[str, Path], str], device: str) -> tuple[str, str]:
     ):
         try:
             return "ok", check(device, Path(folder))
-        except MissingExtraError as error:
+        except CannotCheckError as error:
             return "skipped", str(error)
         except (InputError, RunError) as error:
             return "FAILED", str(error)

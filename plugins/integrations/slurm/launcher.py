@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import itertools
 import math
 import os
@@ -166,7 +167,9 @@ class SlurmLauncher(runner.Launcher):
         variables[_SETUP] = "\n".join(self.settings.setup)
         # A sweep may itself be a job, whose CPUs and memory must not pass for those of the jobs that it submits.
         outer = self.submitit.helpers.clean_env() if "SLURM_JOB_ID" in os.environ else contextlib.nullcontext()
-        with outer, self.submitit.core.utils.environment_variables(**variables):
+        # submitit prints each refusal, also of an array that is then split.
+        quiet = contextlib.redirect_stderr(io.StringIO())
+        with outer, quiet, self.submitit.core.utils.environment_variables(**variables):
             handles = self._executor(array[0], request).map_array(SlurmJob(self.stop_file), sealed, files)
         self.submitted |= {job.dir: _Submitted(*pair) for job, *pair in zip(array, handles, files, strict=True)}
 

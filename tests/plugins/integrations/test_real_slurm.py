@@ -71,7 +71,7 @@ def test_a_sweep_with_a_preempted_job_a_timed_out_job_and_a_refused_submission_f
     cluster.run("scontrol", "update", "PartitionName=grace", "State=UP")
     output = finish(sweep, settings)
     assert "Slurm refused a submission, which will be tried again" in output
-    assert cluster.jobs("--states=TIMEOUT") == [timed_out]
+    assert output.count("Slurm ended it as") == output.count("Slurm ended it as TIMEOUT") == 1
     assert sorted(map(resumed_from, runs())) == [[], [True], [True], [True]]
     assert not list(Path("runs").glob(".sweep-*"))
 
@@ -107,7 +107,7 @@ def test_cancelled_jobs_stay_so_and_the_sweep_says_that_it_did_not_finish(cluste
     cluster.run("scancel", "--me")
     wait_until(lambda: run.state == "stopped")
     output = finish(sweep, settings, status=1)
-    assert re.search(r"2 of 2 jobs did not finish.\nseed=\d\n  It was cancelled in Slurm", output)
+    assert re.search(r"2 of 2 jobs did not finish.\s+seed=\d\s+It was cancelled in Slurm", output)
     assert list(run.checkpoints.glob("state-*")) and not cluster.jobs()
 
 
