@@ -28,8 +28,8 @@ PEERS = ("released", "sb3", "sbx", "rejax")
 EVERY = sorted(file.stem for file in WORKLOADS.glob("*.yaml"))
 #: The workloads of the peers that do not run them all.
 ONLY = {
-    "released": [name for name in EVERY if name not in ("ppo_tensors", "tqc")],
-    "sbx": ("ppo", "dqn", "sac", "tqc", "ppo_batched", "ppo_tensors", "sac_batched"),
+    "released": [name for name in EVERY if name not in ("ppo_tensors", "tqc", "crossq")],
+    "sbx": ("ppo", "dqn", "sac", "tqc", "crossq", "ppo_batched", "ppo_tensors", "sac_batched"),
     "rejax": ("ppo", "ppo_batched"),
 }
 #: Its simulator resets a copy in a step of its own, which the peers count as an env step and Runner does not.

@@ -16,6 +16,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
 from thin_vec_env import ThinVecEnv
 
+NAMES = {"crossq": "CrossQ"}
+
 
 def rate(value: float | str) -> Any:
     """The peers' schedules take the share of the budget that is left."""
@@ -36,7 +38,7 @@ def make_env(config: dict[str, Any], copies: int, seed: int) -> Any:
 
 def arguments_for(config: dict[str, Any]) -> dict[str, Any]:
     name, updater, hidden = config["updater"]["name"], config["updater"], config["agent"]["hidden"]
-    same = {"gamma", "batch_size", "gae_lambda", "buffer_size", "gradient_steps", "tau"}
+    same = {"gamma", "batch_size", "gae_lambda", "buffer_size", "gradient_steps", "tau", "policy_delay"}
     renamed = {"horizon": "n_steps", "warmup": "learning_starts", "update_every": "train_freq", "lr": "learning_rate"}
     renamed |= {
         "ppo": {"epochs": "n_epochs", "clip": "clip_range", "entropy": "ent_coef", "value_weight": "vf_coef"},
@@ -52,6 +54,9 @@ def arguments_for(config: dict[str, Any]) -> dict[str, Any]:
     if name == "dqn":
         _, _, final, share = config["exploration"]["epsilon"].split(":")
         arguments |= {"exploration_final_eps": float(final), "exploration_fraction": float(share)}
+    if name == "crossq":
+        del arguments["tau"]
+        hidden = {"pi": hidden, "qf": updater["critic_hidden"]}
     critics = {"n_critics": updater["critic_count"], "n_quantiles": updater["quantiles"]} if name == "tqc" else {}
     return arguments | {"policy_kwargs": {"net_arch": hidden, **critics}}
 
@@ -70,8 +75,8 @@ def gradient_steps(library: str, model: Any) -> int:
 def main(library: str, config: dict[str, Any]) -> None:
     torch.set_num_threads(1)
     name, seed = config["updater"]["name"], config["seed"]
-    package = "sbx" if library == "sbx" else "sb3_contrib" if name in ("trpo", "tqc") else "stable_baselines3"
-    model = getattr(importlib.import_module(package), name.upper())(
+    package = "sbx" if library == "sbx" else "sb3_contrib" if name in ("trpo", "tqc", "crossq") else "stable_baselines3"
+    model = getattr(importlib.import_module(package), NAMES.get(name, name.upper()))(
         "CnnPolicy" if config["env"]["name"] == "atari" else "MlpPolicy",
         make_env(config, config["env"]["copies"], seed),
         seed=seed,

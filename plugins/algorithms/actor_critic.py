@@ -1,8 +1,9 @@
-"""What DDPG, TD3, SAC and TQC share: the critics' loss trains the features, and the policy's the rest of the agent.
+"""What DDPG, SAC and their kin share: the critics' loss trains the features, and the policy's the rest of the agent.
 
 Critics that see keys of their own give the features no gradient. The policy's loss then trains the whole agent.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -12,15 +13,17 @@ import runner
 from runner.toolkit import Optimiser
 
 
-def optimisers(updater: runner.Updater[Any], critics: Any, *with_policy: Tensor) -> tuple[Optimiser, Optimiser]:
+def optimisers(
+    updater: runner.Updater[Any], critics: Any, *with_policy: Tensor, **adam: Any
+) -> tuple[Optimiser, Optimiser]:
     """The critics' optimiser and the policy's. Between them they have every parameter of the agent."""
-    agent = updater.agent
+    agent, make = updater.agent, functools.partial(updater.make_optimiser, **adam)
     if critics.own_encoder is not None:
         if updater.aux.parts and any(it.requires_grad for it in agent.encoder.parameters()):
             raise runner.InputError(
                 "With updater.critic_observes only the policy's loss trains the encoder, so aux cannot. Leave one out."
             )
-        return updater.make_optimiser(critics, updater.aux), updater.make_optimiser(agent, *with_policy)
+        return make(critics, updater.aux), make(agent, *with_policy)
     encoder = list(agent.encoder.parameters())
     head = list(agent.head.parameters()) if hasattr(getattr(agent, "head", None), "parameters") else []
     known = set(map(id, encoder + head))
@@ -28,8 +31,8 @@ def optimisers(updater: runner.Updater[Any], critics: Any, *with_policy: Tensor)
     behind_features = _behind_features(agent, others)
     # A checkpoint holds the moments in this order.
     return (
-        updater.make_optimiser(encoder, critics, updater.aux, [it for it in others if id(it) in behind_features]),
-        updater.make_optimiser(head, *with_policy, [it for it in others if id(it) not in behind_features]),
+        make(encoder, critics, updater.aux, [it for it in others if id(it) in behind_features]),
+        make(head, *with_policy, [it for it in others if id(it) not in behind_features]),
     )
 
 

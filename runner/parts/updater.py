@@ -202,11 +202,14 @@ class Updater(Learner[AgentT]):
         gain = None if isinstance(own, NetworkSettings) and not getattr(own, "orthogonal", True) else 1.0
         return cls(self.agent, **critic_options(self.settings, self.agent, self.context), gain=gain)
 
-    def make_action_critics(self, count: int, outputs: int = 1) -> ActionCritics:
-        """The same for `count` critics Q(s, a), each with weights of its own and `outputs` numbers for an action."""
+    def make_action_critics(self, count: int, outputs: int = 1, **options: Any) -> ActionCritics:
+        """The same for `count` critics Q(s, a), each with weights of its own and `outputs` numbers for an action.
+
+        `options` are those of `ActionCritics`, such as `layers`, and beat the settings.
+        """
         action = self.agent.spaces.action
         size = outputs * (sum(action.choices) or 1)
-        options = critic_options(self.settings, self.agent, self.context, action.continuous, size)
+        options = critic_options(self.settings, self.agent, self.context, action.continuous, size) | options
         return ActionCritics(self.agent, count, **options, outputs=outputs)
 
     def step_schedulers(self) -> dict[str, float]:

@@ -29,6 +29,7 @@ from runner.toolkit.moments import Moments, ReturnScale, standardise
 from runner.toolkit.optimisers import Optimiser
 from runner.toolkit.quantiles import lowest_atoms, quantile_huber
 from runner.toolkit.ranks import all_gather, all_mean
+from runner.toolkit.renorm import BatchRenorm, RenormMLP
 from runner.toolkit.replay import Replay, Sample
 from runner.toolkit.returns import best_value, discounted_sums, td_target
 from runner.toolkit.scalars import Loss, mean
@@ -40,6 +41,7 @@ __all__ = [
     "Activation",
     "Adam",
     "Batch",
+    "BatchRenorm",
     "Categorical",
     "CentralCritic",
     "Distribution",
@@ -48,6 +50,7 @@ __all__ = [
     "Loss",
     "Moments",
     "Optimiser",
+    "RenormMLP",
     "Replay",
     "ReturnScale",
     "Rollout",

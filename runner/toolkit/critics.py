@@ -19,6 +19,7 @@ from runner.toolkit.losses import squared_error
 from runner.toolkit.mlp import MLP, lazily
 from runner.toolkit.modules import LightModule, is_unhooked
 from runner.toolkit.moments import Moments, Normaliser
+from runner.toolkit.replay import Sample
 from runner.toolkit.scalars import Rows
 
 #: Makes a module from that many inputs to a critic's outputs.
@@ -92,13 +93,14 @@ class CentralCritic(ValueCritic):
     def given(self, features: Tensor, batch: Batch, following: bool = False) -> Tensor:
         features = features if self.own_encoder is None else self.own_encoder(batch, following)
         state = tensor(batch["next_info/state" if following else "info/state"], features.device)
-        return self(_side_by_side(features, state if self.normaliser is None else self.normaliser(state)))
+        return self(_joined(features, state if self.normaliser is None else self.normaliser(state)))
 
 
 class ActionCritics(LightModule):
     """`count` networks Q(s, a), each with `outputs` numbers. Their other options are those of a ValueCritic.
 
     A continuous action is among a network's inputs. For a discrete one, a network has those outputs for each option.
+    Unless there is a `network`, each is made by `layers`, which takes the arguments of `MLP`.
     """
 
     def __init__(
@@ -111,6 +113,7 @@ class ActionCritics(LightModule):
         encoder: Any = None,
         layer_norm: bool = False,
         outputs: int = 1,
+        layers: Callable[..., nn.Module] = MLP,
     ) -> None:
         super().__init__()
         action = agent.spaces.action
@@ -121,7 +124,9 @@ class ActionCritics(LightModule):
         if network is None:
             hidden, activation = agent.settings.hidden if hidden is None else hidden, agent.settings.activation
             size = outputs * (sum(action.choices) or 1)
-            network = functools.partial(MLP, hidden=hidden, outputs=size, activation=activation, layer_norm=layer_norm)
+            network = functools.partial(
+                layers, hidden=hidden, outputs=size, activation=activation, layer_norm=layer_norm
+            )
         self.nets = nn.ModuleList(network(inputs) for _ in range(count))
         self.own_encoder = encoder
 
@@ -142,12 +147,26 @@ class ActionCritics(LightModule):
             if batch is None:
                 raise RunError("updater.critic_observes needs an updater that calls its critics with batch=batch.")
             features = self.own_encoder(batch, following)
+        return self._values(features, action, count)
+
+    def jointly(self, features: Tensor, following: Tensor, next_action: Any, sample: Sample) -> tuple[Any, Any]:
+        """Each network's values of a sample's actions, and those of `next_action` at its end, which are detached.
+
+        Both come from one pass, so that a batch norm has the statistics of both. `following` are the end's features.
+        """
+        if self.own_encoder is not None:
+            features, following = self.own_encoder(sample.batch, False), self.own_encoder(sample.end, True)
+        action = torch.cat([tensor(it, features.device) for it in (sample.batch.action, next_action)])
+        both, rows = self._values(_joined(features, following, 0), action), len(features)
+        return [_first_rows(it, rows) for it in both], [it.detach()[rows:] for it in both]
+
+    def _values(self, features: Tensor, action: Any, count: int | None = None) -> list[Tensor]:
         if self.branches:
             return _by_branch(list(itertools.islice(self.nets, count)), features, action, self.branches)
         if self.options:
             every = [net(features) for net in itertools.islice(self.nets, count)]
             return every if action is None else [_picked(it, action, self.options) for it in every]
-        inputs = _side_by_side(features, tensor(action, features.device))
+        inputs = _joined(features, tensor(action, features.device))
         return [Rows.of(net(inputs)) for net in itertools.islice(self.nets, count)]
 
     def lowest(self, features: Tensor, action: Any, batch: Batch | None = None, following: bool = False) -> Any:
@@ -186,9 +205,16 @@ def _picked(values: Tensor, action: Any, options: int) -> Tensor:
     return twinned(plain, closed, values)[0]
 
 
-def _side_by_side(left: Tensor, right: Tensor) -> Tensor:
+def _joined(one: Tensor, other: Tensor, axis: int = 1) -> Tensor:
     def closed(*pair: np.ndarray) -> list[tuple[np.ndarray, Any]]:
-        width = pair[0].shape[1]
-        return [(np.concatenate(pair, 1), lambda gradient: (gradient[:, :width], gradient[:, width:]))]
+        size, before = pair[0].shape[axis], (slice(None),) * axis
+        return [(np.concatenate(pair, axis), lambda gradient: (gradient[*before, :size], gradient[*before, size:]))]
 
-    return twinned(lambda *pair: (torch.cat(pair, 1),), closed, left, right)[0]
+    return twinned(lambda *pair: (torch.cat(pair, axis),), closed, one, other)[0]
+
+
+def _first_rows(values: Tensor, rows: int) -> Tensor:
+    def closed(every: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+        return [(every[:rows], lambda gradient: (np.concatenate([gradient, np.zeros_like(every[rows:])]),))]
+
+    return Rows.of(twinned(lambda every: (every[:rows],), closed, values)[0])

@@ -42,7 +42,8 @@ def pass_back(seeds: Sequence[Seed], parameters: Iterable[Tensor] | None, sums: 
             elif sums and id(output) in sums:
                 np.add(sums[id(output)], gradient, sums[id(output)])
             elif (output := as_tensor(output)).requires_grad:
-                rest.append((output, gradient))
+                # A leaf outside `sums` is a weight that is not being trained.
+                rest += [] if sums and output.is_leaf else [(output, gradient)]
             else:
                 continue
             reached = True

@@ -16,8 +16,9 @@ from torch import Tensor
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "selu", "mish"]
 LINEAR, TANH, RELU = range(3)
-#: A weight `[outputs, inputs]`, a bias, and the activation's kind.
-Layer = tuple[Any, Any, int]
+#: A weight `[outputs, inputs]`, a bias, and the activation's kind. With a layer norm before the activation, then its
+#: scale, shift and epsilon, and the share and the seed of the dropout before that.
+Layer = tuple[Any, ...]
 #: Up to this many numbers, the compiled kernels copy between arrays and tensors, which is cheaper than sharing.
 _SMALL = 1 << 14
 
@@ -90,32 +91,74 @@ def forwards(layers: Sequence[Layer], inputs: Any, keep: bool) -> tuple[Tensor, 
     kept = [np.ascontiguousarray(_read(inputs))]
     if kept[0].shape[1:] != layers[0][0].shape[1:]:
         return None
-    for weight, bias, kind in layers:
+    standards = []
+    for weight, bias, kind, *norm in layers:
         values = kept[-1].dot(weight.T)
         values += bias
+        if norm:
+            scale, shift, eps, dropout, seed = norm
+            values *= (mask := dropout_mask(values.shape, dropout, seed))
+            values -= values.mean(1, keepdims=True)
+            inverse = 1 / np.sqrt(np.square(values).mean(1, keepdims=True) + eps)
+            standards.append((values * inverse, mask * inverse))
+            values = standards[-1][0] * scale + shift
         if kind == TANH:
             np.tanh(values, values)
         elif kind == RELU:
             np.maximum(values, 0, out=values)
         kept.append(values)
-    return _aligned(kept[-1]), kept if keep else None
+    return _aligned(kept[-1]), (kept, standards) if keep else None
 
 
 def backwards(layers: Sequence[Layer], kept: Any, gradient: Any, totals: Sequence[Any], to_inputs: bool) -> Any:
-    """Add each weight's and bias's gradient to its total, unless that is None. Returns the inputs', if it is wanted."""
-    gradient = np.ascontiguousarray(_read(gradient))
-    for index, (weight, _, kind) in reversed(list(enumerate(layers))):
+    """Add each array's gradient to its total, unless that is None. Returns the inputs', if it is wanted."""
+    gradient, values, standards, left = np.ascontiguousarray(_read(gradient)), kept[0], list(kept[1]), list(totals)
+    for index, (weight, _, kind, *norm) in reversed(list(enumerate(layers))):
         if kind != LINEAR:
-            output = kept[index + 1]
+            output = values[index + 1]
             gradient = gradient * (1 - output * output if kind == TANH else output > 0)
-        weight_total, bias_total = totals[2 * index : 2 * index + 2]
-        if weight_total is not None:
-            weight_total += gradient.T.dot(kept[index])
-        if bias_total is not None:
-            bias_total += gradient.sum(0)
+        if norm:
+            standard, factor = standards.pop()
+            for each in (gradient, gradient * standard):
+                if (total := left.pop()) is not None:
+                    total += each.sum(0)
+            gradient = gradient * norm[0]
+            along = (gradient * standard).mean(1, keepdims=True)
+            gradient = (gradient - gradient.mean(1, keepdims=True) - standard * along) * factor
+        if (total := left.pop()) is not None:
+            total += gradient.sum(0)
+        if (total := left.pop()) is not None:
+            total += gradient.T.dot(values[index])
         if index or to_inputs:
             gradient = gradient.dot(weight)
     return gradient if to_inputs else None
+
+
+def dropout_mask(shape: tuple[int, ...], dropout: float, seed: int) -> Any:
+    """0 for a unit that is dropped, and else 1 / (1 − dropout), by MurmurHash3's mix of the seed plus its place."""
+    if not dropout:
+        return 1.0
+    mixed = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape) + np.uint32(seed & 0xFFFFFFFF)
+    mixed = (mixed ^ mixed >> 16) * np.uint32(0x85EBCA6B)
+    mixed = (mixed ^ mixed >> 13) * np.uint32(0xC2B2AE35)
+    return (mixed >> 8 >= int(np.float32(dropout) * 2**24)) / np.float32(1 - dropout)
+
+
+def column_moments(values: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and variance."""
+    gaps = (values := _read(values)) - values[0]
+    return gaps.mean(0) + values[0], gaps.var(0)
+
+
+def column_sums(values: Any, centre: Any, gradient: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's sum of `gradient`, and of gradient × (values − centre)."""
+    return _read(gradient).sum(0), (_read(gradient) * (_read(values) - _read(centre))).sum(0)
+
+
+def map_columns(values: Any, centre: Any, slope: Any, offset: Any, other: Any, factor: Any) -> Tensor:
+    """(values − centre) × slope + offset, plus other × factor unless those are None. Each column has its own."""
+    mapped = (_read(values) - _read(centre)) * _read(slope) + _read(offset)
+    return _aligned(mapped if other is None else mapped + _read(other) * _read(factor))
 
 
 def _log_softmax(logits: Any) -> np.ndarray:

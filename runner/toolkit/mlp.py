@@ -47,6 +47,7 @@ class MLP(LightModule):
 
     With a `gain`, weights are orthogonal, scaled by √2 in hidden layers and by `gain` in the output layer, and biases
     are zero. Without one they are torch's defaults. `layer_norm` normalises each hidden layer before its activation.
+    In train mode, the share `dropout` of each hidden layer is dropped before that.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class MLP(LightModule):
         activation: Activation = "tanh",
         gain: float | None = None,
         layer_norm: bool = False,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         sizes = [inputs, *hidden] if outputs is None else [inputs, *hidden, outputs]
@@ -69,6 +71,7 @@ class MLP(LightModule):
             nn.init.zeros_(layer.bias)
         self.layers = nn.ModuleList(layers)
         self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
+        self.dropout = nn.Dropout(dropout) if dropout else None
         self._views = _Views()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -85,11 +88,14 @@ class MLP(LightModule):
         # An optimiser moves parameters into its flat buffer, which leaves older views behind.
         if views.watched[0] is not self.layers._modules or views.fingerprint != _fingerprint(views.watched):
             views = self._views = self._take_views()
-        if not (found := views.weights and views.kernels.forwards(views.layers, inputs, keep)):
+        layers = views.layers
+        if self.dropout is not None and self.dropout.training and layers:
+            layers = _dropping(layers, self.dropout.p)
+        if not (found := views.weights and views.kernels.forwards(layers, inputs, keep)):
             return self.plain(inputs)
         if not keep:
             return found[0]
-        step = Pass(self, views, inputs, found[1])
+        step = Pass(views, layers, inputs, found[1])
         network, passes = _lazy.get()
         if network is self and views.weights[-1].requires_grad:
             step.numbers = found[0]
@@ -97,42 +103,53 @@ class MLP(LightModule):
             return found[0]
         return _apply_node(step, found, inputs, *views.weights)
 
-    def plain(self, values: Tensor, weights: Sequence[Tensor] = ()) -> Tensor:
-        """In ordinary torch, with its own weights and biases or with these."""
+    def plain(self, values: Tensor) -> Tensor:
+        """In ordinary torch."""
         function = getattr(nn.functional, self.activation)
         for index, layer in enumerate(self.layers):
-            values = nn.functional.linear(values, *weights[2 * index : 2 * index + 2]) if weights else layer(values)
+            values = layer(values)
             if index < self.activated:
+                values = values if self.dropout is None else self.dropout(values)
                 values = function(self.norms[index](values) if self.norms else values)
         return values
 
     def halves(self) -> tuple["MLP", "MLP"]:
         """Its hidden layers, and its output layer, as two networks that share its weights."""
-        hidden, output = MLP(self.inputs, (), None, self.activation), MLP(self.size, (), None)
-        hidden.layers.extend(self.layers[: self.activated])
-        output.layers.extend(self.layers[self.activated :])
-        hidden.activated, hidden.norms = self.activated, self.norms
-        hidden.size = output.inputs = hidden.layers[-1].out_features if self.activated else self.inputs  # type: ignore[assignment]
-        return hidden, output
+        return self._piece(0, self.activated), self._piece(self.activated, len(self.layers))
+
+    def _piece(self, start: int, stop: int) -> "MLP":
+        """Some of its layers, as a network that shares their weights."""
+        widths = [self.inputs, *(it.out_features for it in self.layers[: self.activated]), self.size]
+        piece = MLP(widths[start], (), None, self.activation)  # type: ignore[arg-type]
+        piece.layers.extend(self.layers[start:stop])
+        piece.size, piece.activated = widths[stop], max(0, min(stop, self.activated) - start)  # type: ignore[assignment]
+        piece.norms, piece.dropout = self.norms and self.norms[start:stop], self.dropout  # type: ignore[assignment]
+        return piece
 
     def _take_views(self) -> _Views:
-        modules = list(self.layers)
+        linears, norms = list(self.layers), list(self.norms or ())
+        groups = [[it for it in pair if it is not None] for pair in itertools.zip_longest(linears, norms)]
+        weighted = [it for group in groups for it in group]
+        modules = weighted + ([] if self.dropout is None else [self.dropout])
         hooks = [it for one in modules for it in (one._forward_hooks, one._forward_pre_hooks, one._backward_hooks)]
         hooks += GLOBAL_HOOKS
-        watched: Any = (self.layers._modules, *map(vars, modules), *(one._parameters for one in modules), *hooks)
+        lists = [it._modules for it in (self.layers, self.norms) if it is not None]
+        watched: Any = (*lists, *map(vars, weighted), *(one._parameters for one in weighted), *hooks)
         views = _Views(watched, _fingerprint(watched), modules)
-        if self.norms or self.activation not in _COMPILED_ACTIVATIONS:
+        usual = all(type(it) is nn.Linear for it in linears) and all(type(it) is nn.LayerNorm for it in norms)
+        # The kernels drop units only on their way into a norm.
+        usual &= self.dropout is None or (type(self.dropout) is nn.Dropout and self.dropout.p < 1 and bool(norms))
+        if not usual or any(hooks) or self.activation not in _COMPILED_ACTIVATIONS:
             return views
-        if any(hooks) or any(type(one) is not nn.Linear or [*one._parameters] != ["weight", "bias"] for one in modules):
+        if any([*one._parameters] != ["weight", "bias"] for one in weighted):
             return views
-        weights: Any = [it for one in modules for it in one._parameters.values()]
+        weights: Any = [it for one in weighted for it in one._parameters.values()]
         if not (weights and all(it is not None and is_fast(it) and it.is_contiguous() for it in weights)):
             return views
         kinds = [_COMPILED_ACTIVATIONS[self.activation]] * self.activated + [LINEAR] * len(modules)
-        arrays = [parameter.numpy(force=True) for parameter in weights]
         views.weights, views.ids = weights, tuple(map(id, weights))
-        views.layers = tuple(zip(arrays[::2], arrays[1::2], kinds, strict=False))
-        small = len(modules) <= _MOST_COMPILED_LAYERS and max(map(Tensor.numel, weights)) <= _MOST_COMPILED_WEIGHTS
+        views.layers = tuple(_layer(kind, *group) for kind, group in zip(kinds, groups, strict=False))
+        small = len(linears) <= _MOST_COMPILED_LAYERS and max(map(Tensor.numel, weights)) <= _MOST_COMPILED_WEIGHTS
         views.kernels = kernels.fastest if small else kernels
         with torch.enable_grad():
             views.held = modules, [it.view_as(it).grad_fn for it in weights]
@@ -140,6 +157,31 @@ class MLP(LightModule):
 
 
 _FORWARD = MLP.forward
+
+
+def _layer(kind: int, linear: Any, norm: Any = None) -> Layer:
+    own = (linear.weight.numpy(force=True), linear.bias.numpy(force=True), kind)
+    if norm is None:
+        return own
+    return (*own, norm.weight.numpy(force=True), norm.bias.numpy(force=True), norm.eps, 0.0, 0)
+
+
+def _dropping(layers: tuple[Layer, ...], share: float) -> tuple[Layer, ...]:
+    """The layers for one pass with dropout. Its seeds come from torch's generator, as torch's own dropout does."""
+    seeds = torch.randint(1 << 32, (len(layers),), device="cpu").tolist()
+    return tuple([(*it[:6], share, seed) if len(it) > 3 else it for it, seed in zip(layers, seeds, strict=True)])
+
+
+def _again(layers: Sequence[Layer], values: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    """A pass of the kernels in ordinary torch, with the same units dropped. `weights` stand for the layers' arrays."""
+    pairs = zip(weights[::2], weights[1::2], strict=True)
+    for _, _, kind, *norm in layers:
+        values = nn.functional.linear(values, *next(pairs))
+        if norm:
+            values = values * torch.as_tensor(kernels.dropout_mask(values.shape, *norm[3:]))
+            values = nn.functional.layer_norm(values, values.shape[1:], *next(pairs), norm[2])
+        values = values.tanh() if kind == TANH else values.relu() if kind == RELU else values
+    return values
 
 
 def lazily(network: MLP, call: Callable[..., Tensor], *arguments: Any) -> Any:
@@ -161,12 +203,12 @@ def lazily(network: MLP, call: Callable[..., Tensor], *arguments: Any) -> Any:
 class Pass(Step):
     """One forward pass, with all that the backward pass needs."""
 
-    __slots__ = ("built", "inputs", "kept", "mlp", "numbers", "version", "views")
+    __slots__ = ("built", "inputs", "kept", "layers", "numbers", "version", "views")
     #: The output, if it was given no node.
     numbers: Tensor
 
-    def __init__(self, mlp: MLP, views: _Views, inputs: Tensor, kept: Any) -> None:
-        self.mlp, self.views, self.inputs, self.kept = mlp, views, inputs, kept
+    def __init__(self, views: _Views, layers: tuple[Layer, ...], inputs: Tensor, kept: Any) -> None:
+        self.views, self.layers, self.inputs, self.kept = views, layers, inputs, kept
         self.order, self.version, self.built = next(order), views.weights[-1]._version, None
 
     def build(self) -> Tensor:
@@ -186,7 +228,7 @@ class Pass(Step):
                 "Compute each loss after the optimiser step that comes before its own."
             )
         totals = tuple(map(sums.get, views.ids))
-        back = views.kernels.backwards(views.layers, self.kept, gradient, totals, inputs.requires_grad)
+        back = views.kernels.backwards(self.layers, self.kept, gradient, totals, inputs.requires_grad)
         return () if back is None else ((inputs, back),)
 
     def release(self) -> None:
@@ -211,7 +253,7 @@ class MLPNode(torch.autograd.Function):
             # aliases, so that weights which the inputs also came from get only this call's share.
             inputs, *weights = sources = [it.view_as(it) for it in sources]
             wanted = list(itertools.compress(sources, needed))
-            found = iter(torch.autograd.grad(step.mlp.plain(inputs, weights), wanted, gradient, create_graph=True))
+            found = iter(torch.autograd.grad(_again(step.layers, inputs, weights), wanted, gradient, create_graph=True))
             return (None, None, *(next(found) if need else None for need in needed))
         totals = {id(it): torch.zeros_like(it) for it in itertools.compress(sources[1:], needed[1:])}
         back = step.pull_back(0, gradient, {key: total.numpy() for key, total in totals.items()})

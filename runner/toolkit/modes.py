@@ -8,11 +8,13 @@ from typing import Any
 from torch import nn
 
 from runner.system.user_code import OWN_PACKAGES
+from runner.toolkit.renorm import BatchRenorm
 
 _WITHOUT_MODES = (
     *(nn.Linear, nn.Conv2d, nn.Flatten, nn.LayerNorm, nn.ReLU, nn.LeakyReLU, nn.Tanh),
     *(nn.Sequential, nn.ModuleList, nn.ModuleDict),
 )
+_WITH_MODES = (nn.Dropout, BatchRenorm)
 _AS_THEY_ARE = contextlib.nullcontext()
 _in_training: contextvars.ContextVar[tuple["Modes", ...]] = contextvars.ContextVar("in_training", default=())
 
@@ -27,11 +29,19 @@ class Modes:
         found = list(_modules(values))
         self.roots = [root for root in found if not all(map(_is_without_modes, root.modules()))]
         self._fixed = [module for root in self.roots for module in root.modules() if not module.training]
+        #: Roots in which no class can have a `train` of its own. Setting their flags is all that it would do.
+        plain = [root for root in self.roots if all(map(_is_known, root.modules()))]
+        self._flags = [
+            vars(module) for root in plain for module in root.modules() if type(module) not in _WITHOUT_MODES
+        ]
+        self._others = [root for root in self.roots if root not in plain]
         for root in found:
             root.eval()
 
     def set(self, training: bool) -> None:
-        for root in self.roots:
+        for attributes in self._flags:
+            attributes["training"] = training
+        for root in self._others:
             root.train(training)
         for module in self._fixed:
             module.training = False
@@ -69,4 +79,9 @@ def _modules(values: Iterable[Any]) -> Iterator[nn.Module]:
 
 
 def _is_without_modes(module: nn.Module) -> bool:
-    return type(module) in _WITHOUT_MODES or type(module).__module__.partition(".")[0] in OWN_PACKAGES
+    return _is_known(module) and not isinstance(module, _WITH_MODES)
+
+
+def _is_known(module: nn.Module) -> bool:
+    cls = type(module)
+    return cls in _WITHOUT_MODES or cls in _WITH_MODES or cls.__module__.partition(".")[0] in OWN_PACKAGES

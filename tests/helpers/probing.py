@@ -12,7 +12,7 @@ PLUGINS = f"plugins=[{PROBES}]"
 SPYING = (PLUGINS, "reward=[env,spy]")
 
 ON_POLICY = ("ppo", "a2c", "trpo", "reinforce")
-CONTINUOUS = ("ddpg", "td3", "sac", "tqc")
+CONTINUOUS = ("ddpg", "td3", "sac", "tqc", "crossq", "droq")
 AGENTS = (*ON_POLICY, "dqn", "qrdqn", *CONTINUOUS)
 TRAINERS = ("steps", "episodes", "pool", "threaded")
 #: The pairs that cannot work, and the reason that their refusal gives.
@@ -43,6 +43,7 @@ def small(agent, trainer=None):
         "trpo": ("updater.horizon=16", "updater.epochs=2", "updater.cg_steps=4"),
         "reinforce": ("updater.horizon=16",),
     }.get(agent, ("updater.warmup=20", "updater.batch_size=16", "updater.update_every=4", "updater.n_step=2"))
+    own += {"crossq": ("updater.critic_hidden=null",), "droq": ("updater.gradient_steps=2",)}.get(agent, ())
     chosen = (f"trainer={trainer}", *["trainer.workers=1"] * (trainer == "pool")) if trainer else ()
     return f"agent={agent}", "preset=none", "agent.hidden=[16]", "env.copies=2", "evaluator.episodes=1", *own, *chosen
 

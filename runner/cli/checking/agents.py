@@ -30,18 +30,20 @@ def check_agent(words: Sequence[str], own_env: Sequence[str], scratch: Path) -> 
     check_declared(config)
     agent, updater = config.part("agent"), config.part("updater")
     # The tasks are tiny, and a wide network would only cost time.
-    hidden = None if agent.values.get("network") else agent.values.get("hidden")
-    if isinstance(hidden, list) and all(isinstance(size, int) for size in hidden):
-        words.insert(0, f"agent.hidden={[min(size, _WIDEST_LAYER) for size in hidden]}")
+    for part, module, key in ((agent, "network", "hidden"), (updater, "critic", "critic_hidden")):
+        hidden = None if part.values.get(module) else part.values.get(key)
+        if isinstance(hidden, list) and all(isinstance(size, int) for size in hidden):
+            words.insert(0, f"{part.kind}.{key}={[min(size, _WIDEST_LAYER) for size in hidden]}")
     title = f"agent={agent.name}" + ("" if updater.name == agent.name else f" updater={updater.name}")
     sections: list[Section] = []
     refusals: list[InputError] = []
     kinds = action_kinds(agent.cls, updater.cls)
     for kind in [kind for kind in ("discrete", "continuous") if kind in kinds] or ["discrete"]:
-        tasks = (ProbeEnv(kind == "continuous", pixels) for pixels in (False, True))
+        tasks = (ProbeEnv(kind == "continuous", pixels, goals) for goals in (False, True) for pixels in (False, True))
         if task := next((it for it in tasks if _takes([*words, *it.words()], scratch, refusals)), None):
             # Episodes longer than the probe env's are stopped in the middle, where there is more to lose.
-            longer = task.words() if task.pixels else ["env=pendulum" if task.continuous else "env=cartpole"]
+            usual = "env=pendulum" if task.continuous else "env=cartpole"
+            longer = task.words() if task.pixels or task.goals else [usual]
             learning = functools.partial(check_learning, [*words, f"run_dir={scratch / kind / 'probe'}"], task)
             repeating = functools.partial(check_repeating, [*words, *longer], scratch / kind)
             findings = itertools.chain(attempt("learning", learning), attempt("same seed", repeating))

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     Argument a[MOST_ARGUMENTS];
     int count;
-    PyObject *made[2 * DEEPEST + 2 * MOST_ARGUMENTS];
+    PyObject *made[4 * DEEPEST + 2 * MOST_ARGUMENTS];
 } Call;
 
 /* Whether all is well so far. If `holds` is false it is not, and an error is set. */

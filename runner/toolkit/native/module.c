@@ -14,35 +14,43 @@
 #include "rows.h"
 
 typedef struct {
-    int depth, widest;
+    int depth, widest, norms;
     /* `lines` counts those of all the blocks that are kept for one block of the batch. */
     size_t inputs, outputs, lines, weights;
     Layer layers[DEEPEST];
 } Network;
 
-/* `given` is a tuple of (weight, bias, kind), and `totals` a tuple with two arrays or Nones for each, or NULL. */
+/* `given` is a tuple of kernels.Layer, and `totals` a tuple with an array or None for each of their arrays, or NULL. */
 static int read_network(Network *net, Call *call, PyObject *given, PyObject *totals) {
-    Py_ssize_t depth = PyTuple_Size(given);
-    if (!require(depth >= 1 && depth <= DEEPEST && (!totals || PyTuple_Size(totals) == 2 * depth))) return 0;
-    net->depth = depth, net->widest = BLOCK, net->lines = net->weights = 0;
+    Py_ssize_t depth = PyTuple_Size(given), used = 0;
+    if (!require(depth >= 1 && depth <= DEEPEST)) return 0;
+    net->depth = depth, net->widest = BLOCK, net->norms = net->lines = net->weights = 0;
     for (int n = 0; n < depth; n++) {
         PyObject *parts = PyTuple_GetItem(given, n);
-        if (!require(PyTuple_Size(parts) == 3)) return 0;
-        Argument own[2], sums[2] = {0};
+        int arrays = PyTuple_Size(parts) == 8 ? 4 : 2;
+        if (!require((arrays == 4 || PyTuple_Size(parts) == 3) && (!totals || used + arrays <= PyTuple_Size(totals)))) return 0;
+        Argument own[4], sums[4] = {0};
         int kind = PyLong_AsLong(PyTuple_GetItem(parts, 2));
-        for (int k = 0; k < 2; k++) {
-            own[k] = borrow(call, PyTuple_GetItem(parts, k), 'f', 0);
-            if (totals) sums[k] = borrow(call, PyTuple_GetItem(totals, 2 * n + k), 'F', 1);
+        for (int k = 0; k < arrays; k++, used++) {
+            own[k] = borrow(call, PyTuple_GetItem(parts, k + (k > 1)), 'f', 0);
+            if (totals) sums[k] = borrow(call, PyTuple_GetItem(totals, used), 'F', 1);
             if (!require(own[k].size && own[k].size < INT_MAX / BLOCK && (!sums[k].at || sums[k].size == own[k].size))) return 0;
         }
         size_t outputs = own[1].size, inputs = own[0].size / outputs;
         if (!require(inputs * outputs == own[0].size && (!n || inputs == net->outputs))) return 0;
-        net->layers[n] = (Layer){inputs, outputs, kind, own[0].at, own[1].at, sums[0].at, sums[1].at};
+        Layer *layer = net->layers + n;
+        *layer = (Layer){inputs, outputs, kind, own[0].at, own[1].at, sums[0].at, sums[1].at};
+        if (arrays == 4) {
+            double eps = PyFloat_AsDouble(PyTuple_GetItem(parts, 5)), dropout = PyFloat_AsDouble(PyTuple_GetItem(parts, 6));
+            unsigned seed = PyLong_AsUnsignedLongMask(PyTuple_GetItem(parts, 7));
+            if (!require(own[2].size == outputs && own[3].size == outputs && dropout >= 0 && dropout < 1)) return 0;
+            layer->norm = (Norm){own[2].at, own[3].at, sums[2].at, sums[3].at, eps, dropout, seed}, net->norms++;
+        }
         net->inputs = net->layers[0].inputs, net->outputs = outputs;
         net->widest = Py_MAX(net->widest, (int)Py_MAX(inputs, outputs));
-        net->lines += outputs + (n ? 0 : inputs), net->weights += own[0].size;
+        net->lines += outputs + norm_lines(layer) + (n ? 0 : inputs), net->weights += own[0].size;
     }
-    return 1;
+    return require(!totals || used == PyTuple_Size(totals));
 }
 
 /* No two numbers of rows have the same, so that a gradient with the wrong number is refused. */
@@ -58,9 +66,9 @@ static int run(Network *net, const float *given, float *found, size_t rows, floa
     void *memory = malloc(64 + 4 * (packed + 2 * block + own + (STRIP + 4) * widest));
     if (!memory) return PyErr_NoMemory(), 0;
     float *unused = aligned(memory), *start = unused + packed, *panel = start + 2 * block + own;
-    for (Layer *layer = net->layers + 1; packed && layer < net->layers + net->depth; layer++) {
+    for (Layer *layer = net->layers + !(backwards && found); packed && layer < net->layers + net->depth; layer++) {
         size_t from = backwards ? layer->outputs : layer->inputs, to = backwards ? layer->inputs : layer->outputs;
-        if ((backwards ? layer : layer - 1)->kind == RELU && suits_sparse(from, to))
+        if ((backwards ? layer : layer - 1)->kind == RELU && !(backwards && layer->norm.scale) && suits_sparse(from, to))
             pack(layer->packed = unused, layer->weight, from, to, backwards), unused += from * to;
     }
     int *lists = (int *)(panel + STRIP * widest);
@@ -73,12 +81,13 @@ static int run(Network *net, const float *given, float *found, size_t rows, floa
     PyThreadState *thread = rows * net->weights > 1 << 21 ? PyEval_SaveThread() : NULL;
     for (size_t row = 0; row < rows; row += BLOCK) {
         int count = Py_MIN(BLOCK, rows - row);
+        room.row = row;
         float *blocks = kept ? kept + row * net->lines : start + 2 * block;
         if (streams && row + BLOCK < rows) next.at = blocks + BLOCK * net->lines, next.end = next.at + BLOCK * net->lines;
         if (backwards)
             block_backwards(net->layers, net->depth, blocks, given + row * net->outputs, count,
                             found ? found + row * net->inputs : NULL, room);
-        else if (rows == 1 && !kept)
+        else if (rows == 1 && !kept && !net->norms)
             row_forwards(net->layers, net->depth, given, found, room);
         else
             block_forwards(net->layers, net->depth, given + row * net->inputs, count, found + row * net->outputs,
@@ -162,6 +171,35 @@ KERNEL(scale_rows) {
     float *scaled = new_like(&call, a[0]);
     for (size_t row = 0, width = a[0].shape[1]; scaled && row < a[1].size; row++)
         for (size_t i = row * width; i < (row + 1) * width; i++) scaled[i] = values[i] * factors[row];
+    return end(&call, 1);
+}
+
+/* Whether `table` has a column for each item of `row`. */
+static int heads(Argument table, Argument row) { return is_table(table) && (size_t)table.shape[1] == row.size; }
+
+KERNEL(column_moments) {
+    BEGIN("f");
+    REQUIRE(is_table(a[0]) && a[0].size);
+    float *mean = new_array(&call, 1, a[0].shape + 1, NPY_FLOAT), *variance = new_array(&call, 1, a[0].shape + 1, NPY_FLOAT);
+    if (variance) moments_of_columns(a[0].at, mean, variance, a[0].shape[0], a[0].shape[1]);
+    return end(&call, 2);
+}
+
+KERNEL(column_sums) {
+    BEGIN("fff");
+    REQUIRE(heads(a[0], a[1]) && a[2].size == a[0].size);
+    float *plain = new_like(&call, a[1]), *weighted = new_like(&call, a[1]);
+    if (weighted) sums_of_columns(a[0].at, a[1].at, a[2].at, plain, weighted, a[0].shape[0], a[1].size);
+    return end(&call, 2);
+}
+
+KERNEL(map_columns) {
+    BEGIN("fffff?f?");
+    REQUIRE(heads(a[0], a[1]) && heads(a[0], a[2]) && heads(a[0], a[3]));
+    REQUIRE(!a[4].at || (a[4].size == a[0].size && heads(a[0], a[5])));
+    float *out = NULL;
+    if (hold(&call, new_tensor(2, a[0].shape, &out)))
+        map_of_columns(a[0].at, a[1].at, a[2].at, a[3].at, a[4].at, a[5].at, out, a[0].shape[0], a[1].size);
     return end(&call, 1);
 }
 
@@ -253,7 +291,7 @@ KERNEL(adam) {
 static PyMethodDef methods[] = {
     METHOD(forwards), METHOD(backwards), METHOD(choose), METHOD(score), METHOD(entropy), METHOD(scale_rows),
     METHOD(scale), METHOD(scaled), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(quantile_huber),
-    METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
+    METHOD(standardise), METHOD(discounted_sums), METHOD(adam), METHOD(column_moments), METHOD(column_sums), METHOD(map_columns),
     METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(read_steps), METHOD(write_row), METHOD(take_rows), METHOD(fingerprint), {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "runner.toolkit.native", NULL, 0, methods};

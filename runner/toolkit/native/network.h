@@ -1,5 +1,6 @@
 /* A multi-layer perceptron, forwards and backwards, one block of the batch at a time so that it stays in the cache. */
 #include "products.h"
+#include "norms.h"
 #include "sparse.h"
 
 enum { LINEAR, TANH, RELU };
@@ -9,13 +10,19 @@ enum { LINEAR, TANH, RELU };
 typedef struct {
     int inputs, outputs, kind;
     float *weight, *bias, *weight_total, *bias_total, *packed;
+    Norm norm;
 } Layer;
 
-/* Scratch memory: two blocks and a panel as tall as the widest layer, and three lists as long. `every` counts from 0. */
+/* The lines that `standardise_block` leaves. They are kept between the layer's input and its output. */
+INLINE size_t norm_lines(const Layer *layer) { return layer->norm.scale ? layer->outputs + 1 : 0; }
+
+/* Scratch memory: two blocks and a panel as tall as the widest layer, and three lists as long. `every` counts from 0.
+ * `row` is the block's first in the batch. */
 typedef struct {
     float *one, *other;
     int *every, *outer, *inner;
     Panel panel;
+    unsigned row;
 } Room;
 
 /* Lambert's continued fraction for tanh, cut after 23. It is within 4e-7 of the truth, and passes NaN on. */
@@ -38,6 +45,18 @@ INLINE void activate(float *block, const Layer *layer, int width, int kind) {
     }
 }
 
+/* In place of `activate`, for a layer with a norm. The output follows the norm's lines. */
+INLINE void normalise(float *block, const Layer *layer, int width, unsigned row) {
+    const Norm norm = layer->norm;
+    const int units = layer->outputs, kind = layer->kind;
+    standardise_block(block, layer->bias, norm, units, width, row);
+    float *output = block + norm_lines(layer) * BLOCK;
+    for (int i = 0; i < units; i++, block += BLOCK, output += BLOCK) {
+        float scale = norm.scale[i], shift = norm.shift[i];
+        for (int j = 0; j < width; j += LANES) AT(output + j) = activated(AT(block + j) * scale + shift, kind);
+    }
+}
+
 /* `kept` gets a block for the input and for each layer's output, one after another. */
 static void block_forwards(const Layer *layers, int depth, const float *inputs, int rows, float *outputs, float *kept,
                            Room room) {
@@ -50,15 +69,17 @@ static void block_forwards(const Layer *layers, int depth, const float *inputs, 
         if (!(layer->packed && width == BLOCK && multiply_sparse(next, layer->packed, outer, outer.count, kept, inner, size)))
             multiply(next, (Matrix){layer->weight, size, 1}, outer, kept, inner, width, room.panel,
                      layer > layers && layer[-1].kind == TANH);
-        if (layer->kind == TANH) activate(next, layer, width, TANH);
+        if (layer->norm.scale && width == BLOCK) normalise(next, layer, BLOCK, room.row);
+        else if (layer->norm.scale) normalise(next, layer, width, room.row);
+        else if (layer->kind == TANH) activate(next, layer, width, TANH);
         else if (layer->kind == RELU) activate(next, layer, width, RELU);
         else activate(next, layer, width, LINEAR);
-        kept = next;
+        kept = next + norm_lines(layer) * BLOCK;
     }
     transpose(outputs, size, kept, BLOCK, size, rows);
 }
 
-/* One row with nothing kept, as in acting. Vectors run along the weights. */
+/* One row with no norms and nothing kept, as in acting. Vectors run along the weights. */
 static void row_forwards(const Layer *layers, int depth, const float *inputs, float *outputs, Room room) {
     for (int n = 0; n < depth; n++) {
         const Layer layer = layers[n];
@@ -77,8 +98,8 @@ static void row_forwards(const Layer *layers, int depth, const float *inputs, fl
     memcpy(outputs, inputs, sizeof(float) * layers[depth - 1].outputs);
 }
 
-/* Takes `gradient` back through the activation that gave `output`, and adds the bias's share to its total. */
-INLINE void deactivate(float *gradient, const float *output, const Layer *layer, List lines, int width, int kind) {
+/* Takes `gradient` back through the activation that gave `output`, and adds each line's sum to `total`. */
+INLINE void deactivate(float *gradient, const float *output, float *total, List lines, int width, int kind) {
     vector sums[LANES] = {0};
     for (int n = 0; n < lines.count; n += LANES) {
         for (int k = 0; k < LANES && n + k < lines.count; k++) {
@@ -94,7 +115,7 @@ INLINE void deactivate(float *gradient, const float *output, const Layer *layer,
             }
             sums[k] = sum;
         }
-        if (layer->bias_total) add_lanes(layer->bias_total, 1, lines.at + n, lines.count - n, sums);
+        if (total) add_lanes(total, 1, lines.at + n, lines.count - n, sums);
     }
 }
 
@@ -133,22 +154,31 @@ static void add_weight_gradient(const Layer *layer, const float *gradient, List 
 static void block_backwards(const Layer *layers, int depth, const float *kept, const float *gradient, int rows,
                             float *back, Room room) {
     int width = padded(rows), size = layers[depth - 1].outputs;
-    for (int n = 0; n < depth; n++) kept += (size_t)layers[n].inputs * BLOCK;
+    for (int n = 0; n < depth; n++) kept += (layers[n].inputs + norm_lines(layers + n)) * BLOCK;
     if (width > rows) memset(room.one, 0, sizeof(float) * size * BLOCK);
     transpose(room.one, BLOCK, gradient, size, rows, size);
     List lines = {size, room.every};
     for (const Layer *layer = layers + depth; layer-- > layers;) {
-        if (layer->kind == TANH) deactivate(room.one, kept, layer, lines, width, TANH);
-        else if (layer->kind == RELU) deactivate(room.one, kept, layer, lines, width, RELU);
-        else deactivate(room.one, kept, layer, lines, width, LINEAR);
+        float *total = layer->norm.scale ? layer->norm.shift_total : layer->bias_total;
+        if (layer->kind == TANH) deactivate(room.one, kept, total, lines, width, TANH);
+        else if (layer->kind == RELU) deactivate(room.one, kept, total, lines, width, RELU);
+        else deactivate(room.one, kept, total, lines, width, LINEAR);
+        if (layer->norm.scale) {
+            kept -= norm_lines(layer) * BLOCK;
+            if (width == BLOCK) unstandardise_block(room.one, lines, kept, layer->norm, size, BLOCK, room.row);
+            else unstandardise_block(room.one, lines, kept, layer->norm, size, width, room.row);
+            lines = (List){size, room.every};
+            if (layer->bias_total) deactivate(room.one, kept, layer->bias_total, lines, width, LINEAR);
+        }
         size = layer->inputs, kept -= (size_t)size * BLOCK;
         if (layer->weight_total) add_weight_gradient(layer, room.one, lines, kept, rows, room);
         if (layer == layers && !back) return;
         List below = {size, room.every};
         if (layer > layers && layer[-1].kind == RELU) below.at = room.outer, list_busy(&below, kept, size, width);
         if (!(layer->packed && width == BLOCK && multiply_sparse(room.other, layer->packed, below, size, room.one, lines, layer->outputs)))
-            multiply(room.other, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel, layer->kind == TANH);
-        room = (Room){room.other, room.one, room.every, room.inner, room.outer, room.panel}, lines = below;
+            multiply(room.other, (Matrix){layer->weight, 1, size}, below, room.one, lines, width, room.panel,
+                     layer->kind == TANH || layer->norm.scale);
+        room = (Room){room.other, room.one, room.every, room.inner, room.outer, room.panel, room.row}, lines = below;
     }
     transpose(back, size, room.one, BLOCK, size, rows);
 }
