@@ -37,7 +37,7 @@ def draw_run(rng: random.Random, with_workers: bool) -> tuple[str, ...]:
     pool = with_workers and rng.random() < 0.4
     agent, trainer = rng.choice([pair for pair in VALID if (pair[1] == "pool") == pool])
     chooses = agent in ("dqn", "qrdqn")
-    replays = chooses or agent in ("ddpg", "td3", "sac", "tqc")
+    replays = chooses or agent in ("ddpg", "td3", "sac", "tqc", "crossq", "droq")
     env = rng.choice(DISCRETE if chooses else CONTINUOUS if replays else DISCRETE + CONTINUOUS)
     if (chooses or not replays) and rng.random() < 0.6:
         # Evaluation moves a class attribute too, and it is saved only in a process that training's copies are in.

@@ -50,7 +50,7 @@ class CrossQ(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         policy_delay: int = setting(3, "Steps of the critics for each step of the policy.", low=1)
 
     actions = ("continuous",)
-    takes_tensors = True
+    takes_tensors = recurrent = True
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:

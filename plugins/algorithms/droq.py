@@ -30,7 +30,7 @@ class DroQ(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         )
 
     actions = ("continuous",)
-    takes_tensors = True
+    takes_tensors = recurrent = True
 
     @classmethod
     def check(cls, settings: Settings, config: runner.Config) -> None:

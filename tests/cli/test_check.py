@@ -132,6 +132,12 @@ def test_every_built_in_agent_passes(capsys, agent):
 
 
 @slow
+def test_an_agent_is_probed_through_hindsight_replay(capsys):
+    status, verdicts, _ = check(capsys, "agent=dqn", "replay=her")
+    assert (status, verdicts["skipped"]) == (0, []) and "time limits" in verdicts["ok"]
+
+
+@slow
 def test_the_example_package_passes(capsys, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples/runner-pqn")
     write("pqn.py", "from runner_pqn import runner_register")

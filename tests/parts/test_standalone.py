@@ -28,7 +28,8 @@ AGENTS = {
     "action_values": (CHOICES, "epsilon_greedy", {}, {"dqn"}),
     "quantiles": (CHOICES, "epsilon_greedy", {}, {"dqn", "qrdqn"}),
     "deterministic": (REALS, "gaussian", {}, {"ddpg", "td3", "td3bc"}),
-    "squashed": (REALS, "own", {}, {"sac", "tqc"}),
+    "squashed": (REALS, "own", {}, {"sac", "tqc", "crossq", "droq"}),
+    "renormalised": (REALS, "own", {}, {"sac", "tqc", "crossq", "droq"}),
     "horde": (CHOICES, "epsilon_greedy", DEMONS, {"horde"}),
     "random": (CHOICES, "own", {}, set()),
 }

@@ -56,6 +56,8 @@ def test_an_update_from_a_rollout_reads_only_its_values_and_its_metrics(agent, s
         ("sac", "pendulum"),
         ("sac", "cartpole"),
         ("tqc", "pendulum"),
+        ("crossq updater.critic_hidden=[8] agent.renorm_warmup=2", "pendulum"),
+        ("droq updater.gradient_steps=2 updater.dropout=0", "pendulum"),
         ("qrdqn", "cartpole"),
         ("iql", "pendulum"),
         ("td3bc", "pendulum"),
@@ -64,7 +66,7 @@ def test_an_update_from_a_rollout_reads_only_its_values_and_its_metrics(agent, s
 def test_the_torch_that_serves_a_gpu_learns_what_the_kernels_learn(agent, env):
     def last_metrics(name):
         small = ("steps=24", "updater.warmup=16", "agent.hidden=[8]", "updater.batch_size=8", "evaluator.episodes=1")
-        run = train(f"agent={agent}", f"env={env}", "preset=none", "trainer=steps", *small, f"run_dir={name}")
+        run = train(*f"agent={agent} env={env}".split(), "preset=none", "trainer=steps", *small, f"run_dir={name}")
         (row,) = (row for row, _ in run.metrics() if "train/value_loss" in row)
         return {key: value for key, value in row.items() if key.startswith("train/")}
 

@@ -63,6 +63,8 @@ RUNS = {
     "ddpg": (f"{SMALL} agent=ddpg env=pendulum {REPLAY} exploration=ornstein_uhlenbeck", 36),
     "td3-mujoco": (f"{SMALL} agent=td3 env=inverted_pendulum {REPLAY}", 36),
     "sac": (f"{SMALL} agent=sac env=pendulum env.max_episode_steps=15 {REPLAY} agent.normalise=true", 36),
+    "crossq": (f"{SMALL} agent=crossq env=pendulum {REPLAY} updater.critic_hidden=[4] agent.renorm_warmup=4", 36),
+    "droq": (f"{SMALL} agent=droq env=pendulum {REPLAY} updater.gradient_steps=2 updater.dropout=0.2", 36),
     "random": (f"{QUIET} agent=random env=walk env.copies=1 steps=256", 128),
     "horde": (
         f"demons.yaml {QUIET} {SCREEN} env.kwargs.numbers=true {ROLLOUTS} {DEMONS} encoder=combined encoder.image=flat "

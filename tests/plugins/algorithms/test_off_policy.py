@@ -168,6 +168,8 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(arguments, words, t
         ("td3", "pendulum", -170),
         ("ddpg", "pendulum", -170),
         ("tqc", "pendulum", -170),
+        ("crossq", "pendulum", -170),
+        ("droq", "pendulum", -170),
         ("qrdqn", "acrobot", -85),
         ("sac", "cartpole", 475),
     ],

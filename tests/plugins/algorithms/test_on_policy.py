@@ -23,8 +23,9 @@ def test_every_critic_learns_10_in_every_trainer_when_only_a_time_limit_ends_epi
     if agent in ON_POLICY:
         own = ("updater.horizon=5", "steps=3000", "agent.normalise=false", "reward.env.scale=false")
     else:
-        own = ("steps=2000", "updater.tau=0.5", "updater.target_every=null")
-        own += ("updater.temperature=1e-9", "updater.learn_temperature=false") if agent in ("sac", "tqc") else ()
+        own = ("steps=2000",) if agent == "crossq" else ("steps=2000", "updater.tau=0.5", "updater.target_every=null")
+        soft = agent in ("sac", "tqc", "crossq", "droq")
+        own += ("updater.temperature=1e-9", "updater.learn_temperature=false") if soft else ()
     run = train(*small(agent, trainer), *task, *own, "updater.gamma=0.9", "updater.lr=linear:0.04:0", "log_every=100")
     assert series(run, "train/value")[-1] == pytest.approx(10, abs=0.3)
 

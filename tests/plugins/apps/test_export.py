@@ -222,6 +222,8 @@ EVERY_AGENT = {
     "discrete sac": ("agent=sac", "env=gym", "env.id=Taxi-v4", *OFF_POLICY),
     "tqc": ("agent=tqc", "env=pendulum", *OFF_POLICY),
     "iql": ("agent=iql", "env=pendulum", "trainer=steps", *OFF_POLICY),
+    "crossq": ("agent=crossq", "env=pendulum", *OFF_POLICY),
+    "droq": ("agent=droq", "env=pendulum", *OFF_POLICY, "updater.gradient_steps=2"),
     "qrdqn": ("agent=qrdqn", "env=gym", "env.id=Taxi-v4", "agent.dueling=true", *OFF_POLICY),
     # Until it has learned to turn, its greedy action is often one and the same.
     "unreal": ("agent=unreal", "env=minigrid_empty", "env.id=MiniGrid-Empty-Random-5x5-v0", "steps=10000"),

@@ -35,6 +35,8 @@ AGENTS = {
     "ddpg": (*REPLAY, "env=pendulum", "updater.critic=net.py:Apart"),
     "td3": (*REPLAY, "env=pendulum", "updater.critic=net.py:Moody"),
     "tqc": (*REPLAY, "env=pendulum", "updater.critic=net.py:Moody"),
+    "crossq": (*REPLAY, "env=pendulum", "updater.critic=net.py:Moody"),
+    "droq": (*REPLAY, "env=pendulum", "updater.critic=net.py:Moody", "updater.gradient_steps=2"),
     "qrdqn": (*REPLAY, "agent.quantiles=3", "updater.target_every=8"),
     "mappo": (*ROLLOUT, "env=simple_spread", "steps=144"),
     "horde": (*SHORT, "updater.horizon=16"),

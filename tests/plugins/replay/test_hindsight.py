@@ -134,6 +134,8 @@ def test_workers_and_a_resume_change_nothing(workers):
     [
         ("agent=td3", *env("Endless", "env.max_episode_steps=1000"), "replay.strategy=final"),
         ("agent=tqc", *env("Line")),
+        ("agent=crossq", *env("Line"), "updater.critic_hidden=[8]"),
+        ("agent=droq", *env("Line"), "updater.gradient_steps=2"),
         ("agent=ddpg", "env=vector", f"env.id={goal_envs.__file__}:batch", "env.copies=2"),
         ("agent=dqn", "env=bit_flip", "updater.gradient_steps=3", "replay.strategy=episode"),
         env("Line", "env.kwargs.pixels=true", "env.frame_stack=2", "updater.buffer_size=20", "replay.strategy=episode"),
