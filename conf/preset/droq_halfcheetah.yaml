@@ -1,0 +1,2 @@
+steps: 17_000
+updater: {name: droq}
