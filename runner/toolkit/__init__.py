@@ -23,13 +23,13 @@ from runner.toolkit.losses import (
     policy_gradient,
     squared_error,
 )
-from runner.toolkit.mlp import MLP
+from runner.toolkit.mlp import MLP, RenormMLP
 from runner.toolkit.modes import eval_mode
 from runner.toolkit.moments import Moments, ReturnScale, standardise
 from runner.toolkit.optimisers import Optimiser
 from runner.toolkit.quantiles import lowest_atoms, quantile_huber
 from runner.toolkit.ranks import all_gather, all_mean
-from runner.toolkit.renorm import BatchRenorm, RenormMLP
+from runner.toolkit.renorm import BatchRenorm
 from runner.toolkit.replay import Replay, Sample
 from runner.toolkit.returns import best_value, discounted_sums, td_target
 from runner.toolkit.scalars import Loss, mean

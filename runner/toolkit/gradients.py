@@ -42,8 +42,7 @@ def pass_back(seeds: Sequence[Seed], parameters: Iterable[Tensor] | None, sums: 
             elif sums and id(output) in sums:
                 np.add(sums[id(output)], gradient, sums[id(output)])
             elif (output := as_tensor(output)).requires_grad:
-                # A leaf outside `sums` is a weight that is not being trained.
-                rest += [] if sums and output.is_leaf else [(output, gradient)]
+                rest.append((output, gradient))
             else:
                 continue
             reached = True

@@ -16,9 +16,14 @@ from torch import Tensor
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "selu", "mish"]
 LINEAR, TANH, RELU = range(3)
-#: A weight `[outputs, inputs]`, a bias, and the activation's kind. With a layer norm before the activation, then its
-#: scale, shift and epsilon, and the share and the seed of the dropout before that.
+#: A weight `[outputs, inputs]`, a bias, and the activation's kind. A norm's scale, shift and epsilon may follow.
+#: For a layer norm before the activation, then the share and the seed of the dropout before that. For a batch renorm
+#: of the inputs, then its running mean and variance, `[4, inputs]` to keep the pass's statistics in, its momentum,
+#: which is 0 in eval mode, and whether it corrects. A network has renorms in all its layers or in none.
 Layer = tuple[Any, ...]
+#: The length of a layer with each.
+LAYER_NORMED, RENORMED = 8, 11
+_MOST_RATIO, _MOST_GAP = 3, 5
 #: Up to this many numbers, the compiled kernels copy between arrays and tensors, which is cheaper than sharing.
 _SMALL = 1 << 14
 
@@ -92,10 +97,16 @@ def forwards(layers: Sequence[Layer], inputs: Any, keep: bool) -> tuple[Tensor, 
     if kept[0].shape[1:] != layers[0][0].shape[1:]:
         return None
     standards = []
-    for weight, bias, kind, *norm in layers:
-        values = kept[-1].dot(weight.T)
+    for layer in layers:
+        (weight, bias, kind, *norm), values = layer, kept[-1]
+        if len(layer) == RENORMED:
+            scale, shift, eps, mean, variance, used, momentum, corrects = norm
+            used[0], used[1], used[2], used[3] = renorm_statistics(values, eps, mean, variance, momentum, corrects)
+            standard = (values - used[0]) / used[1]
+            standards.append((standard, values := standard * (used[2] * scale) + (used[3] * scale + shift)))
+        values = values.dot(weight.T)
         values += bias
-        if norm:
+        if len(layer) == LAYER_NORMED:
             scale, shift, eps, dropout, seed = norm
             values *= (mask := dropout_mask(values.shape, dropout, seed))
             values -= values.mean(1, keepdims=True)
@@ -113,25 +124,41 @@ def forwards(layers: Sequence[Layer], inputs: Any, keep: bool) -> tuple[Tensor, 
 def backwards(layers: Sequence[Layer], kept: Any, gradient: Any, totals: Sequence[Any], to_inputs: bool) -> Any:
     """Add each array's gradient to its total, unless that is None. Returns the inputs', if it is wanted."""
     gradient, values, standards, left = np.ascontiguousarray(_read(gradient)), kept[0], list(kept[1]), list(totals)
-    for index, (weight, _, kind, *norm) in reversed(list(enumerate(layers))):
+    for index, layer in reversed(list(enumerate(layers))):
+        (weight, _, kind, *norm), inputs = layer, values[index]
+        shift_total, scale_total = (left.pop(), left.pop()) if norm else (None, None)
         if kind != LINEAR:
             output = values[index + 1]
             gradient = gradient * (1 - output * output if kind == TANH else output > 0)
-        if norm:
+        if len(layer) == LAYER_NORMED:
             standard, factor = standards.pop()
-            for each in (gradient, gradient * standard):
-                if (total := left.pop()) is not None:
-                    total += each.sum(0)
-            gradient = gradient * norm[0]
-            along = (gradient * standard).mean(1, keepdims=True)
-            gradient = (gradient - gradient.mean(1, keepdims=True) - standard * along) * factor
+            _add(shift_total, gradient.sum(0))
+            _add(scale_total, (gradient * standard).sum(0))
+            gradient = _unstandardised(gradient * norm[0], standard, 1) * factor
+        elif norm:
+            standard, inputs = standards.pop()
         if (total := left.pop()) is not None:
             total += gradient.sum(0)
         if (total := left.pop()) is not None:
-            total += gradient.T.dot(values[index])
-        if index or to_inputs:
+            total += gradient.T.dot(inputs)
+        if index or to_inputs or len(layer) == RENORMED:
             gradient = gradient.dot(weight)
+        if len(layer) == RENORMED:
+            scale, (_, spread, ratio, gap), momentum = norm[0], norm[5], norm[6]
+            _add(shift_total, total := gradient.sum(0))
+            _add(scale_total, (gradient * standard).sum(0) * ratio + total * gap)
+            gradient = (_unstandardised(gradient, standard, 0) if momentum else gradient) * (scale * ratio / spread)
     return gradient if to_inputs else None
+
+
+def _add(total: Any, more: np.ndarray) -> None:
+    if total is not None:
+        total += more
+
+
+def _unstandardised(gradient: np.ndarray, standard: np.ndarray, axis: int) -> np.ndarray:
+    """Less what acts through the mean and the spread along `axis`."""
+    return gradient - gradient.mean(axis, keepdims=True) - standard * (gradient * standard).mean(axis, keepdims=True)
 
 
 def dropout_mask(shape: tuple[int, ...], dropout: float, seed: int) -> Any:
@@ -144,21 +171,21 @@ def dropout_mask(shape: tuple[int, ...], dropout: float, seed: int) -> Any:
     return (mixed >> 8 >= int(np.float32(dropout) * 2**24)) / np.float32(1 - dropout)
 
 
-def column_moments(values: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and variance."""
-    gaps = (values := _read(values)) - values[0]
-    return gaps.mean(0) + values[0], gaps.var(0)
-
-
-def column_sums(values: Any, centre: Any, gradient: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's sum of `gradient`, and of gradient × (values − centre)."""
-    return _read(gradient).sum(0), (_read(gradient) * (_read(values) - _read(centre))).sum(0)
-
-
-def map_columns(values: Any, centre: Any, slope: Any, offset: Any, other: Any, factor: Any) -> Tensor:
-    """(values − centre) × slope + offset, plus other × factor unless those are None. Each column has its own."""
-    mapped = (_read(values) - _read(centre)) * _read(slope) + _read(offset)
-    return _aligned(mapped if other is None else mapped + _read(other) * _read(factor))
+def renorm_statistics(values: Any, eps: float, mean: Any, variance: Any, momentum: float, corrects: Any) -> Any:
+    """Each column's centre, spread, r and d, for arrays or tensors. The running `mean` and `variance` move in place."""
+    running = (variance + eps) ** 0.5
+    if not momentum:
+        # A copy, as the running mean may move before the gradient is taken.
+        return mean + 0, running, 1, 0
+    centre = values[0] + (values - values[0]).mean(0)
+    own = ((values - centre) ** 2).mean(0)
+    spread = (own + eps) ** 0.5
+    # A factor, since a branch would wait for a GPU.
+    ratio = 1 + corrects * ((spread / running).clip(1 / _MOST_RATIO, _MOST_RATIO) - 1)
+    gap = corrects * ((centre - mean) / running).clip(-_MOST_GAP, _MOST_GAP)
+    mean += momentum * (centre - mean)
+    variance += momentum * (own - variance)
+    return centre, spread, ratio, gap
 
 
 def _log_softmax(logits: Any) -> np.ndarray:

@@ -5,7 +5,6 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,32 +13,14 @@ from torch import Tensor, nn
 from runner.toolkit import kernels
 from runner.toolkit.arrays import is_fast, tensor
 from runner.toolkit.gradients import Seed, Step, Sums, order
-from runner.toolkit.kernels import LINEAR, RELU, TANH, Activation, Layer
-from runner.toolkit.modules import GLOBAL_HOOKS, LightModule
+from runner.toolkit.kernels import Activation, Layer
+from runner.toolkit.layers import Views, again, take_views
+from runner.toolkit.modules import LightModule
+from runner.toolkit.renorm import BatchRenorm
 
-# Past these the compiled network is no faster than BLAS, which can also use several threads.
-_MOST_COMPILED_WEIGHTS = 1 << 19
-_MOST_COMPILED_LAYERS = 16
-_COMPILED_ACTIVATIONS = {"tanh": TANH, "relu": RELU}
 _fingerprint = kernels.fastest.fingerprint
 #: A network that is to make no node, and a list to which it adds its pass instead.
 _lazy: contextvars.ContextVar[Any] = contextvars.ContextVar("lazy_network", default=(None, None))
-
-
-@dataclass(slots=True)
-class _Views:
-    """The parameters as the kernels take them, for as long as the `watched` dicts keep their `fingerprint`."""
-
-    #: The layers by name, and then each one's attributes, parameters and hooks.
-    watched: tuple[dict[Any, Any], ...] = ({},)
-    fingerprint: Any = None
-    #: The layers, whose ids are in the fingerprint, and gradient edges, which autograd would make anew for each call.
-    held: Any = None
-    #: Empty if the kernels cannot serve, as when a layer has been wrapped or given a hook.
-    weights: Sequence[Tensor] = ()
-    ids: tuple[int, ...] = ()
-    layers: tuple[Layer, ...] = ()
-    kernels: Any = None
 
 
 class MLP(LightModule):
@@ -72,10 +53,11 @@ class MLP(LightModule):
         self.layers = nn.ModuleList(layers)
         self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
         self.dropout = nn.Dropout(dropout) if dropout else None
-        self._views = _Views()
+        self.renorms: nn.ModuleList | None = None
+        self._views = Views()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_views": _Views()}
+        return super().__getstate__() | {"_views": Views()}
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not isinstance(inputs, Tensor):
@@ -87,10 +69,8 @@ class MLP(LightModule):
         views, keep = self._views, torch.is_grad_enabled()
         # An optimiser moves parameters into its flat buffer, which leaves older views behind.
         if views.watched[0] is not self.layers._modules or views.fingerprint != _fingerprint(views.watched):
-            views = self._views = self._take_views()
-        layers = views.layers
-        if self.dropout is not None and self.dropout.training and layers:
-            layers = _dropping(layers, self.dropout.p)
+            views = self._views = take_views(self)
+        layers = views.for_pass(len(inputs)) if views.varies else views.layers
         if not (found := views.weights and views.kernels.forwards(layers, inputs, keep)):
             return self.plain(inputs)
         if not keep:
@@ -107,7 +87,7 @@ class MLP(LightModule):
         """In ordinary torch."""
         function = getattr(nn.functional, self.activation)
         for index, layer in enumerate(self.layers):
-            values = layer(values)
+            values = layer(self.renorms[index](values) if self.renorms else values)
             if index < self.activated:
                 values = values if self.dropout is None else self.dropout(values)
                 values = function(self.norms[index](values) if self.norms else values)
@@ -124,64 +104,29 @@ class MLP(LightModule):
         piece.layers.extend(self.layers[start:stop])
         piece.size, piece.activated = widths[stop], max(0, min(stop, self.activated) - start)  # type: ignore[assignment]
         piece.norms, piece.dropout = self.norms and self.norms[start:stop], self.dropout  # type: ignore[assignment]
+        piece.renorms = self.renorms and self.renorms[start:stop]  # type: ignore[assignment]
         return piece
 
-    def _take_views(self) -> _Views:
-        linears, norms = list(self.layers), list(self.norms or ())
-        groups = [[it for it in pair if it is not None] for pair in itertools.zip_longest(linears, norms)]
-        weighted = [it for group in groups for it in group]
-        modules = weighted + ([] if self.dropout is None else [self.dropout])
-        hooks = [it for one in modules for it in (one._forward_hooks, one._forward_pre_hooks, one._backward_hooks)]
-        hooks += GLOBAL_HOOKS
-        lists = [it._modules for it in (self.layers, self.norms) if it is not None]
-        watched: Any = (*lists, *map(vars, weighted), *(one._parameters for one in weighted), *hooks)
-        views = _Views(watched, _fingerprint(watched), modules)
-        usual = all(type(it) is nn.Linear for it in linears) and all(type(it) is nn.LayerNorm for it in norms)
-        # The kernels drop units only on their way into a norm.
-        usual &= self.dropout is None or (type(self.dropout) is nn.Dropout and self.dropout.p < 1 and bool(norms))
-        if not usual or any(hooks) or self.activation not in _COMPILED_ACTIVATIONS:
-            return views
-        if any([*one._parameters] != ["weight", "bias"] for one in weighted):
-            return views
-        weights: Any = [it for one in weighted for it in one._parameters.values()]
-        if not (weights and all(it is not None and is_fast(it) and it.is_contiguous() for it in weights)):
-            return views
-        kinds = [_COMPILED_ACTIVATIONS[self.activation]] * self.activated + [LINEAR] * len(modules)
-        views.weights, views.ids = weights, tuple(map(id, weights))
-        views.layers = tuple(_layer(kind, *group) for kind, group in zip(kinds, groups, strict=False))
-        small = len(linears) <= _MOST_COMPILED_LAYERS and max(map(Tensor.numel, weights)) <= _MOST_COMPILED_WEIGHTS
-        views.kernels = kernels.fastest if small else kernels
-        with torch.enable_grad():
-            views.held = modules, [it.view_as(it).grad_fn for it in weights]
-        return views
+
+class RenormMLP(MLP):
+    """An MLP with a `BatchRenorm` on its inputs and after each activation, as in CrossQ (Bhatt et al. 2024)."""
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden: Sequence[int],
+        outputs: int,
+        activation: Activation = "relu",
+        gain: float | None = None,
+        layer_norm: bool = False,
+        momentum: float = 0.01,
+        warmup: int = 100_000,
+    ) -> None:
+        super().__init__(inputs, hidden, outputs, activation, gain, layer_norm)
+        self.renorms = nn.ModuleList(BatchRenorm(size, momentum, warmup) for size in (inputs, *hidden))
 
 
 _FORWARD = MLP.forward
-
-
-def _layer(kind: int, linear: Any, norm: Any = None) -> Layer:
-    own = (linear.weight.numpy(force=True), linear.bias.numpy(force=True), kind)
-    if norm is None:
-        return own
-    return (*own, norm.weight.numpy(force=True), norm.bias.numpy(force=True), norm.eps, 0.0, 0)
-
-
-def _dropping(layers: tuple[Layer, ...], share: float) -> tuple[Layer, ...]:
-    """The layers for one pass with dropout. Its seeds come from torch's generator, as torch's own dropout does."""
-    seeds = torch.randint(1 << 32, (len(layers),), device="cpu").tolist()
-    return tuple([(*it[:6], share, seed) if len(it) > 3 else it for it, seed in zip(layers, seeds, strict=True)])
-
-
-def _again(layers: Sequence[Layer], values: Tensor, weights: Sequence[Tensor]) -> Tensor:
-    """A pass of the kernels in ordinary torch, with the same units dropped. `weights` stand for the layers' arrays."""
-    pairs = zip(weights[::2], weights[1::2], strict=True)
-    for _, _, kind, *norm in layers:
-        values = nn.functional.linear(values, *next(pairs))
-        if norm:
-            values = values * torch.as_tensor(kernels.dropout_mask(values.shape, *norm[3:]))
-            values = nn.functional.layer_norm(values, values.shape[1:], *next(pairs), norm[2])
-        values = values.tanh() if kind == TANH else values.relu() if kind == RELU else values
-    return values
 
 
 def lazily(network: MLP, call: Callable[..., Tensor], *arguments: Any) -> Any:
@@ -207,7 +152,7 @@ class Pass(Step):
     #: The output, if it was given no node.
     numbers: Tensor
 
-    def __init__(self, views: _Views, layers: tuple[Layer, ...], inputs: Tensor, kept: Any) -> None:
+    def __init__(self, views: Views, layers: tuple[Layer, ...], inputs: Tensor, kept: Any) -> None:
         self.views, self.layers, self.inputs, self.kept = views, layers, inputs, kept
         self.order, self.version, self.built = next(order), views.weights[-1]._version, None
 
@@ -253,7 +198,7 @@ class MLPNode(torch.autograd.Function):
             # aliases, so that weights which the inputs also came from get only this call's share.
             inputs, *weights = sources = [it.view_as(it) for it in sources]
             wanted = list(itertools.compress(sources, needed))
-            found = iter(torch.autograd.grad(_again(step.layers, inputs, weights), wanted, gradient, create_graph=True))
+            found = iter(torch.autograd.grad(again(step.layers, inputs, weights), wanted, gradient, create_graph=True))
             return (None, None, *(next(found) if need else None for need in needed))
         totals = {id(it): torch.zeros_like(it) for it in itertools.compress(sources[1:], needed[1:])}
         back = step.pull_back(0, gradient, {key: total.numpy() for key, total in totals.items()})

@@ -5,12 +5,13 @@ import copy
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from runner.toolkit import MLP, Adam, BatchRenorm, RenormMLP, kernels, plain_torch, squared_error
+from runner.toolkit import MLP, Adam, BatchRenorm, RenormMLP, kernels, squared_error
 from runner.toolkit.kernels import LINEAR, RELU, TANH
+from runner.toolkit.layers import take_views
 
 BUILDS = kernels.builds()
 every_build = pytest.mark.parametrize("build", BUILDS.values(), ids=BUILDS)
@@ -87,8 +88,9 @@ def test_an_mlp_drops_units_only_in_train_mode_and_by_torchs_generator(layer_nor
     close(mlp.eval()(inputs), without.plain(inputs))
 
 
-def test_a_second_derivative_goes_through_the_units_that_the_pass_dropped():
-    mlp = MLP(5, [16, 16], 2, "tanh", layer_norm=True, dropout=0.3)
+@pytest.mark.parametrize("renorms", [False, True])
+def test_a_second_derivative_has_the_dropout_and_the_statistics_of_its_pass(renorms):
+    mlp = RenormMLP(5, [16], 2, momentum=0.5, warmup=0) if renorms else MLP(5, [16, 16], 2, "tanh", None, True, 0.3)
     loss = mlp(normal(9, 5)).sin().sum()
     once, again = (torch.autograd.grad(loss, [*mlp.parameters()], None, True, graph) for graph in (False, True))
     for pair in zip(once, again, strict=True):
@@ -96,17 +98,30 @@ def test_a_second_derivative_goes_through_the_units_that_the_pass_dropped():
 
 
 @every_build
-def test_columns_far_from_zero_keep_their_spread(build):
-    values = normal(70, 19) + 10_000
-    mean, variance = build.column_moments(values)
-    np.testing.assert_allclose(mean, values.double().mean(0), rtol=2e-7)
-    np.testing.assert_allclose(variance, values.double().var(0, correction=0), rtol=1e-4)
-    gradient, (slope, offset, factor), centred = normal(70, 19, seed=1), normal(3, 19), values - torch.tensor(mean)
-    sums = torch.tensor(np.stack(build.column_sums(values, mean, gradient)))
-    close(sums, torch.stack([gradient.sum(0), (gradient * centred).sum(0)]))
-    close(
-        build.map_columns(values, mean, slope, offset, gradient, factor), centred * slope + offset + gradient * factor
-    )
+@settings(max_examples=25)
+@given(
+    rows=st.just(1) | SIZES,
+    sizes=st.lists(SIZES, min_size=2, max_size=4),
+    mode=st.sampled_from([("tanh", True, 0), ("relu", True, 0), ("relu", True, 9), ("relu", False, 0)]),
+)
+@example(rows=200, sizes=[5, 128, 128, 1], mode=("relu", True, 0))
+def test_a_network_with_renorms_has_the_outputs_gradients_and_statistics_of_plain_torch(build, rows, sizes, mode):
+    torch.manual_seed(0)
+    fast = RenormMLP(sizes[0], sizes[1:-1], sizes[-1], mode[0], momentum=0.3, warmup=mode[2]).train(mode[1])
+    for values in (it for norm in fast.renorms for it in (*norm.parameters(), norm.mean, norm.variance)):
+        values.data.uniform_(0.1, 2)
+    plain, found = copy.deepcopy(fast).double(), []
+    fast._views = take_views(fast)
+    fast._views.kernels = build
+    for network, dtype in ((fast, torch.float32), (plain, torch.float64)):
+        # One column is far from zero.
+        inputs = (normal(rows, sizes[0]) + 30 * (torch.arange(sizes[0]) == 0)).to(dtype).requires_grad_()
+        outputs = network(inputs)
+        gradients = torch.autograd.grad(outputs, [inputs, *network.parameters()], normal(*outputs.shape).to(dtype))
+        found.append([it.detach().double() for it in (outputs, *gradients, *network.buffers())])
+    assert fast._views.kernels is build
+    for pair in zip(*found, strict=True):
+        close(*pair)
 
 
 def test_in_its_warm_up_a_renorm_is_torchs_batch_norm():
@@ -116,16 +131,14 @@ def test_in_its_warm_up_a_renorm_is_torchs_batch_norm():
     close(*(torch.autograd.grad(it, values, normal(20, 4, seed=1))[0] for it in (found, expected)))
 
 
-@pytest.mark.parametrize("way", [torch.enable_grad, plain_torch])
-def test_after_its_warm_up_a_renorm_corrects_to_the_running_statistics_within_limits(way):
+def test_after_its_warm_up_a_renorm_corrects_to_the_running_statistics_within_limits():
     """They begin as a mean of 0 and a spread of 1. The columns have the means 1, 20 and 0, and the spreads 2, 1, 10."""
     norm, values = BatchRenorm(3, momentum=0.25, warmup=0), torch.tensor([[-1.0, 19, -10], [3, 21, 10]])
-    with way():
-        assert norm(values).tolist() == [pytest.approx(it, abs=0.01) for it in ([-1, 4, -3], [3, 6, 3])]
-        assert (norm.mean.tolist(), norm.variance.tolist()) == ([0.25, 5, 0], [1.75, 1, 25.75])
-        # One row has no spread, and is treated as in acting.
-        for row in (norm(values[:1])[0], norm.eval()(values)[0]):
-            assert row.tolist() == pytest.approx([-1.25 / 1.75**0.5, 14, -10 / 25.75**0.5], abs=0.01)
+    assert norm(values).tolist() == [pytest.approx(it, abs=0.01) for it in ([-1, 4, -3], [3, 6, 3])]
+    assert (norm.mean.tolist(), norm.variance.tolist()) == ([0.25, 5, 0], [1.75, 1, 25.75])
+    # One row has no spread, and is treated as in acting.
+    for row in (norm(values[:1])[0], norm.eval()(values)[0]):
+        assert row.tolist() == pytest.approx([-1.25 / 1.75**0.5, 14, -10 / 25.75**0.5], abs=0.01)
     assert norm.batches == 1
 
 

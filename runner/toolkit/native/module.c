@@ -11,6 +11,7 @@
 #include "columns.h"
 #include "conversions.h"
 #include "network.h"
+#include "renorm.h"
 #include "rows.h"
 
 typedef struct {
@@ -27,8 +28,8 @@ static int read_network(Network *net, Call *call, PyObject *given, PyObject *tot
     net->depth = depth, net->widest = BLOCK, net->norms = net->lines = net->weights = 0;
     for (int n = 0; n < depth; n++) {
         PyObject *parts = PyTuple_GetItem(given, n);
-        int arrays = PyTuple_Size(parts) == 8 ? 4 : 2;
-        if (!require((arrays == 4 || PyTuple_Size(parts) == 3) && (!totals || used + arrays <= PyTuple_Size(totals)))) return 0;
+        int size = PyTuple_Size(parts), arrays = size == 3 ? 2 : 4;
+        if (!require((size == 3 || size == 8 || size == 11) && (!totals || used + arrays <= PyTuple_Size(totals)))) return 0;
         Argument own[4], sums[4] = {0};
         int kind = PyLong_AsLong(PyTuple_GetItem(parts, 2));
         for (int k = 0; k < arrays; k++, used++) {
@@ -40,7 +41,16 @@ static int read_network(Network *net, Call *call, PyObject *given, PyObject *tot
         if (!require(inputs * outputs == own[0].size && (!n || inputs == net->outputs))) return 0;
         Layer *layer = net->layers + n;
         *layer = (Layer){inputs, outputs, kind, own[0].at, own[1].at, sums[0].at, sums[1].at};
-        if (arrays == 4) {
+        if (!require((size == 11) == (PyTuple_Size(PyTuple_GetItem(given, 0)) == 11))) return 0;
+        if (size == 11) {
+            Argument state[3];
+            for (int k = 0; k < 3; k++) state[k] = borrow(call, PyTuple_GetItem(parts, 6 + k), 'F', 0);
+            double eps = PyFloat_AsDouble(PyTuple_GetItem(parts, 5)), momentum = PyFloat_AsDouble(PyTuple_GetItem(parts, 9));
+            if (!require(own[2].size == inputs && own[3].size == inputs)) return 0;
+            if (!require(state[0].size == inputs && state[1].size == inputs && state[2].size == 4 * inputs)) return 0;
+            layer->renorm = (Renorm){own[2].at, own[3].at, sums[2].at, sums[3].at, state[0].at, state[1].at, state[2].at,
+                                     eps, momentum, PyTuple_GetItem(parts, 10) == Py_True};
+        } else if (size == 8) {
             double eps = PyFloat_AsDouble(PyTuple_GetItem(parts, 5)), dropout = PyFloat_AsDouble(PyTuple_GetItem(parts, 6));
             unsigned seed = PyLong_AsUnsignedLongMask(PyTuple_GetItem(parts, 7));
             if (!require(own[2].size == outputs && own[3].size == outputs && dropout >= 0 && dropout < 1)) return 0;
@@ -60,13 +70,16 @@ static Py_ssize_t kept_bytes(const Network *net, size_t rows) {
 
 /* Runs every block, forwards from `given` to `found`, or backwards. With no `kept`, one block's worth is used again. */
 static int run(Network *net, const float *given, float *found, size_t rows, float *kept, int backwards) {
+    int renorms = net->layers->renorm.scale != NULL;
     size_t widest = net->widest, block = widest * BLOCK, own = kept ? 0 : net->lines * BLOCK;
+    if (renorms && !require(rows < INT_MAX - BLOCK && (rows || !net->layers->renorm.momentum))) return 0;
+    if (renorms) own = (rows + BLOCK - 1) / BLOCK * (backwards ? block : own);
     /* Packing a weight takes as long as a fifth of a block's product. */
-    size_t packed = rows < 2 * BLOCK ? 0 : (net->weights + 15) / 16 * 16;
+    size_t packed = rows < 2 * BLOCK || (renorms && !backwards) ? 0 : (net->weights + 15) / 16 * 16;
     void *memory = malloc(64 + 4 * (packed + 2 * block + own + (STRIP + 4) * widest));
     if (!memory) return PyErr_NoMemory(), 0;
     float *unused = aligned(memory), *start = unused + packed, *panel = start + 2 * block + own;
-    for (Layer *layer = net->layers + !(backwards && found); packed && layer < net->layers + net->depth; layer++) {
+    for (Layer *layer = net->layers + 1; packed && layer < net->layers + net->depth; layer++) {
         size_t from = backwards ? layer->outputs : layer->inputs, to = backwards ? layer->inputs : layer->outputs;
         if ((backwards ? layer : layer - 1)->kind == RELU && !(backwards && layer->norm.scale) && suits_sparse(from, to))
             pack(layer->packed = unused, layer->weight, from, to, backwards), unused += from * to;
@@ -79,7 +92,10 @@ static int run(Network *net, const float *given, float *found, size_t rows, floa
     for (int i = 0; i < net->widest; i++) room.every[i] = i;
     /* Getting the interpreter back from another thread can take longer than a small network does. */
     PyThreadState *thread = rows * net->weights > 1 << 21 ? PyEval_SaveThread() : NULL;
-    for (size_t row = 0; row < rows; row += BLOCK) {
+    Blocks all = {kept ? kept : start + 2 * block, net->lines * BLOCK, rows};
+    if (renorms && backwards) renorm_backwards(net->layers, net->depth, given, found, all, (Blocks){start + 2 * block, block, rows}, room);
+    else if (renorms) renorm_forwards(net->layers, net->depth, given, found, all, room);
+    else for (size_t row = 0; row < rows; row += BLOCK) {
         int count = Py_MIN(BLOCK, rows - row);
         room.row = row;
         float *blocks = kept ? kept + row * net->lines : start + 2 * block;
@@ -174,35 +190,6 @@ KERNEL(scale_rows) {
     return end(&call, 1);
 }
 
-/* Whether `table` has a column for each item of `row`. */
-static int heads(Argument table, Argument row) { return is_table(table) && (size_t)table.shape[1] == row.size; }
-
-KERNEL(column_moments) {
-    BEGIN("f");
-    REQUIRE(is_table(a[0]) && a[0].size);
-    float *mean = new_array(&call, 1, a[0].shape + 1, NPY_FLOAT), *variance = new_array(&call, 1, a[0].shape + 1, NPY_FLOAT);
-    if (variance) moments_of_columns(a[0].at, mean, variance, a[0].shape[0], a[0].shape[1]);
-    return end(&call, 2);
-}
-
-KERNEL(column_sums) {
-    BEGIN("fff");
-    REQUIRE(heads(a[0], a[1]) && a[2].size == a[0].size);
-    float *plain = new_like(&call, a[1]), *weighted = new_like(&call, a[1]);
-    if (weighted) sums_of_columns(a[0].at, a[1].at, a[2].at, plain, weighted, a[0].shape[0], a[1].size);
-    return end(&call, 2);
-}
-
-KERNEL(map_columns) {
-    BEGIN("fffff?f?");
-    REQUIRE(heads(a[0], a[1]) && heads(a[0], a[2]) && heads(a[0], a[3]));
-    REQUIRE(!a[4].at || (a[4].size == a[0].size && heads(a[0], a[5])));
-    float *out = NULL;
-    if (hold(&call, new_tensor(2, a[0].shape, &out)))
-        map_of_columns(a[0].at, a[1].at, a[2].at, a[3].at, a[4].at, a[5].at, out, a[0].shape[0], a[1].size);
-    return end(&call, 1);
-}
-
 KERNEL(scale) {
     BEGIN("Fn");
     float *values = a[0].at, factor = a[1].number;
@@ -291,7 +278,7 @@ KERNEL(adam) {
 static PyMethodDef methods[] = {
     METHOD(forwards), METHOD(backwards), METHOD(choose), METHOD(score), METHOD(entropy), METHOD(scale_rows),
     METHOD(scale), METHOD(scaled), METHOD(clear), METHOD(surrogate), METHOD(huber), METHOD(quantile_huber),
-    METHOD(standardise), METHOD(discounted_sums), METHOD(adam), METHOD(column_moments), METHOD(column_sums), METHOD(map_columns),
+    METHOD(standardise), METHOD(discounted_sums), METHOD(adam),
     METHOD(use_torch), METHOD(small_tensor), METHOD(to_array), METHOD(read_steps), METHOD(write_row), METHOD(take_rows), METHOD(fingerprint), {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "runner.toolkit.native", NULL, 0, methods};

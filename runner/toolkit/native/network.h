@@ -5,12 +5,19 @@
 
 enum { LINEAR, TANH, RELU };
 
+/* For renorm.h, if `scale` is not NULL. kernels.Layer says what these are. */
+typedef struct {
+    float *scale, *shift, *scale_total, *shift_total, *mean, *variance, *used, eps, momentum;
+    int corrects;
+} Renorm;
+
 /* `weight` is [outputs][inputs]. The totals are where the gradients are added, and `packed` is the weight for
  * `multiply_sparse`. Each may be NULL. */
 typedef struct {
     int inputs, outputs, kind;
     float *weight, *bias, *weight_total, *bias_total, *packed;
     Norm norm;
+    Renorm renorm;
 } Layer;
 
 /* The lines that `standardise_block` leaves. They are kept between the layer's input and its output. */

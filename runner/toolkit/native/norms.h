@@ -1,4 +1,4 @@
-/* Normalisation: of each row of a block over its units, after dropout; and of each column of a batch over its rows. */
+/* Dropout, and then layer normalisation: of each row of a block, over its units. */
 #include <math.h>
 
 /* A layer norm, if `scale` is not NULL. Before it, the share `dropout` of the units is dropped. The totals may be NULL. */
@@ -66,30 +66,4 @@ INLINE void unstandardise_block(float *gradient, List lines, const float *standa
             AT(gradient + j * LANES) = dropped(slope * AT(inverse + j * LANES), norm, row + j * LANES, i, units);
         }
     }
-}
-
-/* The rest work on ordinary [rows][width] arrays. */
-static void moments_of_columns(const float *values, float *restrict mean, float *restrict variance, size_t rows, size_t width) {
-    for (size_t i = 0; i < width; i++) mean[i] = variance[i] = 0;
-    /* Measured from the first row, so that a column far from zero loses no digits in the sum. */
-    for (const float *row = values; row < values + rows * width; row += width)
-        for (size_t i = 0; i < width; i++) mean[i] += row[i] - values[i];
-    for (size_t i = 0; i < width; i++) mean[i] = mean[i] / rows + values[i];
-    for (const float *row = values; row < values + rows * width; row += width)
-        for (size_t i = 0; i < width; i++) variance[i] += (row[i] - mean[i]) * (row[i] - mean[i]);
-    for (size_t i = 0; i < width; i++) variance[i] /= rows;
-}
-
-static void sums_of_columns(const float *values, const float *centre, const float *gradient, float *restrict plain,
-                            float *restrict weighted, size_t rows, size_t width) {
-    for (size_t i = 0; i < width; i++) plain[i] = weighted[i] = 0;
-    for (; rows--; values += width, gradient += width)
-        for (size_t i = 0; i < width; i++) plain[i] += gradient[i], weighted[i] += gradient[i] * (values[i] - centre[i]);
-}
-
-static void map_of_columns(const float *values, const float *centre, const float *slope, const float *offset,
-                           const float *other, const float *factor, float *restrict out, size_t rows, size_t width) {
-    for (size_t at = 0; at < rows * width; at += width)
-        for (size_t i = 0; i < width; i++)
-            out[at + i] = (values[at + i] - centre[i]) * slope[i] + offset[i] + (other ? other[at + i] * factor[i] : 0);
 }
