@@ -1,3 +1,3 @@
 steps: 5000
 agent: {hidden: [64, 64]}
-updater: {name: droq, lr: 1e-3, batch_size: 128}
+updater: {name: droq, lr: linear:3e-3:0, batch_size: 128, gradient_steps: 5}
