@@ -9,7 +9,7 @@ commands:
   runner completion: [argument 1, argument 1 left out, argument 1 bash, argument 1 zsh, -h, --help]
   runner eval: [argument 1, argument 2, argument 2 left out, argument 2 repeated, -h, --help, --json]
   runner export: [argument 1, argument 2, argument 2 left out, argument 2 repeated, -h, --help, --onnx VALUE, --behaviour
-      VALUE, --mlflow, --register VALUE, --uri VALUE]
+      VALUE, --unity, --mlflow, --register VALUE, --uri VALUE]
   runner import: [argument 1, argument 2, argument 2 left out, argument 2 repeated, -h, --help, --normaliser VALUE, --out
       VALUE, --algorithm VALUE, --without VALUE]
   runner list: [argument 1, argument 1 left out, argument 1 repeated, -h, --help]
@@ -19,9 +19,10 @@ commands:
     --fps VALUE, --max-steps VALUE]
   runner rank: [argument 1, -h, --help, --reverse, --terminal, --by return, --by length, --again, --show, --delete VALUE]
   runner record: [argument 1, argument 1 left out, argument 1 repeated, -h, --help]
-  runner report: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --out VALUE, --metric VALUE, --range VALUE,
-    --same-task VALUE]
+  runner report: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --out VALUE, --metric VALUE, --score VALUE,
+    --lower-is-better, --smooth VALUE, --width VALUE, --font VALUE, --range VALUE, --same-task VALUE]
   runner resume: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --all, --accept-code, --background]
+  runner selftest: [argument 1, argument 1 left out, argument 1 repeated, -h, --help]
   runner status: [argument 1, argument 1 left out, -h, --help, --json]
   runner stop: [argument 1, argument 1 left out, argument 1 repeated, -h, --help, --all]
   runner sync: [argument 1, argument 1 left out, -h, --help, --to mlflow, --to tensorboard, --to wandb, --uri VALUE]
@@ -52,10 +53,13 @@ keys:
   agent quantiles: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
     activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network, dueling, quantiles]
   agent random: []
+  agent renormalised: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
+    activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network, renorm_momentum, renorm_warmup]
   agent squashed: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
     activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network]
   agent stochastic: [normalise, observes, hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu,
-    activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network, orthogonal, log_std]
+    activation=silu, activation=leaky_relu, activation=selu, activation=mish, layer_norm, network, orthogonal, log_std, tanh_mean]
+  aux cloning: [weight, demos, lr, steps, every, epochs, batch_size, most_rows, sequence]
   aux horde: [weight, demons, demons.cumulant, demons.continuation, demons.policy, demons.scale, demons.trace, demons.n_step,
     demons.weight, demons.trains_encoder, demons.each, hidden, trains_encoder, correction, lr, buffer_size, sequence]
   aux pixel_control: [weight, buffer_size, sequences, sequence, cell, gamma, hidden]
@@ -68,6 +72,7 @@ keys:
   callback tensorboard: []
   callback video: [max_steps]
   callback wandb: [project, entity]
+  coach curricula: [tracks]
   coach curriculum: [lessons, lessons.name, lessons.parameters, lessons.until_return, lessons.until_progress, lessons.min_episodes,
     smoothing, behaviour]
   coach self_play: [window, latest, save_every, swap_every, change_team_every, initial_elo, elo_k]
@@ -80,6 +85,7 @@ keys:
   cumulant pixel_change: [region]
   cumulant prediction_error: [of, form, form=absolute, form=squared, form=signed]
   cumulant reward: []
+  demos_reader recorded: []
   encoder auto: []
   encoder combined: [image, image=auto, image=flat, image=conv, image=nature, image=impala, hidden]
   encoder conv: [channels, features]
@@ -87,6 +93,8 @@ keys:
   encoder identity: []
   encoder impala: [channels, features]
   encoder lstm: [size]
+  encoder ml_agents: [image, image=simple, image=nature_cnn, image=resnet, image=match3, image=fully_connected, features,
+    hidden, lstm]
   encoder mlp: [hidden, activation, activation=tanh, activation=relu, activation=elu, activation=gelu, activation=silu, activation=leaky_relu,
     activation=selu, activation=mish, layer_norm]
   encoder nature: [features]
@@ -98,12 +106,16 @@ keys:
   env dm_control: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, frame_skip,
     pixels, camera, screen_size]
   env envpool: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, replay_limit, threads]
+  env escape: [copies, workers, frame_stack, masks, timeout, restarts, log, members]
   env gym: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
   env minigrid: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, view,
     view=partial, view=full, pixels, tile_size]
   env mujoco: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
+  env none: [copies, workers, frame_stack, masks, timeout, restarts, log]
   env pettingzoo: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, api, api=auto,
     api=parallel, api=turns, behaviours, teams]
+  env unity: [copies, workers, frame_stack, masks, timeout, restarts, log, path, args, areas, parameters, behaviours, graphics,
+    time_scale, width, height, quality_level, target_frame_rate, capture_frame_rate, port]
   env vector: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, replay_limit, mode, mode=auto, mode=sync,
     mode=async, autoreset, autoreset=next_step, autoreset=same_step, autoreset=disabled]
   env vizdoom: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, frame_skip,
@@ -119,8 +131,8 @@ keys:
   exploration softmax: [temperature]
   launcher local: [rehearse, jobs]
   launcher ray: [rehearse, address, jobs, cpus, gpus, memory_gb]
-  launcher slurm: [rehearse, jobs, time, warning, requeues, cpus, gpus, memory_gb, partition, account, setup, sbatch, executor,
-    executor=slurm, executor=local]
+  launcher slurm: [rehearse, jobs, time, warning, requeues, nodes, cpus, gpus, memory_gb, partition, account, setup, sbatch,
+    executor, executor=slurm, executor=local]
   policy behaviour: []
   policy fixed: [action, probabilities]
   policy gaussian: [mean, std]
@@ -129,15 +141,18 @@ keys:
   replay prioritised: [demos, alpha, beta]
   replay uniform: [demos]
   reward curiosity: [weight, first_visits, centre, lr, batch_size, hidden, features, forward_share]
+  reward discounts: [weight, gammas, hidden, lr, batch_size]
   reward env: [weight, scale, clip]
-  reward gail: [weight, demos, best, hidden, actions, lr, every, batch_size, buffer_size, smoothing]
+  reward gail: [weight, demos, best, hidden, actions, lr, every, batch_size, buffer_size, smoothing, noise]
   reward rnd: [weight, first_visits, centre, lr, batch_size, hidden, features]
   reward trex: [weight, updates, lr, pairs, whole, snippet, smoothing, held_out, demos, load, hidden, members, actions, scale]
-  run: [seed, steps, episodes, updates, stop_at_return, stop_after, init_from, continue_from, frozen, behaviours, root, study,
-    label, run_dir, fresh, chdir, preset, selection_seeds, plugins, device, threads, log_every]
+  run: [seed, steps, episodes, updates, stop_at_return, stop_after, init_from, continue_from, frozen, behaviours, stages,
+    root, study, label, run_dir, fresh, chdir, preset, selection_seeds, plugins, device, threads, log_every]
   runner record: [demos, episodes, by, player, noise, max_steps, keys, fps]
+  runner selftest: [device]
   runner tune: [tune.method, tune.method=optuna, tune.method=asha, tune.method=pbt, tune.trials, tune.seeds, tune.rungs, tune.confirm,
     tune.seed, tune.parallel]
+  trainer distributed: [episodes, min_steps, max_steps, ranks, placement, placement=local, placement=ray, address, timeout]
   trainer episodes: [episodes, min_steps, max_steps]
   trainer offline: [demos, best]
   trainer pool: [episodes, min_steps, max_steps, workers, placement, placement=local, placement=ray, address]
@@ -146,56 +161,73 @@ keys:
   updater a2c: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, gae_lambda, entropy, value_weight,
     max_grad_norm, standardise]
   updater bc: [gamma, lr, optimiser, scheduler, batch_size, entropy]
+  updater crossq: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature,
+    learn_temperature, target_entropy, policy_delay]
   updater ddpg: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes]
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes]
   updater dqn: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta, double, max_grad_norm]
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, double, max_grad_norm]
+  updater droq: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature,
+    learn_temperature, target_entropy, critic_count, dropout, policy_delay]
   updater horde: [gamma, lr, optimiser, scheduler, horizon, batch_size, epochs, max_grad_norm, sequence]
+  updater iql: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, expectile,
+    beta, max_weight]
+  updater poca: [gamma, lr, optimiser, scheduler, horizon, rollout_size, batch_size, epochs, gae_lambda, bootstrap_every,
+    clip, entropy, value_weight, value_clip, max_grad_norm, critic_hidden, sequence]
   updater ppo: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, batch_size, epochs, gae_lambda,
-    clip, entropy, value_weight, max_grad_norm, standardise, central_critic, sequence, value_clip, target_kl, desired_kl]
+    clip, entropy, value_weight, max_grad_norm, standardise, central_critic, sequence, value_clip, target_kl, desired_kl,
+    rollout_size, bootstrap_every]
   updater qrdqn: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta, double, max_grad_norm]
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, double, max_grad_norm]
   updater reinforce: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, baseline, entropy,
     value_weight, max_grad_norm, standardise]
   updater sac: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature, learn_temperature,
-    target_entropy]
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature,
+    learn_temperature, target_entropy]
   updater td3: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, policy_delay, target_noise,
-    target_noise_clip]
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, policy_delay,
+    target_noise, target_noise_clip]
+  updater td3bc: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, policy_delay,
+    target_noise, target_noise_clip, alpha]
   updater tqc: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
-    tau, n_step, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature, learn_temperature,
-    target_entropy, critic_count, quantiles, drop]
+    tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature,
+    learn_temperature, target_entropy, critic_count, quantiles, drop]
   updater trpo: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, max_kl, gae_lambda, entropy,
     cg_steps, damping, backtracks, shrink, epochs, batch_size]
 options:
-  agent: [a2c, action_values, bc, ddpg, deterministic, dqn, horde, mappo, ppo, qrdqn, quantiles, random, reinforce, sac, squashed,
-    stochastic, td3, tqc, trpo, unreal]
-  aux: [horde, pixel_control, reward_prediction, value_replay]
+  agent: [a2c, action_values, bc, crossq, ddpg, deterministic, dqn, droq, horde, iql, mappo, poca, ppo, qrdqn, quantiles,
+    random, reinforce, renormalised, sac, squashed, stochastic, td3, td3bc, tqc, trpo, unreal]
+  aux: [cloning, horde, pixel_control, reward_prediction, value_replay]
   callbacks: [checkpoint, export, mlflow, progress, tensorboard, video, wandb]
-  coach: [curriculum, self_play]
+  coach: [curricula, curriculum, self_play]
   continuation: [constant, until_feature, until_info]
   cumulant: [constant, feature, info, pixel_change, prediction_error, reward]
-  encoder: [auto, combined, conv, conv_lstm, identity, impala, lstm, mlp, nature]
+  demos_reader: [recorded]
+  encoder: [auto, combined, conv, conv_lstm, identity, impala, lstm, ml_agents, mlp, nature]
   env: [acrobot, ant, atari, bipedalwalker, bit_flip, box2d, breakout, carracing, cartpole, cartpole_no_velocity, connect_four,
-    deepmind_lab, dm_control, envpool, gym, halfcheetah, hopper, humanoid, inverted_pendulum, lunarlander, lunarlander_continuous,
+    deepmind_lab, dm_control, envpool, escape, gym, halfcheetah, hopper, humanoid, inverted_pendulum, lunarlander, lunarlander_continuous,
     minigrid, minigrid_doorkey, minigrid_empty, minigrid_fourrooms, minigrid_keycorridor, minigrid_lavagap, minigrid_memory,
-    mountaincar, mountaincar_continuous, mujoco, opposites, pendulum, pettingzoo, pong, simple_spread, tictactoe, vector,
-    vizdoom, walk, walker2d]
+    mountaincar, mountaincar_continuous, mujoco, none, opposites, pendulum, pettingzoo, pong, simple_spread, tictactoe, unity,
+    vector, vizdoom, walk, walker2d]
   evaluator: [episodes, predictions, versus]
   evaluators: [episodes, predictions, versus]
   experiment: [doorkey_curriculum, horde_walk, mappo_spread, rnd_minigrid, tictactoe_self_play, two_behaviours, unreal_pixels]
   exploration: [epsilon_greedy, gaussian, ornstein_uhlenbeck, own, sde, softmax]
   launcher: [local, ray, slurm]
   policy: [behaviour, fixed, gaussian, greedy]
-  preset: [a2c_atari, a2c_cartpole, auto, ddpg_pendulum, dqn_acrobot, dqn_bit_flip, dqn_cartpole, dqn_lunarlander, dqn_mountaincar,
-    none, ppo_acrobot, ppo_atari, ppo_cartpole, ppo_cartpole_no_velocity, ppo_hopper, ppo_lunarlander, ppo_minigrid_doorkey,
-    ppo_minigrid_trex, ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, qrdqn_acrobot, reinforce_cartpole,
-    reinforce_minigrid_trex, sac_cartpole, sac_mountaincar_continuous_sde, sac_pendulum, td3_pendulum, tqc_pendulum, trpo_cartpole]
+  preset: [a2c_atari, a2c_cartpole, auto, crossq_halfcheetah, crossq_pendulum, ddpg_pendulum, dqn_acrobot, dqn_bit_flip, dqn_cartpole,
+    dqn_lunarlander, dqn_mountaincar, droq_halfcheetah, droq_pendulum, iql_pendulum, none, poca_escape, poca_simple_spread,
+    ppo_acrobot, ppo_atari, ppo_cartpole, ppo_cartpole_no_velocity, ppo_hopper, ppo_lunarlander, ppo_minigrid_doorkey, ppo_minigrid_trex,
+    ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, qrdqn_acrobot, reinforce_cartpole, reinforce_minigrid_trex,
+    sac_cartpole, sac_mountaincar_continuous_sde, sac_pendulum, td3_pendulum, td3bc_pendulum, tqc_pendulum, trpo_cartpole]
   replay: [her, prioritised, uniform]
-  reward: [curiosity, env, gail, rnd, trex]
-  trainer: [episodes, offline, pool, steps, threaded]
-  updater: [a2c, bc, ddpg, dqn, horde, ppo, qrdqn, reinforce, sac, td3, tqc, trpo]
+  reward: [curiosity, discounts, env, gail, rnd, trex]
+  trainer: [distributed, episodes, offline, pool, steps, threaded]
+  updater: [a2c, bc, crossq, ddpg, dqn, droq, horde, iql, poca, ppo, qrdqn, reinforce, sac, td3, td3bc, tqc, trpo]
 python:
   runner.Agent: [value]
   runner.Agent.Settings: [value]
@@ -277,6 +309,8 @@ python:
   runner.Context.emit: [topic, '**facts']
   runner.Context.folder: [value]
   runner.Context.note: [topic, '**facts']
+  runner.Context.rank: [value]
+  runner.Context.ranks: [value]
   runner.Context.spaces: [value]
   runner.Context.streams: [value]
   runner.Context.streams.generator: ['*names']
@@ -423,6 +457,7 @@ python:
   runner.Registry.add: [kind, name, cls, settings=None, '*', yields=False]
   runner.Registry.add_hooks: [specs]
   runner.Registry.add_kind: [name, base=<class 'object'>, '*', key='', list_key='', decides_weights=True]
+  runner.Registry.add_reader: [read, keys]
   runner.Registry.pair: [name, '*', agent, updater, '**more']
   runner.ReparameterisedPolicy: [value]
   runner.ReparameterisedPolicy.sample: [features, rng]
@@ -528,7 +563,7 @@ python:
   runner.Stage.behaviour: [name, env=None]
   runner.Stage.behaviours: [value]
   runner.Stage.collector: [env, agent_for=None]
-  runner.Stage.count: [tally]
+  runner.Stage.count: [tally, own=None]
   runner.Stage.counters: [value]
   runner.Stage.learn: [name, steps]
   runner.Stage.log: [metrics]
@@ -605,7 +640,7 @@ python:
   runner.Updater.files_of_runs: [settings, root]
   runner.Updater.inner_parts: [selection]
   runner.Updater.input_files: [settings]
-  runner.Updater.make_action_critics: [count, outputs=1]
+  runner.Updater.make_action_critics: [count, outputs=1, '**options']
   runner.Updater.make_optimiser: ['*owners', max_norm=None, '**adam']
   runner.Updater.make_value_critic: [cls=<class 'runner.toolkit.critics.ValueCritic'>]
   runner.Updater.max_lag: [value]
@@ -641,8 +676,10 @@ python:
   runner.sweep: ['*arguments', '**settings']
   runner.tell: [message, label='']
   runner.toolkit.ActionCritics: [value]
-  runner.toolkit.ActionCritics.__init__: [agent, count, hidden=None, '*', network=None, encoder=None, layer_norm=False, outputs=1]
+  runner.toolkit.ActionCritics.__init__: [agent, count, hidden=None, '*', network=None, encoder=None, layer_norm=False, outputs=1,
+    layers=<class 'runner.toolkit.mlp.MLP'>]
   runner.toolkit.ActionCritics.forward: [features, action, count=None, batch=None, following=False]
+  runner.toolkit.ActionCritics.jointly: [features, following, next_action, sample]
   runner.toolkit.ActionCritics.lowest: [features, action, batch=None, following=False]
   runner.toolkit.Activation: [value]
   runner.toolkit.Adam: [value]
@@ -653,6 +690,9 @@ python:
   runner.toolkit.Batch.__getitem__: [name]
   runner.toolkit.Batch.__len__: []
   runner.toolkit.Batch.discount: [gamma]
+  runner.toolkit.BatchRenorm: [value]
+  runner.toolkit.BatchRenorm.__init__: [size, momentum=0.01, warmup=100000, eps=0.001]
+  runner.toolkit.BatchRenorm.forward: [values]
   runner.toolkit.Categorical: [value]
   runner.toolkit.Categorical.__init__: [logits, mask=None]
   runner.toolkit.Categorical.of: [network, features, mask=None]
@@ -679,7 +719,7 @@ python:
   runner.toolkit.Loss.backward: [parameters=None, '*arguments', '**keywords']
   runner.toolkit.Loss.item: []
   runner.toolkit.MLP: [value]
-  runner.toolkit.MLP.__init__: [inputs, hidden, outputs, activation='tanh', gain=None, layer_norm=False]
+  runner.toolkit.MLP.__init__: [inputs, hidden, outputs, activation='tanh', gain=None, layer_norm=False, dropout=0.0]
   runner.toolkit.MLP.forward: [inputs]
   runner.toolkit.MLP.halves: []
   runner.toolkit.Moments: [value]
@@ -690,6 +730,9 @@ python:
   runner.toolkit.Moments.std: [value]
   runner.toolkit.Moments.variance: [value]
   runner.toolkit.Optimiser: [value]
+  runner.toolkit.RenormMLP: [value]
+  runner.toolkit.RenormMLP.__init__: [inputs, hidden, outputs, activation='relu', gain=None, layer_norm=False, momentum=0.01,
+    warmup=100000]
   runner.toolkit.Replay: [value]
   runner.toolkit.Replay.__init__: [capacity, codec, priorities=None]
   runner.toolkit.Replay.__len__: []
@@ -725,6 +768,8 @@ python:
   runner.toolkit.ValueCritic.loss: [features, batch]
   runner.toolkit.ValueCritic.of: [batch, following=False]
   runner.toolkit.alike: [values, other]
+  runner.toolkit.all_gather: [value]
+  runner.toolkit.all_mean: [value]
   runner.toolkit.array: [values]
   runner.toolkit.best_value: [values, picking, mask=None]
   runner.toolkit.clipped_squared_error: [prediction, old, target, clip]
