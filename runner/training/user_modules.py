@@ -44,7 +44,7 @@ def non_finite(agent: Agent) -> set[str]:
 
 
 def _contents(agent: Agent) -> dict[str, bytes]:
-    return {key: it.numpy(force=True).tobytes() for key, it in agent.state_dict().items()}
+    return {key: it.numpy(force=True).tobytes() for key, it in agent.state_dict().items() if not it.is_meta}
 
 
 class LooseState:

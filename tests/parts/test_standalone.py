@@ -63,8 +63,8 @@ def test_an_agent_is_trained_by_its_own_updaters_and_refused_by_the_others(name)
         settings = {"warmup": 0, "batch_size": 8} if updater_name in ("dqn", "qrdqn", *CONTINUOUS) else {}
         updater, before = context.make("updater", updater_name, agent, **settings), weights(agent)
         updater.observe(context.random_steps(agent, 16))
-        # TD3 moves its policy in every second update.
-        for _ in range(2):
+        # TD3 moves its policy in every second update, and CrossQ in every third.
+        for _ in range(3):
             assert updater.update()
         assert not torch.equal(weights(agent), before), updater_name
 

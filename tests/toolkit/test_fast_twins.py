@@ -187,7 +187,7 @@ def test_squashed_actions_and_their_critics_have_the_gradient_of_plain_torch(thr
         policy.layers[-1].bias.data += torch.tensor([0.0, 12.0, 2.0, -1.0])
         agent = SimpleNamespace(
             encoder=encoder,
-            spaces=SimpleNamespace(action=SimpleNamespace(continuous=2)),
+            spaces=SimpleNamespace(action=SimpleNamespace(continuous=2, kind="continuous", choices=())),
             settings=SimpleNamespace(hidden=[8], activation="tanh"),
         )
         critics, optimiser = toolkit.ActionCritics(agent, 2), Adam(encoder, policy)
