@@ -126,4 +126,7 @@ def draw_sequences(
     if sample.weight is not None:
         # A row is here because its sequence's first was drawn.
         sample.weight = sample.weight[np.arange(count).repeat(length) * length]
+        if replay.priorities is not None:
+            # The lowest priority is that of a lone row, far below most sequences', and would make every weight tiny.
+            sample.weight = sample.weight / sample.weight.max()
     return sample

@@ -161,7 +161,7 @@ def test_an_update_recalls_what_the_agent_recalled_while_it_acted(words, monkeyp
 )
 def test_memory_solves_with_masks_what_cannot_be_solved_without_it(agent, more):
     rates = ("updater.lr=0.01", "updater.target_every=40", "updater.tau=1", "updater.batch_size=64", "env.copies=8")
-    words = (*small(agent), *probe("Recall", masked=True), *rates, *more, "updater.update_every=8", "steps=1000")
+    words = (*small(agent), *probe("Recall", masked=True), *rates, *more, "updater.update_every=8", "steps=1500")
     assert train(*words, *MEMORY, "evaluator.episodes=40").record["eval"]["mean"] == 1
     assert train(*words, "evaluator.episodes=100").record["eval"]["mean"] < 0.7
 
