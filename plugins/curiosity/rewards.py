@@ -1,7 +1,6 @@
 """Rewards for surprise: the error of a model that learns from the agent's own steps."""
 
 import math
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +13,12 @@ from runner import Schedule, setting
 from runner.toolkit import MLP, Adam, Batch, Moments, Rollout, all_gather, array, tensor
 from runner_plugins.networks.fields import image_network
 
+from .visits import Visits
+
 _COLUMNS = ("observation", "action", "reward", "next_observation")
 _LIMIT = 5.0
-#: The rows over which the usual bonus is averaged, and the observations that are remembered of one episode.
-_RECENT, _REMEMBERED = 2048, 10_000
+#: The rows over which the usual bonus is averaged.
+_RECENT = 2048
 
 
 class Embedding(nn.Module):
@@ -36,42 +37,13 @@ class Embedding(nn.Module):
         return self.dense(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
 
 
-class Visits:
-    """The observations that each slot has had in its present episode, by their checksums."""
-
-    def __init__(self) -> None:
-        self.slots: list[dict[int, None]] = []
-
-    def new(self, steps: runner.Steps) -> np.ndarray:
-        """`[time, slot]`: whether a row leads to an observation that its episode has not had before."""
-        new, lengths = np.zeros_like(steps.valid), steps.lengths.tolist()
-        self.slots += [{} for _ in range(len(lengths) - len(self.slots))]
-        for slot, (length, had) in enumerate(zip(lengths, self.slots, strict=False)):
-            for time, first in enumerate(steps.first[:length, slot].tolist()):
-                if first:
-                    had.clear()
-                    had[zlib.crc32(steps.observation[time, slot].tobytes())] = None
-                key = zlib.crc32(steps.next_observation[time, slot].tobytes())
-                new[time, slot] = key not in had
-                had[key] = None
-                if len(had) > _REMEMBERED:
-                    del had[next(iter(had))]
-        return new
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"slots": [np.array(list(had), np.int64) for had in self.slots]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.slots = [dict.fromkeys(keys.tolist()) for keys in state["slots"]]
-
-
 class Surprise(runner.RewardSignal):
     """A subclass makes `optimiser`, and implements `error` and perhaps `loss`. The model sees each step once."""
 
     @dataclass
     class Settings(runner.RewardSignal.Settings):
         weight: float = setting(0.1)
-        first_visits: bool = setting(True, "Pay only for an observation that the episode has not had before.")
+        first_visits: bool = setting(False, "Pay only for an observation that the episode has not had before.")
         centre: bool = setting(True, "Subtract the recent mean, so that the bonus does not pay for staying alive.")
         lr: Schedule = setting(1e-3, "The model's learning rate.", low=0)
         batch_size: int = setting(256, "Rows in one of its gradient steps.", low=1)

@@ -21,6 +21,7 @@ class MiniGrid(GymEnv):
         view: Literal["partial", "full"] = setting("partial", "What is in front of the agent, or the full grid.")
         pixels: bool = setting(False, "Show the view as it is drawn, and not as symbols.")
         tile_size: int = setting(8, "Pixels along the side of a cell.", low=2, high=64)
+        layout: int | None = setting(None, "The seed of one layout for all episodes; a new one in each if null.", low=0)
 
     @classmethod
     def check(cls, settings: Any, config: runner.Config) -> None:
@@ -36,10 +37,23 @@ class MiniGrid(GymEnv):
         from .minigrid_view import speed_up
 
         speed_up(env.unwrapped)
+        if settings.layout is not None:
+            env = OneLayout(env, settings.layout)
         if settings.pixels:
             draw = wrappers.RGBImgObsWrapper if full else wrappers.RGBImgPartialObsWrapper
             return wrappers.ImgObsWrapper(draw(env, settings.tile_size))
         return OneHotCells(wrappers.FullyObsWrapper(env) if full else env)
+
+
+class OneLayout(gym.Wrapper[Any, Any, Any, Any]):
+    """Resets with the same seed. MiniGrid's own wrapper for this warns whenever it is given another."""
+
+    def __init__(self, env: gym.Env[Any, Any], layout: int) -> None:
+        super().__init__(env)
+        self.layout = layout
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self.env.reset(seed=self.layout, options=options)
 
 
 class OneHotCells(gym.ObservationWrapper[Any, Any, Any]):

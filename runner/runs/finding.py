@@ -127,18 +127,20 @@ def _of_earlier_release(config: Config, first: RunFolder) -> Found | None:
     if config.fresh or (first.exists and not earlier_commands.began_in_format_1(first.record)):
         return None
     then, folder, note = config, first, ""
-    name = first.dir.parent.name.rpartition("-")[0]
+    differs = earlier_commands.uses_changed_config(config)
+    # An experiment may have had another task, after which its folder is named.
+    name = "*" if differs else first.dir.parent.name.rpartition("-")[0]
     others = map(RunFolder, [first.dir] if config.run_dir else first.dir.parents[1].glob(f"{name}-*/{first.dir.name}"))
     if (other := next(others, None)) is None:
         return None
-    if (
-        earlier_commands.uses_changed_config(config)
-        and any(it.exists and earlier_commands.began_in_format_1(it.record) for it in itertools.chain([other], others))
-        and (not first.exists or changed_settings(first, config, identify(config)))
-    ):
+    changed = itertools.chain([other], others) if differs else ()
+    earlier = [it for it in changed if it.exists and earlier_commands.began_in_format_1(it.record)]
+    if earlier and (not first.exists or changed_settings(first, config, identify(config))):
         then = earlier_commands.with_earlier_configs(config, compose)
         note = "An earlier Runner began this run, and it keeps the defaults of then. For today's, add fresh=true"
-    if not first.exists:
+        # Where a part's own default has changed, the hash of then does not follow from any config of today.
+        folder = next((it for it in earlier if _is_run_of(it, then)), first)
+    if not folder.exists:
         hashed = earlier_commands.as_hashed(then)
         if _deciding_values(hashed) == _deciding_values(config):
             return None
@@ -151,6 +153,11 @@ def _of_earlier_release(config: Config, first: RunFolder) -> Found | None:
     if not config.run_dir and _changes(current_inputs(then), folder):
         return None
     return Found(then, identity, folder, note)
+
+
+def _is_run_of(folder: RunFolder, config: Config) -> bool:
+    identity = identify(config := earlier_commands.with_earlier_limit(config, folder.record))
+    return not (changed_settings(folder, config, identity) or identity.changed_code(stored_identity(folder)))
 
 
 def _deciding_values(config: Config) -> str:

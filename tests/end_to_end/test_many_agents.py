@@ -61,7 +61,7 @@ def test_a_curriculum_solves_doorkey_where_the_same_budget_without_it_does_not()
         if seed == 1:
             assert run.record["notes"]["lessons"], "a run that never changes lesson would prove nothing here"
             check_kill(run, experiment, "seed=1")
-    assert statistics.median(taught) >= 0.8
+    assert min(taught) >= 0.8
     assert statistics.median(untaught) < 0.2
 
 

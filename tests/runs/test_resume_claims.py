@@ -8,7 +8,9 @@ import pytest
 import torch
 from support import TINY, fingerprint, train, write
 
+from runner.identity import hashing
 from runner.storage import provenance
+from runner.storage.migrations import commands
 from runner.system.digests import library_place
 
 
@@ -99,3 +101,27 @@ def test_a_released_run_is_not_reused_once_its_data_is_newer_than_it():
     assert train(*words).record == before
     os.utime(write("slope.txt", "0.003"), (later := run.metrics_file.stat().st_mtime + 100, later))
     assert train(*words).dir != run.dir
+
+
+def test_a_command_finds_its_run_of_the_release_in_which_a_default_was_another(monkeypatch):
+    words = (*TINY, "reward=[env,rnd]")
+    both = (words, (*words, "reward.rnd.first_visits=false"))
+    with monkeypatch.context() as then:
+        then.setattr("runner.identity.hashing._non_default", with_first_visits_as_the_default)
+        ids = [as_released(train(*words, f"reward.rnd.first_visits={it}"))["id"] for it in ("true", "false")]
+    assert [train(*it).record["id"] for it in both] == ids
+
+
+def with_first_visits_as_the_default(settings, cls, today=hashing._non_default):
+    found = {key: it for key, it in today(settings, cls).items() if key != "first_visits"}
+    return found if getattr(settings, "first_visits", True) else found | {"first_visits": False}
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("name", ["rnd_minigrid", "doorkey_curriculum"])
+def test_an_experiment_that_has_changed_since_the_release_finds_the_run_of_then(name):
+    words = (f"experiment={name}", *TINY, "evaluator.max_steps=5")
+    own = write(f"conf/experiment/{name}.yaml", commands._CONFIGS[f"experiment/{name}"])
+    before = as_released(train(*words, *["reward.rnd.first_visits=true"] * (name == "rnd_minigrid")))
+    own.unlink()
+    assert train(*words).record["id"] == before["id"]

@@ -12,7 +12,7 @@ from runner.core.errors import InputError
 from runner.core.references import values_of
 from runner.parts.config import Config, Selection
 
-#: The shipped configs that have changed since, as they were.
+#: The shipped configs that have changed since, as they were, and configs that give parts their defaults of then.
 _CONFIGS = {
     "agent/mappo": "# @package _global_\nagent: stochastic\nupdater: {name: ppo, central_critic: true}\n",
     "preset/ppo_pendulum_gail": (
@@ -20,6 +20,32 @@ _CONFIGS = {
         "ppo, horizon: 128, batch_size: 256, gamma: 0.97, gae_lambda: 0.9, lr: 'linear:2e-3:0', "
         "entropy: 'linear:0.003:0'}}"
     ),
+    "reward/rnd": "first_visits: true\n",
+    "reward/curiosity": "first_visits: true\n",
+    "experiment/rnd_minigrid": """
+agent: ppo
+env: {name: minigrid, id: MiniGrid-KeyCorridorS3R2-v0, copies: 16}
+steps: 250_000
+updater: {horizon: 128, batch_size: 256, epochs: 4, lr: 1e-3, entropy: 0.01}
+reward: [env, rnd]
+evaluator: {episodes: 100}
+""",
+    "experiment/doorkey_curriculum": """
+env: {name: minigrid_doorkey, id: MiniGrid-DoorKey-8x8-v0, copies: 16}
+agent: ppo
+encoder: identity
+preset: none
+updater: {horizon: 64, batch_size: 256, epochs: 4, lr: 1e-3, entropy: 0.01}
+steps: 80_000
+coach:
+  name: [curriculum]
+  curriculum:
+    lessons:
+      - {name: 5x5, parameters: {width: 5, height: 5}, until_return: 0.9}
+      - {name: 6x6, parameters: {width: 6, height: 6}, until_return: 0.9}
+      - {name: 8x8, parameters: {width: 8, height: 8}}
+evaluator: {episodes: 50, explore: true}
+""",
 }
 _MAX_STEPS = 10_000
 
@@ -38,8 +64,8 @@ def joins_search_of_format_1(config: Config) -> bool:
 
 
 def uses_changed_config(config: Config) -> bool:
-    names = [f"preset/{config.preset}", *(f"{it.key}/{it.name}" for it in config.selections())]
-    return any(name in _CONFIGS for name in names)
+    bundles = f"preset/{config.preset}", f"experiment/{config.experiment}"
+    return any(name in _CONFIGS for name in (*bundles, *(f"{it.key}/{it.name}" for it in config.selections())))
 
 
 def with_earlier_configs(config: Config, compose: Callable[..., Config]) -> Config:

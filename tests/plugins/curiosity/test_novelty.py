@@ -1,16 +1,19 @@
+import itertools
 import statistics
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import fingerprint, in_pieces, train
 
 import runner
 from runner.config.compose import compose
 from runner.core.streams import Streams
 from runner.toolkit import Rollout
-from runner_plugins.curiosity import rewards as novelty
+from runner_plugins.curiosity import visits
 
 SIGNALS = ["rnd", "curiosity"]
 BRIEF = ("evaluator.episodes=1", "evaluator.max_steps=20")
@@ -64,7 +67,7 @@ def paid(signal, steps):
 
 
 def familiar_with(name, steps):
-    signal = signal_for(name, RING, f"reward.{name}.first_visits=false")
+    signal = signal_for(name, RING)
     for _ in range(200):
         signal.observe(steps)
         signal.update()
@@ -86,14 +89,52 @@ def test_only_curiosity_is_surprised_when_familiar_states_follow_other_actions()
 
 @pytest.mark.parametrize("name", SIGNALS)
 def test_an_observation_is_paid_once_in_each_episode_however_its_steps_are_handed_over(name):
-    signal = signal_for(name, RING, f"reward.{name}.centre=false")
+    signal = signal_for(name, RING, f"reward.{name}.centre=false", f"reward.{name}.first_visits=true")
     assert (paid(signal, walk(0, 1, 1, 0, 2, first=[0])) > 0).tolist() == [True, False, False, True]
     assert (paid(signal, walk(2, 1, 3, 1, 2, 3, first=[2])) > 0).tolist() == [False, True, True, True, False]
 
 
 def test_an_endless_episode_forgets_its_oldest_observations(monkeypatch):
-    monkeypatch.setattr(novelty, "_REMEMBERED", 3)
-    assert novelty.Visits().new(walk(0, 1, 2, 3, 1, 0, first=[0]))[:, 0].tolist() == [True, True, True, False, True]
+    monkeypatch.setattr(visits, "_REMEMBERED", 3)
+    (had := visits.Visits()).new(walk(0, 1, 2, 3, first=[0]))
+    assert had.new(walk(3, 1, 0))[:, 0].tolist() == [False, True]
+
+
+#: The rows of a slot: whether one begins an episode, its observation, and the next.
+ROWS = st.lists(st.tuples(st.sampled_from([False, False, True]), st.integers(0, 4), st.integers(0, 4)), max_size=6)
+
+
+@given(st.lists(st.tuples(st.lists(ROWS, min_size=1, max_size=3).filter(any), st.booleans()), max_size=5))
+def test_first_visits_are_those_that_a_set_for_each_slot_gives_also_after_a_resume(chunks):
+    had, sets = visits.Visits(), [set(), set(), set()]
+    for slots, resumes in chunks:
+        expected = []
+        for own, rows in zip(sets, slots, strict=False):
+            for first, before, after in rows:
+                if first:
+                    own.clear()
+                    own.add(before)
+                expected.append(after not in own)
+                own.add(after)
+        first, before, after = (np.array(it) for it in zip(*itertools.chain(*slots), strict=True))
+        columns = steps_of(before[:, None], before, after[:, None]).rows() | {"first": first}
+        steps = runner.Steps.from_rows(columns, list(map(len, slots)))
+        assert had.new(steps).T[steps.valid.T].tolist() == expected
+        if resumes:
+            state, had = had.state_dict(), visits.Visits()
+            had.load_state_dict(state)
+
+
+def test_by_default_a_revisit_is_paid_as_a_first_visit_is_and_only_learning_lowers_the_bonus():
+    there_and_back = walk(*[0, 1] * 16, 0, first=[0])
+    bonuses = {}
+    for rate in (0, 1e-3):
+        signal = signal_for("rnd", RING, "reward.rnd.centre=false", f"reward.rnd.lr={rate}")
+        assert paid(signal, there_and_back).reshape(16, 2).std(0) == pytest.approx([0, 0], abs=1e-6)
+        for _ in range(100):
+            signal.update()
+            bonuses[rate] = paid(signal, there_and_back).mean()
+    assert bonuses[0] == pytest.approx(1, abs=1e-3) and bonuses[1e-3] < 0.05
 
 
 @pytest.mark.parametrize("name", SIGNALS)
@@ -102,9 +143,9 @@ def test_the_bonus_starts_at_one_and_centred_it_pays_nothing_for_staying_alive(n
     tour = walk(*range(8), first=[0])
     assert paid(plain, tour).mean() == pytest.approx(1)
     assert paid(centred, tour).mean() == pytest.approx(0, abs=1e-6)
-    # The mean that is taken off follows the latest steps, which earn nothing here.
+    # The mean that is taken off follows the latest steps, which all earn the same here.
     paid(centred, walk(*[7] * 3000))
-    assert paid(centred, walk(7, 7)) == pytest.approx(0, abs=1e-6)
+    assert centred(Rollout(walk(7, 7))) == pytest.approx(0, abs=1e-5)
 
 
 @pytest.mark.parametrize("name", SIGNALS)
@@ -121,11 +162,12 @@ def test_images_beside_vectors_and_mixed_actions_are_learned(name):
     assert losses[-1] < 0.8 * losses[0]
 
 
-def test_rnd_opens_a_lock_that_the_reward_alone_does_not():
+def test_rnd_opens_a_lock_that_neither_the_reward_alone_nor_a_predictor_that_never_learns_does():
     Path("lock.py").write_text(LOCK)
     settings = ("env=lock.py:Lock", "env.max_episode_steps=50", "steps=20000", "updater.horizon=32", *BRIEF)
     settings += ("updater.batch_size=128", "updater.epochs=4", "updater.lr=1e-3", "agent.normalise=false")
     assert train(*settings).record["eval"]["mean"] == 0
+    assert train(*settings, "reward=[env,rnd]", "reward.rnd.lr=0").record["eval"]["mean"] == 0
     assert train(*settings, "reward=[env,rnd]").record["eval"]["mean"] == 1
 
 
@@ -142,6 +184,7 @@ def test_rnd_opens_a_lock_that_the_reward_alone_does_not():
 def test_both_signals_reach_any_updater_by_their_weight_and_resume_bit_for_bit(settings):
     plain = (*settings, "preset=none", "steps=300", *BRIEF)
     mixed = (*plain, "reward=[env,rnd,curiosity]", *(f"reward.{name}.batch_size=48" for name in SIGNALS))
+    mixed += ("reward.curiosity.first_visits=true",)
     whole, alone = fingerprint(train(*mixed, "run_dir=whole")), fingerprint(train(*plain))
     assert fingerprint(in_pieces(*mixed, "run_dir=pieces", stop_after=170)) == whole != alone
     assert fingerprint(train(*mixed, *(f"reward.{name}.weight=0" for name in SIGNALS))) == alone
