@@ -210,6 +210,7 @@ ON_DEVICE = [
     ("dqn", (*clocks(library="torch"), "exploration=softmax")),
     ("td3", (*clocks(library="torch", real=True), "exploration=ornstein_uhlenbeck")),
     ("sac", clocks(library="torch", real=True)),
+    ("sac", (*clocks(library="torch", real=True), "encoder=lstm", "updater.sequence=4")),
     ("ppo", (*clocks(library="torch", real=True), "exploration=sde", "updater.value_clip=0.2")),
     ("sac", (*clocks(library="torch", real=True), "exploration=sde")),
 ]
