@@ -64,8 +64,10 @@ def joins_search_of_format_1(config: Config) -> bool:
 
 
 def uses_changed_config(config: Config) -> bool:
-    bundles = f"preset/{config.preset}", f"experiment/{config.experiment}"
-    return any(name in _CONFIGS for name in (*bundles, *(f"{it.key}/{it.name}" for it in config.selections())))
+    names = [f"preset/{config.preset}", *(f"{it.key}/{it.name}" for it in config.selections())]
+    # Only the command names an experiment.
+    names += [word.lstrip("+").lower().replace("=", "/") for word in config.arguments]
+    return any(name in _CONFIGS for name in names)
 
 
 def with_earlier_configs(config: Config, compose: Callable[..., Config]) -> Config:
