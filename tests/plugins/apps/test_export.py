@@ -229,6 +229,8 @@ EVERY_AGENT = {
     "unreal": ("agent=unreal", "env=minigrid_empty", "env.id=MiniGrid-Empty-Random-5x5-v0", "steps=10000"),
     "horde": ("horde.yaml",),
     "conv_lstm": (*ODD, "encoder=conv_lstm", "env.kwargs.mask=observation"),
+    "dqn lstm": ("agent=dqn", "env=gym", "env.id=Taxi-v4", *OFF_POLICY, "encoder=lstm"),
+    "sac lstm": ("agent=sac", "env=pendulum", *OFF_POLICY, "encoder=lstm"),
     "combined": (*ODD, "encoder=combined", "env.workers=1"),
 }
 
