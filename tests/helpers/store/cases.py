@@ -33,6 +33,7 @@ RUNS = {
         + each("reward.rnd reward.curiosity", "hidden=[4]", "features=3", "batch_size=8"),
         48,
     ),
+    "ppo-distributed": (f"{SMALL} agent=ppo env=cartpole {PPO} trainer=distributed", 48),
     "a2c-workers": (
         f"{SMALL} agent=a2c env=cartpole {ROLLOUTS} env.workers=1 env.frame_stack=2 encoder=mlp encoder.hidden=[4]",
         48,
