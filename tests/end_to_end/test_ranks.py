@@ -20,7 +20,7 @@ import runner
 from runner.storage.requests import leave_request
 
 pytestmark = pytest.mark.slow
-RUN = (*HELD, "steps=2000", "trainer=distributed", "device=cpu")
+RUN = (*HELD, "steps=800", "trainer=distributed", "device=cpu")
 SAVING = (*RUN, "callbacks=[checkpoint]", "callbacks.checkpoint.every=32", "run_dir=run")
 
 

@@ -50,7 +50,8 @@ SMALL = ("preset=none", "agent.hidden=[6]", "evaluator.episodes=1", "evaluator.m
 def outcome(name):
     words = (*SMALL, *CASES[name].split(), *["trainer=distributed"] * (name != "stages"))
     whole, resumes = train(*words, f"run_dir={name}/whole"), 0
-    while (pieces := train(*words, f"run_dir={name}/pieces", f"stop_after={whole.record['steps'] // 2}")).record["status"] != "finished":
+    limit = min(whole.record["steps"] // 2, 120)
+    while (pieces := train(*words, f"run_dir={name}/pieces", f"stop_after={limit}")).record["status"] != "finished":
         resumes += 1
     return {"resumes": resumes, "equal": fingerprint(whole) == fingerprint(pieces), "updates": whole.record["updates"]}
 
