@@ -1,0 +1,2 @@
+name: dm_control
+id: cartpole/swingup

@@ -1,0 +1,2 @@
+name: vizdoom
+id: basic
