@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -16,18 +17,29 @@ from runner import InputError, Job, provisional, setting
 from runner.provisional import Axis
 
 from . import rates, rungs
+from .conditions import MOST_CHECKED_CHOICES, Conditions, is_numeric
+from .objective import RETURN, Objective
 from .stored import read_search
 
 Values = Mapping[str, Any]
 
-_MOST_CHECKED_CHOICES = 20
+MOST_TRIALS = 10_000
+#: Settings that tell one search from another only if they are not as here.
+_USUAL = {"metric": RETURN, "direction": "maximize", "sampler": "tpe", "pruner": "median", "when": {}}
 _COLUMNS = "{:9}  {:13}  {:>8}  {:>10}  {}"
 
 
 @dataclass
 class TuneSettings:
     method: Literal["optuna", "asha", "pbt"] = setting("optuna", "asha and pbt run on Ray Tune.")
-    trials: int = setting(20, "Trials in all; with pbt, members of the population.", low=1, high=10_000)
+    trials: int = setting(20, "Trials in all; with pbt, members of the population.", low=1, high=MOST_TRIALS)
+    timeout: runner.Interval | None = setting(None, "A time, such as 2h, after which the best so far wins.")
+    metric: str = setting(RETURN, "What trials are scored by. A bare name, such as success, means final/NAME.")
+    direction: Literal["maximize", "minimize"] = setting("maximize", "Whether a high score or a low one is good.")
+    sampler: Any = setting("tpe", "Optuna's, by name. Its arguments are tune.sampler.NAME.")
+    pruner: Any = setting("median", "Optuna's, by name, or none. Its arguments are tune.pruner.NAME.")
+    ready: bool | None = setting(None, "Search the algorithm's ready space too. By default, if no key is searched.")
+    when: dict[str, Any] = setting({}, "For a searched key, the choice of another that it needs, as KEY=VALUE.")
     seeds: int = setting(3, "Seeds that each trial is scored on. A member of a population has one.", low=1, high=100)
     rungs: int = setting(4, "Equal parts of the budget. Between them trials are pruned or replaced.", low=1, high=1000)
     confirm: int = setting(5, "New seeds on which the winner is scored again.", low=1, high=100)
@@ -48,13 +60,34 @@ class Winner:
     schedule: list[tuple[float, Values]] = field(default_factory=list)
 
 
+@dataclass
+class Result:
+    """How far a trial, or a member of a population, has come."""
+
+    number: int
+    outcome: str
+    values: Values
+    jobs: Sequence[Job] = ()
+    share: float = 0
+
+
 class Search:
     """A search is a study: its runs and its own files lie in `ROOT/STUDY`."""
 
     def __init__(self, space: provisional.Space, settings: TuneSettings, command: str) -> None:
-        self.space, self.settings, self.axes, self.command = space, settings, space.axes, command
+        self.space, self.axes, self.command, self.began = space, space.axes, command, time.monotonic()
+        if "/" not in settings.metric and settings.metric not in ("step", "seconds"):
+            settings = replace(settings, metric=f"final/{settings.metric}")
+        self.settings = settings
+        self.objective = Objective(settings.metric, 1 if settings.direction == "maximize" else -1)
+        #: By number.
+        self.results: dict[int, Result] = {}
+        self._plain: dict[tuple[str, ...], Values] = {}
+        self.conditions = Conditions(
+            self.axes, settings.when, lambda key, word: _value_at(self._unsearched(word), key) is not ...
+        )
         self.lowest = {axis.key: axis.choices[0] if axis.choices else axis.low for axis in self.axes}
-        self.config = config = space.config(*_words(self.lowest))
+        self.config = config = space.config(*words_of(self.conditions.active(self.lowest)))
         self._refuse_unsearchable()
         first = Job.of(config, "")
         #: What makes it this search. More trials, or other seeds for the winner, go on with it.
@@ -65,8 +98,8 @@ class Search:
             "first_seed": config.seed,
             **{key: getattr(settings, key) for key in ("method", "seeds", "rungs", "seed")},
             **({"members": settings.trials} if settings.method == "pbt" else {}),
+            **{key: getattr(settings, key) for key, usual in _USUAL.items() if getattr(settings, key) != usual},
         }
-        self._plain: dict[tuple[str, ...], Values] = {}
         self.keeps_schedules = True
         shapes = {key: rates.with_peak(it, 1) for key, it in self.schedules(self.lowest).items()}
         stored = read_search(first.root / self._name(first, {}))
@@ -79,7 +112,7 @@ class Search:
         self.dir = first.root / self.study
         self.shares = [(rung + 1) / settings.rungs for rung in range(settings.rungs)]
         self.seeds = range(config.seed, config.seed + settings.seeds)
-        first_new = config.seed + max(1000, settings.trials)
+        first_new = config.seed + max(1000, settings.trials if settings.method == "pbt" else 0)
         self.new_seeds = range(first_new, first_new + settings.confirm)
 
     def _name(self, first: Job, shapes: Values) -> str:
@@ -102,7 +135,7 @@ class Search:
 
     def jobs(self, name: str, values: Values, seeds: Sequence[int]) -> list[Job]:
         values = self.settings_at(values)
-        points = [(*_words(values), f"study={self.study}", f"seed={seed}") for seed in seeds]
+        points = [(*words_of(values), f"study={self.study}", f"seed={seed}") for seed in seeds]
         label = f"{name}  {describe(values)}"
         jobs = (Job.of(config, f"{label} seed={config.seed}") for config in self.space.configs(points))
         return [replace(job, owner=self.command) for job in jobs]
@@ -111,31 +144,47 @@ class Search:
         """Jobs at both ends of each interval and at each choice, to be checked before the first trial."""
         points = [self.lowest]
         for axis in self.axes:
-            points += [self.lowest | {axis.key: it} for it in axis.choices[1:_MOST_CHECKED_CHOICES] or [axis.high]]
+            ends = axis.choices[:MOST_CHECKED_CHOICES] or (axis.low, axis.high)
+            found = (self.lowest | self.conditions.meeting(axis.key) | {axis.key: it} for it in ends)
+            points += [it for it in found if it not in points]
         return list({job.dir: job for it in points for job in self.jobs("at", it, self.seeds[:1])}.values())
 
     def schedules(self, values: Values) -> dict[str, runner.Schedule]:
         """The schedule that each searched number would replace. A choice, as of the agent, may bring other ones."""
         if not self.keeps_schedules:
             return {}
-        numeric = [it.key for it in self.axes if _is_numeric(it) and ".kwargs." not in it.key]
-        chosen = {it.key: values[it.key] for it in self.axes if not _is_numeric(it)}
-        plain = self._unsearched(*_words(chosen))
+        values = self.conditions.active(values)
+        numeric = [it.key for it in self.axes if is_numeric(it) and ".kwargs." not in it.key]
+        chosen = {it.key: values[it.key] for it in self.axes if it.key in values and not is_numeric(it)}
+        plain = self._unsearched(*words_of(chosen))
         return {key: found for key in numeric if (found := rates.schedule_in(_value_at(plain, key)))}
 
     def settings_at(self, values: Values) -> dict[str, Any]:
         """What sampled values set."""
-        return rates.shaped(values, self.schedules(values))
+        return rates.shaped(self.conditions.active(values), self.schedules(values))
 
     def start(self) -> dict[str, Any]:
         """The values that the run would have without the search, where they lie in the space."""
         plain, found = self._unsearched(), {}
         for axis in self.axes:
             value = _value_at(plain, axis.key)
-            if self.keeps_schedules and _is_numeric(axis) and (schedule := rates.schedule_in(value)):
+            if self.keeps_schedules and is_numeric(axis) and (schedule := rates.schedule_in(value)):
                 value = rates.peak(schedule)
             found[axis.key] = _within(axis, value)
-        return {key: value for key, value in found.items() if value is not None}
+        return self.conditions.active({key: value for key, value in found.items() if value is not None})
+
+    @property
+    def is_late(self) -> bool:
+        limit = self.settings.timeout
+        return limit is not None and time.monotonic() - self.began > limit.amount
+
+    def report(self, name: str, result: Result) -> None:
+        """Keep a result, and tell the user. Only at the end of their budget do its runs have a final score."""
+        self.results[result.number], jobs, share = result, result.jobs, result.share
+        training = self.objective.recent(jobs, share) if share else math.nan
+        final = f"{self.objective.score(jobs, share):.4g}{rungs.cuts(jobs)}" if share >= 1 else "-"
+        recent = "-" if math.isnan(training) else f"{training:.4g}"
+        runner.tell(_COLUMNS.format(name, result.outcome, recent, final, describe(self.settings_at(result.values))))
 
     def _unsearched(self, *words: str) -> Values:
         if words not in self._plain:
@@ -158,7 +207,7 @@ class Search:
         with lock:
             if (stored := read_search(self.dir)) is None:
                 self.record()
-            elif changed := [key for key, it in stored["search"].items() if not self._still(key, it)]:
+            elif changed := [key for key, it in (_USUAL | stored["search"]).items() if not self._still(key, it)]:
                 raise InputError(f"{shown} holds a search with another {', '.join(changed)}. Choose another study=NAME")
             yield
 
@@ -168,7 +217,7 @@ class Search:
 
     def _still(self, key: str, stored: Any) -> bool:
         """The evaluator may have gained settings since the search began. At their defaults they are no change."""
-        now = self.fingerprint.get(key)
+        now = (_USUAL | self.fingerprint).get(key)
         if key == "evaluator" and isinstance(now, dict) and isinstance(stored, dict):
             counted = stored.keys() | self.config.part("evaluator").changes().keys()
             now = {name: value for name, value in now.items() if name in counted}
@@ -181,6 +230,11 @@ class Search:
                 raise InputError(
                     f"A search places and stops its own runs, so it takes no {key}. For a new one: study=X"
                 )
+        if settings.timeout and settings.timeout.unit != "seconds":
+            raise InputError(f"tune.timeout={settings.timeout.plain()} needs a unit of time, as in 90s, 10min or 3h.")
+        own = {"sampler": "tpe", "pruner": "median", "timeout": None} if settings.method != "optuna" else {}
+        for key in (key for key, usual in own.items() if getattr(settings, key) != usual):
+            raise InputError(f"tune.{key} is for tune.method=optuna, and {settings.method} has no use for it.")
         if settings.rungs > 1 and config.steps is None:
             raise InputError("Rungs divide a budget of steps. Give steps=N, or tune.rungs=1 to prune nothing.")
         if settings.method == "pbt" and min(settings.rungs, settings.trials) < 2:
@@ -214,20 +268,8 @@ def tell_columns() -> None:
     runner.tell(_COLUMNS.format("trial", "outcome", "training", "evaluation", "settings"))
 
 
-def tell_trial(name: str, outcome: str, values: Values, jobs: Sequence[Job] = (), share: float = 0) -> None:
-    """`jobs` have come to this share of their budget. Only at its end do they have an evaluation."""
-    training = rungs.recent_return(jobs, share) if jobs else math.nan
-    final = f"{rungs.score(jobs, share):.4g}{rungs.cuts(jobs)}" if share >= 1 else "-"
-    recent = "-" if math.isnan(training) else f"{training:.4g}"
-    runner.tell(_COLUMNS.format(name, outcome, recent, final, describe(values)))
-
-
-def _words(values: Values) -> list[str]:
+def words_of(values: Values) -> list[str]:
     return [f"{key}={value}" for key, value in values.items()]
-
-
-def _is_numeric(axis: Axis) -> bool:
-    return all(type(provisional.parse_value(axis.key, it)) in (int, float) for it in axis.choices)
 
 
 def _value_at(plain: Values, key: str) -> Any:

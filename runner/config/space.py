@@ -90,6 +90,11 @@ class Space:
         """The checked config with these further overrides. An axis that they leave out is as it would be unswept."""
         return next(self.configs([words]))
 
+    def stated(self, *words: str) -> dict[str, bool]:
+        """The keys that a config or a word sets, with these further overrides, each with whether it is the user's."""
+        chosen = (self._compose(words) if words else self.unswept).chosen
+        return {key: chosen.is_users(key) for key in chosen.places}
+
     def grid(self) -> list[tuple[str, ...]]:
         """Every combination of the axes, as overrides. They are counted before they are made."""
         for axis in self.axes:

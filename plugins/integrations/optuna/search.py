@@ -1,4 +1,4 @@
-"""Optuna samples (TPE) and prunes (below the median). Its study is an SQLite file beside the runs."""
+"""Optuna samples and prunes. Its study is an SQLite file beside the runs."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,11 +12,12 @@ from optuna.trial import TrialState
 import runner
 from runner import InputError, Job, provisional
 from runner_plugins.tuning import rungs
-from runner_plugins.tuning.search import HaltedError, Search, Winner, tell_trial
+from runner_plugins.tuning.search import HaltedError, Result, Search, Winner
 
-#: Trials that are drawn at random before the sampler models the scores, and that finish before any is pruned.
-_RANDOM_TRIALS = 5
-_UNPRUNED_TRIALS = 3
+from . import named
+from .importance import importance
+from .space import Distributions, Unrepeating
+
 #: More at once would leave the sampler little to learn from.
 _MOST_PARALLEL = 16
 
@@ -32,6 +33,15 @@ class Attempt:
     error: str = ""
 
 
+def check(search: Search) -> None:
+    settings = search.settings
+    named.make_sampler(settings.sampler, 0)
+    named.make_pruner(settings.pruner, settings.rungs)
+    endless = [it.key for it in search.axes if not it.choices and not isinstance(it.low, int)]
+    if endless and (name := named.name_of(settings.sampler)) in named.EXHAUSTIVE:
+        raise InputError(f"tune.sampler={name} tries every value, and {endless[0]} is an interval. List its values.")
+
+
 class OptunaSearch:
     def __init__(self, search: Search, sweep: provisional.Sweep, slots: int) -> None:
         self.search, self.sweep = search, sweep
@@ -40,18 +50,29 @@ class OptunaSearch:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         address = sqlalchemy.URL.create("sqlite", database=str(search.dir / "optuna.db"))
         self.storage = optuna.storages.RDBStorage(address.render_as_string())
-        pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS)
         self.study = optuna.create_study(
-            storage=self.storage, pruner=pruner, study_name="search", direction="maximize", load_if_exists=True
+            storage=self.storage,
+            pruner=named.make_pruner(search.settings.pruner, search.settings.rungs),
+            study_name="search",
+            direction=search.settings.direction,
+            load_if_exists=True,
         )
+        self.space = Distributions(search.conditions, trials := self.study.trials)
+        #: The step that the first rung is reported as. Halving pruners count from 1; a study keeps the count it has.
+        self.first_step = min((step for it in trials for step in it.intermediate_values), default=1)
         self.attempts: list[Attempt] = []
+        #: Whether this launch has begun a trial, and ended one. It does both, however short its time.
+        self.began_one = self.ended_one = False
+        self.importance: dict[str, float] = {}
 
     def run(self) -> Winner | None:
         try:
             if not self.study.trials and (start := self.search.start()):
-                self.study.enqueue_trial(start)
+                self.study.enqueue_trial(self.space.params(start))
             if done := self._count(TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL):
                 runner.tell(f"Resuming after {done:,} trials")
+            ended = self.study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL])
+            self.search.results |= {it.number: self._result(it) for it in ended}
             # The search is held by this process, so trials marked as running were interrupted.
             for frozen in self.study.get_trials(states=[TrialState.RUNNING]):
                 self._seed_sampler(frozen.number)
@@ -59,6 +80,7 @@ class OptunaSearch:
             self._queue_retries()
             while self._ask():
                 self._step()
+            self.importance = importance(self.study.trials, self.search.objective.sign)
             return self._winner()
         finally:
             self.storage.engine.dispose()
@@ -80,23 +102,30 @@ class OptunaSearch:
         """Begin trials while there is room. Returns whether any is under way."""
         while len(self.attempts) < self.parallel:
             asked = self._count(*(state for state in TrialState if state != TrialState.WAITING))
-            if asked >= self.search.settings.trials and not self.study.get_trials(states=[TrialState.WAITING]):
+            spent = asked >= self.search.settings.trials or not self.space.leads_to_new({}, self._tried())
+            if (self.began_one and self.search.is_late) or (
+                spent and not self.study.get_trials(states=[TrialState.WAITING])
+            ):
                 break
             self._seed_sampler(asked)
             self._begin(self.study.ask(), 0)
         return bool(self.attempts)
 
+    def _tried(self) -> list[dict[str, Any]]:
+        return [it.params for it in self.study.get_trials(deepcopy=False) if it.params]
+
     def _seed_sampler(self, number: int) -> None:
         """One seed for the whole search would draw the first trials again after every resume."""
         seed = (self.search.settings.seed * 100_003 + number) % 2**32
-        self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+        sampler = named.make_sampler(self.search.settings.sampler, seed)
+        self.study.sampler = Unrepeating(sampler, self.space, self._tried(), seed)
 
     def _begin(self, trial: Any, rung: int) -> None:
-        values = {axis.key: _suggest(trial, axis) for axis in self.search.axes}
+        values, self.began_one = self.space.draw(trial), True
         try:
             jobs = self.search.jobs(f"trial {trial.number}", values, self.search.seeds)
         except InputError as error:
-            self._end(Attempt(trial, [], rung, error=str(error)), TrialState.FAIL, "refused")
+            self._end(Attempt(trial, [], rung, error=str(error)), TrialState.FAIL)
         else:
             self.attempts.append(Attempt(trial, jobs, rung))
 
@@ -113,45 +142,62 @@ class OptunaSearch:
                     attempt.error = attempt.error or ending.error
 
     def _advance(self, attempt: Attempt) -> None:
-        share = self.search.shares[attempt.rung]
+        share, objective = self.search.shares[attempt.rung], self.search.objective
         if attempt.error:
-            self._end(attempt, TrialState.FAIL, "failed")
+            self._end(attempt, TrialState.FAIL)
         elif launches := [launch for job in attempt.jobs if (launch := rungs.next_launch(job, share))]:
+            if (
+                self.search.is_late
+                and self.ended_one
+                and self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+            ):
+                runner.tell(f"Time is up, so trial {attempt.trial.number} waits for the next launch")
+                self.attempts.remove(attempt)
+                return
             self.sweep.add(launches)
             attempt.awaited = {job.dir for job in launches} & self.sweep.pending.keys()
         elif share >= 1:
-            attempt.trial.set_user_attr("training_return", rungs.training_return(attempt.jobs))
-            self._end(attempt, TrialState.COMPLETE, "finished", rungs.score(attempt.jobs, share))
+            if math.isnan(score := objective.score(attempt.jobs, share)):
+                attempt.error = f"Its {objective.metric} is not a number."
+                return
+            attempt.trial.set_user_attr("training_return", objective.overall(attempt.jobs))
+            self._end(attempt, TrialState.COMPLETE, score)
         else:
-            score = rungs.score(attempt.jobs, share)
-            attempt.trial.report(score, attempt.rung)
+            score = objective.score(attempt.jobs, share)
+            attempt.trial.report(score, self.first_step + attempt.rung)
             # No episode has ended yet if the score is NaN, which says nothing against the trial.
             if not math.isnan(score) and attempt.trial.should_prune():
-                self._end(attempt, TrialState.PRUNED, f"pruned at {share:.0%}")
+                self._end(attempt, TrialState.PRUNED)
             else:
                 attempt.rung += 1
 
-    def _end(self, attempt: Attempt, state: TrialState, outcome: str, score: float = math.nan) -> None:
+    def _end(self, attempt: Attempt, state: TrialState, score: float = math.nan) -> None:
         self.attempts = [other for other in self.attempts if other is not attempt]
-        trial = attempt.trial
+        trial, self.ended_one = attempt.trial, True
         trial.set_user_attr("runs", [str(job.dir.relative_to(self.search.dir)) for job in attempt.jobs])
         # `study.tell` would give a pruned trial its training return as its value, among the others' evaluations.
         self.storage.set_trial_state_values(trial._trial_id, state, [score] if state == TrialState.COMPLETE else None)
-        reached = () if state == TrialState.FAIL else (attempt.jobs, self.search.shares[attempt.rung])
-        tell_trial(f"trial {trial.number}", outcome, self.search.settings_at(trial.params), *reached)
+        self.search.report(f"trial {trial.number}", self._result(self.storage.get_trial(trial._trial_id), attempt.jobs))
         if attempt.error:
             runner.tell(f"  {attempt.error.splitlines()[0]}")
+
+    def _result(self, trial: Any, jobs: list[Job] | None = None) -> Result:
+        values = self.space.values(trial.params)
+        if not trial.user_attrs.get("runs"):
+            return Result(trial.number, "refused", values)
+        jobs = jobs or self.search.jobs(f"trial {trial.number}", values, self.search.seeds)
+        if trial.state == TrialState.PRUNED:
+            share = self.search.shares[trial.last_step - self.first_step]
+            return Result(trial.number, f"pruned at {share:.0%}", values, jobs, share)
+        finished = trial.state == TrialState.COMPLETE
+        return Result(trial.number, "finished" if finished else "failed", values, jobs, finished)
 
     def _winner(self) -> Winner | None:
         if not (finished := self.study.get_trials(states=[TrialState.COMPLETE])):
             return None
-        best = max(finished, key=lambda trial: (trial.value, trial.user_attrs["training_return"]))
-        name = f"trial {best.number}"
-        return Winner(name, best.values[0], self.search.jobs(name, best.params, self.search.seeds), [(1, best.params)])
-
-
-def _suggest(trial: Any, axis: provisional.Axis) -> Any:
-    if axis.choices:
-        return trial.suggest_categorical(axis.key, axis.choices)
-    suggest = trial.suggest_int if isinstance(axis.low, int) else trial.suggest_float
-    return suggest(axis.key, axis.low, axis.high, log=axis.log)
+        if not self.space.leads_to_new({}, self._tried()):
+            runner.tell("Every combination has been tried")
+        sign = self.search.objective.sign
+        best = max(finished, key=lambda it: (sign * it.values[0], sign * it.user_attrs["training_return"]))
+        result = self.search.results[best.number]
+        return Winner(f"trial {best.number}", best.values[0], result.jobs, [(1, result.values)])

@@ -5,6 +5,7 @@ passes through the runs that it has, and trains only what is missing.
 """
 
 import json
+import math
 import os
 import random
 import warnings
@@ -19,8 +20,7 @@ from ray.tune.search import BasicVariantGenerator
 import runner
 from runner import Job, provisional
 from runner.provisional import Axis
-from runner_plugins.tuning import rungs
-from runner_plugins.tuning.search import HaltedError, Search, Winner, tell_trial
+from runner_plugins.tuning.search import HaltedError, Result, Search, Winner
 
 from .launcher import RayLauncher
 from .trainables import Member, Plan, Trial, member_job
@@ -45,7 +45,8 @@ def search_on_ray(search: Search, sweep: provisional.Sweep) -> Winner | None:
         for number, values in enumerate(points)
     ]
     resources = launcher.resources(max((job for trial in jobs for job in trial), key=lambda job: job.cpus))
-    plan = Plan(jobs, search.shares, search.dir, launcher.stop_file, resources["GPU"] > 0, search.schedules(points[0]))
+    schedules, objective = search.schedules(points[0]), search.objective
+    plan = Plan(jobs, search.shares, search.dir, launcher.stop_file, resources["GPU"] > 0, schedules, objective)
     watcher = Watcher(plan, sweep, search)
     with warnings.catch_warnings(action="ignore"):
         tune.run(
@@ -64,7 +65,8 @@ def search_on_ray(search: Search, sweep: provisional.Sweep) -> Winner | None:
             reuse_actors=True,
             verbose=0,
         )
-    return max(watcher.finishers, key=lambda it: (it.score, rungs.training_return(it.jobs)), default=None)
+    sign = objective.sign
+    return max(watcher.finishers, key=lambda it: (sign * it.score, sign * objective.overall(it.jobs)), default=None)
 
 
 class Watcher(tune.Callback):
@@ -84,22 +86,23 @@ class Watcher(tune.Callback):
                 raise HaltedError
 
     def on_trial_result(self, iteration: int, trials: Sequence[Any], trial: Any, result: Any, **info: Any) -> None:
-        facts, score = json.loads(result["facts"]), result["score"]
+        facts, score = json.loads(result["facts"]), result["score"] * self.plan.objective.sign
         jobs, chain = self._jobs(facts), facts["chain"]
         for job in jobs:
             self.sweep.announce(job)
         name, share = f"{'member' if self.is_pbt else 'trial'} {facts['number']}", facts["share"]
-        settings = self.search.settings_at(facts["values"])
+        number, values = facts["number"], facts["values"]
         if facts["status"] == "stopped":
             self.halted = True
         elif facts["status"] != "reached":
-            tell_trial(name, "failed", settings)
+            self.search.report(name, Result(number, "failed", values, jobs))
             runner.tell(f"  {facts['error'].splitlines()[0]}")
         else:
             if len(chain) > 1 and chain[-2]["number"] != facts["number"]:
                 runner.tell(f"{name} took over the state of member {chain[-2]['number']} at {chain[-2]['share']:.0%}")
-            tell_trial(name, "finished" if share >= 1 else f"at {share:.0%}", settings, jobs, share)
-            if share >= 1:
+            outcome = "finished" if share >= 1 else f"at {share:.0%}"
+            self.search.report(name, Result(number, outcome, values, jobs, share))
+            if share >= 1 and not math.isnan(score):
                 schedule = [(it["share"], it["values"]) for it in chain[:-1]]
                 self.finishers.append(Winner(name, score, jobs, [*schedule, (1, (chain or [facts])[-1]["values"])]))
 

@@ -11,6 +11,7 @@ from ray import tune
 
 from runner import Ending, Job, Schedule
 from runner_plugins.tuning import rates, rungs
+from runner_plugins.tuning.objective import Objective, lessons_left
 from runner_plugins.tuning.winner import rung_job
 
 from .launcher import run_on_node
@@ -29,6 +30,11 @@ class Plan:
     with_gpus: bool
     #: The shapes of a population's rates.
     schedules: dict[str, Schedule]
+    objective: Objective
+
+    def score(self, jobs: list[Job], share: float) -> float:
+        """Higher is better."""
+        return self.objective.sign * self.objective.score(jobs, share)
 
 
 class Trial(tune.Trainable):
@@ -48,7 +54,7 @@ class Trial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         jobs, share = self.plan.jobs[self.number], self._next_share()
         ending = next((ending for job in jobs if (ending := self._train(job, share))), None)
-        return self._result(math.nan if ending else rungs.score(jobs, share), share, ending, done=bool(ending))
+        return self._result(math.nan if ending else self.plan.score(jobs, share), share, ending, done=bool(ending))
 
     def save_checkpoint(self, folder: str) -> None:
         Path(folder, "state.json").write_text(json.dumps(self.state))
@@ -93,14 +99,14 @@ class Member(Trial):
         job = member_job(self.plan, self.state["seed_of"], [*chain, this])
         if chain and (last := member_job(self.plan, self.state["seed_of"], chain)).folder.state == "finished":
             # It reached stop_at_return, or its last rollout spent the budget.
-            return self._result(rungs.score([last], share), share, None, done=False)
+            return self._result(self.plan.score([last], share), share, None, done=False)
         if ending := self._train(job, share):
             # It stays, as the weakest, so that the others do not wait for it and it is replaced.
             return self._result(-math.inf, share, ending, done=False)
         chain.append(this)
-        score = rungs.score([job], share)
+        score = self.plan.score([job], share)
         # Those without a return yet rank below the others, by how many lessons they have before them.
-        unscored = _LOWEST * (1 + rungs.lessons_left(job))
+        unscored = _LOWEST * (1 + lessons_left(job))
         return self._result(unscored if math.isnan(score) else score, share, None, done=False)
 
 

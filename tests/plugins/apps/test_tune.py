@@ -13,7 +13,7 @@ from sweeping import SMALL, runs
 import runner
 from runner.cli.main import run_command
 from runner_plugins.integrations.optuna import search as optuna_search
-from runner_plugins.tuning import rungs
+from runner_plugins.tuning.objective import Objective
 from runner_plugins.tuning.search import Search, TuneSettings
 
 #: The reward is `quality` whatever the agent does, so the best trial is known beforehand.
@@ -139,8 +139,10 @@ def test_a_search_starts_from_the_given_rate_and_keeps_its_shape(words, first, s
 def test_a_rung_scores_the_last_50_episodes_though_each_is_logged_under_its_behaviour_too():
     rows = ({"step": it, "stage": "train", "episode/return": it, "red/episode/return": it} for it in range(1, 151))
     write("run/metrics.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
-    job = SimpleNamespace(folder=runner.RunFolder("run"), settings={"steps": 200})
-    assert rungs.score([job], 0.5) == (51 + 100) / 2
+    job = SimpleNamespace(
+        folder=SimpleNamespace(metrics=runner.RunFolder("run").metrics, config={}), settings={"steps": 200}
+    )
+    assert Objective().score([job], 0.5) == (51 + 100) / 2
 
 
 @pytest.mark.slow
@@ -161,7 +163,7 @@ def test_a_failed_trial_is_retried_when_the_search_resumes_and_not_once_it_has_f
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["updater.lr=0.1"], "nothing to search"),
+        (["updater.lr=0.1", "tune.ready=false"], "nothing to search"),
         ([LR, "tune.trails=3"], "Did you mean tune.trials?"),
         ([LR, "seed=0,1"], "tune.seeds=N"),
         (["updater.gamma=interval(0.9,1.1)"], "updater.gamma must be from 0 to 1"),
