@@ -49,6 +49,8 @@ CASES = {
     "agent sac": Case(f"agent=sac {_REPLAY} {_PENDULUM}"),
     "agent sac, discrete": Case(f"agent=sac {_REPLAY} {_MIXED}"),
     "agent tqc": Case(f"agent=tqc {_REPLAY} {_PENDULUM}"),
+    "agent crossq": Case(f"agent=crossq {_REPLAY} {_PENDULUM} updater.critic_hidden=[16] agent.renorm_warmup=3"),
+    "agent droq": Case(f"agent=droq {_REPLAY} {_PENDULUM} updater.gradient_steps=2"),
     "agent horde": Case("experiment=horde_walk env.copies=2 updater.horizon=8 evaluators=[]"),
     "agent bc": Case("agent=bc agent.hidden=[16] trainer.demos=DEMOS updater.batch_size=8 steps=12", _TEACH),
     "agent iql": Case(f"agent=iql {_OFFLINE}", _TEACH),
