@@ -18,6 +18,7 @@ from support import TINY, fingerprint, train, wait_until, write_record
 import runner
 from runner.storage.archive import write_json
 from runner.system import locks
+from runner_plugins.tracking.contents import sole_sender
 
 
 @contextlib.contextmanager
@@ -154,3 +155,12 @@ def test_without_flock_a_killed_run_resumes_to_the_same_weights(monkeypatch):
     assert runner.RunFolder("a").state == "dead"
     run = train(*words, "run_dir=a")
     assert run.record["resumes"][0]["exact"] and fingerprint(run) == fingerprint(train(*words, "run_dir=b"))
+
+
+def test_without_flock_one_process_at_a_time_feeds_a_tracker(monkeypatch):
+    run = write_record("run", "running")
+    shared_disk.mount("ENOLCK", patch=monkeypatch.setattr)
+    with sole_sender(run, "wandb"), pytest.raises(locks.LockHeldError), sole_sender(run, "wandb", 0):
+        pass
+    with sole_sender(run, "wandb", 0):
+        assert not run.alive

@@ -51,7 +51,7 @@ def move(device: str, folder: Path) -> str:
     for place in (device, "cpu"):
         runner.train(*words, run_dir=folder, device=place, stop_after=_STEPS // 3)
     run = runner.train(*words, run_dir=folder)
-    here, on_cpu = (runner.evaluate(run, device=it).mean for it in (device, "cpu"))
+    here, on_cpu = (runner.evaluate(run, device=it).plain()["mean"] for it in (device, "cpu"))
     if abs(here - on_cpu) > 1e-2 * abs(on_cpu):
         raise RunError(f"Its policy scores {here:g} on {device} and {on_cpu:g} on the CPU.")
     return f"a run went on across {len(run.record['resumes'])} moves, and scores the same on the CPU"

@@ -171,7 +171,7 @@ class SlurmLauncher(runner.Launcher):
         quiet = contextlib.redirect_stderr(io.StringIO())
         with outer, quiet, self.submitit.core.utils.environment_variables(**variables):
             handles = self._executor(array[0], request).map_array(SlurmJob(self.stop_file), sealed, files)
-        self.submitted |= {job.dir: _Submitted(*pair) for job, *pair in zip(array, handles, files, strict=True)}
+        self.submitted |= {job.dir: _Submitted(it, file) for job, it, file in zip(array, handles, files, strict=True)}
 
     def _after_refusal(self, message: str, alike: Sequence[Job], size: int, are_all: bool) -> int:
         """The jobs in Slurm go on in any case. Returns how many of `alike`, which ask for the same, are given up."""
