@@ -52,7 +52,8 @@ class Offline(runner.Trainer):
             behaviour = stage.behaviour(self.name, env)
         else:
             self.name = provisional.DEFAULT
-            spaces = runner.Spaces(*recorded.demos.spaces(), task.settings.frame_stack)
+            observation, action = recorded.demos.spaces()
+            spaces = runner.Spaces(observation, action, task.settings.frame_stack)
             behaviour = stage.add_behaviour(self.name, spaces)
         self.games = [recorded.steps(behaviour.agent.spaces, task.settings.masks, _replays(context.config))]
         for replay in behaviour.replays:

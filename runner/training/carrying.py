@@ -167,7 +167,7 @@ def _carry_rows(old: Replay, new: Replay, agent: Agent) -> None:
         rows = rows[len(new) :]
     if old.frames is not None:
         rows = rows[~old.frames.lost(rows)]
-    episode, following = {}, old.following[rows].tolist()
+    episode, following = dict[int, int](), old.following[rows].tolist()
     for age, row in enumerate(rows.tolist()):
         episode[following[age]] = episode.setdefault(row, age)
     ages = np.array([episode[row] for row in rows.tolist()], np.int64)

@@ -109,7 +109,7 @@ keys:
   env escape: [copies, workers, frame_stack, masks, timeout, restarts, log, members]
   env gym: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
   env minigrid: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers, view,
-    view=partial, view=full, pixels, tile_size]
+    view=partial, view=full, pixels, tile_size, layout]
   env mujoco: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, wrappers]
   env none: [copies, workers, frame_stack, masks, timeout, restarts, log]
   env pettingzoo: [copies, workers, frame_stack, masks, timeout, restarts, log, id, kwargs, max_episode_steps, api, api=auto,
@@ -150,8 +150,9 @@ keys:
     root, study, label, run_dir, fresh, chdir, preset, selection_seeds, plugins, device, threads, log_every]
   runner record: [demos, episodes, by, player, noise, max_steps, keys, fps]
   runner selftest: [device]
-  runner tune: [tune.method, tune.method=optuna, tune.method=asha, tune.method=pbt, tune.trials, tune.seeds, tune.rungs, tune.confirm,
-    tune.seed, tune.parallel]
+  runner tune: [tune.method, tune.method=optuna, tune.method=asha, tune.method=pbt, tune.trials, tune.timeout, tune.metric,
+    tune.direction, tune.direction=maximize, tune.direction=minimize, tune.sampler, tune.pruner, tune.ready, tune.when, tune.seeds,
+    tune.rungs, tune.confirm, tune.seed, tune.parallel]
   trainer distributed: [episodes, min_steps, max_steps, ranks, placement, placement=local, placement=ray, address, timeout]
   trainer episodes: [episodes, min_steps, max_steps]
   trainer offline: [demos, best]
@@ -215,15 +216,17 @@ options:
     vector, vizdoom, walk, walker2d]
   evaluator: [episodes, predictions, versus]
   evaluators: [episodes, predictions, versus]
-  experiment: [doorkey_curriculum, horde_walk, mappo_spread, rnd_minigrid, tictactoe_self_play, two_behaviours, unreal_pixels]
+  experiment: [doorkey_curriculum, horde_walk, mappo_spread, rnd_minigrid, tictactoe_self_play, two_behaviours, unreal_pixels,
+    unreal_vizdoom]
   exploration: [epsilon_greedy, gaussian, ornstein_uhlenbeck, own, sde, softmax]
   launcher: [local, ray, slurm]
   policy: [behaviour, fixed, gaussian, greedy]
   preset: [a2c_atari, a2c_cartpole, auto, crossq_halfcheetah, crossq_pendulum, ddpg_pendulum, dqn_acrobot, dqn_bit_flip, dqn_cartpole,
-    dqn_lunarlander, dqn_mountaincar, droq_halfcheetah, droq_pendulum, iql_pendulum, none, poca_escape, poca_simple_spread,
-    ppo_acrobot, ppo_atari, ppo_cartpole, ppo_cartpole_no_velocity, ppo_hopper, ppo_lunarlander, ppo_minigrid_doorkey, ppo_minigrid_trex,
-    ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, qrdqn_acrobot, reinforce_cartpole, reinforce_minigrid_trex,
-    sac_cartpole, sac_mountaincar_continuous_sde, sac_pendulum, td3_pendulum, td3bc_pendulum, tqc_pendulum, trpo_cartpole]
+    dqn_cartpole_no_velocity, dqn_lunarlander, dqn_mountaincar, droq_halfcheetah, droq_pendulum, iql_pendulum, none, poca_escape,
+    poca_simple_spread, ppo_acrobot, ppo_atari, ppo_cartpole, ppo_cartpole_no_velocity, ppo_hopper, ppo_lunarlander, ppo_minigrid_doorkey,
+    ppo_minigrid_trex, ppo_mountaincar, ppo_pendulum, ppo_pendulum_gail, ppo_pendulum_trex, ppo_vizdoom, qrdqn_acrobot, reinforce_cartpole,
+    reinforce_minigrid_trex, sac_cartpole, sac_dm_control, sac_mountaincar_continuous_sde, sac_pendulum, td3_pendulum, td3bc_pendulum,
+    tqc_pendulum, trpo_cartpole]
   replay: [her, prioritised, uniform]
   reward: [curiosity, discounts, env, gail, rnd, trex]
   trainer: [distributed, episodes, offline, pool, steps, threaded]
@@ -475,6 +478,7 @@ python:
   runner.ReplayBuffer.context: [value]
   runner.ReplayBuffer.draw: [size, rng]
   runner.ReplayBuffer.look_ahead: [batch, reward, gamma, steps=1]
+  runner.ReplayBuffer.recurrent: [value]
   runner.ReplayBuffer.reprioritise: [rows, errors]
   runner.ReplayBuffer.rng: [value]
   runner.ReplayBuffer.settings: [value]
