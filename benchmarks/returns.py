@@ -59,6 +59,7 @@ ROWS = [
     Row("lunarlander", "dqn", 150),
     Row("minigrid_doorkey", "ppo", 0.95, range(200, 205)),
     Row("bit_flip", "dqn", 0.95, score="success"),
+    Row("escape", "poca", 0.6),
     Row("hopper", "ppo", 2400, range(200, 203)),
 ]
 

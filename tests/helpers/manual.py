@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import unity_player
+from demo_writer import row, write_demo
 from support import write
 
 from runner.cli.entry_points import commands
@@ -96,6 +97,7 @@ def write_files():
     for name, text in _READERS_OWN.items():
         write(name, text)
     unity_player.build("Builds", "MyGame.x86_64")
+    write_demo("Expert.demo", {"vector_action_size_deprecated": [2]}, [row(0, action={"discrete_actions": [1]})] * 3)
     for block in (it for page in PAGES for it in blocks(page, "python", "yaml")):
         if named := re.match(r"# (\w+\.(?:py|yaml))\n", block):
             write(named[1], block)

@@ -89,6 +89,13 @@ RUNS = {
     "box2d": (f"{SMALL} agent=ppo env=lunarlander {PPO}", 48),
     "envpool": (f"{SMALL} agent=ppo env=envpool env.id=CartPole-v1 {PPO}", 48),
     "mappo": (f"{SMALL} agent=mappo env=simple_spread env.kwargs.N=2 {PPO} env.copies=1 agent.hidden=[4]", 48),
+    "poca": (f"{SMALL} agent=poca env=escape {PPO} updater.critic_hidden=[4] encoder=ml_agents encoder.lstm=2", 48),
+    "cloning-discounts-curricula": (
+        f"{SMALL} agent=ppo {CORRIDOR} {PPO} aux=[cloning] aux.cloning.demos=games aux.cloning.every=16 "
+        "reward=[env,discounts] coach=[curricula] coach.curricula.tracks={a:[{until_progress:0.3,min_episodes:0},{}]} "
+        + each("reward.discounts", "gammas={env:0.5}", "hidden=[4]", "batch_size=8"),
+        48,
+    ),
     "self-play": (
         f"experiment=tictactoe_self_play {SMALL} {PPO} evaluator.copies=2 "
         + each("coach.self_play", "window=2", "save_every=16", "swap_every=8", "change_team_every=32"),

@@ -174,7 +174,7 @@ def test_a_file_with_every_signal_and_cloning_resumes_exactly(trainer, memory):
 def test_the_manuals_file_trains_two_behaviours_through_kills_and_exports_both(tmp_path):
     game = unity_player.build(tmp_path, areas=32)
     page = (Path(__file__).parents[3] / "docs/unity.md").read_text()
-    write("trainer.yaml", re.search(r"```yaml\n(default_settings:.*?)```", page, re.DOTALL)[1])
+    write("trainer.yaml", re.search(r"# trainer.yaml\n(.*?)```", page, re.DOTALL)[1])
     words = ("trainer.yaml", "env=unity", f"env.path={game}", "run_dir=run", "callbacks=[]")
     process, run = start(*words, "callbacks.checkpoint.every=2000"), runner.RunFolder("run")
     wait_until(lambda: list(run.checkpoints.glob("state-*")))
