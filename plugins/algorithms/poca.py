@@ -53,6 +53,7 @@ class POCA(runner.Updater[runner.StochasticPolicy]):
         critic_hidden: list[int] = setting([64], "The critic's layers after its attention, which is as wide.", low=1)
         sequence: int = setting(16, "Steps that a recurrent encoder's gradient reaches back.", low=1)
 
+    split_over_ranks = (*runner.Updater.split_over_ranks, "rollout_size")
     max_lag = 1
     recurrent = True
     settings: Settings
@@ -122,7 +123,8 @@ class POCA(runner.Updater[runner.StochasticPolicy]):
         one_hot = [action[:, [index]] == np.arange(size) for index, size in enumerate(choices)]
         actions = np.concatenate([*one_hot, action[:, len(choices) :].clip(-1, 1)], 1, dtype=np.float32)
         actions = np.pad(actions, ((0, len(timeline.tails)), (0, 0)))
-        return Members(*map(self.context.tensor, (timeline.present, np.concatenate(features), actions)), len(rollout))
+        tensor = self.context.tensor
+        return Members(tensor(timeline.present), tensor(np.concatenate(features)), tensor(actions), len(rollout))
 
     def _add_advantages(self, rollout: Rollout, timeline: "Timeline", members: "Members") -> None:
         """Adv_j = y(λ) − Q(g(o_j), f(o_i, a_i) for i ≠ j), where y(λ) is the group's return (eq. 6 and 8)."""

@@ -53,6 +53,7 @@ class PPO(runner.Updater[runner.StochasticPolicy]):
         bootstrap_every: int | None = setting(None, "Returns are cut, and bootstrapped, after this many steps.", low=1)
 
     takes_tensors = True
+    split_over_ranks = (*runner.Updater.split_over_ranks, "rollout_size")
     max_lag = 1
     recurrent = True
     settings: Settings

@@ -48,7 +48,8 @@ class Discounts(runner.RewardSignal):
 
     def __init__(self, settings: Settings, agent: runner.Agent, context: runner.Context) -> None:
         super().__init__(settings, agent, context)
-        self.gamma, self.gammas = context.config.part("updater").settings.gamma, np.float32([*settings.gammas.values()])
+        self.gamma = context.config.part("updater").settings.gamma
+        self.gammas = np.array([*settings.gammas.values()], np.float32)
         self.network = Embedding(agent.spaces, settings.hidden, len(settings.gammas))
         self.optimiser = Adam(self.network)
         self.waiting: list[dict[str, np.ndarray]] = []

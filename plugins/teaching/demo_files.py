@@ -95,7 +95,7 @@ def _stamp(path: Path) -> tuple[Any, ...]:
 
 @functools.lru_cache(1)
 def _read_all(stamp: tuple[Any, ...]) -> list[_Game]:
-    protobuf, games = runner.require("google.protobuf.message", "unity"), []
+    protobuf, games = runner.require("google.protobuf.message", "unity"), list[_Game]()
     runner.require("PIL", "unity")
     for file, *_ in stamp:
         try:

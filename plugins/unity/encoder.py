@@ -34,6 +34,8 @@ class Body(Auto):
         hidden: list[int] = setting([], "The dense layers, which the policy and the critic share.", low=1, high=65_536)
         lstm: int = setting(0, "The LSTM's width, which is half of its memory; 0 for none.", low=0, high=8192)
 
+    size: int
+
     def __init__(self, settings: Settings, context: runner.Context) -> None:
         super().__init__(settings, context)
         self.dense = MLP(self.size, settings.hidden, None, "silu", 1.0) if settings.hidden else nn.Identity()

@@ -129,7 +129,7 @@ class Squashed(runner.Agent):
         if self.warming_up:
             shapes = ((len(features), size) for size in self.spaces.action.choices)
             picks = [any_allowed(shape, it.mask, rng)[0] for shape, it in zip(shapes, choices, strict=True)]
-            reals = _uniform(self, len(features), rng)[0]
+            reals: Any = _uniform(self, len(features), rng)[0]
         else:
             picks, reals = [it.sample(rng)[0] for it in choices], self.draw(gaussian, rng)[0]
         chosen = torch.stack([tensor(it, self.device) for it in picks], 1)
