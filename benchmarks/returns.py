@@ -50,6 +50,8 @@ ROWS = [
     Row("pendulum", "ppo", -200),
     Row("pendulum", "sac", -170),
     Row("pendulum", "tqc", -170),
+    Row("pendulum", "crossq", -170),
+    Row("pendulum", "droq", -170),
     Row("pendulum", "td3", -170),
     Row("pendulum", "ddpg", -170),
     Row("pendulum_log", "iql", -250),
@@ -61,7 +63,14 @@ ROWS = [
     Row("bit_flip", "dqn", 0.95, score="success"),
     Row("escape", "poca", 0.6),
     Row("hopper", "ppo", 2400, range(200, 203)),
+    Row("halfcheetah", "crossq", 3000),
+    Row("halfcheetah", "droq", 3000, range(100, 103)),
+    Row("halfcheetah", "sac steps=20000", None),
+    Row("fetch_reach", "tqc replay=her", 0.95, score="success"),
+    Row("fetch_reach", "tqc replay=uniform", None, score="success"),
 ]
+#: Its file names the older MuJoCo that it needs, so it is run only when asked for.
+APART = {"fetch_reach": Path(__file__).with_name("fetch_reach.yaml")}
 
 
 def log_of_pendulum(root: Path) -> tuple[str, ...]:
@@ -78,7 +87,8 @@ def log_of_pendulum(root: Path) -> tuple[str, ...]:
 
 def measured(row: Row, root: Path) -> tuple[bool, str]:
     """Trains what is missing. Gives whether the row meets its target, and its line of the table."""
-    task = log_of_pendulum(root) if row.task == "pendulum_log" else (f"env={row.task}",)
+    named = str(APART.get(row.task, f"env={row.task}"))
+    task = log_of_pendulum(root) if row.task == "pendulum_log" else (named,)
     swept = (*task, *f"agent={row.agent}".split(), f"seed={','.join(map(str, row.seeds))}", f"root={root}")
     records = [run.record for run in runner.sweep(*swept, "study=returns", "evaluator.episodes=100", "callbacks=[]")]
     median = statistics.median(returns := [record["eval"][row.score] for record in records])
@@ -97,14 +107,14 @@ def shown(value: float) -> str:
 def main() -> None:
     tasks = dict.fromkeys(row.task for row in ROWS)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="*", default=list(tasks), metavar="TASK")
+    parser.add_argument("tasks", nargs="*", default=[it for it in tasks if it not in APART], metavar="TASK")
     parser.add_argument("--root", type=Path, default=Path("runs"))
     options = parser.parse_args()
     if unknown := set(options.tasks) - set(tasks):
         parser.error(f"{', '.join(unknown)} has no target. Choose from: {', '.join(tasks)}")
     met, lines = zip(*(measured(row, options.root) for row in ROWS if row.task in options.tasks), strict=True)
     subprocess.run([*RUNNER, "report", options.root / "returns"], check=True)
-    if set(options.tasks) == set(tasks):
+    if set(options.tasks) == tasks.keys() - APART.keys():
         shutil.copy(options.root / "returns/report/curves-steps.png", DOCS / "images/returns.png")
     print("\n| Task | Agent | Steps | Target | Median | By seed |\n|---|---|--:|--:|--:|---|", *lines, sep="\n")
     sys.exit(not all(met))

@@ -13,15 +13,15 @@ from runner import Schedule, setting
 from runner.toolkit import Batch, RenormMLP, Sample, eval_mode, squared_error, td_target
 
 from .actor_critic import for_policy, optimisers
-from .agents.bounded import Squashed
+from .agents import bounded
 from .sac import SAC
 
 
-class Renormalised(Squashed):
+class Renormalised(bounded.Squashed):
     """SAC's policy, with batch renormalisation on its inputs and after each activation."""
 
     @dataclass
-    class Settings(Squashed.Settings):  # type: ignore[name-defined]
+    class Settings(bounded.Settings):
         renorm_momentum: float = setting(0.01, "How far a batch moves the running statistics.", low=1e-9, high=1)
         renorm_warmup: int = setting(100_000, "Batches of plain batch normalisation, before they correct it.", low=0)
 

@@ -103,8 +103,8 @@ class MLP(LightModule):
         piece = MLP(widths[start], (), None, self.activation)  # type: ignore[arg-type]
         piece.layers.extend(self.layers[start:stop])
         piece.size, piece.activated = widths[stop], max(0, min(stop, self.activated) - start)  # type: ignore[assignment]
-        piece.norms, piece.dropout = self.norms and self.norms[start:stop], self.dropout  # type: ignore[assignment]
-        piece.renorms = self.renorms and self.renorms[start:stop]  # type: ignore[assignment]
+        piece.norms, piece.dropout = self.norms and self.norms[start:stop], self.dropout
+        piece.renorms = self.renorms and self.renorms[start:stop]
         return piece
 
 
