@@ -87,8 +87,8 @@ class DistributedTrainer(runner.Trainer):
             else:
                 due, capped = play_rollouts(collector, self._share_wanted), 0
         own = collector.drain()
-        for name, steps in own.steps.items():
-            self.rows[name] = self.rows.get(name, 0) + int(steps)
+        for name, count in own.steps.items():
+            self.rows[name] = self.rows.get(name, 0) + int(count)
         new = {name: it.agent.spaces.plain() for name, it in stage.behaviours.items() if name not in self.known}
         report = (due, self.rows, new, capped, _plain(own))
         dues, rows, news, cuts, tallies = zip(*stage.gather("steps", report), strict=True)

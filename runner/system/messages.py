@@ -25,7 +25,7 @@ def _array(data: Any, dtype: Any, shape: tuple[int, ...] | None) -> Any:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
-            data = pickle.PickleBuffer(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+            data = pickle.PickleBuffer(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
             shape = value.shape if isinstance(value, np.ndarray) else None
             return _array, (data, np.lib.format.dtype_to_descr(value.dtype), shape)
         for plain in (int, float, str):

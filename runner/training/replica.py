@@ -24,7 +24,7 @@ _NOT_ITS_OWN = ("context", "settings", "spaces")
 class Replica(Behaviour):
     """A behaviour that learns, in a distributed run. Its parts observe and update together with the other ranks'."""
 
-    transient = ("group", "_weights", "_buffers", "_has_own_rule")
+    transient = ("group", "_weights", "_buffers", "_has_own_rule")  # type: ignore[assignment]
     updater: Updater
 
     def __init__(self, context: Context, group: Group) -> None:

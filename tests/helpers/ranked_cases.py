@@ -34,6 +34,8 @@ CASES = {
     "dqn-vector": f"agent=dqn {REPLAY} updater.update_every=2 env=vector env.id=CartPole-v1",
     "sac": f"agent=sac {PENDULUM} {REPLAY} agent.normalise=true agent.hidden=[128,128]",
     "td3-batch-norm": f"agent=td3 {PENDULUM} {REPLAY} encoder={ranked.__file__}:Normed",
+    "crossq": f"agent=crossq {PENDULUM} {REPLAY} updater.critic_hidden=[8]",
+    "poca": f"agent=poca {ROLLOUTS} updater.epochs=1 {' '.join(game('Crowd'))} steps=200",
     "self-play": f"{GAME} env=tictactoe coach=[self_play] coach.self_play.save_every=100",
     "comings": f"{GAME} steps=100 {' '.join(game('Comings'))}",
     "visitor": f"{GAME} steps=100 {' '.join(game('Visitor'))}",
