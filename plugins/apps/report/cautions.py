@@ -144,7 +144,7 @@ def _too_many(comparison: Comparison) -> Iterator[str]:
     if count > MOST_PAIRED:
         yield f"Only the first of the {count} groups is compared with the others, with a correction for all pairs."
     if hidden := comparison.undrawn:
-        yield f"The tables have these groups, but figures draw them only if they are given a label: {_listed(hidden)}."
+        yield f"Not drawn, as there are too many groups: {_listed(hidden)}. The tables have them."
 
 
 def _evaluation(entry: Entry) -> str:

@@ -19,7 +19,7 @@ from .names import LEFT_OUT
 from .rules import Rules
 from .searches import SELECTION
 
-#: Of the groups that have no name of the user's, figures show so many on a task, and say how many more there are.
+#: Besides baselines and the groups that rules name, figures show so many on a task, and say how many more there are.
 MOST_DRAWN = 16
 #: With more groups than this, only the best is compared with the others.
 MOST_PAIRED = 6
@@ -108,12 +108,12 @@ class Comparison:
 
     @functools.cached_property
     def drawn(self) -> list[str]:
-        """Baselines, groups that the user has named, and on each task the best of the others."""
-        kept = {it for it in self.members if self.is_baseline(it) or any(run.label == it for run in self.members[it])}
+        """Baselines, the groups that rules name, and on each task some others: those with a label, and then the best."""
+        named = {rule.name for rule in self.rules.groups}
+        kept = {it for it in self.members if it in named or self.is_baseline(it)}
+        others = sorted((it for it in self.listed if it not in kept), key=lambda it: not self.members[it][0].label)
         for task in self.panels:
-            others = [it for it in self.groups if (task, it) in self.cells]
-            others += [it for it in self.listed if (task, it) in self.plotted and (task, it) not in self.cells]
-            kept.update([it for it in others if not self.is_baseline(it)][:MOST_DRAWN])
+            kept.update([it for it in others if (task, it) in self.plotted][:MOST_DRAWN])
         return [it for it in self.listed if it in kept]
 
     @functools.cached_property

@@ -127,17 +127,18 @@ def seed_data(comparison: Comparison) -> Table:
 def differing_settings(comparison: Comparison) -> Table:
     """A row for each setting that decides the weights, and differs between the groups on some task."""
     rows: list[tuple[Cell, ...]] = []
+    groups = [it for it in comparison.drawn if not comparison.is_baseline(it)]
     for task in comparison.panels:
-        runs = {group: comparison.plotted.get((task, group), []) for group in comparison.drawn}
-        learners = [it for same in runs.values() for it in same if not it.is_baseline]
+        runs = {group: comparison.plotted.get((task, group), []) for group in groups}
+        learners = [it for same in runs.values() for it in same]
         keys = {key for it in learners for key in (*it.record["identity"]["settings"], "agent.name", "updater.name")}
         for key in sorted(it for it in keys - {"seed"} if not it.endswith(".part")):
             if len({it.shown(key) for it in learners} - {None}) > 1:
-                values = ({it.shown(key) for it in same if not it.is_baseline} - {None} for same in runs.values())
+                values = ({it.shown(key) for it in same} - {None} for same in runs.values())
                 rows.append(
                     (task, key.removesuffix(".name"), *(", ".join(sorted(map(str, it))) or "–" for it in values))
                 )
-    return Table(("task", "setting", *comparison.drawn), rows)
+    return Table(("task", "setting", *groups), rows)
 
 
 def _results(comparison: Comparison) -> Table:

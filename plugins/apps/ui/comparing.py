@@ -22,6 +22,9 @@ class Comparing:
     def __init__(self) -> None:
         self.reader = Reader()
 
+    def ready(self) -> None:
+        """Returns once the worker has imported the report."""
+
     def show(self, asked: dict[str, Any]) -> dict[str, Any]:
         comparison, warnings = self._compare(asked)
         made = tables.make_tables(comparison) if comparison.counted else {}

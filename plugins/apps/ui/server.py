@@ -72,6 +72,7 @@ async def _warm_up(root: Root) -> None:
     await in_thread(root.rows)
     with contextlib.suppress(runner.InputError, runner.RunError):
         await workers.describe_usual()
+        await workers.comparisons.call("ready")
 
 
 def _add_routes(site: FastAPI, root: Root) -> None:

@@ -70,7 +70,7 @@ def test_rules_name_and_order_the_groups_and_the_best_of_each_task_is_marked(mak
         *(("Tuned", f"{step}.0", 4 * step) for step in (0, 40, 80, 100)),
         ("Scripted", "", 500),
     ]
-    assert ["CartPole", "updater.lr", "0.0003", "0.1", "–"] in [list(it.values()) for it in table("settings")]
+    assert ["CartPole", "updater.lr", "0.0003", "0.1"] in [list(it.values()) for it in table("settings")]
 
 
 def test_a_label_pools_runs_over_tasks_but_never_unlike_runs_on_one(make, report):
@@ -142,13 +142,13 @@ def test_no_group_is_dropped_from_a_figure_without_a_word_and_a_baseline_never_i
         make([10 + number], settings={"updater.lr": number / 100})
     make([1], "act", **SCRIPTED)
     make([2], "a2c", settings={"label": "_mine $x$"})
-    assert "only if they are given a label: ppo updater.lr=0.01; ppo updater.lr=0.0." in report()
+    assert "too many groups: ppo updater.lr=0.02; ppo updater.lr=0.01; ppo updater.lr=0.0." in report()
     assert len({it["group"] for it in table("curves-seeds")}) == 20
     figure = curves_figure()
     names = [it.get_text() for it in figure.legends[0].texts]
-    assert names[-3:] == ["_mine $x$", "rule.py:act (baseline)", "2 more, not drawn"]
+    assert names[-3:] == ["_mine $x$", "rule.py:act (baseline)", "3 more, not drawn"]
     looks = {(it.get_color(), str(it._unscaled_dash_pattern)) for it in figure.axes[0].lines}
-    assert len(looks) == len(figure.axes[0].lines) == 18
+    assert len(looks) == len(figure.axes[0].lines) == 17
 
 
 def test_a_letter_that_the_usual_font_lacks_comes_from_another_or_is_named():
