@@ -108,7 +108,7 @@ class Comparison:
 
     @functools.cached_property
     def drawn(self) -> list[str]:
-        """Baselines, the groups that rules name, and on each task some others: those with a label, and then the best."""
+        """Baselines, the groups that rules name, and on each task some others: labelled ones, and then the best."""
         named = {rule.name for rule in self.rules.groups}
         kept = {it for it in self.members if it in named or self.is_baseline(it)}
         others = sorted((it for it in self.listed if it not in kept), key=lambda it: not self.members[it][0].label)

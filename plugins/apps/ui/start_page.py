@@ -36,7 +36,7 @@ _KINDS = {
     "search": (
         "Search",
         "tune",
-        "Type what is searched as choices or intervals: 0.98,0.99 or tag(log,interval(1e-5,1e-2)).",
+        "It searches the agent's ready space, or what you type: 0.98,0.99 or tag(log,interval(1e-5,1e-2)).",
     ),
 }
 _OF_A_SEARCH: list[dict[str, Any]] = [
