@@ -1,7 +1,7 @@
-# PPO with RND, on a task that pays only for finding a key, unlocking a room, and trading the key for the ball in it.
+# PPO with RND, in one fixed maze that pays only at its far end.
 agent: ppo
-env: {name: minigrid, id: MiniGrid-KeyCorridorS3R2-v0, copies: 16}
-steps: 250_000
-updater: {horizon: 128, batch_size: 256, epochs: 4, lr: 1e-3, entropy: 0.01}
-reward: {name: [env, rnd], rnd: {first_visits: true}}
-evaluator: {episodes: 100}
+env: {name: minigrid, id: MiniGrid-SimpleCrossingS11N5-v0, layout: 0, copies: 16, kwargs: {max_steps: 60}}
+steps: 50_000
+updater: {horizon: 32, batch_size: 128, epochs: 4, lr: 1e-3, gamma: 0.95, entropy: 0.01}
+reward: {name: [env, rnd], rnd: {weight: 0.3, batch_size: 64}}
+evaluator: {episodes: 50, explore: true}
