@@ -162,12 +162,11 @@ def test_images_beside_vectors_and_mixed_actions_are_learned(name):
     assert losses[-1] < 0.8 * losses[0]
 
 
-def test_rnd_opens_a_lock_that_neither_the_reward_alone_nor_a_predictor_that_never_learns_does():
+def test_rnd_opens_a_lock_that_the_reward_alone_does_not():
     Path("lock.py").write_text(LOCK)
     settings = ("env=lock.py:Lock", "env.max_episode_steps=50", "steps=20000", "updater.horizon=32", *BRIEF)
     settings += ("updater.batch_size=128", "updater.epochs=4", "updater.lr=1e-3", "agent.normalise=false")
     assert train(*settings).record["eval"]["mean"] == 0
-    assert train(*settings, "reward=[env,rnd]", "reward.rnd.lr=0").record["eval"]["mean"] == 0
     assert train(*settings, "reward=[env,rnd]").record["eval"]["mean"] == 1
 
 
@@ -191,10 +190,11 @@ def test_both_signals_reach_any_updater_by_their_weight_and_resume_bit_for_bit(s
 
 
 @pytest.mark.slow
-def test_rnd_solves_a_minigrid_task_that_the_same_budget_without_it_does_not():
+def test_rnd_solves_a_maze_that_neither_the_reward_alone_nor_a_predictor_that_never_learns_does():
     def median(*settings):
-        runs = [train("+experiment=rnd_minigrid", f"seed={seed}", *settings) for seed in (11, 12, 13)]
+        runs = [train("+experiment=rnd_minigrid", f"seed={seed}", *settings) for seed in (100, 101, 102)]
         return statistics.median(run.record["eval"]["mean"] for run in runs)
 
-    assert median() >= 0.8
-    assert median("reward=[env]") < 0.2
+    # The shortest way takes 21 of 60 steps, which pays 1 − 0.9 × 21 / 60 = 0.685.
+    assert median() >= 0.6
+    assert median("reward=[env]") < 0.1 and median("reward.rnd.lr=0") < 0.1

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from minigrid.envs import EmptyEnv
 
+import runner
 from runner_plugins.envs.minigrid_view import speed_up
 
 QUICK = [
@@ -55,3 +56,14 @@ def test_a_copy_sees_its_own_grid():
     twin = copy.deepcopy(env)
     env.step(env.actions.left)
     assert_same(twin.gen_obs(), before)
+
+
+def test_a_layout_is_that_of_its_seed_in_every_episode():
+    settings = runner.compose(["env=minigrid", "env.id=MiniGrid-SimpleCrossingS11N5-v0", "env.layout=3"]).part("env")
+    ours, theirs = settings.cls.make_env(settings.settings, {}), gym.make(settings.settings.id)
+    theirs.reset(seed=3)
+    for seed in (0, 1):
+        ours.reset(seed=seed)
+        assert ours.unwrapped.grid == theirs.unwrapped.grid
+    theirs.reset(seed=0)
+    assert ours.unwrapped.grid != theirs.unwrapped.grid
