@@ -41,6 +41,7 @@ ROWS = [
     Row("cartpole", "dqn", 495, range(200, 205)),
     Row("cartpole", "sac", 475),
     Row("cartpole_no_velocity", "ppo", 475, range(200, 205)),
+    Row("cartpole_no_velocity", "dqn", 400, range(200, 205)),
     Row("acrobot", "ppo", -85),
     Row("acrobot", "dqn", -85),
     Row("acrobot", "qrdqn", -85),

@@ -61,6 +61,11 @@ RUNS = {
         "exploration=softmax encoder=conv encoder.channels=[4] encoder.features=8 agent.activation=tanh",
         36,
     ),
+    "dqn-lstm": (
+        f"{SMALL} agent=dqn env=cartpole_no_velocity {REPLAY} encoder=lstm encoder.size=4 updater.sequence=2 "
+        "updater.burn_in=2 updater.buffer_size=24 replay=prioritised",
+        36,
+    ),
     "ddpg": (f"{SMALL} agent=ddpg env=pendulum {REPLAY} exploration=ornstein_uhlenbeck", 36),
     "td3-mujoco": (f"{SMALL} agent=td3 env=inverted_pendulum {REPLAY}", 36),
     "sac": (f"{SMALL} agent=sac env=pendulum env.max_episode_steps=15 {REPLAY} agent.normalise=true", 36),
