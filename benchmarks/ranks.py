@@ -16,7 +16,7 @@ from measuring import RUNNER, WORKLOADS, cores, measure
 
 import runner
 
-COPIES, BATCH = 1024, 8192
+COPIES, BATCH, FRAMES = 1024, 8192, 1 << 17
 #: The network that the estimate assumes: bytes a second, and seconds for one message.
 BANDWIDTH, LATENCY = 10e9 / 8, 50e-6
 
@@ -35,9 +35,9 @@ def rate(record: dict[str, Any]) -> float:
 
 def exchange_seconds(ranks: int, calls: float, size: float, pair: float, averaged: bool) -> float:
     """For one update. `pair` is what one exchange takes between two ranks here, without waiting for the slower."""
-    # Each rank sends to every other. A gradient that is too large for that also goes twice round a ring.
-    ring = averaged and size * ranks > 1 << 17
-    direct = pair * math.log2(ranks) + LATENCY + (0 if ring else size * (ranks - 1) / BANDWIDTH)
+    # Each rank sends to every other, in padded frames. A gradient that is too large for those goes twice round a ring.
+    ring = averaged and size * ranks > FRAMES
+    direct = pair * math.log2(ranks) + LATENCY + max(FRAMES, 0 if ring else size * ranks) / BANDWIDTH
     return calls * (direct + ring * 2 * (ranks - 1) * (LATENCY + size / ranks / BANDWIDTH))
 
 

@@ -80,7 +80,8 @@ class Leader(_Rank):
             return stage
         if self._joined is not stage:
             self._bring_in()
-        self.order("advance")
+        with self.timers["train"]:
+            self.order("advance")
         return stage
 
     def idle(self) -> None:
@@ -114,11 +115,13 @@ class Leader(_Rank):
     def _bring_in(self) -> None:
         """With all that this rank has had from `init_from`, earlier stages and fitted rewards."""
         self._open_others()
-        self.order("copy_behaviours", self._spaces(), capture(dict(self.behaviours), "run.behaviours"))
+        self.order("copy_behaviours")
+        self.group.gather("state", (self._spaces(), capture(dict(self.behaviours), "run.behaviours")))
 
     def _open_others(self) -> None:
         conventions = {name: getattr(self.context, name) for name in ("agent_normalises", "early_seeds")}
         self.order("join_stage", self.index, conventions)
+        self.group.gather("start", None)
         self._joined = self.main
 
     def _spaces(self) -> dict[str, Any]:
@@ -154,8 +157,10 @@ class Follower(_Rank):
         self.context, self._asked, self._begun = self.context.child(**conventions), True, False
         self.open(index)
         self.stage = self.main
+        self.group.gather("start", None)
 
-    def copy_behaviours(self, spaces: Mapping[str, Any], state: Any) -> None:
+    def copy_behaviours(self) -> None:
+        spaces, state = self.group.gather("state", None)[0]
         for name in (it for it in spaces if it not in self.behaviours):
             self.main.add_behaviour(name, Spaces.from_plain(spaces[name]["spaces"]))
         restore({name: self.behaviours[name] for name in spaces}, state, "run.behaviours")
