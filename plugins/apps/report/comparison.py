@@ -14,7 +14,7 @@ import runner
 
 from .curves import Band, Series, band
 from .entries import OF_EPISODES, Entry, grouped
-from .estimates import Estimate, Sample, improvement, iqm, iqm_estimate, profile
+from .estimates import ENOUGH_SEEDS, Estimate, Sample, improvement, iqm, iqm_estimate, profile
 from .names import LEFT_OUT
 from .rules import Rules
 from .searches import SELECTION
@@ -23,6 +23,7 @@ from .searches import SELECTION
 MOST_DRAWN = 16
 #: With more groups than this, only the best is compared with the others.
 MOST_PAIRED = 6
+RANGE = "range of seeds"
 
 
 class Scale(NamedTuple):
@@ -126,6 +127,13 @@ class Comparison:
         learners = (it for it in self.counted if it.trained_elsewhere and not it.is_baseline)
         return sorted({it.group for it in learners}) if self.metric.startswith("episode/") else []
 
+    @functools.cached_property
+    def shading(self) -> str:
+        """What the curves' bands are. The interval of a few seeds allows for unseen failures, and fills the panel."""
+        counts = [len(self.curves(*it)) for it in self.plotted if it[1] in self.drawn and self.level(*it) is None]
+        enough = min(filter(None, counts), default=0) >= ENOUGH_SEEDS
+        return RANGE if (self.rules.options.band or ("interval" if enough else "range")) == "range" else "95% interval"
+
     def place(self, group: str) -> int:
         """That of its rule. Groups without one come last."""
         names = [rule.name for rule in self.rules.groups]
@@ -169,7 +177,8 @@ class Comparison:
         if (task, axis) not in self._panels:
             levels = {group: it for group in self.drawn if (it := self.level(task, group)) is not None}
             curves = {it: list(self.curves(task, it).values()) for it in self.drawn if it not in levels}
-            bands = {group: band(it, axis, self.rules.options.smooth) for group, it in curves.items() if it}
+            smooth, as_range = self.rules.options.smooth, self.shading == RANGE
+            bands = {group: band(it, axis, smooth, as_range) for group, it in curves.items() if it}
             self._panels[task, axis] = Panel(bands, levels)
         return self._panels[task, axis]
 

@@ -9,7 +9,7 @@ import numpy as np
 import runner
 from runner import provisional
 
-from .estimates import iqm_estimate
+from .estimates import iqm, iqm_estimate
 
 TRAINING_RETURN = "episode/return"
 _SLICES = 50
@@ -90,9 +90,14 @@ def seed_curves(runs: Sequence[Series], axis: str, smooth: int = 1) -> tuple[np.
     return points[kept], np.array([_smoothed(row, smooth) for row in table[:, kept]])
 
 
-def band(runs: Sequence[Series], axis: str, smooth: int = 1) -> Band:
+def band(runs: Sequence[Series], axis: str, smooth: int = 1, as_range: bool = False) -> Band:
+    """Its ends are the IQM's 95% interval, or `as_range` the lowest and the highest seed."""
     points, table = seed_curves(runs, axis, smooth)
     columns = [it[~np.isnan(it)] for it in table.T]
+    if as_range:
+        ends = [(iqm([it]), *((it.min(), it.max()) if len(it) > 1 else (np.nan, np.nan))) for it in columns]
+        centre, low, high = np.array(ends).T
+        return Band(points, centre, low, high, table)
     # A run that was not drawn might be no better than any was so far.
     lowest = np.minimum.accumulate([it.min() for it in columns])
     estimates = [iqm_estimate([it], [(low, it.max())]) for it, low in zip(columns, lowest, strict=True)]

@@ -15,10 +15,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from .comparison import Comparison
-from .estimates import FEWEST_SEEDS, Estimate
+from .estimates import Estimate
 from .fonts import Fonts, fonts_for
 from .styles import curve_name, cut_short, metric_name, score_name, styles
 
@@ -104,16 +105,16 @@ def _curves(comparison: Comparison, axis: str) -> Figure | None:
     titles = {task: _wrapped(task, width / columns - 0.2) for task in panels}
     height = min(0.75 + 0.52 * width / columns, 3.2) + 0.14 * max(it.count("\n") for it in titles.values())
     rows, shown = math.ceil(len(panels) / columns), {it for panel in panels.values() for part in panel for it in part}
-    figure = _with_legend(comparison, rows * height, {it: curve_name(comparison, it) for it in looks if it in shown})
+    names = {it: curve_name(comparison, it) for it in looks if it in shown}
+    shaded = any(np.isfinite(it.low).any() for panel in panels.values() for it in panel.bands.values())
+    figure = _with_legend(comparison, rows * height, names, comparison.shading * shaded)
     for index, (task, (bands, levels)) in enumerate(panels.items()):
         axes = figure.add_subplot(rows, columns, index + 1)
         for group, level in levels.items():
             axes.axhline(level, linewidth=1, **looks[group])
-        for group, (x, centre, low, high, seeds) in bands.items():
+        for group, (x, centre, low, high, _) in bands.items():
             axes.plot(x, centre, marker="o" if len(x) == 1 else "", **looks[group])
             axes.fill_between(x, low, high, color=looks[group]["color"], alpha=0.16, linewidth=0)
-            if 1 < len(seeds) < FEWEST_SEEDS:
-                axes.plot(x, seeds.T, color=looks[group]["color"], alpha=0.35, linewidth=0.5)
         # The interval of a few seeds can be so wide that it would flatten the curves.
         extents = np.concatenate([*(it.seeds.ravel() for it in bands.values()), list(levels.values())])
         # A level line alone does not widen the axis enough to stand clear of its edge.
@@ -203,11 +204,13 @@ def _intervals(comparison: Comparison, rows: Sequence[tuple[str, Estimate, str]]
     return figure, axes
 
 
-def _with_legend(comparison: Comparison, height: float, names: Mapping[str, str]) -> Figure:
+def _with_legend(comparison: Comparison, height: float, names: Mapping[str, str], shading: str = "") -> Figure:
     """The legend has as many columns as fit, and `height` is left above it."""
     looks, figure = _lines(comparison), Figure((width := comparison.rules.inches, height))
-    handles = [Line2D([], [], **looks[group]) for group in names]
+    handles: list[Any] = [Line2D([], [], **looks[group]) for group in names]
     labels = [_wrapped(name, width - 0.4) for name in names.values()]
+    if shading:
+        handles, labels = [*handles, Patch(color="#dddddd", linewidth=0)], [*labels, shading]
     if comparison.undrawn:
         handles, labels = [*handles, Line2D([], [], linestyle="")], [*labels, _undrawn(comparison)]
     for columns in sorted({math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1)}, reverse=True):

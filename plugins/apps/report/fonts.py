@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import unicodedata
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ def _family(wanted: str) -> str:
 def _installed() -> list[str]:
     """Matplotlib's own list lacks the fonts that were installed since its first use."""
     manager = font_manager.fontManager
+    # It would remark on each family that has no regular weight.
+    logging.getLogger(font_manager.__name__).setLevel(logging.ERROR)
     for file in set(font_manager.findSystemFonts()) - {it.fname for it in manager.ttflist}:
         with contextlib.suppress(OSError, RuntimeError, NotImplementedError):
             manager.addfont(file)

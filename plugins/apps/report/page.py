@@ -44,8 +44,8 @@ _SECTIONS = (
     ),
     (
         "Learning curves",
-        "The IQM over seeds at each evaluation or in each of 50 slices, with its 95% interval, by steps and by clock "
-        "time. With fewer than five seeds, a thin line shows each. A run that has ended keeps its last value. "
+        "The IQM over seeds at each evaluation or in each of 50 slices, by steps and by clock time. "
+        "The legend says what the bands are. A run that has ended keeps its last value. "
         "A level line is the final evaluation of a baseline that learns nothing.",
         ("curves-steps", "curves-time"),
         "",

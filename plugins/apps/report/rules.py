@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from matplotlib import colors
 
@@ -55,6 +55,7 @@ class Options:
     score: str | None = setting(None, "What scores measure, if not the same as the curves.")
     lower_is_better: bool = setting(False, "The score is a cost.")
     smooth: int = setting(1, "Each point of a curve is the mean of so many, centred on it.", low=1, high=51)
+    band: Literal["range", "interval"] | None = setting(None, "Around curves. By default the range below ten seeds.")
     width: str = setting("page", "Of figures: column, page, or a length such as 8.5cm.")
     font: str | None = setting(None, "Of figures, such as STIXGeneral, which is like Times.")
     ylabel: str | None = setting(None, "The name of the curves' metric.")

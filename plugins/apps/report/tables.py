@@ -107,10 +107,12 @@ def curve_data(comparison: Comparison, axis: str) -> Table:
         bands, levels = comparison.panel(task, axis)
         for group, it in bands.items():
             points = np.array([*it[:4], (~np.isnan(it.seeds)).sum(0)]).T.tolist()
-            rows += [(task, group, x, Estimate(*values), int(seeds)) for x, *values, seeds in points]
+            rows += [
+                (task, group, x, Estimate(*values), int(seeds), comparison.shading) for x, *values, seeds in points
+            ]
         for group, level in levels.items():
-            rows.append((task, group, None, Estimate(level, np.nan, np.nan), len(comparison.cells[task, group])))
-    return Table(("task", "group", axis, comparison.metric, "seeds"), rows)
+            rows.append((task, group, None, Estimate(level, np.nan, np.nan), len(comparison.cells[task, group]), ""))
+    return Table(("task", "group", axis, comparison.metric, "seeds", "band"), rows)
 
 
 def seed_data(comparison: Comparison) -> Table:

@@ -48,7 +48,7 @@ class Chart:
 
 
 class BandChart:
-    """Groups on one task: each is a line with its interval or, for too few seeds, with their thin lines."""
+    """Groups on one task: each is a line with its band."""
 
     def __init__(self, task: str) -> None:
         with box("panel"):
@@ -68,9 +68,6 @@ class BandChart:
             if not all(map(math.isnan, line.get("low", ()))):
                 bands.append({"series": [len(series) + 1, len(series) + 2], "fill": f"{line['colour']}29"})
                 columns += [(look | {"width": 0, "class": "aside"}, line[end]) for end in ("high", "low")]
-            elif line["seeds"][1:]:
-                thin = {"stroke": f"{line['colour']}66", "width": 0.8, "class": "aside"}
-                columns += [(look | thin, it) for it in line["seeds"]]
             for options, values in columns:
                 by_x = {x: it for x, it in zip(line["x"], values, strict=True) if not math.isnan(it)}
                 series.append(options)

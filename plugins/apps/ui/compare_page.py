@@ -76,7 +76,7 @@ class ComparePage:
             with box("card"):
                 self.sweep, self.command = SweepRow(sweep), ui.label().classes("code")
         self.problem = Problem()
-        with card("Curves", "the IQM over seeds, with its 95% interval from five runs on"):
+        with card("Curves", "the IQM over seeds"):
             with box("buttons"):
                 self.fields = {
                     "metric": self._select("metric", "Metric", {"": "return"}),
@@ -133,7 +133,10 @@ class ComparePage:
                 self.charts = {task: BandChart(task) for task in found["panels"]}
         for task, lines in found["panels"].items():
             self.charts[task].draw(lines, self.location.one("axis") or "step")
-        self.note.text = "" if found["panels"] else f"No run has {found['metric']} yet."
+        more = f" {found['undrawn']:,} more groups are not drawn." * bool(found["undrawn"])
+        self.note.text = (
+            f"A band is the {found['shading']}.{more}" if found["panels"] else f"No run has {found['metric']} yet."
+        )
         for name, (holder, table) in self.tables.items():
             table.content = found["tables"].get(name, "")
             holder.visible = name in found["tables"] or (name == "results" and bool(self.location.one("score")))

@@ -35,6 +35,8 @@ class Comparing:
             "metrics": comparison.metrics(),
             "panels": {task: lines for task, lines in panels.items() if lines},
             "tables": {name: made[name].html() for name in _TABLES if name in made and made[name].rows},
+            "shading": comparison.shading,
+            "undrawn": len(comparison.undrawn),
             "warnings": warnings,
         }
 
@@ -69,7 +71,7 @@ def _lines(comparison: Comparison, task: str, axis: str) -> list[dict[str, Any]]
     for group, style in styles.styles(comparison).items():
         line = {"name": styles.curve_name(comparison, group), **style._asdict()}
         if group in levels:
-            lines.append(line | {"x": ends, "centre": [levels[group]] * 2, "seeds": []})
+            lines.append(line | {"x": ends, "centre": [levels[group]] * 2})
         elif group in bands:
-            lines.append(line | {key: it.tolist() for key, it in bands[group]._asdict().items()})
+            lines.append(line | {key: it.tolist() for key, it in bands[group]._asdict().items() if key != "seeds"})
     return lines

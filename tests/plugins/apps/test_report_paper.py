@@ -123,6 +123,17 @@ def test_any_metric_decides_the_tables_and_a_cost_is_better_when_lower(make, rep
     assert table("improvement")[0]["verdict"] == "a2c is better" and "train/loss" in table("curves-steps")[0]
 
 
+def test_a_band_is_the_range_of_a_few_seeds_and_says_so(make, report):
+    make([10, 20, 30, 40, 50])
+    report("--metric", "eval/return")
+    assert list(table("curves-steps")[-1].values())[4:] == ["10.0", "50.0", "5", "range of seeds"]
+    write("rules.yaml", "band: interval\nmetric: eval/return")
+    report("rules.yaml")
+    assert (
+        table("curves-steps")[-1]["band"] == "95% interval" and float(table("curves-steps")[-1]["eval/return low"]) < 10
+    )
+
+
 def evaluations(steps, values, unfinished=False):
     return Series(*[np.array(steps, float)] * 2, np.array(values, float), np.ones(len(steps)), True, unfinished)
 
