@@ -51,7 +51,7 @@ def locked(file: Path, timeout: float = math.inf) -> Iterator[None]:
     deadline, pause = time.monotonic() + timeout, 0.01
     while True:
         try:
-            hold = _Hold(file)
+            hold = _Hold(file.absolute())
             break
         except LockHeldError:
             if time.monotonic() >= deadline:
@@ -63,15 +63,16 @@ def locked(file: Path, timeout: float = math.inf) -> Iterator[None]:
 
 def is_locked(file: Path) -> bool:
     """Looks without writing, so that it works on someone else's files too."""
+    has_flock = True
     try:
         with file.open("rb") as opened:
             fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except OSError:
-        pass
+    except OSError as error:
+        has_flock = error.errno not in _NO_FLOCK
     beat = _read(_heartbeat_of(file))
-    return beat is not None and _lives(beat, time.time())
+    return beat is not None and _lives(beat, time.time(), has_flock)
 
 
 def confirm_locks() -> None:
@@ -168,21 +169,21 @@ def _take(heartbeat: Path, own: _Beat) -> None:
     while True:
         with contextlib.suppress(FileExistsError):
             return _create(heartbeat, own)
-        _refuse_if_alive(heartbeat, time.time())
+        _refuse_if_alive(heartbeat, time.time(), own)
         # Of two that find it dead, the slower must not remove the one that the faster has made since.
         turn = heartbeat.with_name(f"{heartbeat.name}.next")
         _take(turn, own._replace(process=_process()))
         try:
             # The time of a new file is the disk's, however wrong this host's clock is.
-            if _refuse_if_alive(heartbeat, turn.stat().st_mtime):
+            if _refuse_if_alive(heartbeat, turn.stat().st_mtime, own):
                 heartbeat.unlink(missing_ok=True)
         finally:
             turn.unlink(missing_ok=True)
 
 
-def _refuse_if_alive(heartbeat: Path, now: float) -> bool:
+def _refuse_if_alive(heartbeat: Path, now: float, own: _Beat) -> bool:
     """Returns whether there is a dead one."""
-    if (found := _read(heartbeat)) and _lives(found, now):
+    if (found := _read(heartbeat)) and _lives(found, now, has_flock=not own.process):
         raise LockHeldError("" if _is_here(found) else found.host)
     return found is not None
 
@@ -210,12 +211,12 @@ def _read(heartbeat: Path) -> _Beat | None:
         return None if gone else _Beat(0, "another host", token=_UNREAD)
 
 
-def _lives(beat: _Beat, now: float) -> bool:
-    """Leaving aside `flock`, which the caller has tried."""
+def _lives(beat: _Beat, now: float, has_flock: bool) -> bool:
+    """`has_flock` if the caller got that, which shows the death of a holder here that names no process."""
     if not beat.host:
         # It is about to be written.
         return now - beat.time < 2 * BEAT_SECONDS
-    if _is_here(beat) and (not beat.process or _has_ended(beat.process)):
+    if _is_here(beat) and (_has_ended(beat.process) if beat.process else has_flock):
         return False
     return now - beat.time < STALE_SECONDS
 

@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ from support import TINY, fingerprint, train, wait_until, write_record
 import runner
 from runner.storage.archive import write_json
 from runner.system import locks
+from runner_plugins.apps.ui.deleting import delete_run
 from runner_plugins.tracking.contents import sole_sender
 
 
@@ -164,3 +166,34 @@ def test_without_flock_one_process_at_a_time_feeds_a_tracker(monkeypatch):
         pass
     with sole_sender(run, "wandb", 0):
         assert not run.alive
+
+
+def test_without_flock_a_run_of_the_first_release_on_this_host_is_held_until_its_heartbeat_is_stale(monkeypatch):
+    run = write_record("run", "running")
+    (run.dir / ".lock").touch()
+    (run.dir / ".heartbeat").write_text(socket.gethostname())
+    assert run.state == "dead"
+    shared_disk.mount("ENOSYS", patch=monkeypatch.setattr)
+    assert run.state == "running"
+    with pytest.raises(runner.InputError, match="by another process"), run.locked():
+        pass
+    age(run, 100)
+    assert run.state == "dead"
+    with run.locked():
+        assert run.state == "running"
+
+
+def test_a_lock_is_released_although_the_working_folder_has_changed(monkeypatch, tmp_path_factory):
+    shared_disk.mount("ENOSYS", patch=monkeypatch.setattr)
+    file = Path("own.lock").absolute()
+    with locks.locked(Path("own.lock")):
+        monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    assert not locks.is_locked(file)
+
+
+def test_without_flock_a_run_stays_held_while_it_is_deleted(monkeypatch):
+    run, held, unlink = write_record("run", "running"), [], Path.unlink
+    shared_disk.mount("ENOSYS", patch=monkeypatch.setattr)
+    monkeypatch.setattr(Path, "unlink", lambda it, **how: held.append((it.name, run.alive)) or unlink(it, **how))
+    delete_run(run)
+    assert ("run.json", True) in held and not run.dir.exists()

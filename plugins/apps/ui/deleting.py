@@ -8,7 +8,7 @@ from pathlib import Path
 import runner
 
 _OWN = re.compile(
-    r"config\.yaml|inputs\.json|metrics\.jsonl|timers\.json|predictions\.json|output\.log|\.heartbeat"
+    r"config\.yaml|inputs\.json|metrics\.jsonl|timers\.json|predictions\.json|output\.log"
     r"|\.(mlflow|tensorboard|wandb)\.(lock|heartbeat|json)|tensorboard/events\.out\.tfevents\.[\d.]+\.runner"
     r"|videos/(eval|final)-\d+\.mp4"
     r"|policy\.(safetensors|onnx)|reward\.safetensors|figures/reward_(trex|gail)(-\w+)?\.png"
@@ -37,6 +37,8 @@ def delete_run(run: runner.RunFolder) -> None:
                 file.unlink(missing_ok=True)
         # Last, so that a deletion that is cut short leaves a run that can be deleted again.
         (run.dir / "run.json").unlink()
+        # Without `flock`, this is the lock. On a full disk it is a dead process's.
+        (run.dir / ".heartbeat").unlink(missing_ok=True)
     (run.dir / ".lock").unlink(missing_ok=True)
     for folder in [*(it for top in _FOLDERS for it, _, _ in os.walk(run.dir / top, topdown=False)), str(run.dir)]:
         with contextlib.suppress(OSError):
