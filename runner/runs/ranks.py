@@ -71,11 +71,14 @@ class Ranks:
             yield device
             return
         with contextlib.ExitStack() as exits:
-            with tempfile.TemporaryDirectory(prefix="runner-ranks-") as private:
-                group = self.group = self.group or self._start_others(Path(private), device != "cpu", exits)
-                exits.enter_context(self._ending())
-                group.gather(ORDER, (_START, (str(folder.dir), device)))
-                device = _take_place(group, self.config, device, self.task.local_rank if self.task else 0, self.task)
+            exits.enter_context(private := tempfile.TemporaryDirectory(prefix="runner-ranks-"))
+            group = self.group = self.group or self._start_others(Path(private.name), device != "cpu", exits)
+            exits.enter_context(self._ending())
+            group.gather(ORDER, (_START, (str(folder.dir), device)))
+            device = _take_place(group, self.config, device, self.task.local_rank if self.task else 0, self.task)
+            # So that a kill leaves nothing. NCCL goes on reading the store, and would wait minutes for a missing file.
+            if device == "cpu":
+                private.cleanup()
             yield device
 
     def _start_others(self, private: Path, gpus: bool, exits: contextlib.ExitStack) -> Group:
@@ -169,8 +172,15 @@ def _take_place(group: Group, config: Config, device: str, local_rank: int, own_
     gpu = ""
     if device != "cpu" and (count := torch.cuda.device_count()):
         device = f"cuda:{(int(device.partition(':')[2] or 0) + local_rank) % count}"
-        gpu = str(torch.cuda.get_device_properties(device).uuid)
+        properties = torch.cuda.get_device_properties(device)
+        # Two models of GPU sum in different orders, so their weights would part.
+        gpu, facts["the model of GPU"] = str(properties.uuid), properties.name
     every, gpus = zip(*group.gather("devices", (facts, gpu)), strict=True)
+    if device != "cpu" and (found := len(set(filter(None, gpus)))) < group.size:
+        raise InputError(
+            f"Each of the {group.size} ranks needs a GPU of its own, and they have {found} between them. "
+            "Lower trainer.ranks, or give device=cpu"
+        )
     for rank, other in enumerate(every):
         for key in (it for it in every[0] | other if every[0].get(it) != other.get(it)):
             raise InputError(
@@ -178,11 +188,6 @@ def _take_place(group: Group, config: Config, device: str, local_rank: int, own_
                 "Give every rank the same command, code and libraries, on the same kind of machine."
             )
     if device != "cpu":
-        if (found := len(set(filter(None, gpus)))) < group.size:
-            raise InputError(
-                f"Each of the {group.size} ranks needs a GPU of its own, and they have {found} between them. "
-                "Lower trainer.ranks, or give device=cpu"
-            )
         with torch.cuda.device(device):
             group.use_gpus()
     return device

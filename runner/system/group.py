@@ -111,7 +111,8 @@ class Group:
         self._leaving.set()
         self._heart.join()
         if self._gpus is not None:
-            self._gpus.abort() if failure else self._gpus.shutdown()
+            # Torch 2.6 has no `shutdown`. Unless a rank has failed, all have read their last result by now.
+            self._gpus.abort()
         self._data = self._beats = self._gpus = self._store = None
 
     def _connect(self, name: str, address: str | None, seconds: float) -> Any:

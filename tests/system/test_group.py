@@ -4,6 +4,7 @@ import os
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -89,3 +90,12 @@ def test_a_message_keeps_its_arrays_and_runs_no_code():
         np.testing.assert_array_equal(after, before, strict=True)
     with pytest.raises(pickle.UnpicklingError, match="getcwd"):
         decode(pickle.dumps(os.getcwd))
+
+
+def test_nccl_is_left_by_the_only_method_that_every_supported_torch_has():
+    def work(group):
+        nccl = group._gpus = mock.Mock(spec=["abort"])
+        group.close()
+        return nccl.abort.call_count
+
+    assert on_ranks(2, work) == [1, 1]
