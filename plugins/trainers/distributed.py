@@ -90,8 +90,8 @@ class DistributedTrainer(runner.Trainer):
         for name, count in own.steps.items():
             self.rows[name] = self.rows.get(name, 0) + int(count)
         new = {name: it.agent.spaces.plain() for name, it in stage.behaviours.items() if name not in self.known}
-        report = (due, self.rows, new, capped, _plain(own))
-        dues, rows, news, cuts, tallies = zip(*stage.gather("steps", report), strict=True)
+        report = (due, self.rows, new, capped, _plain(own), own.measured)
+        dues, rows, news, cuts, tallies, measured = zip(*stage.gather("steps", report), strict=True)
         for name, spaces in (pair for it in news for pair in it.items()):
             if name not in stage.behaviours:
                 stage.add_behaviour(name, runner.Spaces.from_plain(spaces))
@@ -106,7 +106,9 @@ class DistributedTrainer(runner.Trainer):
         self.rows = {name: count for name, count in self.rows.items() if name not in ready}
         held = self.held | {name: self.rows.get(name, 0) for name in due}
         self.held = {name: count for name, count in held.items() if name not in ready}
-        stage.count(_joined(tallies, collector.env.copies), own)
+        joint = _joined(tallies, collector.env.copies)
+        joint.measured = [it for each in measured for it in each]
+        stage.count(joint, own)
         for name, steps in rollouts.items():
             stage.learn(name, steps)
 

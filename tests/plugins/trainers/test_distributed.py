@@ -1,5 +1,6 @@
 """One run on several ranks of this machine. tests/end_to_end/test_ranks.py has their processes and machines."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -56,6 +57,14 @@ def test_two_ranks_make_the_gradient_of_their_joined_batch_and_hold_equal_weight
 
 def test_one_rank_trains_as_the_default_trainer_does():
     assert fingerprint(train(*TINY, "trainer=distributed", "trainer.ranks=1")) == fingerprint(train(*TINY))
+
+
+def test_an_envs_own_statistics_are_logged(monkeypatch):
+    drain = runner.Collector.drain
+    measured = [("stats/food", 3.0, "mean")]
+    monkeypatch.setattr(runner.Collector, "drain", lambda self: dataclasses.replace(drain(self), measured=measured))
+    run = train(*TINY, "trainer=distributed", "trainer.ranks=1")
+    assert {row["stats/food"] for row, _ in run.metrics() if "stats/food" in row} == {3.0}
 
 
 def test_episodes_of_all_ranks_are_in_order_and_keep_their_copies_apart():
