@@ -165,7 +165,8 @@ class Part(Declared, Stateful):
     def parameters(self) -> Iterator[Tensor]:
         """The trainable parameters of the modules among its attributes."""
         for value in Stateful.state_dict(self).values():
-            if hasattr(value, "parameters"):
+            # An optimiser's `parameters` is a list of other modules' weights.
+            if callable(getattr(value, "parameters", None)):
                 yield from value.parameters()
 
     def close(self) -> None:

@@ -190,3 +190,10 @@ def test_the_modules_of_a_part_that_another_has_built_are_in_eval_mode_outside_a
     parts = {"agent": "stochastic", "updater": "ppo", "reward": "outer", "inner": "plain"}
     behaviour = runner.Behaviour(runner.make_context(VECTORS, CHOICES, plugins=["nested.py"], **parts))
     assert not behaviour.updater.reward.parts["outer"].inner.dropout.training
+
+
+@pytest.mark.parametrize("optimiser", [None, "torch.optim.AdamW"])
+def test_an_updaters_parameters_are_those_of_its_modules_and_not_of_its_optimiser(optimiser):
+    context, agent = made("stochastic")
+    updater = context.make("updater", "ppo", agent, optimiser=optimiser)
+    assert set(updater.parameters()) == set(updater.critic.parameters()) != set()
