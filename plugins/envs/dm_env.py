@@ -37,10 +37,10 @@ class FromDmEnv(gym.Env[Any, Any]):
                 generator.seed(own)
             else:
                 generator.bit_generator.state = type(generator.bit_generator)(own).state
-        return self.task.reset().observation, {}
+        return self._time_step("reset").observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        step = self.task.step(action)
+        step = self._time_step("step", action)
         last = bool(step.last())
         if not last and step.discount != 1:
             raise InputError(
@@ -52,6 +52,14 @@ class FromDmEnv(gym.Env[Any, Any]):
 
     def close(self) -> None:
         self.task.close()
+
+    def _time_step(self, method: str, *arguments: Any) -> Any:
+        if not hasattr(result := getattr(self.task, method)(*arguments), "step_type"):
+            raise InputError(
+                f"{type(self.task).__name__}.{method} must return a dm_env.TimeStep, not {type(result).__name__}.\n"
+                "Make one with dm_env.restart, transition, termination or truncation."
+            )
+        return result
 
 
 def space_of(spec: Any) -> gym.Space[Any]:

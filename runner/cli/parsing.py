@@ -64,7 +64,9 @@ class Parser(argparse.ArgumentParser):
         if unknown and unknown[0].startswith("-"):
             flag, _, value = unknown[0].partition("=")
             following = list(words)[list(words).index(unknown[0]) + 1 :][:1]
-            hint = suggest(flag, self._option_string_actions) or (
+            # With their dashes, any two short flags would look alike.
+            names = [it[2:] for it in self._option_string_actions if it.startswith("--")]
+            hint = suggest(flag.lstrip("-"), names, "--") or (
                 f" A setting is written {flag.lstrip('-')}={value or ''.join(following) or 'VALUE'}"
             )
             self.error(f"There is no flag {flag}.{hint}")

@@ -106,3 +106,8 @@ def test_status_loads_no_heavy_library():
     code = "import sys, runner.cli.main; runner.cli.main.run_command(['status']); print(*sys.modules)"
     words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "dead" in words and not {"torch", "mlflow", "hydra", "numpy"} & set(words)
+
+
+def test_a_flag_is_suggested_only_if_its_letters_are_alike(capsys):
+    assert "Did you mean --multirun?" in refusal(capsys, "--multi-run", "seed=1,2")
+    assert "Did you mean" not in refusal(capsys, "--env=Builds/Game")

@@ -95,6 +95,12 @@ def test_a_users_dm_env_is_seeded_and_resumes_with_what_outlives_its_episodes():
     assert_resumes_exactly("env=work.py:Work")
 
 
+@pytest.mark.parametrize(("method", "right"), [("reset", "dm_env.restart"), ("step", "dm_env.transition")])
+def test_a_result_that_is_no_time_step_is_refused_before_the_run_has_a_folder(capsys, method, right):
+    write("work.py", OWN.replace(right, "(lambda *results: results)"))
+    assert f"Work.{method} must return a dm_env.TimeStep, not tuple" in refusal(capsys, "env=work.py:Work", *QUICK)
+
+
 def test_a_control_task_gives_the_suites_own_rewards_and_is_truncated_by_its_time_limit():
     ours = game("env=dm_control", "env.id=cartpole/balance", "env.frame_skip=2", "env.kwargs.time_limit=0.1")
     ours.reset(3)

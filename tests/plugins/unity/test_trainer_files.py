@@ -68,6 +68,20 @@ def test_the_command_line_beats_the_file_in_every_behaviour():
     assert [config.of(it).part("updater").settings.batch_size for it in "AB"] == [16, 128]
 
 
+@pytest.mark.parametrize("key", ["encoder", "encoder._target_"])
+def test_one_behaviour_takes_a_network_of_the_users(key):
+    write("net.py", "import torch\nclass Net(torch.nn.Identity):\n    def __init__(self): super().__init__()")
+    config = composed(f"behaviours.B.{key}=net.py:Net", behaviors={"A": TINY, "B": TINY})
+    assert [config.of(it).part("encoder").name for it in "AB"] == ["ml_agents", "Net"]
+
+
+@pytest.mark.parametrize(("word", "updaters"), [("agent=sac", "sac sac"), ("behaviours.B.agent=dqn", "ppo dqn")])
+def test_another_agent_takes_those_of_the_files_settings_that_it_has(word, updaters):
+    config = composed(word, behaviors={"A": TINY, "B": TINY | {"reward_signals": {"extrinsic": {"gamma": 0.5}}}})
+    found = [config.of(it).part("updater") for it in "AB"]
+    assert [(it.name, it.settings.gamma) for it in found] == list(zip(updaters.split(), (0.99, 0.5), strict=True))
+
+
 def test_the_sections_for_the_game_and_the_run_are_honoured(tmp_path):
     game = str(unity_player.build(tmp_path))
     config = composed(
