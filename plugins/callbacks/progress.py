@@ -84,9 +84,10 @@ class Progress:
         self.shown = now
         started, step, progress = self.start
         rate = (run.step - step) / max(now - started, 1e-9)
-        left = (1 - run.progress) * (now - started) / max(run.progress - progress, 1e-9)
+        made = run.progress - progress
+        left = f"  {_clock((1 - run.progress) * (now - started) / made)} left" if made > 0 else ""
         score = "" if run.recent_return is None else f"  return {run.recent_return:.4g}"
-        facts = f"step {run.step:,}{score}{self.evaluated}  {rate:,.0f} steps/s  {_clock(left)} left"
+        facts = f"step {run.step:,}{score}{self.evaluated}  {rate:,.0f} steps/s{left}"
         if self.cell is not None:
             bar = ("█" * round(_BAR_WIDTH * run.progress)).ljust(_BAR_WIDTH, "░")
             self.cell.show(f"{run.stage} {bar} {run.progress:4.0%}  {facts}")
