@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 import runner
 from runner import Schedule, setting
 from runner.toolkit import Batch, policy_gradient
+
+#: Beyond this many rows the decay falls in proportion, as a prior's weight does (Wang and Aitchison 2024).
+_FEW_ROWS = 1000
 
 
 class BC(runner.Updater[runner.StochasticPolicy]):
@@ -19,6 +23,9 @@ class BC(runner.Updater[runner.StochasticPolicy]):
         lr: Schedule = setting("linear:1e-3:0")
         batch_size: int = setting(128, "Rows in a gradient step.", low=1)
         entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
+        weight_decay: float = setting(
+            1.0, "As AdamW's, for the layers after the encoder. Above 1,000 rows it falls in proportion.", low=0
+        )
 
     offline = True
     max_lag = None
@@ -51,4 +58,13 @@ class BC(runner.Updater[runner.StochasticPolicy]):
         # With every advantage at 1, the policy gradient's loss is the negative log-likelihood.
         loss, entropy = policy_gradient(policy, batch.action, np.ones(len(batch), np.float32)), policy.entropy().mean()
         self.optimiser.minimise(loss - entropy_weight * entropy + self.aux(batch, features), lr)
+        self._decay(lr * settings.weight_decay * min(1, _FEW_ROWS / len(self.rows["action"])))
         return {"policy_loss": loss, "entropy": entropy, "lr": lr}
+
+    @torch.no_grad()
+    def _decay(self, share: float) -> None:
+        """Without it, a short recording's noise is learned by heart. An encoder may be pretrained, and is spared."""
+        spared = set(self.agent.encoder.parameters())
+        for weights in self.agent.parameters():
+            if weights.ndim > 1 and weights.requires_grad and weights not in spared:
+                weights.mul_(max(0, 1 - share))

@@ -2,6 +2,9 @@
 
 A file is a run of protobuf messages, each after its length: the metadata, from byte 33 the behaviour's parameters, and
 then rows of an observation and an action. A row's reward and end flag are those of the step that led to it.
+
+The recorder writes a row before its decision is made, so there the action too is the one that led to it. It alone ends a
+file with the metadata again. In any other file, as ML-Agents' `write_demo` makes them, a row has the action taken on it.
 """
 
 import dataclasses
@@ -23,8 +26,6 @@ from .games import Play, Summary
 SUFFIX = ".demo"
 _PARAMETERS_AT = 33
 _VERSIONS = (0, 1)
-#: How unlikely it must be that the first actions of episodes are zero by chance.
-_CHANCE = 0.01
 
 
 def demo_files(path: Path) -> list[Path]:
@@ -121,7 +122,7 @@ def _read(file: Path) -> Iterator[_Game]:
     data = file.read_bytes()
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{file} only points to a file in Git LFS. Fetch that with: git lfs pull")
-    meta = messages.DemonstrationMeta.FromString(next(_delimited(data, 0)))
+    meta = messages.DemonstrationMeta.FromString(head := next(_delimited(data, 0)))
     if meta.api_version not in _VERSIONS:
         raise ValueError(f"its format is {meta.api_version}, and not 0 or 1")
     pieces = _delimited(data, _PARAMETERS_AT)
@@ -135,7 +136,12 @@ def _read(file: Path) -> Iterator[_Game]:
     spec, agents = specs.Spec.of(brain, rows[0].agent_info), [row.agent_info for row in rows]
     actions = [_action(row.action_info) for row in rows]
     ends = [index for index, agent in enumerate(agents[:-1]) if agent.done]
-    lag = int(_lags(actions, ends))
+    if lag := int(bool(head) and data.endswith(head)):
+        runner.tell(
+            f"{file} is from Unity's recorder, which stores each action one row late. "
+            "Each observation is paired with the action that was taken on it.",
+            "note",
+        )
     # Early versions ended an episode with the first observation of the next, and went on from there.
     shared = not lag and (not actions[-1] or any(agents[end + 1].reward for end in ends))
     starts = [0, *(end + (not (shared and actions[end])) for end in ends)]
@@ -162,20 +168,6 @@ def _delimited(data: bytes, at: int) -> Iterator[bytes]:
 
 def _action(message: Any) -> list[float]:
     return [*message.continuous_actions, *message.discrete_actions] or list(message.vector_actions_deprecated)
-
-
-def _lags(actions: list[list[float]], ends: list[int]) -> bool:
-    """Whether each row has the action that led to it, in place of the one that was taken on it.
-
-    The engine writes them so, with zeros at the start of an episode. Older files, and those that a program has written,
-    do not, and nothing else in a file tells which it is. A recording may begin within an episode.
-    """
-    zero = np.array([not any(it) for it in actions])
-    starts = [end + 1 for end in ends] + [0] * int(zero[0])
-    if len(starts) < 2 or not zero[starts].all() or zero[ends].all() or not all(actions):
-        return False
-    others = np.delete(zero, starts)
-    return bool(((others.sum() + 1) / (len(others) + 1)) ** len(starts) < _CHANCE)
 
 
 def _play(game: _Game, sensors: Sequence[Any]) -> Play:

@@ -46,10 +46,15 @@ def test_in_an_early_file_the_row_that_ends_an_episode_begins_the_next():
     assert told("a.demo") == [(10, 1, 1, 20, True), (20, 2, 0.5, 21, False)]
 
 
-def test_the_engines_rows_hold_the_action_that_led_to_them():
-    episode = [old(0, 10), old(1, 11), old(2, 12, reward=1, done=True)]
-    write_demo("a.demo", CHOICE, episode * 4)
-    assert told("a.demo") == [(10, 1, 0, 11, False), (11, 2, 1, 12, True)] * 4
+@pytest.mark.parametrize("episodes", [1, 20])
+def test_only_the_recorders_rows_hold_the_action_that_led_to_them_and_the_user_is_told(episodes, capsys):
+    rows = [old(0, 10), old(1, 11), old(2, 12, reward=1, done=True)] * episodes
+    write_demo("script.demo", CHOICE, rows)
+    assert told("script.demo") == [(10, 0, 0, 11, False), (11, 1, 1, 12, True)] * episodes
+    assert not capsys.readouterr().err
+    write_demo("engine.demo", CHOICE, rows, as_recorder=True)
+    assert told("engine.demo") == [(10, 1, 0, 11, False), (11, 2, 1, 12, True)] * episodes
+    assert capsys.readouterr().err.count("engine.demo is from Unity's recorder") == 1
 
 
 def test_mixed_actions_masks_and_compressed_pictures_are_read():
@@ -92,3 +97,20 @@ def test_cloning_needs_no_game_and_predicts_rows_that_it_has_not_seen():
     write_demo("a.demo", CHOICE, [old(it.argmax(), *it) for it in seen[:300]])
     run = runner.train("agent=bc", "trainer.demos=a.demo", "steps=200", "updater.lr=0.01", "callbacks=[]")
     assert (runner.load_policy(run.policy_file).act_batch(seen[300:]) == seen[300:].argmax(1)).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_cloning_a_short_noisy_recording_comes_as_near_to_the_expert_as_a_linear_fit():
+    rng = np.random.default_rng(0)
+    seen = rng.normal(0, 0.4, (1400, 8)).astype(np.float32)
+    meant = seen @ rng.normal(0, 0.15, (8, 2))
+    taken = (meant + rng.normal(0, 0.3, meant.shape)).clip(-1, 1)
+    rows = [row(*it, action={"continuous_actions": action}) for it, action in zip(seen[:401], taken, strict=False)]
+    write_demo("a.demo", {"action_spec": {"num_continuous_actions": 2}}, rows)
+    clones = (
+        runner.train("agent=bc", "trainer.demos=a.demo", "callbacks=[]", *it) for it in ([], ["updater.weight_decay=0"])
+    )
+    guesses = [runner.load_policy(it.policy_file).act_batch(seen[400:]) for it in clones]
+    guesses.append(seen[400:] @ np.linalg.lstsq(seen[:400], taken[:400])[0])
+    default, undecayed, linear = (np.square(it - taken[400:]).mean() for it in guesses)
+    assert default < 1.05 * linear < undecayed / 1.1
