@@ -48,7 +48,8 @@ def find_grid(context: runner.Context, spaces: runner.Spaces) -> Grid | None:
     make = functools.partial(selection.cls.make_game, selection.new_settings())
     try:
         game = provisional.EnvFactory(make, context.agent_normalises).game()
-    except NotImplementedError:
+    except (NotImplementedError, runner.InputError):
+        # The run has opened its env, so this one has no single game, as an engine in another process has none.
         return None
     with contextlib.closing(game):
         layers = getattr(game, "layers", None)

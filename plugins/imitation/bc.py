@@ -24,7 +24,7 @@ class BC(runner.Updater[runner.StochasticPolicy]):
         batch_size: int = setting(128, "Rows in a gradient step.", low=1)
         entropy: Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
         weight_decay: float = setting(
-            1.0, "As AdamW's, for the layers after the encoder. Above 1,000 rows it falls in proportion.", low=0
+            1.0, "As AdamW's, after the encoder. Above 1,000 rows it falls in proportion.", low=0, initial=True
         )
 
     offline = True
@@ -45,6 +45,7 @@ class BC(runner.Updater[runner.StochasticPolicy]):
         super().__init__(settings, agent, context)
         self.optimiser = self.make_optimiser(agent, self.aux)
         self.rows: dict[str, np.ndarray] = {}
+        self.weight_decay = settings.weight_decay
 
     def observe(self, steps: runner.Steps) -> None:
         self.rows = steps.rows()
@@ -58,7 +59,7 @@ class BC(runner.Updater[runner.StochasticPolicy]):
         # With every advantage at 1, the policy gradient's loss is the negative log-likelihood.
         loss, entropy = policy_gradient(policy, batch.action, np.ones(len(batch), np.float32)), policy.entropy().mean()
         self.optimiser.minimise(loss - entropy_weight * entropy + self.aux(batch, features), lr)
-        self._decay(lr * settings.weight_decay * min(1, _FEW_ROWS / len(self.rows["action"])))
+        self._decay(lr * self.weight_decay * min(1, _FEW_ROWS / len(self.rows["action"])))
         return {"policy_loss": loss, "entropy": entropy, "lr": lr}
 
     @torch.no_grad()

@@ -3,8 +3,8 @@
 A file is a run of protobuf messages, each after its length: the metadata, from byte 33 the behaviour's parameters, and
 then rows of an observation and an action. A row's reward and end flag are those of the step that led to it.
 
-The recorder writes a row before its decision is made, so there the action too is the one that led to it. It alone ends a
-file with the metadata again. In any other file, as ML-Agents' `write_demo` makes them, a row has the action taken on it.
+The recorder writes a row before its decision is made, so there the action too is the one that led to it. It alone ends
+a file with the metadata again. In any other, such as those of ML-Agents' `write_demo`, it is the action taken on it.
 """
 
 import dataclasses

@@ -20,7 +20,6 @@ _CONFIGS = {
         "ppo, horizon: 128, batch_size: 256, gamma: 0.97, gae_lambda: 0.9, lr: 'linear:2e-3:0', "
         "entropy: 'linear:0.003:0'}}"
     ),
-    "updater/bc": "weight_decay: 0\n",
     "reward/rnd": "first_visits: true\n",
     "reward/curiosity": "first_visits: true\n",
     "experiment/rnd_minigrid": """

@@ -15,6 +15,8 @@ def _checkpoint(tree: dict[str, Any]) -> dict[str, Any]:
     for change in (_without_class_path, _with_carried_state, _with_demon_training, with_slots_as_arrays):
         state = _each_mapping(state, change)
     state = _each_mapping(state, _with_gail_noise)
+    if (updater := tree["policy"]["config"]["updater"]).get("part", updater["name"]) == "bc":
+        state = _each_mapping(state, _with_cloning_decay)
     return tree | {"policy": _policy(tree["policy"]), "state": with_batched_collectors(state)}
 
 
@@ -61,6 +63,11 @@ def _with_demon_training(node: dict[str, Any]) -> dict[str, Any]:
 def _with_gail_noise(node: dict[str, Any]) -> dict[str, Any]:
     """Its discriminator saw none."""
     return node | {"noise": 0.0} if {"end_log_odds", "own", "drawn"} <= node.keys() else node
+
+
+def _with_cloning_decay(node: dict[str, Any]) -> dict[str, Any]:
+    """It had none."""
+    return node | {"weight_decay": 0.0} if {"rows", "optimiser"} <= node.keys() else node
 
 
 def _each_mapping(tree: Any, change: Change) -> Any:

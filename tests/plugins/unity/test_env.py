@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from demo_writer import row, write_demo
 from support import fingerprint, refusal, start, train, wait_until, write
 from unity_player import build, events
 
@@ -44,7 +45,7 @@ def free_port():
 
 
 def column(run, key):
-    return [row[key] for row, _ in run.metrics() if key in row]
+    return [it[key] for it, _ in run.metrics() if key in it]
 
 
 class Scripted:
@@ -149,6 +150,16 @@ def test_a_run_meets_a_late_behaviour_follows_its_curriculum_and_logs_the_games_
     # A step of Count reports 1. The reset took two at most before their rows were complete.
     assert 0 <= sum(column(run, "stats/Count/sum")) - behaviours["Count"]["steps"] <= 2
     assert not is_running(trained) and not is_running(scored)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("reward", ["gail", "curiosity", "rnd"])
+def test_learned_rewards_train_in_a_game_to_the_end(reward):
+    rows = [row(0.5, it / 10, action={"continuous_actions": [0.5, it / 10]}) for it in range(9)]
+    write_demo("a.demo", {"action_spec": {"num_continuous_actions": 2}}, rows)
+    more = ["reward.gail.demos=a.demo", "reward.gail.every=16"] if reward == "gail" else []
+    run = train(*unity(behaviours=["Reach"]), *SMALL, "steps=64", f"reward=[env,{reward}]", *more)
+    assert run.state == "finished" and run.record["behaviours"]["Reach"]["updates"] == 2
 
 
 @pytest.mark.matrix
