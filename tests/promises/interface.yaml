@@ -161,7 +161,7 @@ keys:
   trainer threaded: [own_rng]
   updater a2c: [gamma, lr, optimiser, scheduler, critic_hidden, critic, critic_observes, horizon, gae_lambda, entropy, value_weight,
     max_grad_norm, standardise]
-  updater bc: [gamma, lr, optimiser, scheduler, batch_size, entropy]
+  updater bc: [gamma, lr, optimiser, scheduler, batch_size, entropy, weight_decay]
   updater crossq: [gamma, lr, optimiser, scheduler, buffer_size, batch_size, warmup, update_every, gradient_steps, target_every,
     tau, n_step, sequence, burn_in, prioritised, priority_alpha, priority_beta, critic_hidden, critic, critic_observes, temperature,
     learn_temperature, target_entropy, policy_delay]
