@@ -1,4 +1,4 @@
-# PPO with UNREAL's three tasks. Each draws only a few rows, so at full weight their noise drowns the policy's gradient.
+# PPO with UNREAL's three tasks. Each draws only a few rows, so two of them are given a small weight.
 agent: ppo
 env: vizdoom
 aux:
