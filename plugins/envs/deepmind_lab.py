@@ -66,7 +66,7 @@ def _module() -> Any:
         ) from None
 
 
-class Level(gym.Env[Any, int]):
+class Level(gym.Env[Any, Any]):
     """Lab does not say why a level ended, so each end is terminal. It shows nothing then, so the last view stands."""
 
     def __init__(self, lab: Any, settings: DeepMindLab.Settings) -> None:
