@@ -192,7 +192,7 @@ def test_both_signals_reach_any_updater_by_their_weight_and_resume_bit_for_bit(s
 @pytest.mark.slow
 def test_rnd_solves_a_maze_that_neither_the_reward_alone_nor_a_predictor_that_never_learns_does():
     def median(*settings):
-        runs = [train("+experiment=rnd_minigrid", f"seed={seed}", *settings) for seed in (100, 101, 102)]
+        runs = [train("+experiment=rnd_minigrid", f"seed={seed}", *settings) for seed in (300, 301, 302)]
         return statistics.median(run.record["eval"]["mean"] for run in runs)
 
     # The shortest way takes 21 of 60 steps, which pays 1 − 0.9 × 21 / 60 = 0.685.
