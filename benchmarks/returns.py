@@ -42,6 +42,7 @@ ROWS = [
     Row("cartpole", "sac", 475),
     Row("cartpole_no_velocity", "ppo", 475, range(200, 205)),
     Row("cartpole_no_velocity", "dqn", 400, range(200, 205)),
+    Row("cartpole_no_velocity", "dqn encoder=auto", None, range(200, 205)),
     Row("acrobot", "ppo", -85),
     Row("acrobot", "dqn", -85),
     Row("acrobot", "qrdqn", -85),
