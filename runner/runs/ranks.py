@@ -195,7 +195,7 @@ def _take_place(group: Group, config: Config, device: str, local_rank: int, own_
 
 def _last_words(error: BaseException) -> str:
     stated = isinstance(error, InputError | RunError | SystemExit | KeyboardInterrupt)
-    return redact(cause_of(error) if stated else traceback_of(error))
+    return redact(cause_of(error) if stated else f"{cause_of(error)}\n{traceback_of(error)}")
 
 
 def _cause_of_death(workers: Sequence[Worker]) -> str:

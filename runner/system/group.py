@@ -107,7 +107,9 @@ class Group:
         """Leave. With a `failure`, the others end with that as their error."""
         if self.closed:
             return
-        self._last_words = f"Rank {self.rank} failed: {failure[-_BEAT_BYTES // 2 :]}" if failure else _DONE
+        if len(failure) > _BEAT_BYTES // 2:
+            failure = f"{failure[: _BEAT_BYTES // 8]}\n...\n{failure[-3 * _BEAT_BYTES // 8 :]}"
+        self._last_words = f"Rank {self.rank} failed: {failure}" if failure else _DONE
         self._leaving.set()
         self._heart.join()
         if self._gpus is not None:

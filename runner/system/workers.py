@@ -158,7 +158,7 @@ class WorkerServer:
         except SystemExit as error:
             return RunError(cause_of(error))
         except Exception as error:
-            return RunError(f"A worker raised an exception.\n{traceback_of(error)}")
+            return RunError(f"A worker raised {cause_of(error)}\n{traceback_of(error)}")
 
     def close(self) -> None:
         if hasattr(self.served, "close"):

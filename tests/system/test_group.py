@@ -66,11 +66,12 @@ def test_ranks_that_are_out_of_step_all_fail_and_say_where_each_was():
 
 def test_a_rank_that_fails_ends_the_wait_of_the_others_with_its_cause():
     def work(group):
-        return group.close("the env broke") if group.rank == 2 else group.gather("a", 1)
+        return group.close("the env broke\n" + "a frame\n" * 1000 + "here") if group.rank == 2 else group.gather("a", 1)
 
     for error in on_ranks(3, work)[:2]:
         assert isinstance(error, RankLostError)
         assert "Rank 2 failed: the env broke" in str(error)
+        assert "a frame\nhere" in str(error)
 
 
 @pytest.mark.slow

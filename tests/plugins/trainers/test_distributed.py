@@ -106,7 +106,7 @@ def test_a_run_is_not_resumed_on_another_number_of_ranks(capsys):
     [
         ("Drifts", "the ranks differ in agent"),
         ("StopsEarly", "rank 0 has come to 'end of an update', and rank 1 to 'moments'"),
-        ("Breaks", "(?s)Rank 1 failed: .*ranked.py.*OSError: the simulator is gone"),
+        ("Breaks", "(?s)Rank 1 failed: OSError: the simulator is gone\n.*ranked.py"),
     ],
 )
 def test_ranks_that_part_ways_fail_the_run_with_the_cause(name, message):
