@@ -16,7 +16,7 @@ class Screen(gym.Env[Any, Any]):
 
     def __init__(self, numbers: bool = False) -> None:
         image = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
-        parts = {"image": image, "numbers": gym.spaces.Box(0, 1, (2,)), "action_mask": gym.spaces.MultiBinary(3)}
+        parts: Any = {"image": image, "numbers": gym.spaces.Box(0, 1, (2,)), "action_mask": gym.spaces.MultiBinary(3)}
         self.observation_space = gym.spaces.Dict(parts) if numbers else image
         self.action_space, self.numbers, self.scale = gym.spaces.Discrete(3), numbers, torch.ones(2)
 
