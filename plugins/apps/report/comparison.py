@@ -233,7 +233,7 @@ class Comparison:
         }
         self.scales = self._seen | given if len(self.tasks) > 1 or ranges else {}
         self.by_task = {
-            cell: _iqm([self.returns(*cell)], [self.returns(*cell, with_failed=True)], [self._seen[cell[0]][:2]])
+            cell: self._iqm(cell[1], [self.returns(*cell)], [self.returns(*cell, True)], [self._seen[cell[0]][:2]])
             for cell in self.cells
         }
         groups = sorted({group for _, group in self.cells})
@@ -241,7 +241,7 @@ class Comparison:
         self.shared = [task for task in self.tasks if all((task, group) in self.cells for group in groups)]
         ends = [tuple(self._normalised(task, np.array(self._seen[task][:2]))) for task in self.shared]
         self.overall = {
-            group: _iqm(self.pooled(group), self.pooled(group, with_failed=True), ends)
+            group: self._iqm(group, self.pooled(group), self.pooled(group, with_failed=True), ends)
             for group in groups
             if self.shared
         }
@@ -252,6 +252,12 @@ class Comparison:
         #: All pairs count, also where only the best group's are shown: the scores decided which those are.
         self.comparisons = math.comb(len(groups), 2)
         self.pairs = [pair for first, second in wanted if (pair := self._pair(first, second))]
+
+    def _iqm(self, group: str, finished: Sample, with_failed: Sample, ends: Sequence[tuple[float, float]]) -> Estimate:
+        # A baseline is the same policy on every seed, so no seed of it can learn or fail to.
+        ends = [] if self.is_baseline(group) else [(min(it), max(it)) for it in ends]
+        estimate, none_failed = iqm_estimate(finished, ends), list(map(len, finished)) == list(map(len, with_failed))
+        return estimate if none_failed else estimate.joined(iqm_estimate(with_failed, ends))
 
     def _standing(self, group: str) -> float:
         if self.shared:
@@ -298,12 +304,6 @@ class Comparison:
 
 def _seat(entry: Entry) -> tuple[str, str, int]:
     return entry.task, entry.group, entry.seed
-
-
-def _iqm(finished: Sample, with_failed: Sample, ends: Sequence[tuple[float, float]]) -> Estimate:
-    ends = [(min(it), max(it)) for it in ends]
-    estimate, none_failed = iqm_estimate(finished, ends), list(map(len, finished)) == list(map(len, with_failed))
-    return estimate if none_failed else estimate.joined(iqm_estimate(with_failed, ends))
 
 
 def _steps(entries: Sequence[Entry]) -> float:

@@ -42,13 +42,15 @@ def iqm_estimate(sample: Sample, ends: Sequence[tuple[float, float]] = ()) -> Es
     """`ends` are the lowest and the highest score that each task is known to give.
 
     A few runs may all have missed a common outcome, such as a failure to learn. Their interval therefore also holds
-    what it would with one more run at either end.
+    the IQM with as large a share of the runs at either end as they would miss one time in twenty.
     """
-    found = _iqm_from_spread(sample)
-    if not ends or math.isnan(found.low) or sum(map(len, sample)) >= ENOUGH_SEEDS:
+    found, runs = _iqm_from_spread(sample), sum(map(len, sample))
+    if not ends or math.isnan(found.low) or runs >= ENOUGH_SEEDS:
         return found
-    worse, better = (_iqm_from_spread(list(map(np.append, sample, end))) for end in zip(*ends, strict=True))
-    return found.joined(Estimate(found.value, worse.low, better.high))
+    missed = 1 - (2 * _TAIL) ** (1 / runs)
+    weights = [np.append(np.full(len(it), (1 - missed) / len(it)), missed) for it in sample]
+    low, high = (float(_middle_mean(list(map(np.append, sample, end)), weights)) for end in zip(*ends, strict=True))
+    return found.joined(Estimate(found.value, low, high))
 
 
 def _iqm_from_spread(sample: Sample) -> Estimate:

@@ -198,7 +198,17 @@ def test_five_runs_that_all_learn_do_not_rule_out_that_three_in_ten_fail(make, r
     """Five such runs all learn 17% of the time, and the middle half of their scores has a mean of 452."""
     make([498, 499, 500, 500, 500], start=20)
     report()
-    assert 20 < float(table("scores")[0]["IQM return low"]) < 452
+    # Nor that 45% do, which they miss one time in twenty: two fifths of that middle half are failures.
+    assert float(table("scores")[0]["IQM return low"]) == pytest.approx(0.4 * 20 + 0.6 * 499, abs=2)
+
+
+def test_a_baseline_cannot_fail_to_learn_so_its_interval_is_that_of_its_own_scores(make, report):
+    make([-207, -143, -187, -223, -129], start=-1200)
+    make([-158, -141, -146, -140, -122], "random", settings={"agent.part": "random"}, record={"updates": 0})
+    report()
+    (row,) = (it for it in table("scores") if "random" in it["group"])
+    # Student's interval for their mean is -158 to -125.
+    assert -165 < float(row["IQM return low"]) < -155 and -130 < float(row["IQM return high"]) < -118
 
 
 def test_a_lead_that_would_count_alone_does_not_among_many_pairs(make, report):

@@ -16,6 +16,7 @@ SHAPES = {
     "normal": lambda rng, size: rng.normal(size=size),
     "skewed": lambda rng, size: rng.lognormal(size=size),
     "some seeds fail": lambda rng, size: rng.normal(size=size) * 0.3 + 4 * (rng.random(size) < 0.7),
+    "nearly half fail": lambda rng, size: rng.normal(size=size) * 0.3 + 4 * (rng.random(size) < 0.58),
     "capped": lambda rng, size: np.minimum(rng.normal(size=size), 0.2),
 }
 SCORES = st.lists(st.integers(-100, 100), min_size=2, max_size=12).map(np.array)
@@ -111,7 +112,7 @@ def test_intervals_from_ten_seeds_hold_the_truth_for_every_shape(shape, tasks):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tasks", "seeds"), [(1, 5), (3, 3)])
+@pytest.mark.parametrize(("tasks", "seeds"), [(1, 5), (1, 7), (3, 3)])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_intervals_that_few_seeds_get_hold_the_truth(shape, tasks, seeds):
     found = coverage(shape, tasks, seeds, trials=1000)
