@@ -72,6 +72,7 @@ from .sweeps.sealing import Sealed as Sealed
 from .sweeps.sweep import Sweep as Sweep
 from .system.file_access import unwatched as unwatched
 from .system.locks import LockHeldError as LockHeldError
+from .system.locks import is_locked as is_locked
 from .system.locks import locked as locked
 from .system.user_code import START_DIR as START_DIR
 from .system.user_code import import_object as import_object

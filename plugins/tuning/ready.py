@@ -57,7 +57,7 @@ def with_ready_axes(space: provisional.Space, rates_only: bool) -> provisional.S
     taken = {key for key, by_user in space.stated().items() if by_user} | {it.key for it in space.axes}
     words = [
         f"{key}={text}"
-        for part in map(config.part, _USUAL)
+        for part in (*map(config.part, _USUAL), *(it for it in config.selections() if it.where not in _USUAL))
         for name, text in _offered(part).items()
         if (key := f"{part.where}.{name}") not in taken and ("interval" in text or not rates_only)
     ]
@@ -67,7 +67,7 @@ def with_ready_axes(space: provisional.Space, rates_only: bool) -> provisional.S
 def _offered(part: runner.Selection) -> dict[str, str]:
     """A class adds to the usual settings in its `search_space`, and takes one away with None."""
     values, found = part.plain(), {}
-    for name, usual in _USUAL[part.kind].items():
+    for name, usual in _USUAL.get(part.where, {}).items():
         own = rates.peak(schedule) if (schedule := rates.schedule_in(values.get(name))) else values.get(name)
         # At 0 a rate is switched off, and so is tau at 1.
         if isinstance(own, int | float) and (own or name in ("entropy", "normalise")) and (name, own) != ("tau", 1):

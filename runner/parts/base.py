@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -102,6 +102,8 @@ class Declared:
     uses: ClassVar[tuple[str, ...]] = ()
     #: Its settings that are totals in a distributed run. It finds its rank's share there, rounded up.
     split_over_ranks: ClassVar[tuple[str, ...]] = ()
+    #: By setting, what `runner tune` searches when it is given no space, as in `interval(0,1)`. None leaves one out.
+    search_space: ClassVar[Mapping[str, str | None]] = {}
 
     @classmethod
     def check(cls, settings: Any, config: Config) -> None:

@@ -89,6 +89,7 @@ def test_every_key_and_part_that_is_named_exists():
             prefix = f"{key}.{part.split()[-1]}" if key in registry.several else key
             keys |= {prefix, *(f"{prefix}.{it}" for it in names)} if part.startswith(f"{kind} ") else set()
     own = {"env": "short", "updater": "gentle", "experiment": "long", "agent": "demo", "callbacks": "enough"}
+    own |= {"preset": "tuned"}
     for page in (it for it in PAGES if it.name not in ("api.md", "reference.md")):
         for word in (word for span in manual.spans(page) for word in span.split()):
             key, _, value = word.strip("'+~").partition("=")

@@ -54,7 +54,7 @@ async def start_sweep_and_open(root: Root, words: Sequence[str], study: str) -> 
         detail = f"{sweep.summary(rows)['command']}\n\nIts runs stay, but the page will no longer resume it."
         if not await confirm(f"Replace the paused sweep in {study}?", detail, "Replace"):
             return
-    sweep.start(words, runs)
+    await in_thread(lambda: sweep.start(words, runs))
     began = time.monotonic()
     while sweep.alive and time.monotonic() - began < _PATIENCE:
         if any(it["state"] == "running" and is_among(it["name"], {study}) for it in await in_thread(root.rows)):

@@ -6,7 +6,7 @@ from typing import Any
 from nicegui import ui
 
 from .sweeps import Sweep
-from .widgets import Problem, address, box, button, show_state
+from .widgets import Problem, address, box, button, in_thread, show_state
 from .words import counted
 
 
@@ -33,7 +33,7 @@ class SweepRow:
         self.pauser.visible, self.resumer.visible = state == "running", state in ("paused", "failed")
         return summary
 
-    def act(self, action: str) -> None:
+    async def act(self, action: str) -> None:
         with self.problem.catching():
-            getattr(self.sweep, action)()
+            await in_thread(getattr(self.sweep, action))
         self.draw(self.rows)

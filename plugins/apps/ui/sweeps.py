@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import fcntl
 import json
 import os
 import shlex
@@ -19,7 +18,7 @@ from runner_plugins.tuning.stored import read_search
 
 from . import sweep_process
 from .root import Root, is_among
-from .sweep_process import PAUSE, STATUS
+from .sweep_process import BEGUN, BUSY, LOCK, PAUSE, STATUS
 from .words import tail
 
 _FOLDER = ".sweep"
@@ -58,12 +57,7 @@ class Sweep:
 
     @property
     def alive(self) -> bool:
-        try:
-            with (self.dir / "lock").open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return provisional.is_locked(self.dir / LOCK)
 
     @property
     def output(self) -> str:
@@ -112,25 +106,30 @@ class Sweep:
 
     def _spawn(self, record: dict[str, Any], again: bool) -> None:
         """The process has a session of its own, so it outlives the server."""
-        if self.alive:
-            raise InputError(f"The study {self.study} has a sweep that is running. Pause it, or choose another study.")
         words = [it for it in record["words"] if not (again and it.startswith("fresh="))]
         self.dir.mkdir(parents=True, exist_ok=True)
-        with (self.dir / "lock").open("wb") as lock, (self.dir / "output.log").open("ab") as log:
-            # The process inherits the lock, so that it is held from now until that ends.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            provisional.write_json(self.dir / "command.json", {"format": provisional.FORMAT, **record})
-            for name in (PAUSE, STATUS):
-                (self.dir / name).unlink(missing_ok=True)
-            subprocess.Popen(
-                [sys.executable, "-P", sweep_process.__file__, self.dir, *words, f"--now={record['now']}"],
+        answer = BUSY if self.alive else self._hand_over(record, [*words, f"--now={record['now']}"])
+        if answer == BUSY:
+            raise InputError(f"The study {self.study} has a sweep that is running. Pause it, or choose another study.")
+        if answer != BEGUN:
+            raise InputError(f"The sweep could not begin.\n{self.output[-500:]}")
+
+    def _hand_over(self, record: dict[str, Any], words: Sequence[str]) -> bytes:
+        """Returns once the process has the lock, so that a sweep is alive from then until it ends."""
+        with (self.dir / "output.log").open("ab") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-P", sweep_process.__file__, self.dir, *words],
                 cwd=record["cwd"],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=log,
-                pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
+        assert process.stdin and process.stdout
+        with contextlib.suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(json.dumps({"format": provisional.FORMAT, **record}).encode())
+        with process.stdout:
+            return process.stdout.read()
 
     def _state(self, whole: bool) -> str:
         if self.alive:
