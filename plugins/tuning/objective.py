@@ -64,12 +64,16 @@ def _history(run: RunFolder, metric: str, until: float = math.inf) -> tuple[list
     """A metric's values, and the lessons still to come. Only the last lesson's episodes compare between runs."""
     lessons = run.config.get("coach", {}).get("curriculum", {}).get("lessons") or [None]
     values, left, stage = [], len(lessons) - 1, None
+    # The evaluation at step 0 is of a policy that no setting has trained yet.
+    untrained = "/eval/" in f"/{metric}"
     for row, _ in run.metrics():
         if row["step"] > until:
             continue
         if "curriculum/lesson" in row:
             left = len(lessons) - 1 - int(row["curriculum/lesson"])
-        if metric in row and not (left and "episode/" in metric):
+        if metric in row and untrained and not row["step"]:
+            untrained = False
+        elif metric in row and not (left and "episode/" in metric):
             if stage != row.get("stage"):
                 values, stage = [], row.get("stage")
             values += [math.nan if row[metric] is None else row[metric]] * int(provisional.weight_of(row, metric))

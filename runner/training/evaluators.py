@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from runner.core.errors import InputError
-from runner.core.intervals import Cadence, Counters, Interval
+from runner.core.intervals import Budget, Cadence, Counters, Interval
 from runner.core.records import Evaluation
 from runner.envs.spare import spare_env
 from runner.parts.base import Context
@@ -64,10 +64,10 @@ class Evaluators:
                         "Give both the same spaces, bounds included."
                     )
 
-    @property
-    def periodic(self) -> list[str]:
-        """The prefixes of those that have an interval."""
-        return list(self._cadences)
+    def periodic(self, budget: Budget) -> list[str]:
+        """The prefixes of those that have an interval, unless it is longer than the budget."""
+        intervals = ((prefix, it.interval) for prefix, it in self._cadences.items() if it.interval)
+        return [prefix for prefix, it in intervals if it.amount <= (getattr(budget, it.unit, None) or math.inf)]
 
     def due(self, counters: Counters) -> list[str]:
         """The prefixes of those whose interval has passed. The main one's is empty."""

@@ -112,9 +112,10 @@ class Run(RunState):
         """The first point of the evaluation curves. It is only logged, so it ends no run and is no best policy."""
         # In a game of turns, some behaviours have no agent yet.
         known = {name for env in self.main.envs if isinstance(env, Env) for name in env.known_behaviours()}
-        if self.evaluators.periodic and self.behaviours and known <= self.behaviours.keys():
+        periodic = self.evaluators.periodic(self.main.budget)
+        if periodic and self.behaviours and known <= self.behaviours.keys():
             with self.timers["evaluate"]:
-                self._log_scores(self.evaluators.evaluate(self.behaviours, self.evaluators.periodic), "eval")
+                self._log_scores(self.evaluators.evaluate(self.behaviours, periodic), "eval")
 
     def evaluate_if_due(self) -> Evaluation | None:
         """Also at the end of each stage that another follows, whose score is then noted."""

@@ -33,6 +33,10 @@ def test_evaluators_run_side_by_side_each_at_its_own_interval():
     assert (scores["mean"], scores["metrics"]) == (3, {"episodes/return": 2, "clock/steps": 60})
 
 
+def test_a_run_that_ends_within_the_interval_is_evaluated_only_at_its_end():
+    assert train(*SMALL, "evaluator.every=1000").curve("eval/return") == []
+
+
 def test_an_added_evaluator_scores_a_finished_run_again_and_changes_no_weight():
     first = train(*SMALL)
     before = fingerprint(first)

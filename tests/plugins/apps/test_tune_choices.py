@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import math
 from pathlib import Path
 
 import optuna
@@ -19,6 +20,7 @@ from runner_plugins.integrations.optuna import named
 from runner_plugins.integrations.optuna.importance import importance
 from runner_plugins.integrations.optuna.space import Distributions, Unrepeating
 from runner_plugins.tuning.conditions import Conditions
+from runner_plugins.tuning.objective import Objective
 from runner_plugins.tuning.ready import with_ready_axes
 from runner_plugins.tuning.search import Search, TuneSettings
 
@@ -144,6 +146,22 @@ def test_a_ready_space_begins_at_the_runs_own_values_and_leaves_what_the_user_fi
 def test_every_corner_of_a_ready_space_is_a_valid_run(words):
     space = with_ready_axes(Space(words, section="tune"), rates_only=False)
     assert len(Search(space, TuneSettings(), "runner tune").corners()) > len(space.axes)
+
+
+def test_any_part_adds_to_the_ready_space_or_takes_from_it(monkeypatch):
+    config = runner.compose(["agent=ppo", "env=cartpole", "reward=[env,rnd]"])
+    monkeypatch.setattr(config.part("updater").cls, "search_space", {"clip": None})
+    monkeypatch.setattr(config.parts("reward")[1].cls, "search_space", {"weight": "interval(0,2)"})
+    space = Space(["agent=ppo", "env=cartpole", "reward=[env,rnd]"], section="tune")
+    axes = {it.key: it for it in with_ready_axes(space, rates_only=False).axes}
+    assert axes["reward.rnd.weight"].high == 2 and "updater.clip" not in axes and "updater.lr" in axes
+
+
+def test_no_trial_is_judged_by_its_untrained_policy():
+    job = runner.Job.of(runner.compose([*SMALL, "steps=64", "evaluator.every=48"]), "")
+    assert runner.train(*SMALL, "steps=64", "evaluator.every=48").curve("eval/return")[0][0] == 0
+    early, late = (Objective("eval/return").recent([job], share) for share in (0.25, 1))
+    assert math.isnan(early) and not math.isnan(late)
 
 
 def test_importance_finds_the_key_that_decides():
