@@ -656,6 +656,7 @@ python:
   runner.Updater.recurrent: [value]
   runner.Updater.reward: [value]
   runner.Updater.rng: [value]
+  runner.Updater.search_space: [value]
   runner.Updater.seeks_reward: [value]
   runner.Updater.settings: [value]
   runner.Updater.steps: [value]
