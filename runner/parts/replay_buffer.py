@@ -72,6 +72,8 @@ class ReplayBuffer(Replay, Part):
             return None
         steps: Steps = games.steps(self.agent.spaces, masked, with_rewards=True)
         self.refuse_overflow(len(steps), "replay.demos")
+        if self.agent.memory_size:
+            steps.extras["memory"] = np.zeros((*steps.valid.shape, self.agent.memory_size), np.float32)
         self.add(steps)
         return steps
 

@@ -189,8 +189,10 @@ def test_batches_that_are_drawn_as_one_keep_each_rows_own_bootstrap(monkeypatch)
 
 
 def test_recorded_games_begin_with_an_empty_memory():
-    ranked_games("games", ["env=cartpole"], 1)
-    assert train(*small("dqn"), *MEMORY, "replay.demos=games", "steps=28").record["updates"] == 2
+    # Enough of them that their rows are drawn.
+    ranked_games("games", ["env=cartpole"], 6)
+    run = train(*small("dqn"), *MEMORY, "updater.batch_size=64", "replay.demos=games", "steps=28")
+    assert run.record["updates"] == 2
 
 
 @pytest.mark.parametrize(
