@@ -21,7 +21,9 @@ from runner.parts.run_settings import RunSettings
 
 _EXAMPLE = "stages: [{agent: bc, steps: 5000}, {agent: ppo}]"
 #: The settings of an agent that shape the network, which the stages train in turn.
-_NETWORK = ("hidden", "activation", "layer_norm", "network", "observes", "normalise")
+_NETWORK = ("hidden", "activation", "layer_norm", "network", "observes")
+#: Those that cannot be dropped once weights have been trained with them.
+_KEPT = ("normalise", "tanh_mean")
 
 
 @dataclass(eq=False)
@@ -114,13 +116,12 @@ def _drop_others_settings(stages: Sequence[ComposedStage], registry: Registry) -
 
 def _share_network(stages: Sequence[ComposedStage]) -> None:
     """Pairings and presets need not agree on a network. The user's holds, or else the last stage's."""
-    for field in _NETWORK:
+    for field in (*_NETWORK, *_KEPT):
         having = [it for it in stages if field in it.plain["agent"]]
         free = [it for it in having if not it.chosen.is_users(f"agent.{field}")]
         values = [it.plain["agent"][field] for it in [it for it in having if it not in free] or having]
         for stage in free:
-            # A normaliser cannot be dropped once weights have been trained behind it.
-            stage.plain["agent"][field] = any(values) if field == "normalise" else values[-1]
+            stage.plain["agent"][field] = any(values) if field in _KEPT else values[-1]
     free = [it for it in stages if not it.chosen.is_users("encoder")]
     encoder = ([it for it in stages if it not in free] or stages)[-1].plain["encoder"]
     for stage in free:

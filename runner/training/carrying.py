@@ -175,6 +175,9 @@ def _carry_rows(old: Replay, new: Replay, agent: Agent) -> None:
         # A stack of frames can be stored again only from its episode's beginning.
         whole = to_host(old.columns["first"][rows[ages]])
         rows, ages = rows[whole], ages[whole]
+    if len(new) + len(rows) > new.capacity:
+        total = len(new) + len(rows)
+        tell(f"The replay keeps {new.capacity:,} of {total:,} rows. For all, give updater.buffer_size={total}.", "note")
     order = np.argsort(ages, kind="stable")
     rows, ages, codec = rows[order], ages[order], agent.spaces.observation
     first, last = np.diff(ages, prepend=-1) != 0, np.diff(ages, append=-1) != 0

@@ -72,6 +72,16 @@ def test_cloning_and_then_ppo_is_one_run_that_resumes_exactly_in_each_stage_and_
     assert runner.evaluate(whole.dir).mean == whole.record["eval"]["mean"]
 
 
+def test_ppo_goes_on_from_iql_with_the_same_actions(games):
+    train(staged(CLONE | {"agent": "iql"}, PPO), callbacks=[seen := Boundary(actions)])
+    assert np.array_equal(seen.began, seen.ended)
+
+
+def test_rows_that_a_smaller_replay_cannot_keep_are_counted(games, capsys):
+    train(staged(CLONE | {"agent": "iql"}, {"agent": "sac", "steps": 1, "updater.buffer_size": 15}))
+    assert "keeps 15 of 20 rows" in "".join(capsys.readouterr())
+
+
 def test_critics_and_replay_go_on_into_another_algorithm():
     def look(behaviour):
         updater = behaviour.updater
