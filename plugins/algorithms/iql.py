@@ -61,7 +61,7 @@ class IQL(runner.ReplayUpdater[runner.StochasticPolicy]):
         exponent = (settings.beta * advantage).clip(max=math.log(settings.max_weight))
         weight = provisional.library(exponent).exp(exponent)
         policy = agent.distribution(for_policy(features, self.critics), batch.mask)
-        policy_loss = policy_gradient(policy, batch.action, weight)
+        policy_loss = policy_gradient(policy, batch.action, weight * row_weight)
         self.policy_optimiser.minimise(policy_loss, lr)
         if (log_std := getattr(agent, "log_std", None)) is not None:
             log_std.detach().clamp_(min=_LOWEST_LOG_STD)

@@ -143,7 +143,8 @@ class ReplayUpdater(Updater[AgentT]):
         settings = self.settings
         if self.from_games:
             self.seen.steps += 1
-            self.updates_owed = 1
+        # None is owed with recorded games, or to a caller who has not asked `ready`.
+        self.updates_owed = max(1, self.updates_owed)
         # A trainer may hand over many intervals at once. Their syncs are then spread among their updates.
         self._sync(math.ceil(self.syncs_owed / self.updates_owed))
         lr, metrics = settings.lr(self.progress), dict[str, Any]()

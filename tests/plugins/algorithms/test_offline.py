@@ -64,6 +64,18 @@ def test_iql_settles_at_the_expectile_and_copies_the_better_action_though_it_lie
     assert not [key for key in run.frame() if "return" in key]
 
 
+def test_iql_copies_a_row_only_as_far_as_prioritised_drawing_weighs_it():
+    context = runner.make_context(STATE, FORCE)
+    agent = context.make("agent", "stochastic", hidden=[4])
+    updater = context.make("updater", "iql", agent)
+    updater.observe(context.random_steps(agent, 16))
+    sample, losses = updater.sample(8), []
+    for weight in (1, 0.25):
+        sample.weight = np.full(8, weight, np.float32)
+        losses.append(updater.learn(sample, 0.0)["policy_loss"].item())
+    assert losses[1] == pytest.approx(losses[0] / 4)
+
+
 def test_td3bc_weighs_the_value_by_alpha_over_its_mean_size():
     context = runner.make_context(STATE, FORCE, exploration="gaussian")
     agent = context.make("agent", "deterministic", hidden=[4])
