@@ -63,7 +63,7 @@ def lessons_left(job: Job) -> int:
 def _history(run: RunFolder, metric: str, until: float = math.inf) -> tuple[list[float], int]:
     """A metric's values, and the lessons still to come. Only the last lesson's episodes compare between runs."""
     lessons = run.config.get("coach", {}).get("curriculum", {}).get("lessons") or [None]
-    values, left, stage = [], len(lessons) - 1, None
+    values, left, stage = list[float](), len(lessons) - 1, None
     # The evaluation at step 0 is of a policy that no setting has trained yet.
     untrained = "/eval/" in f"/{metric}"
     for row, _ in run.metrics():

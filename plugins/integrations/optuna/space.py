@@ -109,7 +109,7 @@ def _distribution(axis: provisional.Axis) -> Any:
     if len(set(choices)) < len(texts):
         return CategoricalDistribution(texts)
     if len(choices) > 2 and all(type(it) is int for it in choices):
-        numbers: Any = sorted(choices)  # type: ignore[type-var]
+        numbers: Any = sorted(choices)
         if numbers == list(range(numbers[0], numbers[-1] + 1, step := numbers[1] - numbers[0])):
             return IntDistribution(numbers[0], numbers[-1], step=step)
     return CategoricalDistribution(choices)
