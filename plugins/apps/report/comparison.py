@@ -250,7 +250,8 @@ class Comparison:
         pairs = itertools.combinations(self.groups, 2)
         wanted = [pair for pair in pairs if len(groups) <= MOST_PAIRED or pair[0] == self.groups[0]]
         #: All pairs count, also where only the best group's are shown: the scores decided which those are.
-        self.comparisons = math.comb(len(groups), 2)
+        #: A group of one seed is never tested.
+        self.comparisons = max(math.comb(len({group for (_, group), it in self.cells.items() if it[1:]}), 2), 1)
         self.pairs = [pair for first, second in wanted if (pair := self._pair(first, second))]
 
     def _iqm(self, group: str, finished: Sample, with_failed: Sample, ends: Sequence[tuple[float, float]]) -> Estimate:

@@ -211,6 +211,15 @@ def test_a_baseline_cannot_fail_to_learn_so_its_interval_is_that_of_its_own_scor
     assert -165 < float(row["IQM return low"]) < -155 and -130 < float(row["IQM return high"]) < -118
 
 
+def test_groups_of_one_seed_take_nothing_from_a_lead(make, report):
+    make([11, 12, 13, 14, 15], "ppo")
+    make([6, 7, 8, 9, 10], "a2c")
+    for agent in ("dqn", "sac", "td3"):
+        make([0], agent)
+    report()
+    assert table("improvement")[0]["verdict"] == "ppo is better"
+
+
 def test_a_lead_that_would_count_alone_does_not_among_many_pairs(make, report):
     """Five wins out of five have a two-sided p of 0.008, which is above 0.05 shared among 15 pairs."""
     make([11, 12, 13, 14, 15])
