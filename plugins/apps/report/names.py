@@ -45,8 +45,10 @@ def _name_groups(entries: Sequence[Entry], same_task: Sequence[str]) -> None:
     files = {it.agent_part: Path(it.agent_part).name for it in entries if it.is_baseline and ".py:" in it.agent_part}
     agents = grouped(entries, lambda it: (files.get(it.agent_part, it.agents), it.imported_from))
     for (agent, library), same in agents.items():
-        keys = _varied(same, same_task)
+        # A search's trials differ in many keys, which would swell the names of the runs that count.
+        of_all, of_counting = (_varied(it or same, same_task) for it in (same, [it for it in same if not it.role]))
         for entry in same:
+            keys = of_all if entry.role else of_counting
             entry.group = _label(f"{agent} ({library})" if library else agent, entry, keys)
     _add_origins(entries)
 

@@ -24,6 +24,7 @@ class Found:
     #: What the winner's runs have under the searched keys, their agent and env, and when the first of them began.
     winner: dict[str, Any] = field(default_factory=dict)
     since: str = ""
+    space: Sequence[str] = ()
 
 
 def mark_search_runs(entries: Sequence[Entry]) -> None:
@@ -37,6 +38,7 @@ def mark_search_runs(entries: Sequence[Entry]) -> None:
     for entry in entries:
         if chosen_on := entry.values.get("selection_seeds"):
             entry.searched, entry.role = True, SELECTION if entry.seed in chosen_on else entry.role
+            _mark_tuned(entry)
 
 
 def _mark_trials(search: Found, entries: Sequence[Entry]) -> None:
@@ -51,6 +53,8 @@ def _mark_trials(search: Found, entries: Sequence[Entry]) -> None:
             entry.role = SELECTION
         elif entry.state == "stopped" and entry.folder.dir.parts[-2:] in continued:
             entry.role = RUNG
+        if entry.seed not in search.seeds:
+            _mark_tuned(entry)
 
 
 def _mark_repeats(search: Found, entries: Sequence[Entry]) -> None:
@@ -59,9 +63,18 @@ def _mark_repeats(search: Found, entries: Sequence[Entry]) -> None:
         is_alike = all(entry.values.get(key) == value for key, value in search.winner.items())
         if is_alike and not _is_a_searchs(entry) and entry.record["created"] >= search.since:
             entry.searched = True
+            # The identity leaves out defaults. If those won, a run of them is still the untuned one.
+            if any(is_under(key, search.space) for key in entry.record["identity"]["settings"]):
+                _mark_tuned(entry)
             # A population's winner goes on from the state that was selected, whatever the seed.
             if entry.seed in search.seeds or search.winner.get("continue_from"):
                 entry.role = SELECTION
+
+
+def _mark_tuned(entry: Entry) -> None:
+    """A winner's runs are one group with those of its preset, and no rule for `preset=none` takes them."""
+    if entry.preset == "none":
+        entry.values["preset"] = "tuned"
 
 
 def _is_a_searchs(entry: Entry) -> bool:
@@ -92,4 +105,4 @@ def _read(folder: Path) -> Found | None:
     except (InputError, KeyError):
         return Found(folder, seeds, "winner" in stored)
     named = ("agent.name", "env.id", "env.kwargs", "env.wrappers", "continue_from", *space)
-    return Found(folder, seeds, True, {key: it for key, it in config.items() if is_under(key, named)}, since)
+    return Found(folder, seeds, True, {key: it for key, it in config.items() if is_under(key, named)}, since, space)

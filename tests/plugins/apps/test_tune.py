@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shutil
 import statistics
 from pathlib import Path
 from types import SimpleNamespace
@@ -117,6 +118,12 @@ def test_only_new_seeds_are_evidence_for_a_winner_whose_rate_keeps_its_schedule(
     for root in ("elsewhere", "runs/default"):
         assert [(it["seeds"], it["mean"]) for it in reported(root)] == [("1", "30.0")]
     assert [(it["seeds"], it["mean"]) for it in reported("runs/s", "elsewhere")] == [("3", "20.0")]
+
+    shutil.copytree("runs/s/conf", "conf")
+    score(train(*settings[:-3], "preset=tuned", "seed=8", "study=ablation"), 30)
+    score(train(*settings[:-3], "updater.lr=0.5", "seed=8", "study=ablation"), 1)
+    groups = {it["group"]: it["seeds"] for it in reported("runs/s", "runs/ablation")}
+    assert groups == {"ppo preset=tuned": "3", "ppo preset=none": "1"}
 
 
 @pytest.mark.matrix
