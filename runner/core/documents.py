@@ -27,6 +27,8 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]+)*|0[xX][0-9a-fA-F]+)")
 _FLOAT = re.compile(rf"[-+]?(({_DIGITS}\.({_DIGITS})?|\.{_DIGITS})([eE][-+]?[0-9]+)?|{_DIGITS}[eE][-+]?[0-9]+)")
 #: What comes along unseen when text is copied from a page.
 _UNSEEN = re.compile(r"[\xa0\xad\u2000-\u200f\u202f\u2060\u3000]")
+#: As in {colour: #1f77b4}.
+_HIDES_A_BRACKET = re.compile(r"[:,] +(#\w+)[^#]*[}\]]")
 _PACKAGE = re.compile(r"^#\s*@package\s+(\S+)", re.MULTILINE)
 
 
@@ -64,6 +66,10 @@ def parse_document(text: str, path: Path) -> Document:
         written = "".join(text.split("\n")[line : line + 1])
         _refuse_unseen(written, path, line)
         problem = "YAML takes no tabs. Use spaces" if "\t" in written else f"{error.context or ''} {error.problem}"
+        opened = error.context_mark.line if error.context_mark else line
+        if hidden := _HIDES_A_BRACKET.search("".join(text.split("\n")[opened : opened + 1])):
+            line = opened
+            problem = f"# begins a comment, which hides the rest of the line. Write '{hidden[1]}' in quotes"
         raise InputError(f"{path}:{line + 1}: {problem.strip()}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not YAML: {error}") from None

@@ -175,7 +175,8 @@ def _has(entry: Entry, word: str) -> bool:
     key, has_value, wanted = word.partition("=")
     if not has_value:
         return word in (entry.group.partition(" ")[0], entry.task.partition(" ")[0], entry.values.get("env.id"))
-    keys = [it for it in (key, f"{key}.name", f"{key}.part") if entry.shown(it) is not None]
+    # As on the command line, env=my_env.py:MyEnv is short for env.id.
+    keys = [it for it in (key, f"{key}.name", f"{key}.part", f"{key}.id") if entry.shown(it) is not None]
     texts = [*(entry.shown(it) or "" for it in keys), *(str(entry.values[it]) for it in keys if it in entry.values)]
     # A rule's `agent.name` is only that of its function.
     texts += [Path(entry.agent_part).name] * (key == "agent")

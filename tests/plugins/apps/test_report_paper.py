@@ -85,6 +85,14 @@ def test_a_label_pools_runs_over_tasks_but_never_unlike_runs_on_one(make, report
     assert [(it["Method"], it["cartpole"]) for it in table("results")] == [("Theirs", "3.0"), ("Ours", "1.0")]
 
 
+def test_a_rule_names_an_env_as_the_command_line_does(make, report):
+    make([1], env="gym", settings={"env.id": "my_env.py:MyEnv"})
+    make([2], env="gym", settings={"env.id": "Acrobot-v1"})
+    write("rules.yaml", "tasks:\n  Mine: {env: my_env.py:MyEnv}\n  Swing: env=Acro*")
+    report("rules.yaml")
+    assert table("results")[0].items() >= {"Mine": "1.0", "Swing": "2.0"}.items()
+
+
 def test_a_mistake_in_the_rules_is_named_with_its_line(make, capsys):
     make([1])
     make([1], env="acrobot")
@@ -93,6 +101,7 @@ def test_a_mistake_in_the_rules_is_named_with_its_line(make, capsys):
         "groups:\n  A: ppo\n  B: dqn": "rules.yaml:3: no run matches dqn. There are:",
         "groups:\n  A: {agent: ppo, colur: red}": "Did you mean colour?",
         "groups:\n  A:\n    agent: ppo\n    colour: #112233": "a code in quotes",
+        "groups:\n  A: {agent: ppo, colour: #112233}\n  B: dqn": "rules.yaml:2: # begins a comment",
         "groups:\n  1e-3: ppo": "Put it in quotes",
         "groups:\n  - A: ppo": "with no dash",
         "groups:\n  A: agent=ppo\n  B: seed=0": "the runs of B all belong to A",
