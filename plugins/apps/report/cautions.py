@@ -34,7 +34,7 @@ def _left_out(comparison: Comparison) -> Iterator[str]:
         yield f"Seeds that are {what}, and so left out{' of the scores' * comparison.live}: {_seeds(entries)}.{bias}"
     cells = grouped(comparison.entries, lambda it: (it.task, it.group))
     missing = []
-    for task, entries in grouped(comparison.entries, lambda it: it.task).items():
+    for task, entries in grouped((it for it in comparison.entries if not it.is_baseline), lambda it: it.task).items():
         expected = {entry.seed for entry in entries}
         seeds = {group: {it.seed for it in cells[task, group]} for group in sorted({it.group for it in entries})}
         most = max(map(len, seeds.values()))

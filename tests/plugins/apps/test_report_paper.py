@@ -93,6 +93,12 @@ def test_a_rule_names_an_env_as_the_command_line_does(make, report):
     assert table("results")[0].items() >= {"Mine": "1.0", "Swing": "2.0"}.items()
 
 
+def test_a_baseline_lacks_no_seeds(make, report):
+    make([1, 2])
+    make([3], "act", **SCRIPTED)
+    assert "Missing seeds" not in report()
+
+
 def test_a_mistake_in_the_rules_is_named_with_its_line(make, capsys):
     make([1])
     make([1], env="acrobot")
