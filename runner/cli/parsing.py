@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from runner.core.errors import InputError, suggest
+from runner.core.other_words import flag_translation
 
 
 class _Question(list[str]):
@@ -66,9 +67,10 @@ class Parser(argparse.ArgumentParser):
             following = list(words)[list(words).index(unknown[0]) + 1 :][:1]
             # With their dashes, any two short flags would look alike.
             names = [it[2:] for it in self._option_string_actions if it.startswith("--")]
-            hint = suggest(flag.lstrip("-"), names, "--") or (
-                f" A setting is written {flag.lstrip('-')}={value or ''.join(following) or 'VALUE'}"
-            )
+            value = value or next((it for it in following if not it.startswith("--")), "VALUE")
+            # Only these commands do what another tool's training script does.
+            hint = flag_translation(flag, value) if self.prog in ("runner", "runner tune", "runner check") else ""
+            hint = hint or suggest(flag.lstrip("-"), names, "--") or f" A setting is written {flag.lstrip('-')}={value}"
             self.error(f"There is no flag {flag}.{hint}")
         if unknown:
             self.error(f"{unknown[0]} is one word too many.")

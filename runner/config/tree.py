@@ -10,6 +10,7 @@ from runner.config.catalogue import ENTRY, STAGE
 from runner.config.choosing import Chosen
 from runner.config.targets import constructor_node, part_node
 from runner.core.errors import InputError, suggest
+from runner.core.other_words import our_keys, translation
 from runner.core.settings import constructor_fields, defaults
 from runner.parts.config import BUDGET_KEYS, flatten
 from runner.parts.run_settings import DEFAULT_STEPS, RunSettings
@@ -31,6 +32,9 @@ def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
     for key in sorted(unused_keys(chosen, given)):
         # Most words are somewhat like some setting. Only a near one, or a part's own, overrules a key that is declared.
         hint = suggest(key, difflib.get_close_matches(key.lower(), names, cutoff=0.75)) or _owner_of(chosen, key, given)
+        # So does another tool's word for a budget or a part's setting, which would be taken to have an effect.
+        if key not in chosen.declared or any("." in it or it in BUDGET_KEYS for it in our_keys(key)):
+            hint = translation(key, lambda it: _has(chosen, it, given)) or hint
         if hint or key not in chosen.declared:
             raise InputError(
                 f"{key} is not a setting of a run.{hint or suggest(key, names)}\nSee them all with: runner --help\n"
@@ -85,8 +89,16 @@ def _move_arguments(changes: Any, env: dict[str, Any]) -> None:
 
 def _owner_of(chosen: Chosen, key: str, given: dict[str, Any]) -> str:
     """A hint for `lr=...` where `updater.lr=...` is meant."""
-    owners = [it for it in chosen.registry.single if chosen.choices[it] and key in _part(chosen, it, it, given.get(it))]
+    owners = [it for it in chosen.registry.single if _has(chosen, f"{it}.{key}", given)]
     return f" Did you mean {owners[0]}.{key}?" if owners else ""
+
+
+def _has(chosen: Chosen, dotted: str, given: dict[str, Any]) -> bool:
+    """False for a setting that the selected part lacks."""
+    key, _, name = dotted.partition(".")
+    if not name or key not in chosen.registry.single:
+        return True
+    return bool(chosen.choices[key]) and name in _part(chosen, key, key, given.get(key))
 
 
 def _budget(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from runner.core.constructors import Constructor
 from runner.core.credentials import with_references
 from runner.core.errors import InputError
 from runner.core.intervals import Budget
+from runner.core.other_words import our_keys, translation
 from runner.core.references import hide_secrets, reveal
 from runner.core.settings import UnknownSettingError, build_settings, default_values, field_types, to_plain
 from runner.parts.registry import Entry, Registry, load_registry
@@ -78,7 +79,24 @@ class Selection:
             # `runner list` knows only registered parts, and not the code that a command names.
             if ":" in self.part:
                 others = f"Its settings are: {', '.join(field_types(self.entry.settings_class)) or 'none'}"
-            raise UnknownSettingError(f"{error}\n{others}") from None
+            raise UnknownSettingError(f"{self._explained(error)}\n{others}") from None
+
+    def _explained(self, error: UnknownSettingError) -> str:
+        """With our key for another tool's word, and the other parts of its kind that have the setting."""
+        own = field_types(self.entry.settings_class)
+        name = next((str(it) for it in self.values if it not in own), "")
+        if not name or not str(error).startswith(lead := f"{self.where}.{name} is not a setting of {self.name}."):
+            return str(error)
+        keys, message = our_keys(name), str(error)
+        if meant := next((it for key in keys if (it := key.rpartition(".")[2]) in own), None):
+            return f"{lead} Did you mean {self.where}.{meant}?"
+        if f"{self.key}.{name}" not in keys and (hint := translation(name)):
+            argument = f"\nAn argument of your own is given as {self.where}.kwargs.{name}"
+            message = lead + hint + argument * ("kwargs" in own)
+        form = "{}=[{}]" if self.key in self.registry.several else "{}={}"
+        owners = self.registry.having(self.kind, {name, *(it.removeprefix(f"{self.key}.") for it in keys)})
+        listed = ", ".join(form.format(self.key, it) for it in owners)
+        return f"{message}\nIt is a setting of: {listed}" if owners else message
 
     def declared(self, what: str) -> Sequence[Any]:
         """The answer of one of the optional class methods of `Declared`."""

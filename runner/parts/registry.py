@@ -1,5 +1,6 @@
 """The parts that a config can select, gathered from installed packages and plugin files."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -192,6 +193,15 @@ class Registry:
 
     def names(self, kind: str) -> list[str]:
         return sorted(name for entry_kind, name in self.entries if entry_kind == kind)
+
+    def having(self, kind: str, settings: set[str]) -> list[str]:
+        """The names of the parts with one of these settings. A part that cannot be loaded is left out."""
+        found = []
+        for name in self.names(kind):
+            with contextlib.suppress(Exception):
+                if settings & {it.name for it in dataclasses.fields(self.entries[kind, name].settings_class)}:
+                    found.append(name)
+        return found
 
     def get(self, kind: str, name: str) -> Entry:
         """A registered part, or the class that a name such as `module:Class` or `file.py:Class` points to."""

@@ -31,6 +31,9 @@ def main(words: Sequence[str]) -> int:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", asked):
         parser.error(f"device must be auto, cpu, cuda or cuda:N, not {asked!r}.")
 
+    if word := next((it for it in wanted if re.fullmatch(r"auto|cpu|gpu|cuda(:[0-9]+)?", it)), None):
+        parser.error(f"{word} names no check. Did you mean device={word.replace('gpu', 'cuda')}?")
+
     import torch
 
     from .checks import CHECKS

@@ -46,7 +46,8 @@ def main(words: Sequence[str]) -> int:
                     flush=True,
                 )
     failed = list(dict.fromkeys(finding.name for finding in findings if finding.verdict == "FAILED"))
-    print(f"Failed: {', '.join(failed)}" if failed else f"Passed {sum(it.verdict == 'ok' for it in findings)} checks.")
+    passed = sum(it.verdict == "ok" for it in findings)
+    print(f"Failed: {', '.join(failed)}" if failed else f"Passed {passed} check{'s' * (passed != 1)}.")
     return 1 if failed else 0
 
 

@@ -1,0 +1,72 @@
+"""Another tool's word, flag or spelling gets our key in the error."""
+
+import re
+
+import manual
+import pytest
+import surface
+from support import refusal
+
+import runner
+from runner.core.other_words import ADVICE, WORDS
+
+TYPED = {
+    "num_envs=4": "Did you mean env.copies?",
+    "+num_envs=4": "Did you mean env.copies?",
+    "env.n_envs=4": "Did you mean env.copies?",
+    "updater.num_envs=4": "Did you mean env.copies?",
+    "total_timesteps=9": "Did you mean steps?",
+    "n_steps=8": "Did you mean updater.horizon?",
+    "agent=dqn n_steps=3": "Did you mean updater.n_step?",
+    "updater.num_steps=8": "Did you mean updater.horizon?",
+    "updater.ent_coef=0.1": "Did you mean updater.entropy?",
+    "agent=sac updater.ent_coef=0.1": "Did you mean updater.temperature?",
+    "agent.learning_rate=0.1": "Did you mean updater.lr?",
+    "agent.lr=0.1": "Did you mean updater.lr?",
+    "+reward=rnd reward.rnd.learning_rate=0.1": "Did you mean reward.rnd.lr?",
+    "behaviours.red.updater.learning_rate=0.1": "Did you mean behaviours.red.updater.lr?",
+    "time_horizon=64": "Did you mean updater.bootstrap_every?",
+    "env.max_steps=5": "Did you mean env.max_episode_steps?",
+    "env.discount=0.5": "env.kwargs.discount",
+    "updater.learning_starts=5": "updater=dqn",
+    "anneal_lr=true": "updater.lr=linear:",
+    "normalize=true": "Did you mean agent.normalise?",
+    "updater.optimizer=torch.optim.SGD": "Did you mean updater.optimiser?",
+    "behaviors.red.agent=dqn": "Did you mean behaviours?",
+    "agent=dqn updater.prioritized=true": "Did you mean updater.prioritised?",
+    "agent=dqn replay=prioritized": "Did you mean replay=prioritised?",
+    "trainer.ranks=2": "It is a setting of: trainer=distributed",
+    "--env=Builds/Game": "env=unity env.path=Builds/Game",
+    "--run-id first": "study=first",
+    "--resume": "The same command resumes",
+    "--force": "fresh=true",
+    "--num-envs 4": "env.copies=4",
+    "--env-id CartPole-v1": "env=CartPole-v1",
+    "--gamma 0.9": "updater.gamma=0.9",
+    "selftest cuda": "Did you mean device=cuda?",
+}
+
+
+@pytest.mark.parametrize("typed", TYPED)
+def test_the_error_names_our_key(typed, capsys):
+    assert TYPED[typed] in refusal(capsys, *typed.split())
+
+
+def test_such_a_word_is_free_for_a_key_of_ones_own():
+    assert runner.compose(["+num_envs=3", "env.copies=${num_envs}"]).part("env").settings.copies == 3
+
+
+def test_every_key_that_is_suggested_exists_and_no_word_hides_one():
+    keys = surface.held()["keys"]
+    registry, known = surface.built_in().registry, set(keys["run"])
+    for key, kind in registry.keys.items():
+        for name in registry.names(kind):
+            prefix = f"{key}.{name}" if key in registry.several else key
+            known |= {key, *(f"{prefix}.{it}" for it in keys[f"{kind} {name}"])}
+    assert set(WORDS) <= known
+    assert not known & {*" ".join(WORDS.values()).split(), *ADVICE}
+
+
+def test_the_glossary_shows_the_table():
+    rows = re.findall(r"^\| `(\S+)` \| (.*) \|$", (manual.CHECKOUT / "docs/glossary.md").read_text(), re.MULTILINE)
+    assert {key: re.sub("[`,]", "", words) for key, words in rows} == WORDS
