@@ -11,6 +11,7 @@ import pytest
 import python_examples
 import reader
 import surface
+import yaml
 from manual import CHECKOUT, PAGES
 
 import runner
@@ -28,8 +29,8 @@ QUICK = [
     "runner rank DIR --by return",
     "runner status",
 ]
-#: An attribute, a file, and keys of an imagined plugin, module and rule.
-NOT_KEYS = {"env.agents", "reward.safetensors", "env.size", "encoder.obs_dim", "agent.goal"}
+#: An attribute, files, and keys of an imagined plugin, module and rule.
+NOT_KEYS = {"trainer.yaml", "env.agents", "reward.safetensors", "env.size", "encoder.obs_dim", "agent.goal"}
 
 
 @pytest.fixture(scope="module")
@@ -102,17 +103,17 @@ def test_every_key_and_part_that_is_named_exists():
     assert unknown == set()
 
 
-def test_every_link_leads_somewhere_and_the_readme_to_every_page():
+def test_every_link_leads_somewhere_and_the_navigation_to_every_page():
     def anchors(file):
         titles = re.findall(r"^#+ (.*)", manual.prose(file), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in titles}
 
-    broken, linked = [], set()
+    navigation = yaml.safe_load((CHECKOUT / "mkdocs.yml").read_text())["nav"]
+    broken, linked = [], {CHECKOUT / "docs" / it for it in re.findall(r"[\w-]+\.md", str(navigation))}
     for page in PAGES:
         for link in re.findall(r"\]\((?!https?:)([^)]+)\)", manual.prose(page)):
             path, _, anchor = link.partition("#")
             file = (page.parent / path).resolve() if path else page
-            linked |= {file} if page == PAGES[0] else set()
             broken += [(page.name, link)] if not file.exists() or (anchor and anchor not in anchors(file)) else []
     assert (broken, set(CHECKOUT.glob("docs/*.md")) - linked) == ([], set())
 

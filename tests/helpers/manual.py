@@ -82,7 +82,8 @@ def written_commands():
         for block in blocks(page, "", "sh", "bash"):
             lines = re.split(r"\n|&&", re.sub(r"\s*\\\n\s*", " ", block))
             found += [re.sub(r"\s+#.*", "", it.strip().removeprefix(".venv/bin/")) for it in lines]
-        found += [it for it in spans(page) if it not in mentions]
+        # A docstring speaks of commands, and gives none to type.
+        found += [it for it in spans(page) if it not in mentions and page.name != "api.md"]
     return list(dict.fromkeys(it for it in found if it.startswith("runner ")))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from manual import RUN
+from manual import CHECKOUT, RUN, blocks, words_of
 from reader import SMALL
 from support import TINY, fingerprint, in_pieces, train, write
 from teaching import ranked_games
@@ -220,6 +220,22 @@ def recording(code):
     names = _execute(code)
     # Pendulum ends after 200 steps, and there is a picture before the first.
     assert (len(names["frames"]), list(names["demos"].ranking()[0])) == (201, [2])
+
+
+@_scene("# room.py")
+def tutorials_env(code):
+    write("room.py", code)
+    assert run_command(["check", "env=room.py:Room"]) == 0
+
+
+@_scene('InferenceSession("thermostat.onnx")')
+def tutorials_end(code):
+    """After the tutorial's own commands at their full budget, the thermostat heats a cold room and no warm one."""
+    for command in "".join(blocks(CHECKOUT / "docs/tutorial.md", "")).splitlines():
+        if "runs/thermostat" in command:
+            assert run_command(words_of(command)) == 0
+    assert runner.RunFolder("runs/thermostat").record["eval"]["mean"] > -70
+    assert _execute(code)["printed"] == ["[1 0]"]
 
 
 @_scene("# rule.py")

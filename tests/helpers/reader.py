@@ -158,6 +158,10 @@ def _prepare(name, words):
     if "env=pendulum" in words and any(it.endswith("demos=games") for it in words):
         shutil.rmtree("games")
         ranked_games("games", ["env=pendulum"], 3)
+    if name and "runs/thermostat" in words:
+        train(*TINY, "env=room.py:Room", "run_dir=runs/thermostat")
+    if name == "report" and words[0] in ("runs/discount", "runs/paper"):
+        train(*TINY, "evaluator.every=64", f"study={Path(words[0]).name}")
     if "rules.yaml" in words:
         train(*TINY, "preset=auto")
     if "init_from=clone" in words:

@@ -1,7 +1,8 @@
-"""Make docs/reference.md again, and add what is new in the interface to what is held. It never drops a promise."""
+"""Make the generated pages again, and add what is new in the interface to what is held. It never drops a promise."""
 
 import sys
 
+import api_page
 import reference
 import surface
 
@@ -11,3 +12,4 @@ if __name__ == "__main__":
     if broken := list(surface.breaks(surface.held(), now)):
         sys.exit("\n".join(["Programs that work today would break:", *broken]))
     surface.hold(now)
+    api_page.PAGE.write_text(api_page.page())

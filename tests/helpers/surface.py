@@ -31,17 +31,22 @@ KEPT_MODULES = ("runner", "runner.toolkit")
 
 _HEADER = f"# What every later version keeps. `{RENEW}` adds to it. Nothing in it may be removed or changed.\n"
 _SPACES = runner.Spaces(gym.spaces.Box(0, 1), gym.spaces.Discrete(2))
-#: Where the page names a member of a member, an object to look into.
-_INSIDE = {"streams": Streams(0), "observation": _SPACES.observation, "action": _SPACES.action}
+#: Where the list names a member of a member, an object to look into.
+INSIDE = {"streams": Streams(0), "observation": _SPACES.observation, "action": _SPACES.action}
+
+
+@functools.cache
+def public():
+    """By module, topic and name, what promises/api.yaml says of it."""
+    return yaml.safe_load(HELD.with_name("api.yaml").read_text())
 
 
 def listed():
-    """By module, each name on the API's page with its members."""
-    found = {}
-    for module, text in re.findall(r"^## `(\S+)`$(.*?)(?=^## |\Z)", _page(), re.MULTILINE | re.DOTALL):
-        rows = re.findall(r"^\| `(\w+)` \|[^|\n]+\|(.*)$", text, re.MULTILINE)
-        found[module] = {name: re.findall(r"`(\S+)`", members) for name, members in rows}
-    return found
+    """By module, each public name with its promised members."""
+    return {
+        module: {name: (it or {}).get("members", "").split() for names in topics.values() for name, it in names.items()}
+        for module, topics in public().items()
+    }
 
 
 def built_in():
@@ -108,10 +113,6 @@ def _still_callable(old, new):
     return in_place and set(old) <= {*new, "*"} and all("=" in it or it.startswith("*") for it in added)
 
 
-def _page():
-    return (CHECKOUT / "docs/api.md").read_text()
-
-
 def _python():
     for module in KEPT_MODULES:
         for name, members in listed()[module].items():
@@ -120,7 +121,7 @@ def _python():
             yield f"{module}.{name}", _parameters(found)
             for member in members:
                 outer, _, inner = member.rpartition(".")
-                owner = _INSIDE[outer] if outer else found
+                owner = INSIDE[outer] if outer else found
                 if _has(found, outer or inner) and _has(owner, inner):
                     yield f"{module}.{name}.{member}", _parameters(getattr(owner, inner, None))
 

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 
+import api_page
 import pytest
 import reference
 import surface
@@ -31,14 +32,16 @@ def test_what_is_new_is_held_too(present):
     assert present == surface.held(), f"If the additions are to be kept for good, run: {RENEW}"
 
 
-def test_the_reference_is_up_to_date():
-    fresh = reference.PAGE.read_text() == reference.page()
-    assert fresh, f"docs/reference.md is stale. Run: {RENEW}"
+@pytest.mark.parametrize("maker", [reference, api_page], ids=["reference", "api"])
+def test_a_generated_page_is_up_to_date(maker):
+    fresh = maker.PAGE.read_text() == maker.page()
+    assert fresh, f"docs/{maker.PAGE.name} is stale. Run: {RENEW}"
 
 
 @pytest.mark.parametrize("module", [*surface.KEPT_MODULES, "runner.provisional"])
 def test_the_page_lists_exactly_the_exported_names(module):
-    assert sorted(surface.listed()[module]) == sorted(importlib.import_module(module).__all__), "See docs/api.md"
+    exported = importlib.import_module(module).__all__
+    assert sorted(surface.listed()[module]) == sorted(exported), "See tests/promises/api.yaml"
 
 
 def test_every_member_on_the_page_exists(present):
