@@ -1,4 +1,4 @@
-"""The figures in docs/teaching.md. `pytest -m slow -s` prints them."""
+"""The figures of teaching in docs/returns.md. `pytest -m slow -s` prints them."""
 
 import numpy as np
 import pytest
