@@ -33,7 +33,7 @@ TYPED = {
     "check ferry.py": "env=ferry.py:CLASS",
     "check ferry.py:Ferry": "env=ferry.py:Ferry",
     "export ppo policy.onnx": "--onnx policy.onnx",
-    "agent=bc updater.gamma=0.5 trainer.demos=games": "updater.gamma does nothing",
+    "agent=bc updater.gamma=0.5 trainer.demos=games": "updater.gamma has no effect",
     "seed=": "a whole number",
     "agent=": "Choose from",
     "agent=[ppo,ppo]": "Choose from",
