@@ -60,7 +60,8 @@ nav:
   - Figures:
       - speed.md
       - returns.md
-      - Promises and faults: promises.md
+      - promises.md
+      - faults.md
   - Reference:
       - Keys and commands: reference.md
       - Python API: api.md

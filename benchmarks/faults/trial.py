@@ -181,6 +181,7 @@ class Trial:
         return lambda: launch.said.count(_REPLACED) > before
 
     def _fill_disk(self) -> Callable[[], object]:
+        """It counts once the launch has failed and named the cause."""
         launch, room = self.launch, self.rng.choice([0, 4096, 16_384])
         try:
             self.disk.fill(launch.process.pid, room)
@@ -206,6 +207,7 @@ class Trial:
         return lambda: True
 
     def _damage_checkpoint(self) -> Callable[[], object]:
+        """After a kill, the newest of two is spoilt. It counts once the next launch has warned of that file."""
         self._kill()
         newest = self._checkpoints()[-1]
         data = bytearray(newest.read_bytes())

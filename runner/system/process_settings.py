@@ -34,7 +34,10 @@ def _make_first_calls() -> None:
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands a batch's arrays back to the system after each gradient step, and page faults then take a sixth."""
+    """glibc hands a batch's arrays back to the system after each gradient step, and page faults then take a sixth.
+
+    So it is told to keep up to 256 MB of freed memory, and to take arrays of up to 32 MB from that.
+    """
     if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
         tune(_M_MMAP_THRESHOLD, 32 << 20)
         tune(_M_TRIM_THRESHOLD, 256 << 20)

@@ -17,6 +17,7 @@ from runner.training.view import RunView, behaviours_of
 
 # Whichever comes first. A sound algorithm is stopped long before either.
 _BUDGET = ("steps=60000", "updates=6000")
+# How far a value may be from the known one, as a share of that.
 _TOLERANCE = 0.2
 _FEWEST_READINGS = 4
 
