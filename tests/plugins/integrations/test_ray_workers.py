@@ -14,7 +14,7 @@ def test_a_sys_exit_in_a_worker_on_ray_is_an_error_that_names_its_place(monkeypa
     Path("quitter.py").write_text(
         "import sys\nclass Quitter:\n    def leave(self, status):\n        sys.exit(status)\n"
     )
-    actor = WorkerActor(provisional.PackedCode(Path.cwd(), {}, ()))
+    actor = WorkerActor(provisional.PackedCode(Path.cwd(), {}, ()), gpu=False)
     assert pickle.loads(actor.call(pickle.dumps(("quitter.py:Quitter", ())))) is None
     reply = pickle.loads(actor.call(pickle.dumps(("leave", (3,)))))
     assert isinstance(reply, runner.RunError)
