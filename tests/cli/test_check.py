@@ -110,6 +110,7 @@ def test_a_sound_plugin_passes_every_check_and_nothing_is_left(capsys):
     assert {path.name for path in Path().iterdir()} - {"__pycache__"} == {"demo", "planted.py"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bug", [pytest.param(bug, marks=() if bug == "state left out" else slow) for bug in BUGS])
 def test_a_planted_bug_fails_for_the_right_reason(capsys, bug):
     edits, name, explanation = BUGS[bug]
@@ -144,7 +145,7 @@ def test_the_example_package_passes(capsys, monkeypatch):
     assert check(capsys, "plugins=[pqn.py]", "agent=pqn")[0] == 0
 
 
-@pytest.mark.matrix(2)
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("env", "failed", "warned"),
     [

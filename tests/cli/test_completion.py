@@ -53,6 +53,7 @@ def cache(shared_cache, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(shared_cache))
 
 
+@pytest.mark.matrix(9)
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
@@ -143,7 +144,7 @@ def test_the_shell_must_be_named(capsys):
     assert "'zsh'" in refusal(capsys, "completion", "csh").replace(" zsh", " 'zsh'")
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["bash --norc -i", "zsh -f -i"])
 def test_tab_in_a_real_shell(shell, tmp_path):
     name = shell.split()[0]

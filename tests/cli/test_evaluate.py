@@ -33,6 +33,7 @@ def test_reported_returns_are_the_envs_own():
     assert {value for _, value in run.curve()} == {run.record["eval"]["mean"]} == {6}
 
 
+@pytest.mark.slow
 def test_eval_repeats_the_runs_own_score_from_any_name_and_writes_nothing(capsys):
     run = train(*TINY, "agent.normalise=true", "study=needle")
     shutil.copy(run.policy_file, "far away, é=1.safetensors")

@@ -18,6 +18,7 @@ def test_the_new_plugin_learns_and_resumes_exactly():
     )
 
 
+@pytest.mark.slow
 def test_the_example_package_resumes_exactly(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
     write("pqn.py", "from runner_pqn import runner_register")

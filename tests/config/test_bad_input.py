@@ -118,6 +118,7 @@ def test_a_mistake_in_a_plugin_names_the_plugin(capsys, body, fix):
     assert fix in refusal(capsys, "plugins=[mine.py]", "updater=mine", "callbacks=[]")
 
 
+@pytest.mark.slow
 def test_a_pairing_that_cannot_work_is_refused_with_those_that_would(capsys):
     write(
         "mine.py",
@@ -157,6 +158,7 @@ def test_a_missing_extra_gives_its_install_command():
         runner.require("a_library_that_is_missing", "atari")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("error", "workers"), [("ValueError", 0), ("BrokenPipeError", 0), ("ValueError", 1)])
 def test_a_crash_in_the_users_code_shows_its_traceback_from_that_code_on(capsys, error, workers):
     write("mine.py", f"def make():\n    return connect()\ndef connect():\n    raise {error}('no simulator')")

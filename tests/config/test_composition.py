@@ -91,6 +91,7 @@ def test_a_budget_in_another_unit_replaces_the_presets():
     assert (config["steps"], config["episodes"]) == (None, 50)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "text",
     [

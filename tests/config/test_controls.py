@@ -5,11 +5,13 @@ import pytest
 import runner
 
 
+@pytest.mark.slow
 def test_mappo_differs_from_ppo_only_in_the_critic():
     for words in (["env=simple_spread"], ["env=opposites"], ["experiment=mappo_spread"]):
         assert differences(words, "agent=ppo", "agent=mappo") == {"agent.name", "updater.central_critic"}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("experiment", "control", "part"),
     [

@@ -172,6 +172,7 @@ def test_a_stored_run_is_repeated_and_scored_without_the_primary_config():
     assert run_command(["eval", str(run.dir)]) == 0
 
 
+@pytest.mark.slow
 def test_plus_adds_a_key_two_force_one_and_a_tilde_removes_one():
     assert composed("+size=64", "agent.hidden=[${size},${size}]")["agent"]["hidden"] == [64, 64]
     assert composed("++seed=5", "+note=hello")["seed"] == 5
@@ -209,6 +210,7 @@ def test_now_is_one_time_for_a_whole_command_and_its_recorded_words_repeat_it():
     assert composed("--now=2030-01-31T12:00", "hydra.run.dir=out/${now:%Y-%m-%d}")["run_dir"] == "out/2030-01-31"
 
 
+@pytest.mark.slow
 def test_hydras_folder_keys_place_runs_and_leave_their_identity():
     usual, placed = train(*PAYS), train(*PAYS, "hydra.run.dir=a b/é")
     assert (placed.dir, placed.record["identity"]) == (Path("a b/é").absolute(), usual.record["identity"])
@@ -351,6 +353,7 @@ def test_opening_a_policy_imports_no_target_that_the_user_did_not_name(capsys):
         assert runner.load_policy(run.policy_file, plugins=[named]).act([0, 0]) in (0, 1)
 
 
+@pytest.mark.matrix(4)
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -405,6 +408,7 @@ def test_hydras_search_path_brings_presets_and_tasks(monkeypatch):
     assert composed("env=brief")["steps"] == 77
 
 
+@pytest.mark.slow
 def test_a_hydra_app_that_calls_runner_keeps_its_config_and_its_state():
     write("conf/config.yaml", "rate: 0.25\nseed: theirs")
     write(

@@ -115,6 +115,7 @@ def test_a_sorted_range_has_the_ranges_own_values(sweep, values):
     assert Space([f"env.kwargs.x={sweep}"]).axes[0].choices == values
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     "words",
     [

@@ -47,6 +47,7 @@ TYPED = {
 }
 
 
+@pytest.mark.matrix(5)
 @pytest.mark.parametrize("typed", TYPED)
 def test_the_error_names_our_key(typed, capsys):
     assert TYPED[typed] in refusal(capsys, *typed.split())

@@ -11,6 +11,7 @@ def grid(*words):
     return [" ".join(point) for point in provisional.Space(words).grid()]
 
 
+@pytest.mark.matrix(3)
 @pytest.mark.parametrize(
     ("word", "values"),
     [

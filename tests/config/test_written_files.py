@@ -86,6 +86,7 @@ KINDS = {
 }
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_file_reads_the_same_however_it_was_saved(kind):
     name, text, read, right = KINDS[kind]
@@ -179,6 +180,7 @@ def test_any_bytes_are_read_or_refused_by_the_files_name(content):
         assert str(error).startswith("file.yaml")
 
 
+@pytest.mark.slow
 def test_any_value_for_any_setting_is_taken_or_refused_by_the_keys_name():
     odd = [None, True, -1, 0.5, 10**400, float("nan"), "", "é", "1e999", "linear:", [], [[]], {}, {"a": {"b": 1}}]
     entries = runner.compose([]).registry.entries.values()

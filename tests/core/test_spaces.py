@@ -108,7 +108,7 @@ AGENTS = {
 }
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", [3, pytest.param(40, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_any_spaces_of_fixed_size_train_and_the_saved_policy_acts_in_them(agent, examples):

@@ -79,6 +79,7 @@ class Ask:
         self.heard.append(("resume", run.step, run.folder.state))
 
 
+@pytest.mark.slow
 def test_the_shell_inspects_a_run_without_changing_it():
     hold()
     terminal, run = Terminal(*COMMAND, *HELD, "callbacks=[progress]", "run_dir=run"), runner.RunFolder("run")
@@ -103,6 +104,7 @@ def test_the_shell_inspects_a_run_without_changing_it():
     assert everything(run) == unbroken()
 
 
+@pytest.mark.slow
 def test_a_background_job_leaves_the_terminal_alone_until_it_is_brought_forward():
     hold()
     job = shlex.join([*COMMAND, *HELD, "run_dir=run"])
@@ -165,6 +167,7 @@ def test_the_commands_steer_a_run_without_changing_it(capsys):
     assert everything(run) == unbroken()
 
 
+@pytest.mark.slow
 def test_stop_all_also_keeps_a_sweep_from_starting_its_other_jobs():
     hold()
     sweep = start("-m", *HELD, "seed=0,1,2", "launcher.jobs=1")
@@ -205,6 +208,7 @@ def test_stop_all_reaches_a_sweep_whose_jobs_are_all_in_a_clusters_queue():
     assert (sweep.returncode, runner.RunFolder.under("runs")) == (0, [])
 
 
+@pytest.mark.slow
 def test_python_steers_several_runs_without_changing_them():
     hold()
     run, other = runner.start(*HELD), runner.start(*HELD, "seed=1")
@@ -232,6 +236,7 @@ def test_python_steers_several_runs_without_changing_them():
     assert everything(run.wait()) == unbroken()
 
 
+@pytest.mark.slow
 def test_a_background_run_that_is_refused_says_why_and_leaves_nothing():
     with pytest.raises(runner.InputError, match=r"Did you mean updater\.lr"):
         runner.start("updater.lrr=1")
@@ -289,6 +294,7 @@ def test_a_run_that_begins_again_forgets_why_it_stopped():
     assert train(*SHORT).record["stopped_by"] is None
 
 
+@pytest.mark.slow
 def test_resume_all_starts_no_more_runs_after_stop_all(monkeypatch):
     monkeypatch.setattr("runner.sweeps.processes.usable_cores", lambda: 1)
     first, second = (train(*HELD, f"seed={seed}", "stop_after=16") for seed in range(2))

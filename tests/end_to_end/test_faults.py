@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import TINY, train
 
 from runner import provisional
@@ -14,6 +15,7 @@ from runner import provisional
 CAMPAIGN = Path(__file__).parents[2] / "benchmarks" / "faults"
 
 
+@pytest.mark.slow
 def test_one_fault_of_each_kind_loses_nothing():
     command = [sys.executable, CAMPAIGN, "--faults", "8"]
     done = subprocess.run(

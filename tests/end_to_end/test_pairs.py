@@ -14,7 +14,7 @@ def settings_for(agent, trainer=None):
     return *small(agent, trainer), *task, "updater.lr=linear:1e-3:0"
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "trainer"), [pytest.param(*pair, marks=() if pair in ALWAYS else pytest.mark.slow) for pair in VALID]
 )

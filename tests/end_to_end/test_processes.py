@@ -20,6 +20,7 @@ from runner.cli.main import run_command
 QUIET = (*TINY, "callbacks=[]")
 
 
+@pytest.mark.slow
 def test_an_env_that_a_plugin_registers_is_found_in_workers_which_have_one_thread():
     write(
         "mine.py",
@@ -63,7 +64,7 @@ class Assassin:
             self.after(run)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("after", ["checkpoint", "stop"])
 def test_a_worker_that_dies_in_a_save_is_replaced_and_no_episode_is_spliced(after):
     settings = (*TINY, *toy("Clock"), "env.kwargs.length=7", "env.workers=1")
@@ -85,7 +86,7 @@ def test_a_worker_that_hangs_is_replaced_even_with_more_to_read_than_its_pipe_ho
     )
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "settings", "cause"),
     [
@@ -150,7 +151,7 @@ def test_a_disk_that_is_full_from_the_start_leaves_a_run_that_can_begin_again(ca
     assert train(*QUIET).record["status"] == "finished"
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("streams", ["<&- >&- 2>&-", "2>&1 | head -c 1"], ids=["closed", "head"])
 def test_closed_streams_block_nothing_and_lose_nothing(streams):
     settings = (*TINY, *awkward("Talkative"), "callbacks=[progress]", "callbacks.progress.every=1")
@@ -160,6 +161,7 @@ def test_closed_streams_block_nothing_and_lose_nothing(streams):
     assert fingerprint("run") == fingerprint(train(*settings))
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_live_bar_and_gets_its_cursor_back_after_ctrl_c():
     ours, theirs = pty.openpty()
     process = subprocess.Popen(

@@ -58,6 +58,7 @@ def test_kills_and_signals_lose_nothing():
     assert [resume["exact"] for resume in folder.record["resumes"]] == [True] * 4
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("call", [1, 2, 4], ids=["before the checkpoint", "before the policy", "before run.json"])
 def test_a_run_that_ends_in_mid_save_goes_on_from_the_last_whole_checkpoint(monkeypatch, call):
     """The folder is copied as a kill would leave it: before one of the renames of the second save."""

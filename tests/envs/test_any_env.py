@@ -50,6 +50,7 @@ def test_a_dict_and_a_mask_that_change_in_place_are_stored_as_they_were(trainer)
         assert rows[f"{prefix}mask"].argmax(1).tolist() == time.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "trainer"),
     [
@@ -85,13 +86,14 @@ def test_a_weight_that_turns_to_nan_fails_the_run_and_is_never_saved(words):
         assert all(np.isfinite(it).all() for it in read_policy(file)["behaviours"]["default"]["weights"].values())
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["observation", "reward", "mask"])
 def test_a_bad_number_or_mask_is_named_before_it_enters_a_replay(fault):
     with pytest.raises(runner.RunError, match="in copy 0 at step 5 of its episode 5"):
         train("agent=dqn", *REPLAYING, *awkward("Faulty", fault=fault), "steps=999")
 
 
+@pytest.mark.matrix(3)
 @pytest.mark.parametrize(
     ("words", "fix"),
     [

@@ -101,6 +101,7 @@ def test_a_wrapper_without_statistics_sees_only_what_the_env_gives():
     assert set(Path("seen.log").read_text().split()) == {"1.0"}
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("wrappers", "learned", "reported"),
     [
@@ -132,6 +133,7 @@ def test_a_lost_life_ends_an_episode_only_for_the_updater(monkeypatch):
     assert (score(train(*TINY, *env("Wage", "'@Spared'"))), rewards.ends) == (21, 128)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [
@@ -188,6 +190,7 @@ def test_an_image_that_loses_nothing_in_the_cast_is_taken():
         assert (spaces.observation.encode(given) == pixels.transpose(2, 0, 1)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Licensed", pytest.param("Connected", marks=slow)])
 def test_a_simulator_of_one_instance_is_scored_like_any_other(name, capsys):
     words = (*TINY, "env.copies=1", "steps=32", "evaluator.episodes=5", "evaluator.every=32")
@@ -202,6 +205,7 @@ def test_copies_that_cannot_share_a_process_get_one_each():
     assert fingerprint(train(*TINY, *env("Licensed"))) == fingerprint(train(*TINY, *env("Pressure")))
 
 
+@pytest.mark.slow
 def test_a_simulator_of_one_instance_to_a_machine_is_scored_at_the_end_and_refused_before(capsys):
     words = (*TINY, "env.copies=1", *env("OneToAMachine"))
     assert "Leave out evaluator.every" in refusal(capsys, *words, "evaluator.every=64")

@@ -136,6 +136,7 @@ def test_under_gymnasiums_wrappers_returns_masks_and_resumes_are_the_simulators_
     assert run.record["resumes"][0]["exact"] and fingerprint(run) == fingerprint(train(*settings))
 
 
+@pytest.mark.slow
 def test_a_simulator_of_which_only_one_can_exist_passes_the_check():
     assert run_command(["check", *clocks(library="torch", alone="machine")]) == 0
 
@@ -228,7 +229,7 @@ class Between:
         self.transfers.reads.clear()
 
 
-@pytest.mark.matrix(2)
+@pytest.mark.matrix
 @pytest.mark.parametrize(("agent", "task"), ON_DEVICE)
 def test_observations_actions_and_rewards_never_leave_their_device_and_the_run_resumes(agent, task, monkeypatch):
     settings = (*small(agent), *task, "steps=300", "device=cpu", "evaluator.episodes=2", NO_SAVES)

@@ -42,7 +42,7 @@ def snapshots(request, monkeypatch):
     monkeypatch.setattr(saver, "_SNAPSHOT_INTERVAL", {"each episode": 0, "the first": 1e9}[request.param])
 
 
-@pytest.mark.matrix(2)
+@pytest.mark.matrix
 @pytest.mark.usefixtures("snapshots")
 @pytest.mark.parametrize(
     "name",
@@ -63,6 +63,7 @@ def test_state_that_outlives_an_episode_is_carried(name):
     assert_resumes_exactly(name)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("snapshots")
 def test_a_stateful_wrapper_is_carried_though_the_reward_is_sparse():
     assert_resumes_exactly("Sparse", "env.wrappers=[NormalizeReward,RecordEpisodeStatistics]")
@@ -86,7 +87,7 @@ def test_a_simulator_under_env_gym_resumes_exactly(words):
     assert_resumes_exactly(None, "env=gym", "env.max_episode_steps=200", *words, "env.copies=1", "steps=600")
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -103,6 +104,7 @@ def test_state_that_cannot_be_carried_makes_the_resume_inexact(name, cause, caps
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_checkpoint_has_neither_an_envs_password_nor_the_data_that_it_never_changes():
     assert_resumes_exactly("Private", "env.kwargs.password=opensesame123")
     saved = runner.provisional.read_archive(max(Path("pieces/checkpoints").glob("state-*")), "checkpoint")

@@ -73,6 +73,7 @@ def test_a_last_minibatch_of_one_row_gives_no_nan():
     assert (run.record["gradient_steps"], len(run.curve("train/policy_loss"))) == (4, 1)
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -109,6 +110,7 @@ def test_a_failed_run_resumes_from_its_checkpoint_with_each_point_once():
     assert (fingerprint(resumed), resumed.record["error"]) == (fingerprint(train(*settings)), None)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("place", ["observation", "info", "method"])
 def test_masks_are_honoured_in_training_and_evaluation_and_by_the_saved_policy(place):
     policy = runner.load_policy(train(*TINY, *awkward("Masked", place=place)).dir)

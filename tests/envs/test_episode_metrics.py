@@ -32,7 +32,7 @@ def episodes(run):
     return [({key: row.get(f"episode/{key}") for key in expected(2)}, row["episode/length"]) for row in rows]
 
 
-@pytest.mark.matrix(2)
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_episode_has_its_own_metrics_in_rows_callbacks_and_evaluation_and_after_a_resume(kind):
     heard = []
@@ -53,6 +53,7 @@ def test_each_episode_has_its_own_metrics_in_rows_callbacks_and_evaluation_and_a
         assert score["metrics"] == pytest.approx(means)
 
 
+@pytest.mark.slow
 def test_success_needs_no_setting_and_logging_more_changes_neither_the_run_nor_its_weights(capsys):
     words = (*TINY, *PLAIN, "evaluator.episodes=6", "evaluator.every=64")
     run = train(*words, "callbacks=[progress]")

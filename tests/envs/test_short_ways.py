@@ -12,6 +12,7 @@ from runner_plugins.envs.gym_game import GymGame
 SHORT = ("preset=none", "agent=ppo", "agent.hidden=[8]", "updater.horizon=32", "updater.epochs=1", "steps=256")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "words", [("env=cartpole",), ("env=cartpole", "encoder=lstm"), ("env=pendulum",)], ids=" ".join
 )

@@ -127,6 +127,7 @@ def test_other_contents_make_a_new_run_and_the_old_contents_find_the_old_one(sou
     assert train(*WORDS).dir == first.dir
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "wage", ["os.environ.get('WAGE', 1)", "next((os.environ[it] for it in ['WAGE'] if it in os.environ), 1)"]
 )
@@ -204,6 +205,7 @@ LOGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log", cases(LOGS, "appended"))
 def test_a_comment_a_touch_and_the_envs_own_log_change_nothing(log):
     top = "sys.path.append(os.path.abspath('far/away')); import tariff"
@@ -228,6 +230,7 @@ def test_data_that_the_env_makes_on_first_use_is_an_input():
     assert (paid(first), paid(train(*WORDS))) == (2, 7)
 
 
+@pytest.mark.slow
 def test_seeds_share_a_folder_only_if_they_share_their_data():
     job()
     as_text(2)
@@ -239,6 +242,7 @@ def test_seeds_share_a_folder_only_if_they_share_their_data():
     assert names[0] != names[1] == names[2]
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_with_other_data_only_when_told_to_and_is_then_nobodys_result(capsys):
     job()
     as_text(2)
@@ -251,6 +255,7 @@ def test_a_stopped_run_goes_on_with_other_data_only_when_told_to_and_is_then_nob
     assert {value for _, value in train(*LONGER).curve()} == {7}
 
 
+@pytest.mark.slow
 def test_data_that_changes_under_a_run_is_never_taken_for_its_input():
     class Rewrite:
         @runner.hookimpl
@@ -287,6 +292,7 @@ def install(name, version, code, requires=""):
     importlib.invalidate_caches()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("upgraded", ["payroll", "engine"])
 def test_another_version_of_a_library_or_of_what_it_requires_makes_a_new_run(monkeypatch, upgraded):
     monkeypatch.syspath_prepend(os.path.abspath("site-packages"))
@@ -340,6 +346,7 @@ def test_a_notebooks_class_counts_by_its_code_and_the_values_that_it_uses(monkey
     assert (list(map(paid, runs)), runs[0].dir) == ([2, 2, 7, 3, 4], runs[1].dir)
 
 
+@pytest.mark.slow
 def test_a_notebook_that_runs_an_edited_module_without_reloading_it_leaves_no_result_for_the_new_code(monkeypatch):
     monkeypatch.syspath_prepend(os.path.abspath("far/away"))
     cell, scores = ("tariff.WAGE", "import tariff"), []
@@ -355,6 +362,7 @@ def test_what_cannot_be_fingerprinted_is_never_reused(monkeypatch):
     assert in_notebook(monkeypatch, *cell).dir != in_notebook(monkeypatch, *cell).dir
 
 
+@pytest.mark.slow
 def test_a_moved_project_finds_its_runs(tmp_path, monkeypatch):
     job("Path(__file__).with_name(self.name + '.txt').read_text()", file="here/wages.py")
     write("here/wage.txt", "2")
@@ -387,6 +395,7 @@ def test_a_sweep_does_not_take_a_finished_run_dir_for_its_own():
         runner.sweep(*WORDS, "callbacks=[]", "run_dir=out/${seed}", "seed=0,1")
 
 
+@pytest.mark.slow
 def test_a_search_on_other_data_is_another_search():
     def search(*words):
         space = provisional.Space(["env=wages.py:Job", *TINY, "callbacks=[]", "updater.lr=interval(0.1,1)", *words])
@@ -461,6 +470,7 @@ def test_a_run_with_a_package_is_scored_from_its_own_copy(capsys):
     assert json.loads(capsys.readouterr().out)["mean"] == 3
 
 
+@pytest.mark.slow
 def test_a_file_that_a_pool_of_threads_reads_is_an_input():
     made = "self.wage = next(ThreadPoolExecutor(1).map(np.loadtxt, [self.name + '.txt']))"
     job("self.wage", "from concurrent.futures import ThreadPoolExecutor", made)

@@ -47,6 +47,7 @@ def plugin(edits):
     write("mine.py", text)
 
 
+@pytest.mark.matrix(4)
 @pytest.mark.parametrize("command", [(), ("check",)], ids=["train", "check"])
 @pytest.mark.parametrize(
     ("edits", "fix"),
@@ -106,6 +107,7 @@ def test_a_crash_is_shown_once(capsys):
     assert report.count("Traceback") == 1 and "same seed: the same error as under learning" in report
 
 
+@pytest.mark.slow
 def test_the_agents_that_are_offered_for_other_actions_can_be_selected(capsys):
     plugin({})
     offered = re.findall(r"agent=(\w+)", refusal(capsys, *MINE[:1], "agent=td3", "env=cartpole").splitlines()[1])
@@ -138,6 +140,7 @@ def test_rows_cannot_be_taken_before_there_are_any():
     assert len(collector.take("default")) == 2
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("choice", "message"),
     [

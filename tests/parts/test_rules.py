@@ -19,6 +19,7 @@ from runner_plugins.apps.report import command, figures
 TEST = ("env.kwargs.csv=test.csv", "evaluator.episodes=3", "evaluator.copies=2")
 
 
+@pytest.mark.slow
 def test_a_function_is_scored_without_training_and_again_when_it_is_edited(capsys):
     words = (*market(), *TEST, "agent=rule.py:act")
     run = train(*words)
@@ -99,6 +100,7 @@ def legend(figure):
     return {text.get_text() for text in figure.legends[0].texts}
 
 
+@pytest.mark.slow
 def test_a_report_joins_runs_that_were_scored_on_one_env_and_draws_baselines_as_level_lines(report, capsys):
     task, held_out = market(), "evaluator.env.kwargs.csv=test.csv"
     train(*TINY, *task, "env.kwargs.csv=train.csv", held_out)

@@ -127,6 +127,7 @@ class Scored:
         self.actions = 2 * run._run.behaviours["default"].agent.act(self.observations)[0].clip(-1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["batchnorm", pytest.param("dropout", marks=pytest.mark.slow)])
 def test_evaluation_the_policy_file_and_onnx_give_the_same_actions_whatever_the_batch(encoder):
     run = train(*words("sac", encoder), callbacks=[live := Scored()])
@@ -146,6 +147,7 @@ def test_dropout_is_on_in_updates_alone():
     assert train(*words("ppo", "dropout")).record["weights_sha256"] != run.record["weights_sha256"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "agent",
     ["ppo", "dqn", "td3", *(pytest.param(it, marks=pytest.mark.slow) for it in ("a2c", "reinforce", "sac", "ddpg"))],
@@ -230,7 +232,7 @@ def test_an_env_is_made_and_reset_with_the_cpu_as_torchs_default_device():
     assert set(devices) == {"cpu"} and len(devices) >= 2
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["export --onnx mine.onnx", "play --max-steps 3 --video mine.gif", "play --max-steps 3 --video mine.mp4"]
 )

@@ -197,6 +197,7 @@ def test_every_format_has_its_step_and_they_are_taken_in_order(monkeypatch):
     assert migrations.migrate("test", [], migrations.FORMAT, FILE) == []
 
 
+@pytest.mark.slow
 def test_a_run_opens_whenever_its_migration_is_killed(monkeypatch):
     """The folder is copied before each change that the first launch makes to it, as a kill there would leave it."""
     released = Path(__file__).with_name("stored") / "0.1.0"

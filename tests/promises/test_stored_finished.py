@@ -41,6 +41,7 @@ def assert_same_actions(policy, actions, recorded):
     np.testing.assert_allclose([gym.spaces.flatten(policy.action_space, it) for it in actions], recorded, atol=1e-5)
 
 
+@pytest.mark.matrix(12)
 @each(LEARNERS)
 def test_a_finished_runs_policy_has_its_weights_and_acts_as_it_did(stored):
     stored.unpack("finished")

@@ -54,6 +54,7 @@ def test_a_stopped_sweep_skips_resumes_and_starts_its_jobs(stored):
     finish(stored)
 
 
+@pytest.mark.slow
 @each(Stored.of_kind("search"), quick=("search-preset",))
 def test_a_half_done_search_keeps_its_trials_and_finds_a_winner(stored):
     stored.unpack("stopped")
@@ -78,6 +79,7 @@ def points_in_mlflow():
     return sorted(query("runs/mlflow.db", f"SELECT key, step, value FROM metrics WHERE run_uuid IN ({live})"))
 
 
+@pytest.mark.slow
 @each(Stored.of_kind("mlflow"))
 @pytest.mark.parametrize("synced_first", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_store_that_was_cut_off_in_mid_upload_ends_with_each_point_once(stored, synced_first):

@@ -22,6 +22,7 @@ def test_a_run_whose_checkpoints_were_deleted_is_not_trained_over():
     assert fingerprint(run) == before
 
 
+@pytest.mark.slow
 def test_a_child_resumes_after_its_parent_has_trained_on_or_gone():
     child = (*TINY, "steps=400", "init_from=parent")
     train(*TINY, "steps=400", "run_dir=parent", "stop_after=100")
@@ -48,6 +49,7 @@ def test_the_code_behind_a_registered_entry_point_is_identity():
     assert identify(compose(["env=gym", "env.id=register_it.py:Elsewhere-v0"])).hash != before
 
 
+@pytest.mark.slow
 def test_a_function_of_the_users_inside_a_librarys_wrapper_has_its_own_generators():
     write(
         "noisy.py",

@@ -100,6 +100,7 @@ LEAVES = TEXTS | st.text("ab'\"\\${}[]:, \n", max_size=6) | st.integers() | st.f
 KEYS = st.sampled_from(["a", "name", "a.b", "a b", "1", 2, "é"])
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(st.recursive(LEAVES, lambda it: st.lists(it, max_size=3) | st.dictionaries(KEYS, it, max_size=3), max_leaves=6))
 def test_an_env_gets_the_very_value_that_was_given(value):
@@ -195,6 +196,7 @@ def test_an_evaluator_takes_a_class_or_a_function_for_its_env(kernel):
         runner.train(*QUIET, env={"name": main.Job, "kwargs": {"days": 2}}, evaluator=held_out)
 
 
+@pytest.mark.slow
 def test_a_new_process_asks_for_the_class_and_scores_on_the_one_that_it_is_given(kernel):
     run = runner.train(*QUIET, env=kernel().Job)
     main = kernel(wage=5.0)

@@ -20,6 +20,7 @@ def edit_record(run, change):
     (run.dir / "run.json").write_text(json.dumps(record))
 
 
+@pytest.mark.slow
 def test_a_resume_under_other_code_of_runners_is_not_called_exact(monkeypatch, tmp_path, capsys):
     train(*TINY, "stop_after=32")
     for name in ("runner", "runner_plugins"):
@@ -86,6 +87,7 @@ def test_a_run_that_the_released_step_limit_steered_keeps_it():
     assert (train(*words).state, train(*words).config["evaluator"]["max_steps"]) == ("finished", 10_000)
 
 
+@pytest.mark.slow
 def test_a_released_run_is_not_reused_once_its_data_is_newer_than_it():
     write("slope.txt", "0.002")
     hill = """
@@ -103,6 +105,7 @@ def test_a_released_run_is_not_reused_once_its_data_is_newer_than_it():
     assert train(*words).dir != run.dir
 
 
+@pytest.mark.slow
 def test_a_command_finds_its_run_of_the_release_in_which_a_default_was_another(monkeypatch):
     words = (*TINY, "reward=[env,rnd]")
     both = (words, (*words, "reward.rnd.first_visits=false"))

@@ -71,7 +71,7 @@ def replace(tree, keys, value):
         tree[keys[-1]] = value
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", [3, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", OPENERS)
 def test_damaged_bytes_are_never_misread(whole, name, examples):
@@ -89,7 +89,7 @@ def test_damaged_bytes_are_never_misread(whole, name, examples):
     check()
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", [10, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["run.json", "config.yaml", "metrics.jsonl"])
 def test_a_missing_or_wrong_value_is_never_misread(whole, name, examples):
@@ -145,6 +145,7 @@ def test_the_judge_notices_a_checksum_that_is_not_checked(whole, monkeypatch):
         open_everywhere(whole[0], CHECKPOINT, content)
 
 
+@pytest.mark.slow
 def test_no_fact_of_the_machine_trips_a_resume_when_it_is_wrong(whole):
     record = runner.RunFolder(whole[0]).record
     for key in record["hardware"]:
@@ -186,6 +187,7 @@ class Trap:
         return Path.touch, (Path("sprung"),)
 
 
+@pytest.mark.slow
 def test_opening_a_run_runs_no_code_that_its_files_hold_or_name(whole):
     for name in OPENERS:
         open_everywhere(whole[0], name, pickle.dumps(Trap()))

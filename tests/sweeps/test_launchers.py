@@ -33,6 +33,7 @@ class Processes:
         return [runner.Ending(self.running.pop(1).dir, "finished")]
 
 
+@pytest.mark.slow
 def test_local_jobs_fill_the_cores_counting_their_threads_and_workers():
     def started(*words, jobs=None):
         launcher = local.LocalLauncher(local.LocalLauncher.Settings(jobs=jobs), Path("runs"), Processes())

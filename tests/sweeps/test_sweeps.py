@@ -52,6 +52,7 @@ def test_a_script_without_a_main_guard_runs_once():
     assert Path("ran").read_text() == "once" and len(hashes()) == 2
 
 
+@pytest.mark.slow
 def test_each_job_keeps_to_its_threads_whatever_the_environment_asks_for(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "8")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
@@ -119,6 +120,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_a_job_that_another_process_holds_is_waited_for_and_then_taken_over():
     settings = (*SMALL, "steps=300")
     held = train(*settings, "seed=0", "stop_after=100")
@@ -130,6 +132,7 @@ def test_a_job_that_another_process_holds_is_waited_for_and_then_taken_over():
         assert [(ending.dir, ending.status) for ending in sweep.wait()] == [(held.dir, "finished")]
 
 
+@pytest.mark.slow
 def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypatch):
     Path("project").mkdir()
     monkeypatch.chdir("project")

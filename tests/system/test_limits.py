@@ -30,6 +30,7 @@ def doubling(first, step):
     return "env.kwargs:\n" + f"  k0: {first}\n" + "".join(f"  k{n + 1}: {step(n)}\n" for n in range(60))
 
 
+@pytest.mark.slow
 def test_what_is_past_a_limit_is_refused_under_a_cap_on_memory_and_time():
     files = {
         "long": "#" * (5 << 20),
@@ -61,6 +62,7 @@ def test_what_is_past_a_limit_is_refused_under_a_cap_on_memory_and_time():
         assert status == 2 and limit in said, said
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("listed", "file"),
     [("0::/slurm/job/step", "slurm/job/memory.max"), ("5:cpu:/\n4:memory:/gone", "memory/memory.limit_in_bytes")],

@@ -56,7 +56,7 @@ def test_without_flock_a_run_is_held_until_the_moment_its_process_is_killed(floc
     assert sorted(os.listdir("run")) == [".lock", "run.json"]
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("flock", ["local", "ENOSYS"])
 def test_a_suspended_process_that_another_host_took_for_dead_writes_nothing_more(flock, monkeypatch):
     run = write_record("run", "running")

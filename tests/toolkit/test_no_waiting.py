@@ -29,6 +29,7 @@ def on_meta(agent, *settings, discrete=True):
     return behaviour
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("agent", "discrete"), [("dqn", True), ("qrdqn", True), ("sac", True), *((it, False) for it in CONTINUOUS)]
 )

@@ -44,6 +44,7 @@ def test_an_entry_beats_the_run_and_takes_the_rest_from_it():
     assert a.part("env").settings.copies == 8, "the dqn pairing's one copy must not reach the shared env"
 
 
+@pytest.mark.slow
 def test_entries_are_part_of_the_identity():
     changes = ("agent=ppo", "agent=dqn", "updater.lr=0.1", "steps=5", "frozen=true")
     hashes = {identify(runner.compose(["env=opposites", f"behaviours.a.{change}"])).hash for change in changes}
@@ -86,6 +87,7 @@ def test_a_behaviour_that_is_named_for_later_players_is_accepted_and_missed_if_n
     assert "Those seen are: red, blue" in warning
 
 
+@pytest.mark.slow
 def test_each_behaviour_has_its_own_learner_metrics_score_and_policy(capsys):
     run = train(*CROWD, *DQN)
     entries = run.record["behaviours"]
@@ -103,6 +105,7 @@ def test_each_behaviour_has_its_own_learner_metrics_score_and_policy(capsys):
     assert fingerprint(train(run.dir / "config.yaml", "run_dir=again")) == fingerprint(run)
 
 
+@pytest.mark.slow
 def test_one_that_has_spent_its_budget_acts_on_and_learns_no_more():
     short, long = train(*CROWD), train(*CROWD, "behaviours.blue.steps=160")
     red, blue = long.record["behaviours"].values()
@@ -122,6 +125,7 @@ def test_a_learner_that_is_still_filling_its_rollout_is_not_taken_for_gone(capsy
     assert "stopped appearing" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_behaviour_that_leaves_for_good_does_not_keep_the_run_alive(capsys):
     settings = (*game("Visitor"), *QUICK)
     run = train(*settings, "run_dir=whole")
@@ -129,6 +133,7 @@ def test_a_behaviour_that_leaves_for_good_does_not_keep_the_run_alive(capsys):
     assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=50)) == fingerprint(run)
 
 
+@pytest.mark.slow
 def test_behaviours_can_be_frozen_random_or_loaded(capsys):
     thorough = ("agent.hidden=[5]", "updater.lr=0.02", "updater.gamma=0", "updater.epochs=10", "steps=256")
     teacher = train(*game("Crowd", names="[old_0]"), *QUICK, *thorough)
@@ -163,7 +168,7 @@ def test_a_latecomer_starts_from_its_own_init_from():
     assert weights(run, "late") == weights(teacher, "late")
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trainer", ["steps", "episodes", *(pytest.param(it, marks=pytest.mark.slow) for it in ("threaded", "pool"))]
 )
@@ -172,6 +177,7 @@ def test_comings_and_goings_resume_exactly(trainer):
     assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=350)) == fingerprint(train(*settings))
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_every_policy_and_a_run_that_resumes():
     class Interrupt:
         @runner.hookimpl
@@ -186,6 +192,7 @@ def test_ctrl_c_leaves_every_policy_and_a_run_that_resumes():
     assert fingerprint(train(*CROWD, *DQN, "run_dir=stopped")) == fingerprint(train(*CROWD, *DQN))
 
 
+@pytest.mark.slow
 def test_a_failing_env_leaves_every_policy_and_the_timers_and_a_run_that_resumes():
     settings = (*game("Crowd", fault="fault"), *QUICK, *DQN, "steps=256", "callbacks.checkpoint.every=100")
     fault, run = write("fault", ""), runner.RunFolder("broken")

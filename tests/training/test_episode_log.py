@@ -56,6 +56,7 @@ def test_a_million_episodes_make_a_short_file_whose_readers_find_their_mean():
     assert (sums.sum() / weights.sum(), weights.sum()) == (mean, total)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_same_rows_and_a_callback_still_hears_each_episode():
     heard = []
 

@@ -20,6 +20,7 @@ def evaluated(capsys, run, *words):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_evaluation_play_and_the_best_policy_use_it_and_training_does_not(capsys):
     words = (*TINY, *market(), "env.kwargs.csv=train.csv")
     run = train(*words, HELD_OUT, "+evaluators=episodes")
@@ -43,6 +44,7 @@ def test_evaluation_play_and_the_best_policy_use_it_and_training_does_not(capsys
     )
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("held_out", [HELD_OUT, "evaluator.env.kwargs.split=test"])
 def test_a_rewritten_test_file_is_scored_again_and_not_trained_again(held_out, capsys):
     words = (*TINY, *market(), held_out)

@@ -176,6 +176,7 @@ def test_a_setting_that_reaches_no_stage_is_refused(word, message):
         runner.compose([staged(PPO, PPO), word])
 
 
+@pytest.mark.slow
 def test_each_stage_counts_in_the_identity_and_the_stored_config_repeats_the_run():
     file = staged(PPO | {"steps": 32}, PPO | {"steps": 32, "env.kwargs.g": 5})
     run = train(file)

@@ -93,7 +93,7 @@ def test_droq_takes_twenty_steps_of_its_critics_for_one_of_its_policy(settings, 
     assert (droq.critic_optimiser.steps, droq.policy_optimiser.steps, droq.syncs) == (*steps, steps[0])
 
 
-@pytest.mark.matrix(2)
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "more",
     [

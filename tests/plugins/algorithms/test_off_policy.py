@@ -35,6 +35,7 @@ def test_replay_priorities_noise_and_targets_resume_exactly(name):
     assert fingerprint(in_pieces(*settings, "run_dir=a", stop_after=131)) == fingerprint(train(*settings, "run_dir=b"))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("more", "sizes"),
     [
@@ -100,6 +101,7 @@ def test_a_sync_fires_when_its_interval_is_crossed_and_not_hit():
     assert inside.updater.syncs == 10
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("agent", ["dqn", "ddpg", "td3", "sac"])
 def test_critics_learn_10_when_only_a_time_limit_ends_episodes(agent):
     own = {"dqn": ("updater.update_every=1", "updater.target_every=null"), "sac": ("updater.temperature=1e-9",)}
@@ -131,6 +133,7 @@ class Forbidden(gym.Env):
         return observation, -1.0, False, self.time == 4, info
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "words", ["agent=dqn", "agent=dqn exploration=softmax", "agent=qrdqn agent.quantiles=2", "agent=sac updater.tau=1"]
 )
@@ -141,7 +144,7 @@ def test_masks_are_honoured_in_exploring_targets_and_evaluation(words):
     assert train(*words.split(), *SMALL, *task, *rates).curve("train/value")[-1][1] == pytest.approx(-10, abs=0.2)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

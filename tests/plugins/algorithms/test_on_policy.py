@@ -13,7 +13,7 @@ from runner_plugins.algorithms.trpo import conjugate_gradient
 ALWAYS = {("ppo", "threaded"), ("a2c", "steps"), ("trpo", "episodes"), ("reinforce", "episodes"), ("dqn", "pool")}
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "trainer"), [pytest.param(*pair, marks=() if pair in ALWAYS else pytest.mark.slow) for pair in VALID]
 )
@@ -107,6 +107,7 @@ def test_conjugate_gradient_solves_a_linear_system():
     assert conjugate_gradient(matrix.mv, torch.zeros(2), 10).tolist() == [0, 0]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("agent", ["a2c", "trpo", "reinforce"])
 def test_masks_are_honoured_in_training_and_evaluation(agent):
     task = (*small(agent), *probe("Recall", masked=True), "steps=200", "evaluator.episodes=10")

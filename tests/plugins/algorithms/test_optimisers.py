@@ -23,6 +23,7 @@ def optimiser_of(*words):
     return runner.compose(words).plain()["updater"]["optimiser"]
 
 
+@pytest.mark.slow
 def test_a_class_and_its_arguments_mean_the_same_however_they_are_written():
     write("bare.yaml", "updater: {optimiser: torch.optim.AdamW}")
     write("whole.yaml", "updater: {optimiser: {_target_: torch.optim.AdamW, _partial_: true, weight_decay: 0.1}}")
@@ -71,7 +72,7 @@ def test_a_scheduler_steps_after_each_update_and_multiplies_the_schedule():
     assert logged == pytest.approx([0.08, 0.04, 0.002, 0.001])
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "stop_after"),
     [

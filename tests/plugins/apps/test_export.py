@@ -149,6 +149,7 @@ def test_a_player_that_moves_second_in_a_worker_is_deployed_with_its_mask():
     assert [it.name for it in onnxruntime.InferenceSession("agent.onnx").get_inputs()] == ["observation", "action_mask"]
 
 
+@pytest.mark.slow
 def test_a_policy_that_learned_without_masks_is_deployed_without_them():
     run = train(*QUICK, *ODD, "env.kwargs.mask=observation", "env.masks=false")
     inputs, actions = played(run, 200)
@@ -177,6 +178,7 @@ def test_the_callback_exports_a_stopped_run_and_a_finished_one_is_registered_onc
     assert_same(through_mlflow("models:/swing/1", inputs, monkeypatch), actions)
 
 
+@pytest.mark.slow
 def test_an_agent_that_cannot_be_traced_faithfully_leaves_no_file(capsys):
     Path("moody.py").write_text(
         "import runner\n"

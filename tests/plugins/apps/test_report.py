@@ -260,6 +260,7 @@ def test_a_report_replaces_and_deletes_its_own_files_and_no_others(make, report)
     assert mine.items() <= found.items() and "improvement.csv" not in found and b"a2c" not in found["summary.tex"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("reported_before", [False, True])
 def test_a_report_that_would_overwrite_the_users_file_writes_nothing(make, report, capsys, reported_before):
     make([1, 2])
@@ -292,6 +293,7 @@ def test_a_range_fixes_a_tasks_scale_and_the_default_is_stated(make, report):
     assert float(table("summary")[0]["IQM normalised score"]) == pytest.approx((1 + 0.5) / 2)
 
 
+@pytest.mark.slow
 def test_names_stay_text(make, report):
     make([1, 2], "=1+1", "<b>x</b>")
     make([1, 2], r"_a|b & $\oops$ 100%", "<b>x</b>")

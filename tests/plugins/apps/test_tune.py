@@ -43,6 +43,7 @@ def winner(study="s"):
     return json.loads(Path("runs", study, "search.json").read_text())["winner"]
 
 
+@pytest.mark.slow
 def test_a_search_that_is_interrupted_goes_on_prunes_and_finds_the_known_best(monkeypatch, capsys):
     import optuna
 
@@ -90,6 +91,7 @@ def reported(*roots):
     return list(csv.DictReader(Path("paper/scores.csv").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_only_new_seeds_are_evidence_for_a_winner_whose_rate_keeps_its_schedule(monkeypatch, capsys):
     monkeypatch.setattr("runner_plugins.apps.report.command.save_figures", lambda *_: [])
     mine = write("runs/s/best.yaml", "# My own\nagent: dqn\n")
@@ -212,6 +214,7 @@ assert decide(0, 0) == decide(0, 1) == decide(0, 2) == decide(0, 3) != decide(1,
 """
 
 
+@pytest.mark.slow
 def test_a_population_decides_alike_whatever_the_order_of_results_and_the_draws_between_them(offline_ray):
     offline_ray("-c", DECIDE)
 

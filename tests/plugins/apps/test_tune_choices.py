@@ -122,7 +122,7 @@ def test_a_setting_that_only_one_agent_has_is_searched_only_with_that_agent():
     assert found.settings_at(values).keys() == {"agent", "updater.tau", "updater.gamma"}
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

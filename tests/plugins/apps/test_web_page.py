@@ -40,6 +40,7 @@ def status(server, path, **headers):
         return connection.getresponse().status
 
 
+@pytest.mark.slow
 def test_three_games_are_played_ranked_and_learned_from(page):
     page.get_by_role("link", name="Teach").click()
     press(page, "Begin")
@@ -130,6 +131,7 @@ def test_the_page_starts_and_steers_a_run_without_changing_it(page):
     assert everything(run) == unbroken()
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_a_run_is_deleted_only_after_confirmation(page):
     folder = shutil.copytree("runs/sample", Path("runs", MARKUP))
     record = json.loads((folder / "run.json").read_text())

@@ -80,6 +80,7 @@ def test_states_that_were_never_seen_earn_more_than_any_that_were(name):
     assert signal(Rollout(ring([5, 6]))).min() > signal(Rollout(ring([1, 2]))).max()
 
 
+@pytest.mark.slow
 def test_only_curiosity_is_surprised_when_familiar_states_follow_other_actions():
     usual, swapped = ring([*range(8)] * 2), ring([*range(8)] * 2, turn=-1)
     curiosity, rnd = (familiar_with(name, usual) for name in ("curiosity", "rnd"))
@@ -148,6 +149,7 @@ def test_the_bonus_starts_at_one_and_centred_it_pays_nothing_for_staying_alive(n
     assert centred(Rollout(walk(7, 7))) == pytest.approx(0, abs=1e-5)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", SIGNALS)
 def test_images_beside_vectors_and_mixed_actions_are_learned(name):
     box, rng = gym.spaces.Box, np.random.default_rng(0)
@@ -162,6 +164,7 @@ def test_images_beside_vectors_and_mixed_actions_are_learned(name):
     assert losses[-1] < 0.8 * losses[0]
 
 
+@pytest.mark.slow
 def test_rnd_opens_a_lock_that_the_reward_alone_does_not():
     Path("lock.py").write_text(LOCK)
     settings = ("env=lock.py:Lock", "env.max_episode_steps=50", "steps=20000", "updater.horizon=32", *BRIEF)
@@ -170,7 +173,7 @@ def test_rnd_opens_a_lock_that_the_reward_alone_does_not():
     assert train(*settings, "reward=[env,rnd]").record["eval"]["mean"] == 1
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -71,6 +71,7 @@ def test_evaluation_plays_and_names_the_last_lesson_unless_told_another(capsys):
     assert (verdict["lesson"], verdict["mean"]) == ("easy", 2)
 
 
+@pytest.mark.slow
 def test_draws_and_lessons_are_the_same_in_workers_and_after_a_resume():
     first = "parameters:{pay:{uniform:[0,1]},length:{integers:[3,7]}},until_progress:0.25,min_episodes:1"
     settings = (*PAID, *lessons(first, "parameters:{pay:{gaussian:[10,1]},length:3}"), "steps=80")
@@ -94,6 +95,7 @@ def test_lessons_advance_and_resume_under_every_trainer(trainer):
     assert fingerprint(in_pieces(*settings, "run_dir=pieces", stop_after=30)) == fingerprint(whole)
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -128,6 +130,7 @@ def test_demons_are_scored_beside_a_behaviour_that_training_has_not_met(capsys):
     assert "value" in json.loads((run.dir / "predictions.json").read_text())
 
 
+@pytest.mark.slow
 def test_demons_whose_behaviour_has_left_are_scored_in_the_last_lesson_that_it_plays_in():
     plan = lessons("parameters:{contrarians:2},until_progress:0.3,min_episodes:1", "parameters:{contrarians:0}")
     demons = ("aux=[horde]", "evaluators=[predictions]", "evaluators.predictions.figures=false")

@@ -38,7 +38,7 @@ def starts(run):
     return [lesson["name"] for lesson in run.record["notes"].get("lessons", [])]
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(("needed", "passed"), [(0.7, False), (0.3, True)])
 def test_the_short_episodes_that_end_first_do_not_pass_a_lesson(needed, passed):
     write("toss.py", TOSS)

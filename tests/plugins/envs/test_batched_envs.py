@@ -67,6 +67,7 @@ def test_no_row_spans_two_episodes_and_the_last_observation_is_the_true_one(mode
     assert set(series(run, "episode/return")) == {run.record["eval"]["mean"]} == {6}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("mode", MODES)
 def test_masks_in_a_batchs_info_are_honoured(mode):
     task = own("make", f"env.kwargs.mode={mode}", f"env.kwargs.task={PROBES}:Recall", "env.kwargs.masked=true")
@@ -114,6 +115,7 @@ def test_a_batch_whose_state_is_saved_or_in_sight_resumes_exactly_without_a_repl
     assert fingerprint(pieces) == fingerprint(train(*settings, "run_dir=b"))
 
 
+@pytest.mark.slow
 def test_a_batch_with_state_out_of_sight_resumes_exactly_only_within_the_replay_limit(capsys):
     task = own("make", f"env.kwargs.task={ENVS.with_name('remembering_envs.py')}:Counting", "env.kwargs.mode=disabled")
     settings = (*small("ppo"), *task, "steps=150")
@@ -131,6 +133,7 @@ def test_envpool_learns_cartpole_and_its_seeds_differ():
     assert early[0].record["recent_return"] < 40 < 150 < train(*settings, "steps=8000").record["eval"]["mean"]
 
 
+@pytest.mark.matrix(3)
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

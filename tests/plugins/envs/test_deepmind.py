@@ -90,11 +90,13 @@ def test_specs_become_the_spaces_that_say_the_same():
         space_of(specs.StringArray((), name="mission"))
 
 
+@pytest.mark.slow
 def test_a_users_dm_env_is_seeded_and_resumes_with_what_outlives_its_episodes():
     write("work.py", OWN)
     assert_resumes_exactly("env=work.py:Work")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("method", "right"), [("reset", "dm_env.restart"), ("step", "dm_env.transition")])
 def test_a_result_that_is_no_time_step_is_refused_before_the_run_has_a_folder(capsys, method, right):
     write("work.py", OWN.replace(right, "(lambda *results: results)"))

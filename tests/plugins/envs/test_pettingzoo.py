@@ -90,6 +90,7 @@ def test_players_of_one_behaviour_with_different_spaces_are_refused_by_name(caps
     assert set(train(*crowd, *SMALL, "env.behaviours.red_1=odd").record["behaviours"]) == {"red", "odd"}
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("spelling", "players"),
     [

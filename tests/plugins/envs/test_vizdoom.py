@@ -45,7 +45,7 @@ def test_an_episode_depends_on_its_seed_alone_and_a_timeout_is_no_terminal_state
     assert np.array_equal(idle[-1][1], idle[-2][1]) and os.listdir() == []
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [(), ("env.id=deathmatch", "env.variables=true", "env.grey=true"), ("env.id=take_cover", "env.workers=1")],

@@ -123,6 +123,7 @@ def test_the_walk_experiment_answers_all_four_questions():
     assert drawn == {"returns.png", *(f"value-{name}.png" for name in found if name not in ("format", "states"))}
 
 
+@pytest.mark.slow
 def test_without_the_correction_the_biased_questions_get_the_behaviours_answers():
     run = train("+experiment=horde_walk", "agent.correction=false", "steps=60000", "updater.batch_size=64", *UNDRAWN)
     assert predictions(run)["right_exit_biased"] == pytest.approx(RIGHT_EXIT, abs=0.05)
@@ -168,6 +169,7 @@ def test_every_kind_of_question_gets_its_exact_answer():
     assert run.record["eval"]["metrics"]["predictions/always_left/actual"] == pytest.approx(0.4)
 
 
+@pytest.mark.slow
 def test_masks_bind_target_policies_and_control_demons():
     demons = {
         "biased": {"cumulant": 0.1, "continuation": 1, "policy": BIASED},
@@ -238,7 +240,7 @@ def test_demons_beside_an_agent_learn_about_a_policy_that_it_does_not_follow(age
     assert predictions(run)["exit"] == pytest.approx(RIGHT_EXIT_BIASED, abs=0.06)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
 def test_only_demons_that_train_the_encoder_change_the_agent(agent):
     settings = (f"agent={agent}", "env=walk", "encoder=mlp", "steps=512", *BESIDE[agent], "updater.lr=1e-3", *BRIEF)
@@ -287,6 +289,7 @@ def test_the_order_of_demons_is_no_part_of_a_run_and_the_code_of_their_parts_is(
     assert run("a", "b").dir != first.dir
 
 
+@pytest.mark.matrix(3)
 @pytest.mark.parametrize(
     ("demon", "more", "message"),
     [

@@ -43,7 +43,7 @@ def test_a_clone_learns_under_the_games_masks_only_if_it_will_play_under_them(ma
     assert run.curve("train/entropy") == [(1, pytest.approx(np.log(options), abs=0.01))]
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "stop_after"),
     [((*CLONE, "steps=30", "agent.normalise=true"), 12), ((*GAIL, "steps=700", "reward.gail.buffer_size=300"), 256)],
@@ -56,6 +56,7 @@ def test_imitation_resumes_exactly_and_never_sees_the_envs_reward(words, stop_af
     assert fingerprint(train(*corridor(scrambled=True), *words))[0] == whole[0]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("step", "length"), [(1, Corridor.CELLS // 2), (0, Corridor.LIMIT)], ids=["leaves", "stays"])
 def test_gail_ends_its_episodes_only_if_the_games_do(step, length):
     ranked_games("games", corridor(door=True), 3, lambda observation: step)
@@ -108,6 +109,7 @@ def test_gail_trains_an_agent_that_replays():
     assert run.record["eval"]["mean"] == 3 + 2 + 1
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -128,6 +130,7 @@ def test_what_cannot_work_is_refused(words, message):
         train(*words)
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize("reward", ["trex", "gail"])
 @pytest.mark.parametrize(
     "aux",
@@ -144,6 +147,7 @@ def test_a_loss_that_would_leak_the_envs_reward_is_refused(reward, aux):
         train(*words, f"reward=[{reward}]", *aux.split())
 
 
+@pytest.mark.slow
 def test_a_demon_that_only_watches_the_envs_reward_changes_no_weight():
     ranked_games("games", corridor(), 3)
     plain, scrambled = (train(*corridor(scrambled=it), *GAIL, "aux=[horde]", "steps=1") for it in (False, True))

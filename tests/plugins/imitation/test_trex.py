@@ -79,6 +79,7 @@ def test_pairs_are_untied_stretches_of_games_that_are_not_held_out(shapes, share
             assert min(spans) == pytest.approx(max(1, max(spans) * min(full) / max(full)), abs=0.501)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_agent_goes_further_than_any_game_in_the_direction_of_the_ranking(demos, reverse):
     demos.rank(demos.ranking()[:: -1 if reverse else 1])
@@ -131,7 +132,7 @@ def test_learned_and_true_returns_are_those_of_the_episodes(demos):
     assert stuck.curve("reward/trex/learned_return")[-1][1] == pytest.approx(middle, abs=1e-4)
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent",
     [
@@ -154,6 +155,7 @@ def test_scrambling_the_envs_reward_changes_no_weight(demos, agent):
     assert weights(True, *FIT, "reward.trex.updates=10", "reward.trex.demos=scrambled") == plain
 
 
+@pytest.mark.slow
 def test_both_stages_send_events_stop_and_resume_exactly(demos, capsys):
     heard = []
 
@@ -232,6 +234,7 @@ def test_a_fitted_reward_trains_another_run_as_it_did_its_own(demos, capsys):
         train("env=cartpole", "reward=[trex]", "reward.trex.load=first")
 
 
+@pytest.mark.slow
 def test_the_ranked_games_and_their_order_are_the_identity_and_nothing_else_in_the_folder(demos):
     def folder(*words):
         return train(*TINY, "stop_after=1", *words).dir
@@ -264,6 +267,7 @@ def flip_a_bit(file):
     file.write_bytes(data)
 
 
+@pytest.mark.matrix(3)
 @pytest.mark.parametrize(
     ("file", "spoil", "message"),
     [

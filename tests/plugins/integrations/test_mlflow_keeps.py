@@ -167,6 +167,7 @@ def test_an_inherited_address_that_cannot_work_gives_way_to_the_roots_store(uri,
         Address.choose(runner.provisional.redact(uri), "out")
 
 
+@pytest.mark.slow
 def test_training_goes_on_under_an_inherited_file_store(store, monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("mlruns").absolute().as_uri())
     monkeypatch.setattr(uploader_process, "PATIENCE", 600)
@@ -181,6 +182,7 @@ def test_the_options_of_a_sqlite_address_are_no_part_of_its_files_name():
     assert address.file == Path("shared.db").resolve() and address.uri.endswith("shared.db?timeout=30")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("user", "folder"), [("me@lab.test", "/Users/me@lab.test"), pytest.param("", "/Shared", marks=pytest.mark.slow)]
 )

@@ -131,7 +131,7 @@ FEW = {"features_extractor_kwargs": {"features_dim": 16}}
 SHARED = FEW | {"share_features_extractor": True}
 
 
-@pytest.mark.matrix(2)
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("algorithm", "shows", "takes", "policy", "network"),
     [
@@ -340,6 +340,7 @@ def test_what_cannot_be_carried_over_is_refused_by_name(options, named, capsys):
     assert named in refusal(capsys, *words("vector", "lopsided"))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("algorithm", "options"), [("PPO", {"clip_range_vf": 0.5}), ("SAC", {"network": {"clip_mean": 0.1}})]
 )

@@ -67,6 +67,7 @@ def test_a_ppo_entry_is_translated_and_trains():
     assert (record["updates"], record["episodes"]) == (2, 6)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("algorithm", "name", "options"),
     [
@@ -83,6 +84,7 @@ def test_an_entry_takes_as_many_gradient_steps_as_stable_baselines3(algorithm, n
     assert train("out.yaml").record["gradient_steps"] == model._n_updates > 0
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("algorithm", "name", "lines", "expected"),
     [

@@ -46,6 +46,7 @@ def test_a_job_gets_its_passwords_and_no_file_of_the_sweep_ever_holds_them(monke
     assert Path("given").read_text() == hashlib.sha256(wanted).hexdigest()
 
 
+@pytest.mark.slow
 def test_the_script_for_sbatch_holds_no_secret(monkeypatch):
     for name in ("sbatch", "srun"):
         write(f"bin/{name}", '#!/bin/sh\ncp "$1" script\nexit 1\n').chmod(0o755)

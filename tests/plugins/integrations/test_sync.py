@@ -74,6 +74,7 @@ def test_exact_resumes_keep_one_run_with_each_point_once(store):
     assert_same_points(store, run, folder)
 
 
+@pytest.mark.slow
 def test_an_inexact_resume_replaces_the_run_and_keeps_its_note_and_tags(store):
     Path("stray.py").write_text(
         "import os, gymnasium as gym, numpy as np\n"
@@ -97,6 +98,7 @@ def test_an_inexact_resume_replaces_the_run_and_keeps_its_note_and_tags(store):
     assert_same_points(store, run, folder)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("again", "lost", "kept"),
     [
@@ -135,6 +137,7 @@ def die_in_a_batch(monkeypatch, after):
         assert run_command(["sync"]) == 1
 
 
+@pytest.mark.slow
 def test_points_that_arrived_without_their_cursor_are_not_doubled_by_a_resume(store, monkeypatch):
     train(*CARTPOLE, "stop_after=500")
     synced(store)
@@ -144,6 +147,7 @@ def test_points_that_arrived_without_their_cursor_are_not_doubled_by_a_resume(st
     assert_same_points(store, synced(store), folder)
 
 
+@pytest.mark.slow
 def test_a_row_wider_than_a_batch_arrives_whole_through_an_outage(store, monkeypatch):
     rewrite(train(*CARTPOLE, "steps=64"), [{"step": 1} | {f"demon/{number}": 1 for number in range(1100)}])
     die_in_a_batch(monkeypatch, after=1)
@@ -211,6 +215,7 @@ def test_a_damaged_run_does_not_hold_up_the_others(store, capsys):
     assert [run.data.params["seed"] for run in runs_in(store)] == ["1"]
 
 
+@pytest.mark.slow
 def test_a_moved_root_with_an_awkward_name_gets_its_own_store():
     train(*CARTPOLE)
     Path("runs").rename(root := "my runs, é=1?%20#")
@@ -239,6 +244,7 @@ def test_the_setting_beats_the_environment_which_beats_the_root(monkeypatch):
     assert Address.choose("sqlite:///mine.db", "out").file == Path("mine.db").resolve()
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize("uri", ["localhost:5000", "file:///tmp/mlruns", "./mlruns", "http://", "me:secret@host"])
 def test_an_address_that_cannot_work_is_refused_before_any_folder_is_made(uri, capsys):
     assert run_command([f"callbacks.mlflow.uri={uri}"]) == 2

@@ -38,6 +38,7 @@ def files_of(folder):
     return {it: it.read_bytes() for it in files if it.suffix != ".log"}
 
 
+@pytest.mark.slow
 def test_a_finished_run_that_is_run_again_with_the_trackers_arrives_whole(patient, capsys):
     weights = train(*TINY, "updater.gamma=0.9").record["weights_sha256"]
     folder = train(*TINY, "updater.gamma=0.9", BOTH, "callbacks.wandb.project=poles")

@@ -27,6 +27,7 @@ def count(module):
     return sum(parameter.numel() for parameter in module.parameters())
 
 
+@pytest.mark.slow
 def test_auto_chooses_from_the_observation_space():
     assert count(encoder_for(gym.spaces.Box(0, 1, (4,)))) == count(encoder_for(image(20, 7, 7))) == 0
     assert encoder_for(image(20, 20, 3)).size == 128
@@ -49,6 +50,7 @@ def test_an_encoder_that_does_not_fit_is_refused_by_name(space, encoder, words):
         encoder_for(space, f"encoder={encoder}")
 
 
+@pytest.mark.slow
 def test_images_give_the_same_learning_with_channels_first_last_or_absent():
     settings = (*small("ppo"), *SCORED, "steps=640")
     runs = [train(*settings, *probe("Recall", layout=layout, steps=1)) for layout in ("first", "last", "absent")]
@@ -56,12 +58,14 @@ def test_images_give_the_same_learning_with_channels_first_last_or_absent():
     assert runs[0].record["eval"]["mean"] == 1
 
 
+@pytest.mark.slow
 def test_stacked_images_show_what_one_frame_does_not():
     settings = (*small("ppo"), *SCORED, *probe("Recall", layout="last", steps=2), "steps=1280")
     assert train(*settings, "env.frame_stack=2").record["eval"]["mean"] == 1
     assert train(*settings, "evaluator.episodes=400").record["eval"]["mean"] < 0.6
 
 
+@pytest.mark.slow
 def test_a_structured_observation_is_learned_from_all_its_fields():
     run = train(*small("ppo"), *SCORED, *probe("Mixed"), "encoder=combined", "agent.activation=relu", "steps=2500")
     assert run.record["eval"]["mean"] == 1
@@ -80,7 +84,7 @@ def test_the_lstm_equals_torchs_and_takes_the_given_memory_at_each_restart():
     torch.testing.assert_close((features, after), (expected[..., :4].flatten(0, 1), expected[-1]))
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "memory", "task"),
     [

@@ -59,7 +59,7 @@ def batch_of(agent, *observations):
     return Batch({"observation": rows, "reward": np.zeros(len(rows)), "action": np.zeros((len(rows), 1), np.float32)})
 
 
-@pytest.mark.matrix(2)
+@pytest.mark.matrix
 @pytest.mark.parametrize("agent", AGENTS)
 def test_modules_of_ones_own_train_and_resume_exactly(agent):
     words = (f"agent={agent}", *MOODY, *AGENTS[agent])
@@ -191,6 +191,7 @@ def test_the_residual_encoder_has_the_papers_layers_and_skips_a_silent_block():
     assert torch.equal(block(maps), maps)
 
 
+@pytest.mark.slow
 def test_a_critic_that_sees_the_secret_explains_the_return_and_the_actor_cannot_use_it():
     def trained(*words):
         task = (

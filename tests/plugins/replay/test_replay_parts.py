@@ -87,6 +87,7 @@ def test_an_updater_that_replaces_the_selected_replay_is_refused(monkeypatch):
         train(*DQN_RUN, "replay=prioritised")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("env", "replay"), [("cartpole", "prioritised"), ("bit_flip", "her")])
 def test_demos_are_in_the_replay_before_the_first_step_and_only_once_after_a_resume(env, replay, monkeypatch):
     ranked_games("games", [f"env={env}"], 2)

@@ -154,7 +154,7 @@ def test_an_update_recalls_what_the_agent_recalled_while_it_acted(words, monkeyp
     assert set(checked) == {16}
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "more"),
     [("dqn", ()), ("sac", ("updater.temperature=0.05",)), ("qrdqn", ("agent.quantiles=4", "replay=prioritised"))],

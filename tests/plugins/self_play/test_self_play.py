@@ -74,7 +74,7 @@ def test_teams_of_different_behaviours_both_spend_their_budgets():
     assert all(it["updates"] == 2 for it in run.record["behaviours"].values())
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learner",
     [
@@ -102,6 +102,7 @@ def test_versus_counts_results_as_each_team():
     assert verdict["returns"] == [64] * 4 + [46] * 3
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_scored_again_once_its_opponent_has_other_weights(capsys):
     words, reused = (*DUEL, "steps=32", "evaluator=versus"), []
     for seed in (1, 1, 2):

@@ -116,6 +116,7 @@ def test_episodes_longer_than_a_record_batch_are_read_whole(form):
     assert play.observations == list(range(steps + 1)) and play.actions == [it % 7 for it in range(steps)]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "words",
     [

@@ -194,6 +194,7 @@ def test_deleting_a_game_keeps_the_numbers_of_the_others_and_a_dataset_without_g
     assert [game.number for game in record("by=random", "episodes=1").games()] == [0, 3]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("change", ["add", "delete"])
 def test_a_crash_at_any_rename_leaves_whole_games(change, monkeypatch):
     record(*SHORT, "by=random", "episodes=2", demos="original")
@@ -217,6 +218,7 @@ def test_a_crash_at_any_rename_leaves_whole_games(change, monkeypatch):
     assert fatal > 2 and numbers == ([1] if change == "delete" else [0, 1, 2])
 
 
+@pytest.mark.slow
 def test_a_killed_recording_keeps_its_finished_games():
     process = start("record", *SHORT, "demos=games", "by=random", "episodes=100000")
     wait_until(lambda: Path("games/data/3").exists() or process.poll() is not None)
@@ -227,6 +229,7 @@ def test_a_killed_recording_keeps_its_finished_games():
     assert len(record("by=random", "episodes=1").plays(range(kept + 1))) == kept + 1
 
 
+@pytest.mark.matrix(2)
 @pytest.mark.parametrize(
     ("words", "message"),
     [

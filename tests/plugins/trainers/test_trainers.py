@@ -15,6 +15,7 @@ from runner.toolkit import Rollout
 WHOLE = ["episodes", "pool"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("trainer", WHOLE)
 def test_episodes_of_30_make_a_batch_of_4_episodes_and_120_steps(trainer):
     task = (*toy("Constant"), "env.kwargs.length=30", "env.copies=1")
@@ -23,6 +24,7 @@ def test_episodes_of_30_make_a_batch_of_4_episodes_and_120_steps(trainer):
     assert (run.record["episodes"], run.record["steps"]) == (8, 240)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("trainer", WHOLE)
 def test_a_batch_has_the_episodes_asked_for_whole_and_in_order_and_is_logged(trainer):
     run = train(*small("reinforce", trainer), *SPYING, "env=cartpole", "trainer.episodes=5", "updates=2")
@@ -38,6 +40,7 @@ def test_a_batch_has_the_episodes_asked_for_whole_and_in_order_and_is_logged(tra
         assert np.array_equal(rows["next_observation"][:-1][going], rows["observation"][1:][going])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("trainer", WHOLE)
 def test_an_episode_that_never_ends_is_cut_at_the_cap_as_by_a_time_limit(trainer, capsys):
     task = (*toy("Clock"), "env.kwargs.length=0", "evaluator.max_steps=5")
@@ -75,6 +78,7 @@ def test_the_pool_starts_its_workers_once_and_does_not_depend_on_their_number():
     assert not any(map(psutil.pid_exists, children.seen[0]))
 
 
+@pytest.mark.slow
 def test_a_lost_pool_worker_is_replaced_and_changes_nothing():
     settings = (*small("reinforce", "pool"), *probe("Faulty"), "steps=150")
     whole = fingerprint(train(*settings, "run_dir=whole"))
@@ -100,6 +104,7 @@ class Policies:
         self.threads.add(threading.current_thread())
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("trainer", "lag"), [("episodes", 0), ("pool", 0), ("threaded", 1)])
 def test_steps_come_from_the_policy_that_is_as_old_as_the_trainer_says(trainer, lag):
     kept = Policies()
@@ -181,7 +186,7 @@ def test_the_threaded_trainer_repeats_with_an_agent_that_draws_on_the_global_gen
     assert "in turn" not in capsys.readouterr().err
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["threaded", "pool"])
 def test_an_error_in_collection_ends_the_run(trainer):
     with pytest.raises(runner.RunError, match="planted in the env"):

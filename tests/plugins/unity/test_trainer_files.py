@@ -129,6 +129,7 @@ def test_samplers_draw_as_ml_agents_declares_them():
     assert drawn == {"uniform": 2, "gaussian": 7, "multirangeuniform": 4, "constant": 8, "mass": 9}
 
 
+@pytest.mark.slow
 def test_each_parameters_curriculum_advances_by_its_own_behaviour(tmp_path):
     """Count's return is 3. Pick has two fifths of the steps, so it spends its budget by the run's step 640."""
     game = unity_player.build(tmp_path, behaviours=["Count", "Pick"], areas=16)
@@ -166,7 +167,7 @@ def test_cloning_teaches_the_policy_what_no_reward_does(trainer):
     assert cloned > 0.9 > control
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trainer", "memory"), [("ppo", True), ("ppo", False), ("sac", True), ("sac", False), ("poca", True)]
 )

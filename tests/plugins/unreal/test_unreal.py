@@ -94,6 +94,7 @@ def test_value_replay_alone_teaches_the_critic_through_time_limits():
     assert value.item() == pytest.approx(10, abs=0.2)
 
 
+@pytest.mark.slow
 def test_unreal_resumes_bit_for_bit_and_each_task_reaches_the_agent():
     settings = ("agent=unreal", "env=envs.py:Lamp", "env.frame_stack=2", "steps=400", *BRIEF)
     settings += tuple(f"aux.{task}.buffer_size=150" for task in TASKS)
