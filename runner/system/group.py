@@ -1,11 +1,13 @@
 """The ranks of a distributed run, as torch.distributed connects them."""
 
+import contextlib
 import ctypes
 import datetime
+import os
 import struct
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +53,9 @@ class Group:
         self.traffic: dict[str, Traffic] = {}
         #: Says why a rank has died, where that can be known.
         self.explain: Callable[[], str] = lambda: ""
-        self._data, self._beats = (self._connect(name, address, joining) for name in ("data", "beats"))
+        with _patient_threads():
+            self._data = self._connect("data", address, joining)
+        self._beats = self._connect("beats", address, joining)
         self._gpus: Any = None
         #: Gloo aborts a process that is sent more than it expects. So each exchange begins with a frame whose size all
         #: ranks know from the exchanges before, whatever each now wants.
@@ -199,6 +203,20 @@ class Group:
         traffic.calls += calls
         traffic.bytes += size
         traffic.seconds += time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def _patient_threads() -> Iterator[None]:
+    """Threads that are started meanwhile do not push another off its core when they wake.
+
+    Gloo's receiving thread spins on a lock that its sending thread holds, and so would keep it from letting go.
+    """
+    with contextlib.ExitStack() as exits:
+        with contextlib.suppress(AttributeError, OSError):
+            before = os.sched_getscheduler(0), os.sched_getparam(0)
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            exits.callback(os.sched_setscheduler, 0, *before)
+        yield
 
 
 def _has_ended(work: Any) -> bool:
