@@ -135,4 +135,4 @@ def test_every_optional_feature_names_its_extra_and_leaves_nothing(results):
 def test_every_extra_is_tried_and_every_extra_that_is_named_exists():
     extras = set(PROJECT["optional-dependencies"]) - {"all", "dev"}
     sources = "".join(it.read_text() for top in ("runner", "plugins") for it in (CHECKOUT / top).rglob("*.py"))
-    assert set(FEATURES.values()) == extras >= set(re.findall(r'require\([^,()]+, "(\w+)"\)', sources))
+    assert set(FEATURES.values()) == extras >= set(re.findall(r'\brequire\([^,()]+, "([\w-]+)"\)', sources))
