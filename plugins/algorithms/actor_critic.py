@@ -45,3 +45,12 @@ def _behind_features(agent: Any, parameters: list[Tensor]) -> set[int]:
         return set()
     gradients = torch.autograd.grad(total, parameters, allow_unused=True)
     return {id(it) for it, gradient in zip(parameters, gradients, strict=True) if gradient is not None}
+
+
+def with_temperature_loss(updater: Any, policy_loss: Tensor, entropy: Tensor) -> Tensor:
+    """For continuous actions. A learned temperature moves so that the entropy meets its target."""
+    settings = updater.settings
+    if not settings.learn_temperature:
+        return policy_loss
+    wanted = -updater.agent.spaces.action.continuous if settings.target_entropy is None else settings.target_entropy
+    return policy_loss + (entropy.detach() - wanted) * updater.log_temperature

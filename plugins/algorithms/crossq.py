@@ -12,7 +12,7 @@ import runner
 from runner import Schedule, setting
 from runner.toolkit import Batch, RenormMLP, Sample, eval_mode, squared_error, td_target
 
-from .actor_critic import for_policy, optimisers
+from .actor_critic import for_policy, optimisers, with_temperature_loss
 from .agents import bounded
 from .sac import SAC
 
@@ -90,9 +90,6 @@ class CrossQ(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         with eval_mode():
             first, second = self.critics(features, action, batch=batch)
         entropy = -log_prob.mean()
-        loss = policy_loss = -first.minimum(second).mean() - temperature * entropy
-        if settings.learn_temperature:
-            wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
-            loss = policy_loss + (entropy.detach() - wanted) * self.log_temperature
-        self.policy_optimiser.minimise(loss, lr)
+        policy_loss = -first.minimum(second).mean() - temperature * entropy
+        self.policy_optimiser.minimise(with_temperature_loss(self, policy_loss, entropy), lr)
         return metrics | {"policy_loss": policy_loss, "entropy": entropy}

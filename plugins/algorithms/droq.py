@@ -11,7 +11,7 @@ import runner
 from runner import setting
 from runner.toolkit import MLP, Batch, Sample, detached, squared_error, td_target
 
-from .actor_critic import for_policy, optimisers
+from .actor_critic import for_policy, optimisers, with_temperature_loss
 from .sac import SAC
 
 
@@ -74,9 +74,6 @@ class DroQ(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         # The policy is judged by the critics' mean, not by the lowest.
         expected = sum(it.mean() for it in self.critics(features, action, batch=batch)) / settings.critic_count
         entropy = -log_prob.mean()
-        loss = policy_loss = -expected - temperature * entropy
-        if settings.learn_temperature:
-            wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
-            loss = policy_loss + (entropy.detach() - wanted) * self.log_temperature
-        self.policy_optimiser.minimise(loss, lr)
+        policy_loss = -expected - temperature * entropy
+        self.policy_optimiser.minimise(with_temperature_loss(self, policy_loss, entropy), lr)
         return metrics | {"policy_loss": policy_loss, "entropy": entropy}

@@ -10,7 +10,7 @@ import runner
 from runner import setting
 from runner.toolkit import Batch, Sample, detached, lowest_atoms, quantile_huber, td_target
 
-from .actor_critic import for_policy, optimisers
+from .actor_critic import for_policy, optimisers, with_temperature_loss
 from .sac import SAC
 
 
@@ -68,10 +68,7 @@ class TQC(runner.ReplayUpdater[runner.ReparameterisedPolicy]):
         # The policy is judged by all the quantiles, so that they are not truncated twice.
         expected = sum(it.mean() for it in self.critics(features, action, batch=batch)) / count
         entropy = -log_prob.mean()
-        loss = policy_loss = -expected - temperature * entropy
-        if settings.learn_temperature:
-            wanted = -action.shape[1] if settings.target_entropy is None else settings.target_entropy
-            loss = policy_loss + (entropy.detach() - wanted) * self.log_temperature
-        self.policy_optimiser.minimise(loss, lr)
+        policy_loss = -expected - temperature * entropy
+        self.policy_optimiser.minimise(with_temperature_loss(self, policy_loss, entropy), lr)
         metrics = {"value_loss": value_loss, "policy_loss": policy_loss, "value": value}
         return metrics | {"entropy": entropy, "temperature": temperature}
