@@ -36,11 +36,11 @@ def test_a_run_is_dead_as_soon_as_its_process_is_killed(status):
 
 def test_another_hosts_run_lives_and_is_refused_until_its_heartbeat_is_stale():
     run = make_run("runs/a", "running")
-    beat_from("node-7", run, seconds_ago=10)
+    beat_from("node-7", run, seconds_ago=60)
     assert run.state == "running"
     with pytest.raises(runner.InputError, match="being trained on node-7"), run.locked():
         pass
-    beat_from("node-7", run, seconds_ago=600)
+    beat_from("node-7", run, seconds_ago=91)
     assert run.state == "dead"
     with run.locked():
         assert run.state == "running"
@@ -67,6 +67,15 @@ def test_status_lists_every_run_and_a_damaged_one_hides_nothing(capsys):
     assert lines[1].split() == ["finished", "1,234", "100%", "-", "487.5", "1:02:05", "runs/s/a"]
     assert lines[3].endswith("runs/s/c  ValueError: no") and "cannot be read" in lines[4]
     assert lines[-1] == "4 runs: 2 failed, 1 finished, 1 dead"
+
+
+def test_the_json_has_the_keys_that_scripts_rely_on(capsys):
+    facts = {"progress": 1.0, "recent_return": 3.5, "weights_sha256": "ab", "host": "node-7"}
+    facts["updated"] = "2026-01-02T00:00:00+00:00"
+    make_run("runs/a", "finished", eval={"mean": 4.5, "capped": 2}, seconds={"total": 6, "train": 5}, **facts)
+    assert run_command(["status", "--json"]) == 0
+    facts |= {"dir": "runs/a", "status": "finished", "steps": 1234, "eval_mean": 4.5, "eval_capped": 2, "seconds": 6}
+    assert json.loads(capsys.readouterr().out) == [facts | {"error": None}]
 
 
 def test_a_misspelt_root_is_refused(capsys):

@@ -159,6 +159,7 @@ def test_config_path_and_config_name_choose_the_primary_config(capsys):
     write("other/config.yaml", "defaults: [{experiment: null}]\nseed: 2\nsteps: 9")
     write("other/long.yaml", "defaults: [config, {experiment: third}]\nsteps: 99")
     write("other/experiment/third.yaml", "seed: 3")
+    assert (composed()["seed"], composed("--config-name=")["seed"]) == (1, 0)
     assert composed("--config-path", "other")["seed"] == 2
     assert run_command(["-cp", "other", "-cn", "long", "--cfg", "job"]) == 0
     assert {"seed": 3, "steps": 99}.items() <= yaml.safe_load(capsys.readouterr().out).items()

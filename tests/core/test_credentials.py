@@ -88,6 +88,35 @@ def test_credentials_are_taken_out_of_text_and_nothing_else_is(monkeypatch, text
     assert provisional.redact(text) == provisional.redact(provisional.redact(text)) == (shown or text)
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "TOKEN",
+        "PASSWORD",
+        "PASSWD",
+        "PASS",
+        "PWD",
+        "PASSPHRASE",
+        "SECRET",
+        "CREDENTIALS",
+        "AUTH",
+        "API_KEY",
+        "ACCESS_KEY",
+    ],
+)
+def test_a_variable_is_known_for_a_secret_by_the_end_of_its_name(monkeypatch, ending):
+    monkeypatch.setenv(f"LAB_{ending}", "mu-ending-1")
+    monkeypatch.setenv(f"LAB_{ending}_KIND", "mu-ending-2")
+    assert provisional.redact("mu-ending-1 mu-ending-2") == f"${{oc.env:LAB_{ending}}} mu-ending-2"
+
+
+@pytest.mark.parametrize("shortest", ["mu-8-sig", "madeupletter", "314159265358"])
+def test_an_expanded_secret_is_replaced_once_it_is_too_long_to_be_there_by_chance(monkeypatch, shortest):
+    for value, shown in ((shortest, "${oc.env:LONG_TOKEN}"), (shortest[:-1],) * 2):
+        monkeypatch.setenv("LONG_TOKEN", value)
+        assert provisional.redact(value) == shown
+
+
 def test_secrets_reach_the_env_and_no_folder_tracker_or_report(monkeypatch, capsys):
     for words in (["init", "-q"], ["remote", "add", "origin", f"https://me:{IN_ADDRESS}@git.invalid/x"]):
         subprocess.run(["git", *words], check=True)

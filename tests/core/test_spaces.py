@@ -157,6 +157,7 @@ def test_stacked_frames_run_from_the_oldest_to_the_newest():
     [
         ("Dict(mission=Text(5))", "Discrete(2)", "observation['mission'] is a Text"),
         ("Discrete(2)", "Sequence(Discrete(2))", "action is a Sequence"),
+        ("Graph(Discrete(2), None)", "Discrete(2)", "observation is a Graph"),
         ("Discrete(2)", "Box(0, 10**9, (1,), int)", "100,000 options"),
         ("Discrete(10**12)", "Discrete(2)", "one-hot"),
     ],
@@ -176,3 +177,13 @@ def test_a_space_that_cannot_work_is_refused_by_name(capsys, observation, action
         """,
     )
     assert named in refusal(capsys, "env=mine.py:Env", "callbacks=[]")
+
+
+def test_a_vector_may_have_a_million_numbers_and_an_action_100_000_options_and_no_more():
+    def spaces(numbers, options):
+        return Spaces(gym.spaces.Box(0, 1, (numbers,)), gym.spaces.Discrete(options))
+
+    assert spaces(1_000_000, 100_000).observation.shape == (1_000_000,)
+    for sizes, limit in (((1_000_001, 2), "1,000,000"), ((1, 100_001), "100,000")):
+        with pytest.raises(runner.InputError, match=limit):
+            spaces(*sizes)

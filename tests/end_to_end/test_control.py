@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 from steering import HELD, everything, hold, let_go, unbroken
-from support import COMMAND, ENVS, start, train, wait_until, write
+from support import COMMAND, ENVS, TINY, start, train, wait_until, write
 
 import runner
 from runner.cli.main import run_command
@@ -292,6 +292,14 @@ def test_a_run_that_begins_again_forgets_why_it_stopped():
     run = train(*SHORT, "stop_after=64")
     assert run.record["stopped_by"] == "stop_after=64"
     assert train(*SHORT).record["stopped_by"] is None
+
+
+def test_a_failed_run_is_resumed_when_it_is_named_and_not_with_all():
+    with pytest.raises(ZeroDivisionError):
+        train(*TINY, callbacks=[type("Crash", (), {"after_update": runner.hookimpl(lambda self: 1 / 0)})()])
+    (run,) = runner.RunFolder.under("runs")
+    assert (run_command(["resume", "--all"]), run.state) == (0, "failed")
+    assert (run_command(["resume", str(run.dir)]), run.state) == (0, "finished")
 
 
 @pytest.mark.slow

@@ -103,6 +103,13 @@ def test_every_key_and_part_that_is_named_exists():
     assert unknown == set()
 
 
+def test_each_promise_names_a_test_that_exists():
+    page = (CHECKOUT / "docs/promises.md").read_text()
+    named = re.findall(r"`([\w/]+\.py)::(\w+)`", page)
+    assert len(named) == page.count("\n- **") > 0
+    assert [name for file, name in named if f"\ndef {name}(" not in (CHECKOUT / "tests" / file).read_text()] == []
+
+
 def test_every_link_leads_somewhere_and_the_navigation_to_every_page():
     def anchors(file):
         titles = re.findall(r"^#+ (.*)", manual.prose(file), re.MULTILINE)

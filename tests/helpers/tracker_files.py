@@ -52,6 +52,8 @@ class OfflineRun:
     summary: dict = field(default_factory=dict)
     axes: dict = field(default_factory=dict)
     rows: list = field(default_factory=list)
+    #: Of its records, such as `history`, `stats` and `files`.
+    kinds: set = field(default_factory=set)
 
     @property
     def points(self):
@@ -74,7 +76,8 @@ def wandb_run(folder):
     (file,) = folder.dir.glob("wandb/*/*.wandb")
     run = OfflineRun(file.parent)
     for record in map(Record.FromString, _records(file.read_bytes())):
-        match record.WhichOneof("record_type"):
+        run.kinds.add(kind := record.WhichOneof("record_type"))
+        match kind:
             case "run":
                 run.info, run.config = record.run, _values(record.run.config.update)
             case "history":

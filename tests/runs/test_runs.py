@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,47 @@ def test_the_folder_holds_what_outside_scripts_rely_on():
     timers = json.loads((run.dir / "timers.json").read_text())
     assert timers["children"]["train"]["children"]["update"]["calls"] == 4
     assert [path.name for path in Path().iterdir()] == ["runs"]
+
+
+def test_a_run_records_its_commit_and_its_kernels():
+    git = ["git", "-c", "user.name=me", "-c", "user.email=me@example.invalid", "-c", "commit.gpgsign=false"]
+    for words in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "Begin"]):
+        subprocess.run([*git, *words], check=True)
+    record = train(*TINY).record
+    assert record["git"]["commit"] == subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    assert record["hardware"]["kernels"]
+
+
+def test_stop_after_takes_clock_time_and_ends_with_a_whole_rollout():
+    record = train(*TINY, "stop_after=0.000001s").record
+    assert (record["status"], record["steps"]) == ("stopped", 32)
+
+
+def test_before_a_new_run_the_users_env_takes_one_step(capsys):
+    write(
+        "counted.py",
+        """
+        import gymnasium as gym
+
+        class Counted(gym.Env):
+            observation_space = action_space = gym.spaces.Discrete(2)
+
+            def reset(self, *, seed=None, options=None):
+                return 0, {}
+
+            def step(self, action):
+                print("stepped")
+                return 0, 0.0, True, False, {}
+        """,
+    )
+
+    class Begin:
+        @runner.hookimpl
+        def on_train_begin(self):
+            self.steps = capsys.readouterr().out.count("stepped")
+
+    train(*TINY, "env=counted.py:Counted", "stop_after=32", callbacks=[begin := Begin()])
+    assert begin.steps == 1
 
 
 def test_training_from_python_leaves_the_callers_generators_and_threads_alone():

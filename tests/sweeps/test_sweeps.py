@@ -30,6 +30,34 @@ def test_running_a_sweep_again_does_only_what_is_missing():
 
 
 @pytest.mark.slow
+def test_a_callback_hears_of_each_job_and_of_the_end_in_the_launching_process():
+    write(
+        "ear.py",
+        """
+        import os, runner
+
+        def note(event):
+            with open("heard", "a") as file:
+                print(os.getpid(), event, file=file)
+
+        class Ear:
+            @runner.hookimpl
+            def on_sweep_job(self, config): note(config.seed)
+
+            @runner.hookimpl
+            def on_sweep_end(self): note("end")
+
+            @runner.hookimpl
+            def on_already_finished(self): note("finished")
+        """,
+    )
+    train(*SMALL, "steps=32")
+    runner.sweep(*SMALL, "steps=32", "seed=0,1", "callbacks=[{_target_:ear.py:Ear}]")
+    *jobs, last = Path("heard").read_text().splitlines()
+    assert (set(jobs), last) == ({f"{os.getpid()} {seed}" for seed in (0, 1)}, f"{os.getpid()} end")
+
+
+@pytest.mark.slow
 def test_jobs_that_crash_harm_no_other_and_are_tried_again():
     sweep = (*SMALL, *faulty("raise", "segfault", "none", "kill", "exit"), "steps=300", "callbacks=[mlflow]")
     with pytest.raises(runner.RunError) as raised:
@@ -155,6 +183,21 @@ def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypa
         processes.close()
     assert "heard" in job.log.read_text()
     assert sorted(os.listdir(job.dir / "code")) == ["faulty.py", "held_out.py", "mine.py"]
+
+
+@pytest.mark.slow
+def test_a_job_runs_the_code_that_was_checked_though_its_file_has_been_edited():
+    source = "import gymnasium as gym\ndef make(): return gym.make('CartPole-v1', max_episode_steps={})"
+    write("mine.py", source.format(3))
+    job = runner.Job.of(provisional.Space([*SMALL, "env=mine.py:make", "steps=32"]).config(), "job")
+    write("mine.py", source.format(5))
+    processes = provisional.JobProcesses()
+    try:
+        processes.start(job)
+        assert wait_until(lambda: processes.ended(1)) == [runner.Ending(job.dir, "finished")]
+    finally:
+        processes.close()
+    assert job.folder.record["eval"]["mean"] == 3
 
 
 @pytest.mark.slow

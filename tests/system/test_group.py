@@ -14,6 +14,7 @@ from runner.core.errors import RunError
 from runner.system import group as group_module
 from runner.system.group import Group, RankLostError
 from runner.system.messages import decode, encode
+from runner.toolkit import all_gather, all_mean, ranks
 
 
 def on_ranks(size, work, timeout=120.0, joining=120.0):
@@ -57,6 +58,18 @@ def test_a_mean_is_weighted_and_the_same_to_the_bit_on_every_rank(size):
     first, *others = on_ranks(3, work)
     torch.testing.assert_close(first, (values[0] + 2 * values[1] + 3 * values[2]) / 6)
     assert all(torch.equal(first, it) for it in others)
+
+
+def test_the_toolkit_gathers_by_rank_and_averages_by_rows_and_alone_gives_back_what_it_got(monkeypatch):
+    assert (all_gather("a"), all_mean(3.0)) == (["a"], 3)
+    # These ranks are threads, so each needs a record of its own.
+    monkeypatch.setattr(ranks, "Sharing", threading.local())
+
+    def work(group):
+        with ranks.sharing(group, rows=1 + 2 * group.rank):
+            return all_gather("ab"[group.rank]), all_mean(4.0 * group.rank)
+
+    assert on_ranks(2, work) == [(["a", "b"], 3)] * 2
 
 
 def test_ranks_that_are_out_of_step_all_fail_and_say_where_each_was():

@@ -110,3 +110,9 @@ def test_replay_gives_back_what_it_was_given_as_it_wraps_and_through_checkpoints
         for reward, before, after in zip(batch.reward, batch.observation, batch.next_observation, strict=True):
             assert reward > len(stream.truth) - size
             assert [before.tobytes(), after.tobytes()] == [it.tobytes() for it in stream.truth[reward]]
+
+
+def test_stacked_images_take_about_one_byte_for_each_pixel_of_one_frame():
+    codec = Spaces(gym.spaces.Box(0, 255, (64, 64), np.uint8), gym.spaces.Discrete(2), 4).observation
+    (ring,) = Replay(1000, codec).frames.rings.values()
+    assert 1 <= ring.nbytes / (1000 * 64 * 64) < 1.2

@@ -161,6 +161,12 @@ def test_export_writes_each_behaviour_but_a_random_one(tmp_path):
     assert [file.name for file in tmp_path.glob("*.onnx")] == ["it-red.onnx"]
 
 
+@pytest.mark.slow
+def test_the_export_callback_gives_each_behaviour_a_file():
+    run = train(*CROWD, "+callbacks=export")
+    assert sorted(file.name for file in run.dir.glob("*.onnx")) == ["policy-blue.onnx", "policy-red.onnx"]
+
+
 def test_a_latecomer_starts_from_its_own_init_from():
     settings = (*game("Comings"), *QUICK, "agent.normalise=false")
     teacher = train(*settings, "seed=1")

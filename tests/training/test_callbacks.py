@@ -63,6 +63,17 @@ def test_every_callback_hears_the_end_once_when_another_crashes(hook):
     assert first.outcomes == last.outcomes == [(status, status)]
 
 
+def test_a_run_that_had_finished_sends_one_event_in_place_of_all_the_others():
+    class Late(Listener):
+        @runner.hookimpl
+        def on_already_finished(self, folder, config):
+            self.heard += f"{folder.dir.name} had {config.steps}"
+
+    train(*TINY, "run_dir=done", callbacks=[first := Late()])
+    train(*TINY, "run_dir=done", callbacks=[second := Late()])
+    assert "had" not in first.heard and second.heard == "done had 128"
+
+
 def test_a_callback_stops_the_run_and_its_own_state_is_resumed():
     class Patient(runner.Stateful):
         def __init__(self):

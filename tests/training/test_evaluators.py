@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from support import TINY, awkward, fingerprint, toy, train
 
+import runner
 from runner.cli.commands import evaluate
 
 PLUGIN = """
@@ -42,6 +43,14 @@ def test_an_added_evaluator_scores_a_finished_run_again_and_changes_no_weight():
     before = fingerprint(first)
     again = train(*SMALL, *BESIDE)
     assert (again.dir, fingerprint(again), again.record["eval"]["metrics"]["clock/steps"]) == (first.dir, before, 60)
+
+
+def test_an_evaluator_has_the_runs_folder_in_training_and_none_under_eval():
+    Path("clock.py").write_text(
+        PLUGIN.replace('behaviours["default"].counters.steps', "int(bool(self.context.folder))")
+    )
+    run = train(*SMALL, *BESIDE)
+    assert (run.record["eval"]["metrics"]["clock/steps"], runner.evaluate(run).metrics["clock/steps"]) == (1, 0)
 
 
 def test_eval_runs_every_evaluator(capsys):

@@ -100,6 +100,31 @@ def test_critics_and_replay_go_on_into_another_algorithm():
     np.testing.assert_equal(seen.began[5], seen.ended[4])
 
 
+@pytest.mark.matrix
+@pytest.mark.parametrize(
+    ("change", "critics_stay", "rows"), [({"updater.gamma": 0.5}, False, 4 + 1), ({"env.kwargs.g": 5}, True, 1)]
+)
+def test_another_discount_leaves_the_critics_behind_and_another_env_the_replay(change, critics_stay, rows):
+    def look(behaviour):
+        return next(behaviour.updater.critics.parameters()).tolist(), len(behaviour.updater.replay)
+
+    sac = {"agent": "sac", "steps": 4, "updater.warmup": 0, "updater.batch_size": 2}
+    train(staged(sac, sac | change), callbacks=[seen := Boundary(look)])
+    assert (seen.began[0] == seen.ended[0], seen.began[1]) == (critics_stay, rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("change", "stays"), [({}, True), ({"agent.log_std": -1, "reward.rnd.weight": 2}, False)])
+def test_a_reward_signal_and_the_spread_of_actions_go_on_unless_their_settings_differ(change, stays):
+    def look(behaviour):
+        target = behaviour.updater.reward.parts["rnd"].target
+        return next(target.parameters()).tolist(), behaviour.agent.log_std.tolist()
+
+    ppo = PPO | {"steps": 32}
+    train(staged(ppo, ppo | change, reward=["env", "rnd"]), callbacks=[seen := Boundary(look)])
+    assert [began == ended for began, ended in zip(seen.began, seen.ended, strict=True)] == [stays] * 2
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("shared", [{}, {"env": SCREEN, "env.frame_stack": 2, "encoder": "identity"}])
 def test_a_replay_that_has_wrapped_keeps_each_row_beside_the_one_that_follows_it(shared):

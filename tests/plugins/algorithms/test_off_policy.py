@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from support import fingerprint, in_pieces, toy, train
 
 import runner
@@ -142,6 +143,33 @@ def test_masks_are_honoured_in_exploring_targets_and_evaluation(words):
     task = ("env=gym", f"env.id={__file__}:Forbidden", "steps=600", "log_every=20")
     # A forbidden action is never trained, so a target that looked at its value would stay far above −10.
     assert train(*words.split(), *SMALL, *task, *rates).curve("train/value")[-1][1] == pytest.approx(-10, abs=0.2)
+
+
+@pytest.mark.parametrize(("agent", "exploration"), [("squashed", "own"), ("deterministic", "gaussian")])
+def test_continuous_actions_without_bounds_are_refused(agent, exploration):
+    context = runner.make_context(gym.spaces.Discrete(2), gym.spaces.Box(0, np.inf, (1,)), exploration=exploration)
+    with pytest.raises(runner.InputError, match="needs bounds on every action"):
+        context.make("agent", agent)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("sac", "squashed"), ("tqc", "squashed"), ("ddpg", "deterministic")])
+def test_only_the_critics_loss_trains_the_encoder_of_images(name, kind, monkeypatch):
+    def moves(critics_learn):
+        spaces = gym.spaces.Box(0, 255, (9, 9, 1), np.uint8), gym.spaces.Box(-1, 1, (1,))
+        context = runner.make_context(*spaces, exploration="own" if kind == "squashed" else "gaussian")
+        agent = context.make("agent", kind, hidden=[8])
+        updater = context.make("updater", name, agent, warmup=0, batch_size=4, buffer_size=8)
+        if not critics_learn:
+            monkeypatch.setattr(updater.critic_optimiser, "minimise", lambda *_: None)
+        updater.observe(context.random_steps(agent, 4))
+        before = weights(agent)
+        updater.update()
+        return [not torch.equal(*pair) for pair in zip(before, weights(agent), strict=True)]
+
+    def weights(agent):
+        return [torch.cat([it.detach().flatten() for it in net.parameters()]) for net in (agent.encoder, agent.head)]
+
+    assert (moves(critics_learn=True), moves(critics_learn=False)) == ([True, True], [False, True])
 
 
 @pytest.mark.slow

@@ -232,6 +232,24 @@ def test_a_lead_that_would_count_alone_does_not_among_many_pairs(make, report):
     assert [it["verdict"] for it in table("improvement")] == ["no detectable difference"] * 15
 
 
+def test_beyond_six_groups_only_the_best_is_compared_with_the_others(make, report):
+    for number in range(6):
+        make([number], settings={"updater.lr": number / 100})
+    report()
+    assert len(table("improvement")) == 6 * 5 / 2
+    make([99], settings={"label": "Best"})
+    report()
+    assert [next(iter(it.values())) for it in table("improvement")] == ["Best"] * 6
+
+
+def test_only_the_tasks_that_every_group_has_are_pooled(make, report):
+    make([100], "ppo")
+    make([50], "a2c")
+    make([1], "a2c", "acrobot")
+    report()
+    assert {it["group"]: float(it["IQM normalised score"]) for it in table("summary")} == {"ppo": 1, "a2c": 0.5}
+
+
 def test_a_group_does_not_win_by_losing_its_failed_runs(make, report):
     make([0] * 10, record={"status": "failed"})
     for folder in Path("runs/default").glob("*/seed-[0-4]"):

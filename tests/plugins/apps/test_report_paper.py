@@ -19,7 +19,7 @@ from runner_plugins.apps.report import figures
 from runner_plugins.apps.report.curves import Series, band
 from runner_plugins.apps.report.fonts import fonts_for
 from runner_plugins.apps.report.reading import Reader
-from runner_plugins.apps.report.rules import Rules
+from runner_plugins.apps.report.rules import Rules, read_rules
 
 RULES = """
 runs: ../runs
@@ -136,6 +136,24 @@ def test_any_metric_decides_the_tables_and_a_cost_is_better_when_lower(make, rep
     assert [it["share"] for it in table("profiles") if it["train/loss"] == "2.0"] == ["0.4", "0.0"]
     report("--metric", "train/loss", "--score", "eval/return")
     assert table("improvement")[0]["verdict"] == "a2c is better" and "train/loss" in table("curves-steps")[0]
+
+
+def test_a_training_metric_scores_by_its_last_tenth_and_the_file_takes_what_the_flags_do(make, report):
+    # The cost rises by 1 or 2 a step, to 89 or 178 at step 100.
+    for run in (make([89]), make([178], settings={"env.max_episode_steps": 9})):
+        run.metrics_file.write_text(run.metrics_file.read_text().replace("episode/return", "train/cost"))
+    write(
+        "rules.yaml", "metric: eval/return\nscore: train/cost\nlower_is_better: true\nsame_task: env.max_episode_steps"
+    )
+    report("rules.yaml")
+    assert sorted(float(it["mean"]) for it in table("scores")) == pytest.approx([84, 168])
+    assert [float(it["train/cost"]) for it in table("best")] == pytest.approx([84])
+
+
+def test_the_rules_give_a_figure_its_width_and_its_label(make):
+    make([1])
+    figure = curves_figure(read_rules(write("rules.yaml", "width: 10.16cm\nylabel: Points"), {}))
+    assert (figure.get_figwidth(), figure.axes[0].get_ylabel()) == (pytest.approx(4), "Points")
 
 
 def test_a_band_is_the_range_of_a_few_seeds_and_says_so(make, report):

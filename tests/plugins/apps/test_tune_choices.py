@@ -107,6 +107,13 @@ def test_no_sampler_repeats_a_trial_and_each_gets_numbers(sampler):
     assert {it["rate"] for it in found} == {"0.5", "1e-3"}
 
 
+def test_the_manuals_pruners_are_optunas_of_those_names():
+    names = ["median", "percentile", "hyperband", "successive_halving", "patient", "none"]
+    made = [named.make_pruner(it, 4) for it in [*names, {"name": "threshold", "lower": 0}]]
+    classes = ["Median", "Percentile", "Hyperband", "SuccessiveHalving", "Patient", "Nop", "Threshold"]
+    assert [type(it) for it in made] == [getattr(optuna.pruners, f"{it}Pruner") for it in classes]
+
+
 def test_a_key_is_drawn_only_under_the_choices_that_it_waits_for():
     axes = [Axis("alpha", ("1", "2")), Axis("kind", ("a", "b", "c"))]
     found = drawn(axes, when={"alpha": "kind=a,c"})[0]
@@ -177,6 +184,13 @@ def test_a_pruner_is_chosen_by_name(pruner, prunes):
     assert tune("env.kwargs.price=interval(0,1)", "tune.trials=10", "tune.sampler=random", f"tune.pruner={pruner}") == 0
     assert any(it.state.name == "PRUNED" for it in trials()) == prunes
     assert max(trials(), key=lambda it: it.params["env.kwargs.price"]).state.name == "COMPLETE"
+
+
+@pytest.mark.slow
+def test_between_equal_scores_the_better_training_wins():
+    assert tune("env.kwargs.price=1,3,2", "evaluator.env.kwargs.price=7", "tune.rungs=1") == 0
+    assert [it.value for it in trials()] == [7] * 3
+    assert runner.compose(["runs/s/best.yaml"]).plain()["env"]["kwargs"] == {"price": 3}
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fingerprint, in_pieces, train
@@ -147,6 +148,13 @@ def test_the_bonus_starts_at_one_and_centred_it_pays_nothing_for_staying_alive(n
     # The mean that is taken off follows the latest steps, which all earn the same here.
     paid(centred, walk(*[7] * 3000))
     assert centred(Rollout(walk(7, 7))) == pytest.approx(0, abs=1e-5)
+
+
+def test_a_bonus_is_cut_at_five_times_the_mean_error():
+    signal = signal_for("rnd", RING, "reward.rnd.centre=false")
+    signal.error = lambda batch: torch.as_tensor(batch.next_observation[:, 1] + 0.01)
+    # One step in a hundred has 50 times the mean error.
+    assert paid(signal, walk(*[0] * 100, 1))[-2:] == pytest.approx([0.5, 5])
 
 
 @pytest.mark.matrix

@@ -3,7 +3,10 @@ import pytest
 from probing import PROBES, SPYING, series, small, spy
 from support import ENVS, fingerprint, in_pieces, refusal, train, write
 
+import runner
+
 MODES = ["next_step", "same_step", "disabled"]
+LESSON = ("+coach=curriculum", "coach.curriculum.lessons=[{parameters:{gravity:5}}]")
 BATCHES = f"""
     import gymnasium as gym
     import torch
@@ -140,6 +143,8 @@ def test_envpool_learns_cartpole_and_its_seeds_differ():
         (("env=vector",), "needs env.id"),
         (("env=vector", "env.id=CartPole-v1", "env.workers=2"), "steps its own copies"),
         (("env=vector", "env.id=CartPole-v1", "trainer=episodes"), "trainer=steps, trainer=threaded"),
+        (("env=vector", "env.id=CartPole-v1", *LESSON), "env=vector resets itself"),
+        (("env=envpool", "env.id=CartPole-v1", *LESSON), "env=envpool resets itself"),
         (("env=vector", "env.id=CartPole-v1", "env.kwargs.gravty=1"), "gravty"),
         (("env=vector", f"env.id={ENVS}:Clock"), "num_envs"),
         (("env=vector", "env.id=FrozenLake-v1", "env.kwargs.map_name=3x3"), "env.kwargs does not fit FrozenLake-v1"),
@@ -150,3 +155,9 @@ def test_envpool_learns_cartpole_and_its_seeds_differ():
 )
 def test_what_a_batch_cannot_do_is_refused(arguments, words, capsys):
     assert words in refusal(capsys, "callbacks=[]", *arguments)
+
+
+def test_a_tasks_preset_applies_to_a_batch_only_when_it_is_named():
+    words = ["env=vector", "env.id=CartPole-v1"]
+    gammas = [runner.compose(words + more).part("updater").settings.gamma for more in ([], ["preset=ppo_cartpole"])]
+    assert gammas == [0.99, 0.98]

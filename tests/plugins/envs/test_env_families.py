@@ -1,4 +1,5 @@
 import sys
+from unittest import mock
 
 import gymnasium as gym
 import minigrid.wrappers
@@ -126,6 +127,20 @@ def test_atari_frames_equal_those_of_gymnasiums_preprocessing():
         (_, frame, reward, *_), expected = play(ours, [action])[0], theirs.step(action)
         assert np.array_equal(frame, expected[0])
         assert reward == expected[1]
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(("name", "sticky"), [("ALE/Breakout-v5", 0.25), ("BreakoutNoFrameskip-v4", 0)])
+def test_atari_begins_with_1_to_30_idle_frames_and_no_fire_and_sticks_as_its_id_says(name, sticky):
+    screen, pressed, counts = game("env=atari", f"env.id={name}").env.unwrapped, [], set()
+    screen.ale = mock.Mock(game_over=lambda: False, act=lambda action: pressed.append(action.name) or 0)
+    screen._observe = lambda: None
+    for seed in range(150):
+        screen.reset(seed=seed)
+        assert set(pressed) == {"NOOP"}
+        counts.add(len(pressed))
+        pressed.clear()
+    assert (min(counts), max(counts), screen.sticky) == (1, 30, sticky)
 
 
 def test_an_atari_episode_depends_on_its_seed_alone_and_loads_no_rom(monkeypatch):

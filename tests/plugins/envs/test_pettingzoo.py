@@ -72,6 +72,10 @@ def test_a_player_cut_off_out_of_turn_is_left_an_action_to_bootstrap_from():
     assert steps["next_mask"].any(1).all()
 
 
+def test_connect_four_is_built_in_with_its_mask():
+    assert played("env=connect_four", ticks=4).take("player").rows()["mask"].shape[1] == 7
+
+
 def test_behaviours_and_teams_follow_from_names_unless_the_config_says_otherwise():
     names = "['striker_0?team=1','striker_12?team=2',goalie_a_3,7]"
 

@@ -46,6 +46,13 @@ def test_an_episode_depends_on_its_seed_alone_and_a_timeout_is_no_terminal_state
 
 
 @pytest.mark.slow
+def test_an_action_holds_up_to_as_many_buttons_as_are_asked_for():
+    # Of the scenario's three buttons: none, any one, or any two.
+    with game("env.buttons=2") as doom:
+        assert doom.spaces(PLAYER)[1].n == 1 + 3 + 3
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [(), ("env.id=deathmatch", "env.variables=true", "env.grey=true"), ("env.id=take_cover", "env.workers=1")],

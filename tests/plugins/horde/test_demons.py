@@ -9,6 +9,7 @@ from support import fingerprint, in_pieces, toy, train
 
 import runner
 from runner import InputError
+from runner_plugins.horde.declarations import demons_of
 from runner_plugins.horde.returns import corrected_errors
 
 RIGHT_EXIT, STEPS = np.arange(1, 6) / 6, [5, 8, 9, 8, 5]
@@ -277,6 +278,13 @@ def test_a_horde_resumes_bit_for_bit_however_often_it_is_evaluated(owner, settin
     pieces = in_pieces(*arguments, "run_dir=pieces", "evaluators.predictions.every=300", stop_after=380)
     whole = train(*arguments, "run_dir=whole")
     assert (fingerprint(pieces), predictions(pieces)) == (fingerprint(whole), predictions(whole))
+
+
+def test_a_family_counts_through_its_keys_in_alphabetical_order_the_last_one_fastest():
+    family = {"cumulant": "feature", "each": {"cumulant.index": "0..1", "continuation": [0.5, 0]}}
+    demons = demons_of(runner.compose(declare({"next": family})).part("agent"))
+    found = {it.name: (it.continuation.settings.gamma, it.cumulant.settings.index) for it in demons}
+    assert found == {"next_0": (0.5, 0), "next_1": (0.5, 1), "next_2": (0, 0), "next_3": (0, 1)}
 
 
 def test_the_order_of_demons_is_no_part_of_a_run_and_the_code_of_their_parts_is():

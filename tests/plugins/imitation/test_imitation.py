@@ -119,6 +119,8 @@ def test_gail_trains_an_agent_that_replays():
         (["agent=ppo", "trainer=offline"], "learns from the agent's own steps"),
         ([*CLONE, "episodes=3"], "plays none"),
         ([*CLONE, "trainer.best=9"], "ranking.yaml ranks 2"),
+        ([*GAIL, "reward.gail.best=9"], "ranking.yaml ranks 2"),
+        ([*CLONE, "encoder=lstm"], "env.frame_stack"),
         ([*CLONE, *GAIL[:2]], "uses no reward"),
         ([*CLONE, "env=pendulum"], "metadata.json describes games with"),
         (["reward=[gail]", "reward.gail.demos=nowhere"], "nowhere holds no games"),

@@ -139,6 +139,11 @@ def test_an_atari_game_takes_the_entry_for_atari():
     holds(settings("import", "dqn.yml", "PongNoFrameskip-v4", "--out", "out.yaml"), expected)
 
 
+def test_a_file_of_any_name_is_for_the_algorithm_that_is_named():
+    words = entry("mine", "CartPole-v1")
+    holds(settings(*words, "--algorithm", "a2c"), {"updater.name": "a2c", "updater.horizon": 5})
+
+
 def test_the_default_entry_serves_an_env_that_exists_and_no_misspelt_one(capsys):
     write("ppo.yml", "{default: {n_timesteps: 5}, CartPole-v1: {n_timesteps: 7}}")
     assert "Did you mean CartPole-v1" in refusal(capsys, "import", "ppo.yml", "Cartpole-v1", "--out", "out.yaml")

@@ -51,6 +51,7 @@ def test_a_run_arrives_whole_and_sending_it_again_changes_nothing(store):
     run = synced(store)
     assert (run.info.status, run.data.params["updater.gamma"]) == ("FINISHED", "0.9")
     assert run.data.tags["runner.weights_sha256"] == folder.record["weights_sha256"]
+    assert run.data.tags["runner.group"] == folder.dir.parent.name
     for name in ("config.yaml", "policy.safetensors", "figures/values/heat.png"):
         assert Path(store.download_artifacts(run.info.run_id, name)).read_bytes() == (folder.dir / name).read_bytes()
     assert synced(store, "runs/default").to_dictionary() == run.to_dictionary()

@@ -103,7 +103,7 @@ def test_seeds_share_a_group_wherever_their_folders_are():
     assert len({it.run_id for it in runs}) == 4
 
 
-def test_no_secret_reaches_a_tracker(monkeypatch):
+def test_no_secret_reaches_a_tracker_and_wandb_gathers_nothing_by_itself(monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "f00d" * 10)
     monkeypatch.setenv("SIM_TOKEN", "hunter2hunter2")
     write("sim.py", "import gymnasium\ndef make(token, url, **more): return gymnasium.make('CartPole-v1', **more)")
@@ -113,6 +113,7 @@ def test_no_secret_reaches_a_tracker(monkeypatch):
     held = b"".join(files_of(folder).values())
     assert b"sim.py:make" in held
     assert not [it for it in (b"f00df00d", b"hunter2", b"swordfish") if it in held]
+    assert not wandb_run(folder).kinds & {"environment", "stats", "output", "output_raw", "files"}
 
 
 def test_sync_by_itself_feeds_only_the_trackers_that_a_run_has_used(monkeypatch):

@@ -36,6 +36,17 @@ def test_auto_chooses_from_the_observation_space():
     assert encoder_for(gym.spaces.Dict(a=image(20, 20, 3), b=gym.spaces.Discrete(5))).size == 128 + 5
 
 
+def test_auto_flattens_up_to_64_cells_and_takes_the_nature_network_from_36_by_36():
+    def kernels(height, width):
+        encoder = (
+            runner.make_context(image(height, width, 1), gym.spaces.Discrete(2)).make("agent", "stochastic").encoder
+        )
+        return [it.shape[-1] for it in encoder.parameters() if it.ndim == 4]
+
+    found = [kernels(*sides) for sides in ((8, 8), (5, 13), (35, 36), (36, 36))]
+    assert found == [[], [3, 3, 3], [3, 3, 3], [8, 4, 3]]
+
+
 @pytest.mark.parametrize(
     ("space", "encoder", "words"),
     [

@@ -11,7 +11,7 @@ import own_networks
 import pytest
 import torch
 from own_networks import Secret
-from support import TINY, fingerprint, in_pieces, refusal, train
+from support import TINY, fingerprint, in_pieces, refusal, train, write
 from torch import nn
 
 import runner
@@ -41,6 +41,22 @@ AGENTS = {
     "mappo": (*ROLLOUT, "env=simple_spread", "steps=144"),
     "horde": (*SHORT, "updater.horizon=16"),
 }
+GIVEN = """
+    import torch
+
+    class Shapes(torch.nn.Flatten):
+        def __init__(self, in_channels, observation_shape, action_size, action_space):
+            super().__init__()
+            self.given = in_channels, observation_shape, action_size, action_space
+
+    class Numbers(torch.nn.Module):
+        def __init__(self, numbers):
+            super().__init__()
+            self.numbers = torch.nn.Parameter(torch.tensor(numbers).float())
+
+        def forward(self, inputs):
+            return self.numbers.repeat(len(inputs), 1)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -115,6 +131,25 @@ def test_an_encoder_that_asks_for_the_space_gets_the_envs_own_keys():
     np.testing.assert_allclose(seen["camera"][0], observation["camera"].transpose(2, 0, 1) / 255, rtol=1e-6)
     assert seen["state"][0].tolist() == observation["state"].tolist()
     assert seen["aside"][0].argmax() + 1 == observation["aside"]
+
+
+def test_an_encoder_of_images_is_given_each_shape_that_it_asks_for():
+    write("given.py", GIVEN)
+    context = runner.make_context(gym.spaces.Box(0, 255, (5, 6, 3), np.uint8), BOX, encoder="given.py:Shapes")
+    assert context.make("agent", "stochastic").encoder.network.module.given == (3, (3, 5, 6), 3, BOX)
+
+
+def test_a_network_gives_the_states_value_before_the_advantages_and_the_means_before_their_spreads():
+    def outputs(kind, actions, exploration, numbers, **settings):
+        context = runner.make_context(BOX, actions, exploration=exploration)
+        agent = context.make("agent", kind, network={"name": "given.py:Numbers", "numbers": numbers}, **settings)
+        return agent, agent.features(agent.sample_batch())
+
+    write("given.py", GIVEN)
+    dueling, features = outputs("action_values", CHOICE, "epsilon_greedy", [10, 1, 3], dueling=True)
+    assert dueling.values(features)[0].tolist() == [9, 11]
+    sac, features = outputs("squashed", gym.spaces.Box(-1, 1, (2,)), "own", [0.5, -1, -15, -15])
+    assert sac.sample(features, np.random.default_rng(0))[0][0].tolist() == pytest.approx(np.tanh([0.5, -1]), abs=1e-4)
 
 
 def test_a_shape_reaches_an_argument_of_any_name_and_in_features_means_a_flat_input():

@@ -12,6 +12,7 @@ from runner_plugins.teaching.demos import Demos
 
 SMALL = ("preset=none", "agent.hidden=[8]", "updater.batch_size=16", "updater.warmup=20", "evaluator.episodes=1")
 DQN_RUN = ("agent=dqn", *SMALL, "steps=60")
+DOUBLED = "env.wrappers=[{name:ClipReward,min_reward:2,max_reward:2}]"
 
 GREEDY = """
     import numpy as np
@@ -106,9 +107,17 @@ def test_demos_are_in_the_replay_before_the_first_step_and_only_once_after_a_res
         train(*words, "updater.buffer_size=5")
 
 
+def test_demos_do_not_shorten_the_warm_up_and_are_the_first_rows_to_go(monkeypatch):
+    ranked_games("games", ["env=cartpole", "env.max_episode_steps=5", DOUBLED], 2)
+    kept = []
+    monkeypatch.setattr(DQN, "learn", lambda self, *_: kept.append(self.replay.batch(np.arange(26)).reward) or {})
+    train(*DQN_RUN, "replay.demos=games", "updater.buffer_size=26", "updater.update_every=1", "steps=27")
+    # Updates begin at step 21, when 10 + 21 rows have come.
+    assert [(rewards == 2).sum() for rewards in kept] == [5, 4, 3, 2, 1, 0, 0]
+
+
 def test_the_rewards_of_demos_identify_a_run_and_their_folder_does_not():
-    doubled = "env.wrappers=[{name:ClipReward,min_reward:2,max_reward:2}]"
-    for folder, more in (("a", ()), ("b", ()), ("c", (doubled,))):
+    for folder, more in (("a", ()), ("b", ()), ("c", (DOUBLED,))):
         ranked_games(folder, ["env=cartpole", *more], 1)
     a, b, c = (identify(runner.compose([*DQN_RUN, f"replay.demos={it}"])).hash for it in "abc")
     assert a == b != c

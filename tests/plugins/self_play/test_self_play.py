@@ -133,6 +133,7 @@ def test_versus_plays_a_saved_opponent():
     [
         ("+coach=self_play", "has one player"),
         ("env=tictactoe +coach=self_play trainer=threaded", "collects during updates"),
+        ("env=tictactoe +coach=self_play trainer=pool", "hold only the latest policy"),
         ("evaluator=versus", "has one player"),
         ("env=tictactoe +coach=self_play coach.self_play.save_every=5min", "cannot be clock time"),
         ("env=tictactoe evaluator=versus evaluator.opponent=nobody.safetensors", "nobody.safetensors"),

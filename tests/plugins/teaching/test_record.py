@@ -137,6 +137,21 @@ def test_the_built_in_keys_walk_to_a_minigrid_goal():
     assert ends == [False] * 4 + [True] and keys.action(["x"]) is None
 
 
+def test_minigrids_other_keys_do_what_the_manual_says():
+    from minigrid.envs import EmptyEnv
+
+    keys = KeyMap.for_env(env := EmptyEnv(), env.action_space)
+    done = [env.actions(keys.action([key])).name for key in ("P", "D", " ", "Enter")]
+    assert done == ["pickup", "drop", "toggle", "done"]
+
+
+def test_an_unknown_env_with_up_to_ten_actions_is_played_with_the_digits():
+    keys = KeyMap.for_env(object(), gym.spaces.Discrete(10, start=-1))
+    assert [keys.action([digit]) for digit in "09"] == [-1, 8]
+    with pytest.raises(runner.InputError, match="no built-in keys"):
+        KeyMap.for_env(object(), gym.spaces.Discrete(11))
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs Xvfb and xdotool")
 def test_keys_pressed_on_an_x_server_are_recorded():

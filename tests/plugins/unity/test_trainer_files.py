@@ -110,6 +110,10 @@ def test_the_sections_for_the_game_and_the_run_are_honoured(tmp_path):
         ("network_settings: {deterministic: true}", "network_settings.deterministic"),
         ("network_settings: {memory: {memory_size: 7}}", "network_settings.memory.memory_size"),
         ("reward_signals: {gail: {demo_path: a.demo, use_vail: true}}", "reward_signals.gail.use_vail"),
+        (
+            "reward_signals: {rnd: {network_settings: {vis_encode_type: resnet}}}",
+            "reward_signals.rnd.network_settings.vis_encode_type",
+        ),
         ("behavioral_cloning: {strength: 1}", "behavioral_cloning.demo_path"),
         ("self_play: {}", "self_play"),
     ],
@@ -118,6 +122,25 @@ def test_a_key_that_cannot_be_honoured_is_refused_by_its_name_and_line(text, key
     write("trainer.yaml", f"behaviors:\n  A: {{}}\n  B:\n    {text}\n")
     with pytest.raises(InputError, match=re.escape(f"trainer.yaml:4: behaviors.B.{key} ")):
         runner.compose(["trainer.yaml"])
+
+
+@pytest.mark.slow
+def test_inference_is_refused_and_resume_is_ignored():
+    with pytest.raises(InputError, match="runner eval RUN"):
+        composed(behaviors={"A": {}}, checkpoint_settings={"inference": True})
+    plain = composed(behaviors={"A": {}}).plain()
+    assert composed(behaviors={"A": {}}, checkpoint_settings={"resume": True}).plain() == plain
+
+
+def test_behaviours_share_their_self_play_and_swap_at_the_geometric_mean_of_their_steps():
+    def teams(**other):
+        play = {"save_steps": 7, "team_change": 9, "play_against_latest_model_ratio": 0.25, "swap_steps": 1000}
+        return composed(behaviors={"A": {"self_play": play}, "B": {"self_play": play | other}})
+
+    wanted = {"save_every": 7, "change_team_every": 9, "latest": 0.25, "swap_every": 2000}
+    assert teams(swap_steps=4000).parts("coach")[0].plain().items() >= wanted.items()
+    with pytest.raises(InputError, match=r"B\.self_play\.window cannot be honoured"):
+        teams(window=3)
 
 
 def test_samplers_draw_as_ml_agents_declares_them():
