@@ -35,6 +35,14 @@ def run_name(folder: runner.RunFolder, config: Mapping[str, Any]) -> str:
     return folder.dir.name if config["run_dir"] else f"{folder.dir.parent.name}/{folder.dir.name}"
 
 
+def group_name(folder: runner.RunFolder, record: Mapping[str, Any], config: Mapping[str, Any]) -> str:
+    """The same for every seed, also where `run_dir` chose the folders."""
+    if not config["run_dir"]:
+        return folder.dir.parent.name
+    parts = f"{config['agent']['name']}-{config['env']['name']}"
+    return f"{parts[:80]}-{provisional.Identity(**record['identity']).hash}"
+
+
 def values_of(row: Mapping[str, Any]) -> dict[str, float]:
     """Each stage counts its own steps, so every stage but the main one has its name before its keys."""
     stage = row.get("stage", "train")

@@ -11,7 +11,7 @@ from mlflow.entities import Param, Run, RunTag
 
 import runner
 from runner import provisional
-from runner_plugins.tracking.contents import Stamps, has_begun, run_name, sole_sender, stamps_of, videos_of
+from runner_plugins.tracking.contents import Stamps, group_name, has_begun, run_name, sole_sender, stamps_of, videos_of
 
 from .additions import SyncedNames, retire
 from .address import Address
@@ -123,7 +123,7 @@ class RunSync:
         facts = {
             "runner.status": state,
             "runner.dir": self.folder.dir,
-            "runner.group": self.folder.dir.parent.name if not config["run_dir"] else None,
+            "runner.group": group_name(self.folder, record, config),
             "runner.command": record.get("command"),
             "runner.resumes": len(record["resumes"]),
             "runner.parent": record.get("parent", {}).get("dir"),

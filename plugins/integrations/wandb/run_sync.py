@@ -18,6 +18,7 @@ import runner
 from runner import provisional
 from runner_plugins.tracking.contents import (
     digest_before,
+    group_name,
     has_begun,
     progress_of,
     run_name,
@@ -103,7 +104,7 @@ class RunSync:
         project = self.project or theirs.project or re.sub(NOT_IN_NAMES, "_", config["study"])[:128]
         entity, offline = self.entity or theirs.entity, self.stays_offline or theirs.mode in ("offline", "dryrun")
         self._id, self._target = record["id"], (theirs.base_url, entity, project, offline)
-        self._group = theirs.run_group or _group(record, self.folder, config)
+        self._group = theirs.run_group or group_name(self.folder, record, config)
         self._name = theirs.run_name or run_name(self.folder, config)
         self._sent = Sent.read(self.folder) or Sent()
         if (self._sent.project, self._sent.entity, self._sent.offline) != (project, entity, offline):
@@ -199,14 +200,3 @@ class RunSync:
 def is_unreachable(error: Exception) -> bool:
     """A missing login is a UsageError."""
     return isinstance(error, wandb.errors.CommError | wandb.errors.UsageError | TimeoutError)
-
-
-def _group(record: Mapping[str, Any], folder: runner.RunFolder, config: Mapping[str, Any]) -> str:
-    """The same for every seed, also where `run_dir` chose the folders."""
-    if not config["run_dir"]:
-        return folder.dir.parent.name
-    return (
-        f"{config['agent']['name']}-{config['env']['name']}"[:80]
-        + "-"
-        + provisional.Identity(**record["identity"]).hash
-    )

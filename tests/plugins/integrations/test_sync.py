@@ -59,6 +59,14 @@ def test_a_run_arrives_whole_and_sending_it_again_changes_nothing(store):
     assert len(runner.RunFolder.under("runs")) == 1
 
 
+def test_seeds_share_a_group_also_in_folders_of_the_users_choosing(store):
+    for name, words in {"a": ["seed=0"], "b": ["seed=1"], "c": ["updater.gamma=0.9"]}.items():
+        train(*CARTPOLE, "steps=64", f"run_dir=runs/{name}", *words)
+    assert run_command(["sync", "runs"]) == 0
+    groups = {run.info.run_name: run.data.tags["runner.group"] for run in runs_in(store)}
+    assert groups["a"] == groups["b"] != groups["c"]
+
+
 def test_exact_resumes_keep_one_run_with_each_point_once(store):
     crash(*CARTPOLE, "evaluator.every=200", at=950)
     failed = synced(store)
