@@ -15,6 +15,11 @@ import runner
 from runner import InputError, setting
 from runner.toolkit import MLP, alike, state_dependent_gaussian, tensor
 
+_NO_LAST_LAYER = (
+    "exploration=sde makes its noise from what the last nn.Linear of agent.network is given, one vector for each row.\n"
+    "End the network on such a layer, and define that layer last, or give exploration=own"
+)
+
 
 class StateDependent(runner.Exploration):
     """Smooth noise for continuous actions: a random linear function of the policy's last hidden layer (gSDE)."""
@@ -43,7 +48,7 @@ class StateDependent(runner.Exploration):
 class NoiseLayer(nn.Module):
     """The learned σ of an agent whose `head` ends on the means of its continuous actions.
 
-    The hidden layers of a user's own network are unknown, so there h(s) is the features that it is given.
+    In a user's own network, h(s) is what its last `nn.Linear` is given.
     """
 
     def __init__(self, agent: runner.Agent, log_std: float, clip_mean: float | None = None) -> None:
@@ -54,7 +59,7 @@ class NoiseLayer(nn.Module):
                 f"exploration=sde adds noise to continuous actions, and this env has {action.space}. Leave it out."
             )
         self.every, self.clip_mean = settings.every, clip_mean or math.inf
-        width: Any = head.layers[-1].in_features if isinstance(head, MLP) else agent.encoder.size
+        width = _last_linear(head).in_features
         self.log_std = nn.Parameter(
             torch.full((width, size), log_std if settings.log_std is None else settings.log_std)
         )
@@ -65,7 +70,7 @@ class NoiseLayer(nn.Module):
     def split(self, head: Any, features: Tensor) -> tuple[Tensor, Tensor]:
         """h(s), and `head(features)`."""
         if not isinstance(head, MLP):
-            return features, head(features)
+            return _with_last_input(head, features)
         if self._halves[0] is not head:
             self._halves = (head, *head.halves())
         hidden = self._halves[1](features)
@@ -95,3 +100,18 @@ class NoiseLayer(nn.Module):
         kept[:, 0] = 1 if self.every is None else kept[:, 0] + due * self.every - 1
         matrices = tensor(kept[:, 1:], hidden.device).reshape(rows, *shape) * self.log_std.exp()
         return hidden[:, None].bmm(matrices)[:, 0]
+
+
+def _last_linear(head: nn.Module) -> nn.Linear:
+    if not (layers := [it for it in head.modules() if isinstance(it, nn.Linear)]):
+        raise InputError(_NO_LAST_LAYER)
+    return layers[-1]
+
+
+def _with_last_input(head: nn.Module, features: Tensor) -> tuple[Tensor, Tensor]:
+    given: list[Tensor] = []
+    with _last_linear(head).register_forward_pre_hook(lambda _, inputs: given.extend(inputs)):
+        outputs = head(features)
+    if not given or given[-1].dim() != 2:
+        raise InputError(_NO_LAST_LAYER)
+    return given[-1], outputs

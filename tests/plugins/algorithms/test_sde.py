@@ -152,6 +152,28 @@ def test_a_matrix_that_is_in_use_resumes_exactly(agent, trainer, more):
     assert fingerprint(in_pieces(*settings, "run_dir=a", stop_after=70)) == fingerprint(train(*settings, "run_dir=b"))
 
 
+def two_layers(in_features, out_features):
+    return torch.nn.Sequential(torch.nn.Linear(in_features, 7), torch.nn.Sigmoid(), torch.nn.Linear(7, out_features))
+
+
+@pytest.mark.parametrize("name", ["stochastic", "squashed"])
+def test_the_noise_of_a_users_network_comes_from_its_last_hidden_layer(name):
+    context = runner.make_context(VECTORS, ACTIONS, exploration="sde")
+    agent, origin = context.make("agent", name, network=f"{__file__}:two_layers"), torch.zeros(4, 3)
+    hidden, mean = agent.sde.split(agent.head, origin)
+    assert torch.equal(hidden, agent.head.module[:2](origin))
+    assert torch.equal(mean, agent.head(origin))
+    # Noise that was linear in the observation would vanish here.
+    assert agent.sde.noise(hidden, None, np.random.default_rng(0)).all()
+    assert not agent.head.module[-1]._forward_pre_hooks
+
+
+def test_a_network_without_a_linear_layer_is_refused():
+    context = runner.make_context(ACTIONS, ACTIONS, exploration="sde")
+    with pytest.raises(runner.InputError, match=r"last nn\.Linear"):
+        context.make("agent", "squashed", network="torch.nn.Tanh")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "sac"])
 @pytest.mark.parametrize("network", [(), ("agent.network=torch.nn.Linear",)], ids=["built-in", "own"])
