@@ -359,9 +359,12 @@ def _by_name(key: str, node: Any) -> Any:
 
 def placed(error: InputError, places: Mapping[str, str], key: str | None = None) -> InputError:
     """The error, led by the file and line of the key that it is about, which by default is its first word."""
-    key = key or str(error).split(" ", 1)[0]
+    key = named = key or re.split("[ =]", str(error), maxsplit=1)[0]
     under = [known for known in places if known.startswith(f"{key}.")]
     while key and key not in places:
         key = under.pop() if under else key.rpartition(".")[0]
     place = places.get(key, "")
-    return type(error)(f"{place}: {error}") if re.search(r":[0-9]+$", place) else error
+    # A built-in file that only selects the part is not to blame for its settings.
+    if not re.search(r":[0-9]+$", place) or (key != named and Path(place).is_relative_to(built_in_folder())):
+        return error
+    return type(error)(f"{place}: {error}")

@@ -31,7 +31,15 @@ WORDS = {
     "updater.clip": "clip_range clip_coef clip_param",
     "updater.value_clip": "clip_range_vf",
     "updater.entropy": "ent_coef entropy_coeff",
-    "updater.temperature": "ent_coef init_entcoef",
+    "updater.temperature": "ent_coef alpha init_entcoef",
+    "updater.learn_temperature": "autotune",
+    "updater.beta": "temperature",
+    "updater.critic_count": "n_critics",
+    "updater.quantiles": "n_quantiles",
+    "agent.quantiles": "n_quantiles",
+    "updater.drop": "top_quantiles_to_drop_per_net",
+    "updater.target_noise": "target_policy_noise policy_noise",
+    "updater.buffer_size": "capacity",
     "updater.value_weight": "vf_coef",
     "updater.standardise": "normalize_advantage norm_adv standardize",
     "updater.optimiser": "optimizer optimizer_class",
@@ -41,12 +49,18 @@ WORDS = {
     "updater.policy_delay": "policy_frequency",
     "updater.n_step": "n_steps",
     "updater.prioritised": "prioritized prioritized_replay",
+    "replay.alpha": "alpha prioritized_replay_alpha",
+    "replay.strategy": "goal_selection_strategy",
+    "replay.goals": "n_sampled_goal",
+    "replay.demos": "demos",
+    "trainer.demos": "demo_path",
+    "exploration.every": "sde_sample_freq",
     "reward.env.scale": "norm_reward",
     "evaluator.every": "eval_freq",
     "evaluator.episodes": "n_eval_episodes",
     "callbacks.checkpoint.every": "save_freq checkpoint_interval",
 }
-#: Words whose value no key of ours takes as it is.
+#: Words whose value no key of ours takes as it is, and names of parts that are none here.
 ADVICE = {
     "resume": "The same command resumes by itself. Leave it out.",
     "force": "To start again, give fresh=true",
@@ -57,6 +71,14 @@ ADVICE = {
     "capture_video": "Give +callbacks=video",
     "anneal_lr": "Give a schedule, such as updater.lr=linear:3e-4:0",
     "num_minibatches": "Give the size of one, as updater.batch_size",
+    "use_sde": "Give exploration=sde",
+    "replay_buffer_class": "Give replay=her, or replay._target_=FILE.py:CLASS",
+    "policy": "The encoder is chosen from the observations. For your own, give encoder=FILE.py:CLASS",
+    "policy_kwargs": "Give those as settings of the agent, such as agent.hidden=[64,64]",
+    "dataset": "Give trainer.demos to learn from it alone, or replay.demos to start a replay with it",
+    "agent=her": "Give an off-policy agent and replay=her",
+    "agent=recurrent_ppo": "Give agent=ppo encoder=lstm",
+    "agent=maskable_ppo": "Give agent=ppo, which heeds an env's masks by itself",
 }
 
 

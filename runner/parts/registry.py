@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from runner.core.errors import InputError, suggest
+from runner.core.other_words import ADVICE
 from runner.core.settings import setting
 from runner.parts.hooks import HookManager, hookspec
 from runner.parts.run_settings import RunSettings
@@ -222,7 +223,11 @@ class Registry:
         """The error for a name that nothing registered. A plugin that failed to load may be why."""
         lines = [f"There is no {kind} named {name}.{suggest(name, known, prefix)}"]
         lines.append(f"Choose from: {', '.join(known)}" if known else f"No {kind} is installed.")
-        if _NAME.fullmatch(name) and os.path.isfile(f"{name}/pyproject.toml"):
+        if advice := ADVICE.get(f"{prefix}{name}".lower()):
+            lines.append(advice)
+        elif ":" in name and prefix.removesuffix("=") in self.single:
+            lines.append(f"A class of your own is given as {prefix.removesuffix('=')}._target_={name}")
+        elif _NAME.fullmatch(name) and os.path.isfile(f"{name}/pyproject.toml"):
             lines.append(f"If it is in the package ./{name}, install that: pip install -e ./{name}")
         elif _NAME.fullmatch(name) and os.path.isfile(f"{name}.py"):
             fix = f"env={name}.py:CLASS" if kind == "env" else f"plugins=[{name}.py]"

@@ -98,7 +98,7 @@ class Run(RunState):
         self._begun = begun
         if not trial:
             take_weights([it for name, it in self.behaviours.items() if name not in earlier], must_match=False)
-            kept = f", with the {', '.join(dict.fromkeys(carried))} of {self.names[self.index - 1]}" * bool(carried)
+            kept = f". From {self.names[self.index - 1]} it keeps: {', '.join(dict.fromkeys(carried))}" * bool(carried)
             agent = self.context.config.part("agent").name
             tell(f"Stage {self.index + 1} of {len(self.names)}: {agent} begins{kept}.")
 

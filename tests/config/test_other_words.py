@@ -36,6 +36,15 @@ TYPED = {
     "agent=dqn updater.prioritized=true": "Did you mean updater.prioritised?",
     "agent=dqn replay=prioritized": "Did you mean replay=prioritised?",
     "trainer.ranks=2": "It is a setting of: trainer=distributed",
+    "agent=tqc updater.n_critics=5": "Did you mean updater.critic_count?",
+    "agent=sac updater.alpha=0.2": "Did you mean updater.temperature?",
+    "agent=iql updater.temperature=3": "Did you mean updater.beta?",
+    "agent=sac replay.alpha=0.2": "It is a setting of: replay=prioritised",
+    "agent=sac replay.buffer_size=9": "Did you mean updater.buffer_size?",
+    "agent=sac trainer.demos=games": "Did you mean replay.demos?",
+    "use_sde=true": "exploration=sde",
+    "agent=her": "replay=her",
+    "agent=dqn replay=mine.py:Mine": "replay._target_=mine.py:Mine",
     "--env=Builds/Game": "env=unity env.path=Builds/Game",
     "--run-id first": "study=first",
     "--resume": "The same command resumes",
@@ -51,6 +60,11 @@ TYPED = {
 @pytest.mark.parametrize("typed", TYPED)
 def test_the_error_names_our_key(typed, capsys):
     assert TYPED[typed] in refusal(capsys, *typed.split())
+
+
+@pytest.mark.parametrize("typed", ["agent=tqc updater.drop=25", "agent=iql"])
+def test_a_built_in_file_is_not_blamed_for_what_it_does_not_say(typed, capsys):
+    assert ".yaml" not in refusal(capsys, "env=pendulum", *typed.split())
 
 
 def test_such_a_word_is_free_for_a_key_of_ones_own():
