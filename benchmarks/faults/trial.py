@@ -170,7 +170,8 @@ class Trial:
         for process in (self.launch.process, *(self.launch.process.children() if self.rng.random() < 0.5 else ())):
             process.terminate()
         self._expect_end(128 + signal.SIGTERM)
-        if self._moment != "starting":
+        # In the last update there is nothing left to stop. Such a run is compared with the unbroken one at once.
+        if self._moment != "starting" and self.folder.state != "finished":
             record = self.folder.record
             expect((record["status"], record["steps"]) == ("stopped", self._saved_step()), "It did not save and stop.")
         return lambda: True
