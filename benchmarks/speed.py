@@ -19,7 +19,7 @@ from typing import Any
 import yaml
 from measuring import HERE, WORKLOADS, cores, measure
 from peers import installing
-from speed_table import Result, draw, table
+from speed_table import Result, draw, ratios, table
 
 import runner
 from runner import provisional
@@ -130,7 +130,7 @@ def main() -> None:
                 Path(folder, HERE.name).symlink_to(HERE)
                 results += (found := run_once(workload, seed, pythons, Path(folder), options))
             print(json.dumps(found), file=sys.stderr, flush=True)
-    print(table(results))
+    print(table(results), ratios(results), sep="\n\n")
     if options.device == "cpu":
         draw(results, options.chart)
 

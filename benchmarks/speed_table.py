@@ -28,6 +28,18 @@ def median(runs: list[Result], key: str) -> float:
     return statistics.median(run[key] for run in runs)
 
 
+def ratios(results: list[Result]) -> str:
+    """The table of docs/speed.md."""
+    peers = {"released": "0.1.0", "sb3": "SB3", "sbx": "SBX", "rejax": "Rejax"}
+    lines = [f"| Workload | Seconds | Peak MB | {' | '.join(peers.values())} |", "|---" + "|--:" * 6 + "|"]
+    for workload, libraries in grouped(results).items():
+        own = median(libraries["runner"], "seconds")
+        cells = [f"`{workload}`", f"{own:.1f}", f"{max(run['peak_mb'] for run in libraries['runner']):.0f}"]
+        cells += [f"{median(libraries[it], 'seconds') / own:.2f}×" if it in libraries else "" for it in peers]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
 def table(results: list[Result]) -> str:
     headers = ("Workload", "Library", "Seconds (range)", "Runner is", "Gradient steps", "Peak MB", "In training")
     headers += ("Last policies",)
