@@ -102,7 +102,7 @@ class NoiseLayer(nn.Module):
         return hidden[:, None].bmm(matrices)[:, 0]
 
 
-def _last_linear(head: nn.Module) -> nn.Linear:
+def _last_linear(head: Any) -> nn.Linear:
     if not (layers := [it for it in head.modules() if isinstance(it, nn.Linear)]):
         raise InputError(_NO_LAST_LAYER)
     return layers[-1]
