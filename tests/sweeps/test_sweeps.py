@@ -160,6 +160,15 @@ def test_a_job_that_another_process_holds_is_waited_for_and_then_taken_over():
         assert [(ending.dir, ending.status) for ending in sweep.wait()] == [(held.dir, "finished")]
 
 
+def finish_in_a_process(job):
+    processes = provisional.JobProcesses()
+    try:
+        processes.start(job)
+        assert wait_until(lambda: processes.ended(1)) == [runner.Ending(job.dir, "finished")]
+    finally:
+        processes.close()
+
+
 @pytest.mark.slow
 def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypatch):
     Path("project").mkdir()
@@ -175,12 +184,7 @@ def test_a_job_carries_the_users_code_to_a_host_that_lacks_it(tmp_path, monkeypa
     job = runner.Job.of(provisional.Space([*words, "+callbacks=say", f"root={tmp_path}/runs"]).config(), "job")
     monkeypatch.chdir(tmp_path)
     shutil.rmtree("project")
-    processes = provisional.JobProcesses()
-    try:
-        processes.start(job)
-        assert wait_until(lambda: processes.ended(1)) == [runner.Ending(job.dir, "finished")]
-    finally:
-        processes.close()
+    finish_in_a_process(job)
     assert "heard" in job.log.read_text()
     assert sorted(os.listdir(job.dir / "code")) == ["faulty.py", "held_out.py", "mine.py"]
 
@@ -191,12 +195,7 @@ def test_a_job_runs_the_code_that_was_checked_though_its_file_has_been_edited():
     write("mine.py", source.format(3))
     job = runner.Job.of(provisional.Space([*SMALL, "env=mine.py:make", "steps=32"]).config(), "job")
     write("mine.py", source.format(5))
-    processes = provisional.JobProcesses()
-    try:
-        processes.start(job)
-        assert wait_until(lambda: processes.ended(1)) == [runner.Ending(job.dir, "finished")]
-    finally:
-        processes.close()
+    finish_in_a_process(job)
     assert job.folder.record["eval"]["mean"] == 3
 
 
