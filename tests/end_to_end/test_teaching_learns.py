@@ -82,4 +82,5 @@ def test_gail_swings_up_where_no_episode_ends_and_only_the_discriminator_can_tea
         returns.append(score(*imitation, seed=seed)[1])
         if seed < 203:
             assert score(*imitation, "reward.gail.lr=0", seed=seed)[1] < -900
+    assert min(returns) > -250
     assert np.median(returns) >= -200
