@@ -31,10 +31,11 @@ def over_defaults(chosen: Chosen, given: dict[str, Any]) -> dict[str, Any]:
     names = [*chosen.catalogue.keys, *defaults(RunSettings)]
     for key in sorted(unused_keys(chosen, given)):
         # Most words are somewhat like some setting. Only a near one, or a part's own, overrules a key that is declared.
-        hint = suggest(key, difflib.get_close_matches(key.lower(), names, cutoff=0.75)) or _owner_of(chosen, key, given)
+        owner = _owner_of(chosen, key, given)
+        hint = suggest(key, difflib.get_close_matches(key.lower(), names, cutoff=0.75)) or owner
         # So does another tool's word for a budget or a part's setting, which would be taken to have an effect.
         if key not in chosen.declared or any("." in it or it in BUDGET_KEYS for it in our_keys(key)):
-            hint = translation(key, lambda it: _has(chosen, it, given)) or hint
+            hint = owner or translation(key, lambda it: _has(chosen, it, given)) or hint
         if hint or key not in chosen.declared:
             raise InputError(
                 f"{key} is not a setting of a run.{hint or suggest(key, names)}\nSee them all with: runner --help\n"
@@ -90,7 +91,11 @@ def _move_arguments(changes: Any, env: dict[str, Any]) -> None:
 def _owner_of(chosen: Chosen, key: str, given: dict[str, Any]) -> str:
     """A hint for `lr=...` where `updater.lr=...` is meant."""
     owners = [it for it in chosen.registry.single if _has(chosen, f"{it}.{key}", given)]
-    return f" Did you mean {owners[0]}.{key}?" if owners else ""
+    if key not in chosen.declared:
+        for kind in chosen.registry.several:
+            nodes = {f"{kind}.{name}": (given.get(kind) or {}).get(name) for name in chosen.choices[kind]}
+            owners += [where for where, node in nodes.items() if key in _part(chosen, kind, where, node)]
+    return f" Did you mean {' or '.join(f'{it}.{key}' for it in owners)}?" if owners else ""
 
 
 def _has(chosen: Chosen, dotted: str, given: dict[str, Any]) -> bool:

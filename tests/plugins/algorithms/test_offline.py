@@ -182,7 +182,7 @@ def test_iql_goes_on_online_with_its_policy_its_critics_and_its_log_once(online,
         """,
     )
     train("online.yaml", *SMALL, "trainer.demos=games", callbacks=[last := Last()])
-    assert "with the policy, normaliser, critics, replay of iql" in capsys.readouterr().err
+    assert "From iql it keeps: policy, normaliser, critics, replay." in capsys.readouterr().err
     assert len(last.behaviour.updater.replay) == 20 + 8
 
 
