@@ -6,7 +6,7 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false # it would come from a CDN
-  navigation_depth: 2
+  navigation_depth: 3
 hooks: [docs/site/hooks.py]
 exclude_docs: |
   /site/hooks.py
@@ -30,11 +30,12 @@ nav:
       - configuration.md
       - runs.md
       - algorithms.md
+      - trainers.md
       - tasks.md
       - envs.md
       - networks.md
       - python.md
-  - Watch and mend:
+  - Monitor and debug:
       - metrics.md
       - troubleshooting.md
       - trackers.md
@@ -57,7 +58,7 @@ nav:
   - Extend:
       - your-algorithm.md
       - plugins.md
-  - Figures:
+  - Benchmarks and promises:
       - speed.md
       - returns.md
       - promises.md
