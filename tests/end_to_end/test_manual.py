@@ -110,6 +110,18 @@ def test_each_promise_names_a_test_that_exists():
     assert [name for file, name in named if f"\ndef {name}(" not in (CHECKOUT / "tests" / file).read_text()] == []
 
 
+def test_the_readmes_speeds_are_those_of_the_speed_page():
+    def rows(page):
+        return {
+            cells[1]: cells[2:-1] for it in page.read_text().splitlines() if len(cells := re.split(r" ?\| ?", it)) > 2
+        }
+
+    readme, speed = rows(CHECKOUT / "README.md"), rows(CHECKOUT / "docs/speed.md")
+    for name, peer in (("Stable-Baselines3", "SB3"), ("SBX, its JAX port", "SBX")):
+        ratios = [speed[f"`{it}`"][speed["Workload"].index(peer)] for it in ("ppo", "ppo_batched", "dqn", "sac")]
+        assert list(map(float, readme[name])) == pytest.approx([float(it[:-1]) for it in ratios], abs=0.051)
+
+
 def test_every_link_leads_somewhere_and_the_navigation_to_every_page():
     def anchors(file):
         titles = re.findall(r"^#+ (.*)", manual.prose(file), re.MULTILINE)

@@ -64,8 +64,18 @@ def _resumes_exactly(*words):
 
 @_scene('PPO("MlpPolicy"')
 def stable_baselines(code):
-    """Another library's program, beside which its page sets a command of Runner's."""
-    assert "runner" not in code
+    """Another library's program has the settings of the command that its page sets beside it."""
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    model = _execute(code.replace("100_000", "1"), PPO=PPO, make_vec_env=make_vec_env)["model"]
+    command = blocks(CHECKOUT / "docs/coming-from.md", "")[0].replace("\\\n", " ")
+    config = runner.compose(words_of(command))
+    ours = config.part("updater").settings
+    assert (config.part("env").settings.copies, ours.horizon) == (model.n_envs, model.n_steps)
+    assert (ours.batch_size, ours.epochs, ours.gamma) == (model.batch_size, model.n_epochs, model.gamma)
+    assert (ours.lr(0), ours.clip(0), ours.entropy(0)) == (model.learning_rate, model.clip_range(1), model.ent_coef)
+    assert (ours.gae_lambda, ours.value_weight) == (model.gae_lambda, model.vf_coef)
 
 
 @_scene("runner.train(env=")
