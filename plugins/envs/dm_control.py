@@ -1,5 +1,7 @@
 """The DeepMind Control Suite (Tassa et al. 2018)."""
 
+import contextlib
+import traceback
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -84,7 +86,10 @@ class ControlTask(FromDmEnv):
     def _draw(self, height: int, width: int) -> np.ndarray:
         try:
             return self.task.physics.render(height, width, self.settings.camera)
-        except RuntimeError as error:
+        except (RuntimeError, runner.require("mujoco", "dm-control").FatalError) as error:
+            # dm_control prints a traceback as it frees the context that it could not finish.
+            with contextlib.redirect_stderr(None):
+                traceback.clear_frames(error.__traceback__)
             raise InputError(
                 f"MuJoCo cannot draw here: {error}\nWith no display, set MUJOCO_GL=egl on a GPU, or install OSMesa and "
                 "set MUJOCO_GL=osmesa."

@@ -1,6 +1,8 @@
 """dm_env, the Control Suite, and DeepMind Lab on a stand-in."""
 
+import ctypes.util
 import sys
+from pathlib import Path
 
 import dm_env
 import gymnasium as gym
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 from dm_env import specs
 from probing import small
-from support import fingerprint, in_pieces, refusal, train, write
+from support import command, fingerprint, in_pieces, refusal, train, write
 
 import runner
 from runner_plugins.envs.dm_env import FromDmEnv, space_of
@@ -121,6 +123,24 @@ def test_a_control_task_gives_the_suites_own_rewards_and_is_truncated_by_its_tim
 )
 def test_a_control_task_resumes_in_mid_episode(task):
     assert_resumes_exactly("env=dm_control", f"env.id={task}", "env.max_episode_steps=25")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", [None, "egl", "osmesa"])
+def test_without_a_display_a_camera_needs_mujoco_gl(backend, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM"):
+        monkeypatch.delenv(name, raising=False)
+    if backend:
+        if not ctypes.util.find_library({"egl": "EGL", "osmesa": "OSMesa"}[backend]):
+            pytest.skip(f"this machine has no {backend}")
+        monkeypatch.setenv("MUJOCO_GL", backend)
+    done = command("env=dm_control", "env.pixels=true", "env.screen_size=16", *QUICK, "steps=16", "callbacks=[]")
+    if backend:
+        assert done.returncode == 0, done.stderr
+        assert runner.load_policy(runner.RunFolder.under("runs")[0].dir).observation_space.shape == (16, 16, 3)
+    else:
+        assert done.returncode == 2 and "MUJOCO_GL=egl" in done.stderr, done.stderr
+        assert "Traceback" not in done.stderr and not Path("runs").exists()
 
 
 @pytest.fixture
