@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import awkward, refusal, toy, write
 
-from runner.cli.checking import probe_env
+from runner.cli.checking import learning, probe_env
 from runner.cli.main import run_command
 from runner.parts.shipped import built_in_folder
 
@@ -174,3 +174,8 @@ def test_a_mistake_in_the_command_is_bad_input_and_no_finding(capsys):
     assert "Did you mean agent=ppo?" in refusal(capsys, "check", "agent=pop")
     assert "add an env=" in refusal(capsys, "check", "agent=mappo")
     assert "There is no file" in refusal(capsys, "check", "env=missing.py:Env")
+
+
+@pytest.mark.parametrize(("value", "verdict"), [(0.79, "FAILED"), (0.81, "ok"), (1.19, "ok"), (1.21, "FAILED")])
+def test_a_value_passes_within_20_percent_of_the_known_one(value, verdict):
+    assert learning._judge("constant reward", {"end+": 1, "end-": 1, "once": value}).verdict == verdict

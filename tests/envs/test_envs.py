@@ -155,6 +155,19 @@ def test_an_env_that_cannot_be_replayed_resumes_with_a_warning_and_is_recorded(c
     assert "state_dict" in capsys.readouterr().err
 
 
+@pytest.mark.slow
+def test_a_resume_replays_100_000_steps_of_an_episode_and_is_inexact_past_them(capsys):
+    words = (*TINY, "env=gym", "env.id=MountainCar-v0", "env.max_episode_steps=200_000", "evaluator.max_steps=5")
+    words += ("env.copies=1", "updater.horizon=1000", "updater.batch_size=1000", "updater.lr=0", "steps=102_000")
+    # Without pushes worth the name, the car never leaves the valley.
+    write("weak.py", "import gymnasium as gym\ndef Weak(env):\n    env.unwrapped.force = 1e-6\n    return env")
+    words += ("env.wrappers=[weak.py:Weak]",)
+    assert [train(*words, f"stop_after={it}").record["steps"] for it in (100_000, 1000)] == [100_000, 101_000]
+    record = train(*words).record
+    assert (record["status"], [it["exact"] for it in record["resumes"]]) == ("finished", [True, False])
+    assert "the actions of its running episode were not kept" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("reset", "fix"),
     [

@@ -8,7 +8,7 @@ import reporting_envs
 from hypothesis import given
 from hypothesis import strategies as st
 from reporting_envs import LOG, expected
-from support import TINY, fingerprint, in_pieces, refusal, train
+from support import TINY, fingerprint, in_pieces, refusal, train, write
 
 import runner
 from runner.cli.main import run_command
@@ -51,6 +51,22 @@ def test_each_episode_has_its_own_metrics_in_rows_callbacks_and_evaluation_and_a
     if kind != "pettingzoo":
         means = {key: np.mean([expected(it)[key] for it in score["lengths"]]) for key in expected(2)}
         assert score["metrics"] == pytest.approx(means)
+
+
+def test_success_is_also_read_from_the_key_success():
+    write(
+        "won.py",
+        """
+        import gymnasium as gym
+
+        class Won(gym.Wrapper):
+            def step(self, action):
+                *results, info = self.env.step(action)
+                return *results, {"success": "is_success" in info}
+        """,
+    )
+    rows = episodes(train(*TINY, *PLAIN, "env.wrappers=[won.py:Won]"))
+    assert {(metrics["success"], length % 2) for metrics, length in rows} == {(1, 0), (0, 1)}
 
 
 @pytest.mark.slow

@@ -98,12 +98,13 @@ def real_server(port, *options):
 
 
 @contextlib.contextmanager
-def broken_server(fault):
+def broken_server(fault, hear=lambda headers: None):
     """`silent` takes requests and never answers; `failing` answers each with status 500. Yields its host and port."""
     over = threading.Event()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
+            hear(self.headers)
             if fault == "silent":
                 over.wait()
             else:

@@ -1,5 +1,6 @@
 """A plugin adds kinds of part and hooks of its own."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -143,6 +144,51 @@ def test_parts_of_a_new_kind_resume_exactly_whatever_a_callback_draws():
     whole = train(*BONUSED, callbacks=[callback := Draws()])
     assert callback.rows == 128
     assert fingerprint(in_pieces(*BONUSED, "run_dir=pieces", stop_after=64)) == fingerprint(whole)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("trainer", "in_worker"), [("trainer=episodes", False), ("trainer=pool trainer.workers=1", True)]
+)
+def test_an_event_from_a_worker_process_reaches_no_callback_and_does_no_harm(trainer, in_worker):
+    write(
+        "loud.py",
+        """
+        import os, pathlib, runner
+        from runner_plugins.algorithms.explorations.choices import EpsilonGreedy
+
+        class Loud(EpsilonGreedy):
+            def __init__(self, settings, context):
+                super().__init__(settings, context)
+                self.emit = context.emit
+
+            def __call__(self, *arguments):
+                self.emit("on_act", pid=os.getpid())
+                pathlib.Path(f"sent-{os.getpid()}").touch()
+                return super().__call__(*arguments)
+
+        class Hooks:
+            @runner.hookspec
+            def on_act(self, run, pid): ...
+
+        @runner.hookimpl
+        def runner_register(registry):
+            registry.add("exploration", "loud", Loud)
+            registry.add_hooks(Hooks)
+        """,
+    )
+    heard = set()
+
+    class Listener:
+        @runner.hookimpl
+        def on_act(self, pid):
+            heard.add(pid)
+
+    words = ("plugins=[loud.py]", "agent=dqn", "preset=none", "updater.warmup=0", "exploration=loud", "steps=40")
+    assert train(*words, "evaluator.episodes=1", *trainer.split(), callbacks=[Listener()]).state == "finished"
+    workers = {int(it.name.removeprefix("sent-")) for it in Path().glob("sent-*")} - {os.getpid()}
+    assert len(workers) == in_worker and not heard & workers
+    assert in_worker or heard == {os.getpid()}
 
 
 @pytest.mark.parametrize(("decides", "runs"), [(True, 2), (False, 1)])

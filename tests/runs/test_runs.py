@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 import torch
 from support import TINY, fingerprint, in_pieces, refusal, toy, train, write
 
@@ -16,6 +17,7 @@ import runner
 from runner.config.compose import compose
 from runner.identity.hashing import identify
 from runner.storage.policies import read_policy
+from runner.storage.requests import leave_request
 from runner.system.process_settings import limited_threads
 
 MY_ENV = """
@@ -46,6 +48,18 @@ def test_the_folder_holds_what_outside_scripts_rely_on():
     timers = json.loads((run.dir / "timers.json").read_text())
     assert timers["children"]["train"]["children"]["update"]["calls"] == 4
     assert [path.name for path in Path().iterdir()] == ["runs"]
+
+
+def test_a_runs_files_carry_the_versions_that_the_manual_gives():
+    run = train(*TINY, "aux=[horde]", "evaluators=[predictions]", "evaluators.predictions.episodes=1")
+    request = leave_request(run.dir, "save", "a test").file
+    files = (run.dir / "run.json", run.dir / "predictions.json", request)
+    assert [json.loads(it.read_text())["format"] for it in files] == [2, 1, 1]
+    for file in (run.policy_file, max(run.checkpoints.glob("state-*"))):
+        with safetensors.safe_open(file, "np") as opened:
+            header = opened.metadata()
+        assert (header["format"], len(bytes.fromhex(header["sha256"]))) == ("2", 32)
+        assert isinstance(json.loads(header["tree"]), dict)
 
 
 def test_a_run_records_its_commit_and_its_kernels():

@@ -1,13 +1,17 @@
 """Input past a limit is refused quickly, and without taking the memory that it asks for."""
 
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 from support import TINY, refusal, train, write
 
+import runner
+from runner.core.documents import read_document
 from runner.system import memory
+from runner_plugins.horde.declarations import demons_of
 
 #: Runs each command under a cap of 1 GB more than it began with, and of 20 s of CPU time. Past them it dies.
 CAPPED = """
@@ -74,3 +78,37 @@ def test_a_buffer_must_fit_the_limit_of_the_container_or_job(monkeypatch, capsys
     for words in (["updater.horizon=1e5"], ["agent=dqn", "steps=1e7", "updater.buffer_size=1e7"]):
         assert "the memory limit of this container or job is 0.0625 GB" in refusal(capsys, *words, "callbacks=[]")
     assert train(*TINY).record["status"] == "finished"
+
+
+def test_an_env_may_have_65_536_copies_and_no_more(capsys):
+    assert runner.compose(["env.copies=65536"]).part("env").settings.copies == 65_536
+    assert re.search(r"env\.copies.*65\D?536", refusal(capsys, "env.copies=65537", "--cfg", "job"))
+
+
+@pytest.mark.parametrize(
+    ("text", "most"),
+    [
+        pytest.param(lambda size: "a: 1 ".ljust(size, "#"), 4 * 2**20, id="bytes", marks=pytest.mark.slow),
+        # The mapping and the list are values too.
+        pytest.param(lambda size: "a:\n" + "- x\n" * (size - 2), 200_000, id="values", marks=pytest.mark.slow),
+        pytest.param(lambda size: "{a: " * size + "1" + "}" * size, 32, id="levels"),
+    ],
+)
+def test_a_config_file_may_reach_each_limit_and_not_pass_it(text, most, capsys):
+    assert list(read_document(write("full.yaml", text(most))).values) == ["a"]
+    assert "4 MB" in refusal(capsys, write("over.yaml", text(most + 1)))
+
+
+def test_a_sweep_may_have_10_000_jobs_and_no_more():
+    assert len(list(runner.provisional.Space(["seed=range(100)", "steps=range(1,101)"]).grid())) == 10_000
+    with pytest.raises(runner.InputError, match="10,001 jobs"):
+        list(runner.provisional.Space(["seed=range(73)", "steps=range(1,138)"]).grid())
+
+
+@pytest.mark.slow
+def test_a_horde_may_have_100_000_demons_in_all_its_families_and_no_more(capsys):
+    families = "a:{each:{cumulant:0..99,continuation:[0,0.5]}},b:{each:{cumulant:0..99,continuation:[%s]}}"
+    families %= ",".join(str(it / 1000) for it in range(998))
+    words = ("agent=horde", "env=walk", "preset=none", "callbacks=[]")
+    assert len(demons_of(runner.compose([*words, f"agent.demons={{{families}}}"]).part("agent"))) == 100_000
+    assert "limit of 100,000 demons" in refusal(capsys, *words, f"agent.demons={{{families},c:{{cumulant:1}}}}")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import in_pieces, train, write
 
 import runner
-from runner.training.episode_log import SINGLE_ROWS, EpisodeLog
+from runner.training.episode_log import EpisodeLog
 from runner_plugins.apps.report.curves import read_series
 from runner_plugins.apps.ui.curves import Means
 
@@ -47,7 +47,7 @@ def test_a_million_episodes_make_a_short_file_whose_readers_find_their_mean():
     run = train(*numbered(999, 1_000_000))
     total, (_, returns, _, counts) = run.record["episodes"], np.array(episode_rows(run)).T
     assert total == run.record["steps"] == counts.sum() > 1_000_000 and len(counts) < 12_000
-    assert returns[:SINGLE_ROWS].tolist() == list(range(SINGLE_ROWS))
+    assert returns[:10_000].tolist() == list(range(10_000)) and returns[10_000] > 10_000
     assert np.average(returns, weights=counts) == (mean := pytest.approx((total - 1) / 2, rel=1e-12))
     series = read_series(run, "episode/return")
     assert np.average(series.values, weights=series.weights) == mean

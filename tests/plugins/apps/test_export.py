@@ -140,6 +140,7 @@ def test_normalisation_masks_memory_and_stacking_are_inside(capsys):
     inputs, actions = played(run)
     assert_same(through_onnx_runtime("out/agent.onnx", inputs), actions)
     assert sys.prefix.encode() not in Path("out/agent.onnx").read_bytes()
+    assert onnxruntime.InferenceSession("out/agent.onnx").get_modelmeta().custom_metadata_map["runner.format"] == "1"
 
 
 @pytest.mark.slow

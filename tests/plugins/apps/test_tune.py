@@ -188,7 +188,7 @@ def test_a_search_that_cannot_work_is_refused_before_anything_is_written(words, 
 
 
 #: Ray's scheduler, given the scores of eight stand-in trials. No Ray is started.
-DECIDE = """
+POPULATION = """
 import random
 from unittest.mock import MagicMock
 from ray import tune
@@ -209,14 +209,31 @@ def decide(seed, noise):
         random.seed(noise)
         scheduler.on_trial_result(controller, trials[number], {"rung": 1, "score": number})
     return [trial.set_config.call_args.args for trial in trials[:2]]
+"""
+DECIDE = POPULATION + "assert decide(0, 0) == decide(0, 1) == decide(0, 2) == decide(0, 3) != decide(1, 0)"
+#: The higher a member's rate, the higher its score.
+QUARTERS = f"""{POPULATION}
+copied, exploit = set(), Population._exploit
 
-assert decide(0, 0) == decide(0, 1) == decide(0, 2) == decide(0, 3) != decide(1, 0)
+def noted(scheduler, controller, weak, strong):
+    copied.add((weak.config["values"]["lr"], strong.config["values"]["lr"]))
+    exploit(scheduler, controller, weak, strong)
+
+Population._exploit = noted
+for seed in range(10):
+    decide(seed, 0)
+assert copied == set(zip((0, 0, 0.1, 0.1), (0.6, 0.7, 0.6, 0.7))), copied
 """
 
 
 @pytest.mark.slow
 def test_a_population_decides_alike_whatever_the_order_of_results_and_the_draws_between_them(offline_ray):
     offline_ray("-c", DECIDE)
+
+
+@pytest.mark.slow
+def test_the_weakest_quarter_of_a_population_copy_the_strongest_quarter(offline_ray):
+    offline_ray("-c", QUARTERS)
 
 
 def takeovers():
@@ -237,6 +254,7 @@ def test_a_weak_member_of_a_population_takes_over_a_strong_ones_state(offline_ra
     assert weak.record["identity"]["settings"]["continue_from"].startswith(strong.record["weights_sha256"])
     assert weak.config["updater"]["lr"] != strong.config["updater"]["lr"]
     assert len(winner()["schedule"]) == 2 and len(winner()["new_returns"]) == 1
+    assert Path("runs/s/best.yaml").exists() and not Path("runs/s/conf/preset/tuned.yaml").exists()
     assert all(re.fullmatch(r"linear:[^:]+:0", run.config["updater"]["lr"]) for run in runs())
     assert [(it["seeds"], float(it["mean"])) for it in reported("runs/s")] == [("1", winner()["new_returns"][0])]
 

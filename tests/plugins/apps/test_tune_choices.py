@@ -63,7 +63,7 @@ def test_a_search_for_the_lowest_cost_tries_each_choice_once_and_leaves_a_preset
     said = capsys.readouterr().err
     assert "Every combination has been tried" in said and "cost    5 on the new seed 1000" in said
     assert {it.params["env.kwargs.price"]: it.value for it in trials()} == {2: 20, 0.5: 5, 3: 30, 1: 10}
-    assert len(trials()) == 4
+    assert len(trials()) == 4 and json.loads(Path("runs/s/search.json").read_text())["format"] == 2
     table = list(csv.DictReader(Path("runs/s/trials.csv").read_text().splitlines()))
     assert [(float(it["env.kwargs.price"]), float(it["final/cost"])) for it in table] == [
         (0.5, 5), (1, 10), (2, 20), (3, 30),

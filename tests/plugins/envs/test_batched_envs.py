@@ -4,6 +4,7 @@ from probing import PROBES, SPYING, series, small, spy
 from support import ENVS, fingerprint, in_pieces, refusal, train, write
 
 import runner
+from runner.envs.vector.action_log import ActionLog
 
 MODES = ["next_step", "same_step", "disabled"]
 LESSON = ("+coach=curriculum", "coach.curriculum.lessons=[{parameters:{gravity:5}}]")
@@ -127,6 +128,21 @@ def test_a_batch_with_state_out_of_sight_resumes_exactly_only_within_the_replay_
     past = in_pieces(*settings, "env.replay_limit=10", "run_dir=c", stop_after=90)
     assert [run.record["resumes"][0]["exact"] for run in (within, past)] == [True, False]
     assert "env.replay_limit" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("megabytes", "exact"), [(1023, True), (1025, False)])
+def test_a_batch_is_replayed_up_to_1_gb_of_actions(megabytes, exact, monkeypatch):
+    add = ActionLog.add
+
+    def add_a_large_first_action(log, actions):
+        add(log, actions)
+        log.nbytes += (log.steps == 1) * megabytes * 2**20
+
+    monkeypatch.setattr(ActionLog, "add", add_a_large_first_action)
+    task = own("make", f"env.kwargs.task={ENVS.with_name('remembering_envs.py')}:Counting")
+    run = in_pieces(*small("ppo"), *task, "updates=2", stop_after="1updates")
+    assert [it["exact"] for it in run.record["resumes"]] == [exact]
 
 
 def test_envpool_learns_cartpole_and_its_seeds_differ():

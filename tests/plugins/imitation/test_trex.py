@@ -93,6 +93,13 @@ def test_the_agent_goes_further_than_any_game_in_the_direction_of_the_ranking(de
     assert (run.dir / "figures" / "reward_trex.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("games", "measured"), [(4, False), (5, True)])
+def test_held_out_accuracy_needs_five_games(demos, games, measured):
+    demos.rank([[tie[0]] for tie in demos.ranking()[:games]])
+    assert bool(train(*TINY, "reward.trex.updates=2", "steps=64").curve("reward/trex/held_out_accuracy")) == measured
+
+
 def test_games_of_one_length_give_a_reward_with_mean_0_and_spread_1(demos):
     reward = Reward()
     train(*TINY, "reward.trex.held_out=0", callbacks=[reward])

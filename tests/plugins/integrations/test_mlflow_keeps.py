@@ -11,6 +11,7 @@ from trackers import client, curve_in, empty_store, rewrite, runs_in, store, syn
 
 import runner
 from runner.cli.main import run_command
+from runner_plugins.apps.ui.root import Root
 from runner_plugins.integrations.mlflow.address import Address
 from runner_plugins.integrations.mlflow.destination import Store
 from runner_plugins.tracking import uploader_process
@@ -189,3 +190,16 @@ def test_the_options_of_a_sqlite_address_are_no_part_of_its_files_name():
 def test_a_databricks_workspace_gets_the_study_by_its_absolute_path(user, folder, offline_ray):
     train(*TINY, "study=poles")
     assert f"{folder}/poles FINISHED" in offline_ray("-m", "databricks_stand_in", user)
+
+
+@pytest.mark.slow
+def test_a_run_that_the_page_deletes_stays_in_mlflow_with_its_curve_and_its_policy(store):
+    folder = train(*TINY, "run_dir=runs/gone")
+    curve, policy, sent = sorted(folder.curve("episode/return")), folder.policy_file.read_bytes(), synced(store)
+    Root(Path("runs")).delete("gone")
+    assert not folder.dir.exists()
+    train(*TINY, "study=later")
+    kept = synced(store)
+    assert (kept.info.run_id, kept.info.status) == (sent.info.run_id, "FINISHED")
+    assert curve and curve_in(store, kept) == curve
+    assert Path(store.download_artifacts(kept.info.run_id, "policy.safetensors", ".")).read_bytes() == policy

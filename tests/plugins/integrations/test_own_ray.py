@@ -1,5 +1,12 @@
 """The Ray that Runner starts on this machine."""
 
+import os
+import sys
+from unittest import mock
+
+import runner
+from runner_plugins.integrations.ray.cluster import connected
+
 _LOOK = """
 import psutil
 from runner_plugins.integrations.ray.cluster import connected
@@ -35,3 +42,15 @@ assert not ask.called, ask.call_args_list
 
 def test_it_asks_no_metadata_address_on_a_machine_with_tpus(offline_ray):
     offline_ray("-c", _ON_A_TPU_HOST)
+
+
+def test_it_is_started_on_loopback_with_usage_statistics_off(monkeypatch):
+    names, seen = ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"), []
+    ray = mock.MagicMock(is_initialized=lambda: False, init=lambda *_, **__: seen.extend(map(os.getenv, names)))
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(runner, "require", lambda *_: ray)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    with connected(None, "launcher.address", 1):
+        assert seen == ["0", "0"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import refusal, toy, train
+from support import TINY, command, refusal, toy, train, wait_until, write
 from trackers import broken_server, client, curve_in, empty_store, free_port, rewrite, runs_in, store, synced  # noqa: F401
 
 import runner
@@ -103,7 +103,7 @@ def test_an_inexact_resume_replaces_the_run_and_keeps_its_note_and_tags(store):
     assert not folder.record["resumes"][0]["exact"]
     run = synced(store)
     assert added.items() <= run.data.tags.items()
-    assert run.info.run_id != first.info.run_id
+    assert run.info.run_id != first.info.run_id and run.data.tags["runner.id"] == first.data.tags["runner.id"]
     assert_same_points(store, run, folder)
 
 
@@ -243,6 +243,52 @@ def test_a_broken_server_is_named_without_its_password(capsys):
     assert "cannot be reached" in said
     assert "500" in said
     assert "hunter2" not in said
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(
+    ("variables", "header"),
+    [
+        ({"TOKEN": "mu-made-up-7"}, "Bearer mu-made-up-7"),
+        # The example of RFC 7617.
+        ({"USERNAME": "Aladdin", "PASSWORD": "open sesame"}, "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="),
+    ],
+    ids=["token", "password"],
+)
+@pytest.mark.parametrize("sender", ["sync", "uploader"])
+def test_mlflows_variables_give_the_server_credentials_that_no_file_holds(sender, variables, header, monkeypatch):
+    for name in ("TOKEN", "USERNAME", "PASSWORD"):
+        monkeypatch.setenv(f"MLFLOW_TRACKING_{name}", variables.get(name, ""))
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    heard = []
+
+    class Waiting:
+        @runner.hookimpl
+        def on_boundary(self):
+            wait_until(lambda: heard)
+
+    with broken_server("failing", lambda headers: heard.append(headers["Authorization"])) as host:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{host}")
+        if sender == "sync":
+            train(*TINY)
+            assert run_command(["sync"]) == 1
+        else:
+            train(*TINY, "callbacks=[mlflow]", callbacks=[Waiting()])
+    assert set(heard) == {header}
+    secret = [*variables.values()][-1].encode()
+    assert not [it for it in Path().rglob("*") if it.is_file() and secret in it.read_bytes()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", ["sync", "export run --mlflow"])
+def test_mlflows_telemetry_is_off_before_mlflow_is_imported(words, monkeypatch):
+    train(*TINY, "run_dir=runs/run")
+    # This stands in for MLflow, so nothing could be sent whatever the variable says.
+    write("stand_in/mlflow.py", "import os\nos.write(1, os.environ['MLFLOW_DISABLE_TELEMETRY'].encode())\nos._exit(7)")
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY")
+    monkeypatch.setenv("PYTHONPATH", str(Path("stand_in").absolute()), prepend=":")
+    done = command(*words.split())
+    assert (done.returncode, done.stdout) == (7, "true"), done.stderr
 
 
 def test_the_setting_beats_the_environment_which_beats_the_root(monkeypatch):

@@ -11,6 +11,7 @@ import minari
 import numpy as np
 import pygame
 import pytest
+import yaml
 from support import start, toy, train, wait_until
 
 import runner
@@ -59,6 +60,12 @@ def test_minari_itself_loads_the_games_and_their_seeds_reproduce_them():
         seen = [env.reset(seed=facts["seed"])[0], *(env.step(action)[0] for action in episode.actions)]
         assert np.array_equal(seen, episode.observations)
         assert episode.terminations.tolist() == [False] * (len(episode) - 1) + [True]
+
+
+def test_recorded_games_and_their_ranking_are_of_format_1():
+    record(*SHORT, "by=random", "episodes=2").rank([[0], [1]])
+    assert minari.MinariDataset("games/data").storage.metadata["runner"]["format"] == 1
+    assert yaml.safe_load(Path("games/ranking.yaml").read_text())["format"] == 1
 
 
 @pytest.mark.parametrize("form", ["hdf5", "arrow"])
