@@ -81,7 +81,7 @@ CASES = {
     "trainer pool": Case(f"{_PPO} trainer=pool trainer.workers=1"),
     "trainer distributed": Case(f"{_PPO} trainer=distributed trainer.ranks=2", gpus=2),
     "players with a central critic": Case(f"{_PPO} env=simple_spread updater.central_critic=true", _PETTINGZOO),
-    "players in a group": Case(f"agent=poca {_EPOCHS} env=escape"),
+    "players in a group": Case(f"agent=poca {_SMALL} updater.horizon=3 updater.epochs=2 env=escape"),
     "players in self-play": Case(
         f"{_PPO} env=tictactoe coach=[self_play] coach.self_play.save_every=16 coach.self_play.swap_every=8",
         _PETTINGZOO,
