@@ -16,6 +16,7 @@ WORDS = {
     "agent.activation": "activation_fn",
     "agent.normalise": "normalize norm_obs",
     "agent.orthogonal": "ortho_init",
+    "agent.log_std": "log_std_init",
     "env.id": "env_id",
     "env.copies": "num_envs n_envs",
     "env.workers": "num_workers num_env_runners",
@@ -57,6 +58,7 @@ WORDS = {
     "replay.demos": "demos",
     "trainer.demos": "demo_path",
     "exploration.every": "sde_sample_freq",
+    "exploration.log_std": "log_std_init",
     "exploration.sigma": "exploration_noise",
     "reward.env.scale": "norm_reward",
     "evaluator.every": "eval_freq",
@@ -98,9 +100,11 @@ def our_keys(word: str) -> list[str]:
 
 
 def translation(word: str, exists: Callable[[str], bool] = lambda key: True) -> str:
-    """The end of an error about `word`, or nothing if it is no other tool's. Keys that exist go before the rest."""
+    """The end of an error about `word`, or nothing if it is no other tool's."""
     if keys := our_keys(word):
-        return f" Did you mean {' or '.join([it for it in keys if exists(it)] or keys)}?"
+        if usable := [it for it in keys if exists(it)]:
+            return f" Did you mean {' or '.join(usable)}?"
+        return f" Runner's key is {' or '.join(keys)}, which the selected parts do not have."
     return f" {ADVICE[word]}" if word in ADVICE else ""
 
 

@@ -53,6 +53,8 @@ TYPED = {
     "epsilon=0.2": "Did you mean updater.clip?",
     "agent=dqn epsilon=0.2": "Did you mean exploration.epsilon?",
     "agent=dqn start_e=1": "exploration.epsilon=linear:",
+    "agent=sac policy_frequency=2": "key is updater.policy_delay, which the selected parts do not have",
+    "agent=sac env=pendulum exploration=sde log_std_init=-2": "Did you mean exploration.log_std?",
     "use_sde=true": "exploration=sde",
     "agent=her": "replay=her",
     "agent=dqn replay=mine.py:Mine": "replay._target_=mine.py:Mine",

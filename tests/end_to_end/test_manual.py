@@ -89,7 +89,7 @@ def test_every_key_and_part_that_is_named_exists():
         for part, names in now["keys"].items():
             prefix = f"{key}.{part.split()[-1]}" if key in registry.several else key
             keys |= {prefix, *(f"{prefix}.{it}" for it in names)} if part.startswith(f"{kind} ") else set()
-    own = {"env": "short", "updater": "gentle", "experiment": "long", "agent": "demo", "callbacks": "enough"}
+    own = {"env": "short room", "updater": "gentle", "experiment": "long", "agent": "demo", "callbacks": "enough"}
     own |= {"preset": "tuned"}
     for page in (it for it in PAGES if it.name not in ("api.md", "reference.md")):
         for word in (word for span in manual.spans(page) for word in span.split()):
@@ -98,7 +98,7 @@ def test_every_key_and_part_that_is_named_exists():
             if re.fullmatch(rf"({'|'.join(registry.keys)})(\.[a-z_]+)+", key) and not key.startswith("env.kwargs."):
                 unknown |= set() if key in keys else {(page.name, word)}
             elif key in now["options"] and re.fullmatch(r"\[?[a-z0-9_,]+\]?", value):
-                names = set(value.strip("[]").split(",")) - {*now["options"][key], own.get(key)}
+                names = set(value.strip("[]").split(",")) - {*now["options"][key], *own.get(key, "").split()}
                 unknown |= {(page.name, word)} if names else set()
     assert unknown == set()
 

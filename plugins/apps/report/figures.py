@@ -135,7 +135,7 @@ def _curves(comparison: Comparison, axis: str) -> Figure | None:
         axes.set_xlim(0, max(ends, default=0) * 1.01 or 1)
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:g}")
         axes.xaxis.set_minor_formatter("")
-        axes.set(title=titles[task], xlabel="env steps" if axis == "steps" else "seconds")
+        axes.set(title=titles[task], xlabel="env steps" if axis == "steps" else "wall-clock seconds")
         if index % columns == 0:
             axes.set_ylabel(_wrapped(metric_name(comparison), height))
     return figure
