@@ -81,7 +81,7 @@ class LearningMonitor:
 
 
 def check_learning(words: Sequence[str], task: probe_env.ProbeEnv) -> Iterator[Finding]:
-    if not compose(words).part("updater").cls.seeks_reward:
+    if not compose([*words, *task.words()]).part("updater").cls.seeks_reward:
         yield Finding("learning", "skipped", "this updater does not seek the reward")
         return
     known_rewards = (f"updater.gamma={probe_env.GAMMA}", "reward=[env]", "reward.env={scale:false,clip:null,weight:1}")
