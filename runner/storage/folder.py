@@ -91,7 +91,7 @@ class RunFolder:
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{file} cannot be read: {error}") from None
         check_shape(record, Versioned, file)
-        record = migrate("run", record, record["format"], self.dir) | {"format": FORMAT}
+        record = migrate("run", record, record["format"], file) | {"format": FORMAT}
         check_shape(record, Record, file)
         if record["status"] == "finished":
             check_shape(record, FinishedRecord, file)

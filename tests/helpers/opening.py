@@ -67,6 +67,10 @@ def is_edit(name, whole, content):
         if isinstance(old, dict) and name == "config.yaml":
             # To leave a setting out asks for its default.
             return isinstance(new, dict) and all(key in old and alike(old[key], it) for key, it in new.items())
+        if isinstance(old, dict) and name == "metrics.jsonl":
+            # A metric may have any name.
+            places = [[key if key in metrics.ROW_KEYS else "" for key in it] for it in (old, new) if type(it) is dict]
+            return places[1:] == places[:1] and all(map(alike, old.values(), new.values()))
         if isinstance(old, dict):
             return isinstance(new, dict) and old.keys() == new.keys() and all(alike(old[it], new[it]) for it in old)
         if isinstance(old, list):

@@ -1,14 +1,14 @@
 """Scenarios on a Ray cluster of two nodes. Start them only through the fixture `offline_ray`."""
 
+import contextlib
 import os
 import sys
 import tempfile
-import time
 
 import psutil
 from ray.cluster_utils import Cluster
 from support import command, start, wait_until
-from sweeping import POOL, SMALL, TWELVE, runs
+from sweeping import POOL, SMALL, TWELVE, freeze_a_job, runs
 
 
 def two_nodes():
@@ -24,20 +24,11 @@ def two_nodes():
 def lose_a_node(cluster, second):
     sweep = ("-m", *TWELVE, "callbacks.checkpoint.every=500", "launcher=ray", f"launcher.address={cluster.address}")
     process = start(*sweep)
-    raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
-
-    def half_done_on_the_second_node():
-        assert process.poll() is None, process.stderr.read()
-        if sum(run.state == "finished" for run in runs()) < 3:
-            return False
-        locks = {str(run.dir / ".lock") for run in runs() if 0.2 < run.record.get("progress", 0) < 0.6}
-        try:
-            return any(file.path in locks for it in raylet.children(recursive=True) for file in it.open_files())
-        except psutil.Error:
-            return False
-
-    wait_until(lambda: half_done_on_the_second_node() or time.sleep(0.2), 900)
+    wait_until(lambda: process.poll() is not None or sum(run.state == "finished" for run in runs()) >= 3, 900)
+    job = wait_until(lambda: freeze_a_job(second.all_processes["raylet"][0].process.pid), 300)
     cluster.remove_node(second, allow_graceful=False)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        job.kill()
     print(process.communicate()[1], file=sys.stderr)
     assert process.returncode == 0
 

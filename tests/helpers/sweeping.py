@@ -1,9 +1,10 @@
 """What the tests of sweeps, launchers and searches share."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
 from support import train, wait_until
 
 import runner
@@ -81,6 +82,23 @@ def wait_for_running(count, process, beyond=0):
         return found if sum(any(run.checkpoints.glob("state-*")) for run in found) >= count else None
 
     return wait_until(ready, 600)
+
+
+def freeze_a_job(parent):
+    """Suspend a process under `parent` whose run has saved and is far from done, so that it cannot outrun a fault."""
+
+    def under_way(run):
+        return run.state == "running" and any(run.checkpoints.glob("state-*")) and 0 < run.record["progress"] < 0.6
+
+    for run in filter(under_way, runs()):
+        for process in psutil.Process(parent).children(recursive=True):
+            with suppress(psutil.Error):
+                if any(it.path == str(run.dir / ".lock") for it in process.open_files()):
+                    process.suspend()
+                    if under_way(run):
+                        return process
+                    process.resume()
+    return None
 
 
 def mlflow_statuses(store="runs/mlflow.db"):

@@ -1,7 +1,7 @@
 """Whatever is damaged in a run's folder, every command that opens it gives the right result or says what is wrong.
 
-The text files are the user's to edit. So where one still parses and only a value has changed, to another of its kind,
-that value is read as written. Even then, a run never trains to other weights.
+The text files are the user's to edit. So where one still parses and only a metric's name or a value has changed, to
+another of its kind, that is read as written. Even then, a run never trains to other weights.
 """
 
 import contextlib

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support import command, start, train, wait_until, write
-from sweeping import SMALL, TWELVE, faulty, hashes, hashes_alone, mlflow_statuses, runs, wait_for_running
+from sweeping import SMALL, TWELVE, faulty, freeze_a_job, hashes, hashes_alone, mlflow_statuses, runs, wait_for_running
 from trackers import client, runs_in
 
 import runner
@@ -212,8 +213,10 @@ def test_twelve_jobs_killed_twice_equal_the_jobs_run_alone_and_are_twelve_mlflow
     for finished in (2, 7):
         process = start(*sweep)
         wait_until(lambda finished=finished: sum(run.state == "finished" for run in runs()) >= finished, 900)
-        wait_for_running(1, process)
+        job = wait_until(lambda process=process: freeze_a_job(process.pid), 300)
         process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            job.kill()
         process.communicate()
         wait_until(lambda: not any(run.alive for run in runs()))
     assert command(*sweep).returncode == 0
