@@ -62,6 +62,9 @@ class _Identity(Struct):
 class _Evaluation(Struct, kw_only=True):
     mean: float | None = None
     returns: list[float | None] = []
+    lengths: list[_Finite] = []
+    success: float | None = None
+    metrics: dict[str, float | None] = {}
     capped: Count | None = None
     behaviours: dict[str, dict] = {}
 

@@ -132,7 +132,7 @@ def _trained(folder):
         return {"weights_sha256": "cannot be read"}
     return {
         **{key: record[key] for key in ("status", "steps", "weights_sha256")},
-        "returns": (record["eval"] or {}).get("returns"),
+        "returns": (record["eval"] or {}).get("returns") or None,
         "exact": [it["exact"] for it in record["resumes"]],
         "curve": run.curve(),
     }

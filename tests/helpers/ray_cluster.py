@@ -26,9 +26,13 @@ def lose_a_node(cluster, second):
     process = start(*sweep)
     wait_until(lambda: process.poll() is not None or sum(run.state == "finished" for run in runs()) >= 3, 900)
     job = wait_until(lambda: freeze_a_job(second.all_processes["raylet"][0].process.pid), 300)
+    # A node that is lost takes its workers with it, so none reports the job's death.
+    worker = job.parent()
+    worker.suspend()
     cluster.remove_node(second, allow_graceful=False)
-    with contextlib.suppress(psutil.NoSuchProcess):
-        job.kill()
+    for it in (worker, job):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            it.kill()
     print(process.communicate()[1], file=sys.stderr)
     assert process.returncode == 0
 
