@@ -78,6 +78,8 @@ ROWS = [
 ]
 #: Its file names the older MuJoCo that it needs, so it is run only when asked for.
 APART = {"fetch_reach": Path(__file__).with_name("fetch_reach.yaml")}
+#: The manual's picture shows PPO and DQN on these.
+PICTURED = ("cartpole", "acrobot", "mountaincar", "lunarlander", "minigrid_doorkey", "hopper")
 
 
 def log_of_pendulum(root: Path) -> tuple[str, ...]:
@@ -107,6 +109,12 @@ def measured(row: Row, root: Path) -> tuple[bool, str]:
     return met, f"| {' | '.join(cells)} |"
 
 
+def draw(root: Path) -> None:
+    groups = [it for task in PICTURED for agent in ("ppo", "dqn") for it in root.glob(f"returns/{agent}-{task}-*")]
+    subprocess.run([*RUNNER, "report", *groups, "--out", root / "pictured"], check=True, capture_output=True)
+    shutil.copy(root / "pictured/curves-steps.png", DOCS / "images/returns.png")
+
+
 def shown(value: float) -> str:
     return f"{value:.{3 if abs(value) <= 1 else 0}f}".replace("-", "−")
 
@@ -121,8 +129,8 @@ def main() -> None:
         parser.error(f"{', '.join(unknown)} has no target. Choose from: {', '.join(tasks)}")
     met, lines = zip(*(measured(row, options.root) for row in ROWS if row.task in options.tasks), strict=True)
     subprocess.run([*RUNNER, "report", options.root / "returns"], check=True)
-    if set(options.tasks) == tasks.keys() - APART.keys():
-        shutil.copy(options.root / "returns/report/curves-steps.png", DOCS / "images/returns.png")
+    if set(options.tasks) >= set(PICTURED):
+        draw(options.root)
     print("\n| Task | Agent | Steps | Target | Median | By seed |\n|---|---|--:|--:|--:|---|", *lines, sep="\n")
     sys.exit(not all(met))
 
