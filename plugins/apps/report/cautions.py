@@ -65,7 +65,7 @@ def _few_seeds(comparison: Comparison) -> Iterator[str]:
     counts = {len(cell) for cell in comparison.cells.values()}
     fewest, who = min(counts, default=ENOUGH_SEEDS), "Some groups have" if len(counts) > 1 else "Each group has"
     if fewest < FEWEST_SEEDS:
-        yield f"{who} only {fewest} seed{'s' * (fewest > 1)} on a task. One task's interval takes {FEWEST_SEEDS}."
+        yield f"{who} only {fewest} seed{'s' * (fewest > 1)} on a task. An interval for one task takes {FEWEST_SEEDS}."
     elif fewest < ENOUGH_SEEDS:
         yield (
             f"{who} only {fewest} seeds on a task. So few can all miss a common outcome, such as a failure to learn, "

@@ -88,7 +88,7 @@ def test_it_warns_of_all_that_makes_a_comparison_unfair(make, report):
         "run twice, and count once: ppo on cartpole (seed 0)",
         "Unequal budgets on cartpole: 900 steps for a2c; 100 steps for ppo",
         "Mixed code. The runs differ in torch (0.1,",
-        "task's interval takes 5",
+        "An interval for one task takes 5",
         "Not every group has finished runs on acrobot",
         "A run is left out",
     ):
