@@ -7,8 +7,8 @@ import tempfile
 
 import psutil
 from ray.cluster_utils import Cluster
-from support import command, start, wait_until
-from sweeping import POOL, SMALL, TWELVE, freeze_a_job, runs
+from support import command, start
+from sweeping import POOL, SMALL, TWELVE, freeze_a_job
 
 
 def two_nodes():
@@ -24,8 +24,7 @@ def two_nodes():
 def lose_a_node(cluster, second):
     sweep = ("-m", *TWELVE, "callbacks.checkpoint.every=500", "launcher=ray", f"launcher.address={cluster.address}")
     process = start(*sweep)
-    wait_until(lambda: process.poll() is not None or sum(run.state == "finished" for run in runs()) >= 3, 900)
-    job = wait_until(lambda: freeze_a_job(second.all_processes["raylet"][0].process.pid), 300)
+    job = freeze_a_job(process, 3, second.all_processes["raylet"][0].process.pid)
     # A node that is lost takes its workers with it, so none reports the job's death.
     worker = job.parent()
     worker.suspend()

@@ -144,7 +144,9 @@ def _made_small(name, words):
         more = ["--episodes", "1", "--max-steps", "5"]
     if name in ("", "tune") and "--help" not in words:
         more = [*SMALL] if "mlflow" in text else [*SMALL, "~callbacks=mlflow"]
-        more = [it for it in more if "Expert.demo" not in text or "env=" in text or "evaluator" not in it]
+        if "Expert.demo" in text and "env=" not in text:
+            # There is no env to evaluate in.
+            more = [it for it in more if not it.startswith("evaluator.")]
         more += ["tune.trials=2", "tune.seeds=1", "tune.rungs=2", "tune.confirm=1"] if name else []
         more += ["launcher.executor=local"] if "launcher=slurm" in words else []
         more += ["reward.trex.updates=5"] if "reward=[trex]" in words else []

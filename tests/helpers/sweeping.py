@@ -84,21 +84,27 @@ def wait_for_running(count, process, beyond=0):
     return wait_until(ready, 600)
 
 
-def freeze_a_job(parent):
-    """Suspend a process under `parent` whose run has saved and is far from done, so that it cannot outrun a fault."""
+def freeze_a_job(sweep, finished, parent):
+    """Once so many runs have finished, suspend a job under the pid `parent`, so that it cannot outrun a fault."""
 
     def under_way(run):
         return run.state == "running" and any(run.checkpoints.glob("state-*")) and 0 < run.record["progress"] < 0.6
 
-    for run in filter(under_way, runs()):
-        for process in psutil.Process(parent).children(recursive=True):
-            with suppress(psutil.Error):
-                if any(it.path == str(run.dir / ".lock") for it in process.open_files()):
-                    process.suspend()
-                    if under_way(run):
-                        return process
-                    process.resume()
-    return None
+    def frozen():
+        assert sweep.poll() is None, f"the sweep ended too early:\n{sweep.stderr.read()}"
+        if sum(run.state == "finished" for run in runs()) < finished:
+            return None
+        for run in filter(under_way, runs()):
+            for process in psutil.Process(parent).children(recursive=True):
+                with suppress(psutil.Error):
+                    if any(it.path == str(run.dir / ".lock") for it in process.open_files()):
+                        process.suspend()
+                        if under_way(run):
+                            return process
+                        process.resume()
+        return None
+
+    return wait_until(frozen, 900)
 
 
 def mlflow_statuses(store="runs/mlflow.db"):

@@ -1,4 +1,3 @@
-import contextlib
 import os
 import shutil
 import signal
@@ -212,11 +211,8 @@ def test_twelve_jobs_killed_twice_equal_the_jobs_run_alone_and_are_twelve_mlflow
     sweep = ("-m", *TWELVE, "callbacks.checkpoint.every=500")
     for finished in (2, 7):
         process = start(*sweep)
-        wait_until(lambda finished=finished: sum(run.state == "finished" for run in runs()) >= finished, 900)
-        job = wait_until(lambda process=process: freeze_a_job(process.pid), 300)
+        freeze_a_job(process, finished, process.pid)
         process.kill()
-        with contextlib.suppress(psutil.NoSuchProcess):
-            job.kill()
         process.communicate()
         wait_until(lambda: not any(run.alive for run in runs()))
     assert command(*sweep).returncode == 0
